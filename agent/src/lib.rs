@@ -1,0 +1,1 @@
+//! The root daemon that injects faults and counts what landed.

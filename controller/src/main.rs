@@ -1,0 +1,2 @@
+//! Tests what a distributed system claims, with faults that are proven to have landed.
+fn main() {}

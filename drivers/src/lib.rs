@@ -1,0 +1,1 @@
+//! Workload clients for the systems under test.

@@ -1,0 +1,1 @@
+//! Faults, targets, evidence and the messages that carry them.
