@@ -1,0 +1,133 @@
+//! A well-formed history, stored compactly.
+
+mod builder;
+mod values;
+
+use std::{fmt, io::BufRead};
+
+pub(crate) use builder::{Builder, Entry};
+pub(crate) use values::{Items, NESTING_MAX, ValueId, Values, too_deep};
+
+use crate::{Error, Operation};
+
+/// What is known of an operation's effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Ok,
+    Failed,
+    Unknown,
+}
+
+/// What the timestamps count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Clock {
+    #[default]
+    Nanoseconds,
+    /// Entries of a file whose order is the real-time order.
+    Positions,
+}
+
+/// The operations that clients performed, checked to be well formed.
+#[derive(Clone, Default)]
+pub struct History {
+    pub(crate) values: Values,
+    pub(crate) clock: Clock,
+    // One column per field, all indexed by row.
+    pub(crate) line: Vec<u64>,
+    pub(crate) op_id: Vec<u64>,
+    pub(crate) process_id: Vec<u64>,
+    pub(crate) invoke_ts: Vec<u64>,
+    pub(crate) complete_ts: Vec<Option<u64>>,
+    pub(crate) outcome: Vec<Outcome>,
+    pub(crate) op_type: Vec<ValueId>,
+    pub(crate) key: Vec<ValueId>,
+    pub(crate) input: Vec<ValueId>,
+    pub(crate) output: Vec<ValueId>,
+    pub(crate) error: Vec<ValueId>,
+    pub(crate) node_seen: Vec<ValueId>,
+    pub(crate) fault_epoch: Vec<ValueId>,
+    /// The recorder's own id where that is not a number, else null.
+    pub(crate) op_name: Vec<ValueId>,
+}
+
+impl History {
+    /// Reads Landfall's JSON Lines, or Jepsen's EDN, JSON or log, whichever the input is.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Malformed`] with the first bad line, or [`Error::Io`].
+    pub fn read(mut reader: impl BufRead) -> Result<Self, Error> {
+        crate::format::read(&mut reader)
+    }
+
+    /// Collects operations, in any order.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Malformed`], whose line is the position of the bad operation, counted from 1.
+    pub fn from_operations(operations: impl IntoIterator<Item = Operation>) -> Result<Self, Error> {
+        let mut builder = Builder::new(Clock::Nanoseconds);
+        for (operation, line) in operations.into_iter().zip(1..) {
+            let entry = Entry::intern(&operation, line, builder.values());
+            builder.push(entry.map_err(|cause| Error::malformed(line, cause))?)?;
+        }
+        builder.finish()
+    }
+
+    /// The number of operations.
+    pub fn len(&self) -> usize {
+        self.op_id.len()
+    }
+
+    /// Whether there are no operations.
+    pub fn is_empty(&self) -> bool {
+        self.op_id.is_empty()
+    }
+
+    /// The operations, in the order in which they were recorded.
+    pub fn operations(&self) -> impl Iterator<Item = Operation> {
+        (0..self.len()).map(|row| self.operation(row))
+    }
+
+    pub(crate) fn operation(&self, row: usize) -> Operation {
+        let values = &self.values;
+        Operation {
+            op_id: self.op_id[row],
+            process_id: self.process_id[row],
+            invoke_ts: self.invoke_ts[row],
+            complete_ts: self.complete_ts[row],
+            op_type: values.to_label(self.op_type[row]).unwrap_or_default(),
+            key: values.to_json(self.key[row]),
+            input: values.to_json(self.input[row]),
+            output: values.to_json(self.output[row]),
+            error: values.to_label(self.error[row]),
+            timeout_marker: self.outcome[row] == Outcome::Unknown,
+            node_seen: values.to_label(self.node_seen[row]),
+            fault_epoch: values.to_label(self.fault_epoch[row]),
+        }
+    }
+
+    /// The id by which the recorder knows an operation.
+    pub(crate) fn op_label(&self, row: usize) -> String {
+        self.values.to_label(self.op_name[row]).unwrap_or_else(|| self.op_id[row].to_string())
+    }
+
+    /// The rows of each key, with keys in order of first appearance.
+    pub(crate) fn rows_by_key(&self) -> Vec<Vec<u32>> {
+        let mut keys = indexmap::IndexMap::<_, Vec<u32>, foldhash::fast::RandomState>::default();
+        for (key, row) in self.key.iter().zip(0..) {
+            keys.entry(key).or_default().push(row);
+        }
+        keys.into_values().collect()
+    }
+
+    pub(crate) fn malformed(&self, row: usize, cause: impl fmt::Display) -> Error {
+        Error::malformed(self.line[row], format!("op {} {cause}", self.op_label(row)))
+    }
+}
+
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("History").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

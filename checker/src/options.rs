@@ -1,0 +1,69 @@
+//! How a check is configured.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{Consistency, Model, Operation};
+
+pub(crate) type Preference = dyn Fn(&Operation) -> u32 + Send + Sync;
+
+/// What to check, and how much to spend on it.
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) model: Model,
+    pub(crate) consistency: Option<Consistency>,
+    pub(crate) time_limit: Duration,
+    pub(crate) memory_limit: u64,
+    pub(crate) preference: Option<Arc<Preference>>,
+}
+
+impl Options {
+    /// Checks `model` at its strongest consistency level, within 60 seconds and 2 GiB.
+    pub fn new(model: Model) -> Self {
+        Self {
+            model,
+            consistency: None,
+            time_limit: Duration::from_secs(60),
+            memory_limit: 2 << 30,
+            preference: None,
+        }
+    }
+
+    /// Sets the guarantee that the history is held to.
+    pub fn consistency(mut self, consistency: Consistency) -> Self {
+        self.consistency = Some(consistency);
+        self
+    }
+
+    /// Sets the time after which the answer is unknown.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = limit;
+        self
+    }
+
+    /// Sets the working memory, on top of the history itself, beyond which the answer is unknown.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = bytes;
+        self
+    }
+
+    /// Where several witnesses exist, shows first the one whose operations rank highest.
+    ///
+    /// The ranks of the operations that contradict each other are added up: for a stale read, the
+    /// read and the overwrite that it missed. Ranks never change the result.
+    pub fn prefer(mut self, rank: impl Fn(&Operation) -> u32 + Send + Sync + 'static) -> Self {
+        self.preference = Some(Arc::new(rank));
+        self
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("model", &self.model)
+            .field("consistency", &self.consistency)
+            .field("time_limit", &self.time_limit)
+            .field("memory_limit", &self.memory_limit)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,188 @@
+//! Puts a confirmed witness into words.
+
+use std::time::Duration;
+
+use super::{
+    call::{Action, Call, Flow, Register, UNSET, Val},
+    witness::Witness,
+};
+use crate::{History, Violation, history::Clock};
+
+pub(super) const STALE_READ: &str = "stale-read";
+pub(super) const NON_LINEARIZABLE: &str = "non-linearizable";
+
+pub(super) struct Narrator<'a> {
+    pub history: &'a History,
+    pub register: &'a Register,
+    pub flow: &'a Flow<'a>,
+}
+
+/// An anomaly's name, the calls to show, and the sentences that follow their description.
+struct Story<'a> {
+    anomaly: &'static str,
+    calls: Vec<&'a Call>,
+    conclusion: Vec<String>,
+}
+
+impl<'a> Narrator<'a> {
+    /// `lag_explains` says that the calls would have a legal order if reads could return old values.
+    pub fn violation(&self, witness: &Witness, lag_explains: bool) -> Violation {
+        let mut story = match *witness {
+            Witness::Unwritten { reader } => self.unwritten(self.flow.call(reader)),
+            Witness::Stale { write, sighting, overwrite, read } => {
+                self.stale(write, sighting, overwrite, read)
+            }
+            Witness::Fork { swaps, proofs } => self.fork(swaps, proofs),
+            Witness::Conflict(ref calls) => self.conflict(calls, lag_explains),
+        };
+        story.calls.sort_by_key(|call| (call.start, call.row));
+        story.calls.dedup_by_key(|call| call.row);
+        let rows = story.calls.iter().map(|call| call.row as usize);
+        let operations: Vec<_> = rows.map(|row| self.history.operation(row)).collect();
+        let descriptions = story.calls.iter().map(|call| self.describe(call));
+        Violation {
+            anomaly: story.anomaly.to_owned(),
+            key: operations.first().map(|op| op.key.clone()).unwrap_or_default(),
+            explanation: descriptions.chain(story.conclusion).collect(),
+            operations,
+        }
+    }
+
+    /// Names what is wrong with seeing a value that was not yet stored, with the call to blame.
+    pub fn unwritten_cause(&self, reader: &Call) -> (&'static str, Option<&'a Call>) {
+        let value = reader.action.needs();
+        let failed = self.register.failed.iter();
+        let mut failed = failed.filter(|call| call.action.stores() == value);
+        let later = value.and_then(|value| self.flow.writers.get(value).first());
+        match (failed.rfind(|call| call.start <= reader.end), later) {
+            (Some(failed), _) => ("aborted-read", Some(failed)),
+            (None, Some(&later)) => ("future-read", Some(self.flow.call(later))),
+            (None, None) => ("unwritten-value", None),
+        }
+    }
+
+    fn unwritten(&self, reader: &'a Call) -> Story<'a> {
+        let (anomaly, writer) = self.unwritten_cause(reader);
+        let value = self.value(reader.action.needs().unwrap_or(UNSET));
+        let conclusion = vec![format!(
+            "No operation that could have stored {value} had begun when op {} completed.",
+            self.id(reader)
+        )];
+        Story { anomaly, calls: writer.into_iter().chain([reader]).collect(), conclusion }
+    }
+
+    fn stale(
+        &self,
+        write: Option<u32>,
+        sighting: Option<u32>,
+        overwrite: u32,
+        read: u32,
+    ) -> Story<'a> {
+        let shown = [write, sighting, Some(overwrite), Some(read)];
+        let mut calls: Vec<_> = shown.into_iter().flatten().map(|i| self.flow.call(i)).collect();
+        let (overwrite, read) = (self.flow.call(overwrite), self.flow.call(read));
+        if overwrite.is_read() {
+            calls.extend(self.sole_writer(overwrite));
+        }
+        let stored = match sighting.or(write) {
+            Some(stored) => self.gap(self.flow.call(stored), overwrite) + ", and op",
+            None => "Op".to_owned(),
+        };
+        let old = self.value(read.action.needs().unwrap_or(UNSET));
+        let conclusion = vec![
+            format!("{stored}{}.", self.gap(overwrite, read).trim_start_matches("Op")),
+            format!(
+                "So {old} had been replaced before op {} began, and no operation could have \
+                 stored it again.",
+                self.id(read)
+            ),
+        ];
+        Story { anomaly: STALE_READ, calls, conclusion }
+    }
+
+    fn fork(&self, swaps: [u32; 2], proofs: [u32; 2]) -> Story<'a> {
+        let [first, second] = swaps.map(|index| self.flow.call(index));
+        let mut calls = vec![first, second];
+        calls.extend(proofs.map(|index| self.flow.call(index)));
+        calls.extend(self.sole_writer(first));
+        let conclusion = vec![format!(
+            "Ops {} and {} both replaced {}, but the register can have held it only once.",
+            self.id(first),
+            self.id(second),
+            self.value(first.action.needs().unwrap_or(UNSET)),
+        )];
+        Story { anomaly: "lost-update", calls, conclusion }
+    }
+
+    fn conflict(&self, core: &[u32], lag_explains: bool) -> Story<'a> {
+        let mut calls: Vec<_> = core.iter().map(|&index| self.flow.call(index)).collect();
+        calls.extend(core.iter().filter_map(|&index| self.sole_writer(self.flow.call(index))));
+        let mut conclusion = vec![
+            "No order of these operations agrees with both their times and their results, \
+             whichever of the other writes on this key took effect."
+                .to_owned(),
+        ];
+        if lag_explains {
+            conclusion.push(
+                "One exists if a read returned a value that had been replaced before it began."
+                    .to_owned(),
+            );
+        }
+        Story {
+            anomaly: if lag_explains { STALE_READ } else { NON_LINEARIZABLE },
+            calls,
+            conclusion,
+        }
+    }
+
+    fn sole_writer(&self, reader: &Call) -> Option<&'a Call> {
+        match self.flow.writers.get(reader.action.needs()?) {
+            &[writer] => Some(self.flow.call(writer)),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, call: &Call) -> String {
+        let op = self.history.operation(call.row as usize);
+        let node = op.node_seen.map(|node| format!(" on {node}")).unwrap_or_default();
+        let fault =
+            op.fault_epoch.map(|fault| format!(" during fault {fault}")).unwrap_or_default();
+        let deed = match (call.action, call.required) {
+            (Action::Read(value), _) => format!("read {}", self.value(value)),
+            (Action::Write(value), true) => format!("wrote {}", self.value(value)),
+            (Action::Write(value), false) => format!("tried to write {}", self.value(value)),
+            (Action::Swap(old, new), required) => {
+                let verb = if required { "changed" } else { "tried to change" };
+                format!("{verb} {} to {}", self.value(old), self.value(new))
+            }
+            (Action::Mismatch(old), _) => {
+                format!("was a cas that found a value other than {}", self.value(old))
+            }
+        };
+        let outcome = match (call.required, op.timeout_marker) {
+            (true, _) if call.action.stores().is_some() => ", and was acknowledged",
+            (true, _) => "",
+            (false, true) => ", with unknown outcome",
+            (false, false) => ", and was told that it failed",
+        };
+        format!("Op {}{node}{fault} {deed}{outcome}.", self.id(call))
+    }
+
+    fn gap(&self, earlier: &Call, later: &Call) -> String {
+        let length = match self.history.clock {
+            Clock::Nanoseconds => {
+                format!("{:.1?} ", Duration::from_nanos(later.start - earlier.end))
+            }
+            Clock::Positions => String::new(),
+        };
+        format!("Op {} began {length}after op {} completed", self.id(later), self.id(earlier))
+    }
+
+    fn id(&self, call: &Call) -> String {
+        self.history.op_label(call.row as usize)
+    }
+
+    fn value(&self, value: Val) -> String {
+        self.history.values.to_json(self.register.values[value as usize]).to_string()
+    }
+}

@@ -1,0 +1,43 @@
+//! A claimed violation, before it is confirmed and put into words.
+
+use crate::report::Merit;
+
+/// Why some calls cannot all be true. Numbers are indices of calls.
+#[derive(Clone, Debug)]
+pub(super) enum Witness {
+    /// `reader` saw a value that no call had begun to store.
+    Unwritten { reader: u32 },
+    /// `read` returned a value that `overwrite` had replaced, or had seen replaced.
+    Stale {
+        /// The last call that could have stored the value. None for the initial value.
+        write: Option<u32>,
+        /// A call that saw the value, if `write` itself did not end before `overwrite`.
+        sighting: Option<u32>,
+        overwrite: u32,
+        read: u32,
+    },
+    /// Two cas replaced a value that was stored once. The `proofs` show that both took effect.
+    Fork { swaps: [u32; 2], proofs: [u32; 2] },
+    /// These calls have no legal order.
+    Conflict(Vec<u32>),
+}
+
+impl Witness {
+    /// The answered calls whose results contradict each other.
+    pub fn core(&self) -> Vec<u32> {
+        let mut core = match *self {
+            Self::Unwritten { reader } => vec![reader],
+            Self::Stale { sighting, overwrite, read, .. } => {
+                sighting.into_iter().chain([overwrite, read]).collect()
+            }
+            Self::Fork { proofs, .. } => proofs.to_vec(),
+            Self::Conflict(ref calls) => calls.clone(),
+        };
+        core.sort_unstable();
+        core.dedup();
+        core
+    }
+}
+
+/// A witness, and how it compares with others.
+pub(super) type Rated = (Merit, Witness);

@@ -1,0 +1,232 @@
+//! The result of a check, as data and as text.
+
+use std::{cmp::Reverse, collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Consistency, Model, Operation};
+
+/// How many violations a report shows, unless it has more kinds of anomaly than this.
+pub(crate) const VIOLATIONS_SHOWN: usize = 3;
+
+/// Whether a history keeps its guarantee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Validity {
+    /// A legal order of the operations exists.
+    Valid,
+    /// None exists, and a confirmed witness shows why.
+    Invalid,
+    /// Neither was proven.
+    Unknown,
+}
+
+/// What a check found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The verdict.
+    pub result: Validity,
+    /// The model that was checked.
+    pub model: Model,
+    /// The guarantee that was checked, for models that have a choice.
+    pub consistency: Option<Consistency>,
+    /// The names of the anomalies found, sorted. Each has a witness in `violations`.
+    pub anomalies: Vec<String>,
+    /// Operations in the history.
+    pub recorded: u64,
+    /// Operations that the verdict covers.
+    pub checked: u64,
+    /// Operations that say nothing: definite failures and unanswered reads.
+    pub ignored: u64,
+    /// Why the result is unknown.
+    pub reason: Option<String>,
+    /// What this check could not have seen.
+    pub blind_spots: Vec<String>,
+    /// A few violations, best first.
+    pub violations: Vec<Violation>,
+}
+
+/// A few operations that prove a history invalid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The name of the anomaly, such as `stale-read`.
+    pub anomaly: String,
+    /// The key that it concerns.
+    pub key: Value,
+    /// The proof, in plain sentences.
+    pub explanation: Vec<String>,
+    /// The witness, by invocation time.
+    pub operations: Vec<Operation>,
+}
+
+/// How well a witness makes its case. Greater is better, and fields count in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Merit {
+    /// From the caller's preference.
+    pub rank: u64,
+    pub size: Reverse<usize>,
+    /// An acknowledged write is plainer evidence than a change inferred from a read.
+    pub direct: bool,
+    /// The time by which the operations miss being concurrent.
+    pub gap: u64,
+}
+
+/// What a checker hands back. The verdict follows from it by one rule for all checkers.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// Confirmed violations only.
+    pub violations: Vec<(Merit, Violation)>,
+    /// Why some of the history has no verdict.
+    pub undecided: Option<String>,
+    pub checked: usize,
+    pub ignored: usize,
+    pub blind_spots: Vec<String>,
+}
+
+impl Findings {
+    /// Keeps the best few violations, and the best of every anomaly.
+    pub fn keep_best(&mut self) {
+        self.violations.sort_by_key(|(merit, _)| Reverse(*merit));
+        let mut names = BTreeSet::new();
+        let kinds: BTreeSet<_> = self.violations.iter().map(|(_, v)| &v.anomaly).collect();
+        let mut repeats_left = VIOLATIONS_SHOWN.saturating_sub(kinds.len());
+        self.violations.retain(|(_, violation)| {
+            let is_repeat = !names.insert(violation.anomaly.clone());
+            let keep = !is_repeat || repeats_left > 0;
+            repeats_left -= usize::from(is_repeat && keep);
+            keep
+        });
+    }
+
+    pub fn into_report(
+        mut self,
+        model: Model,
+        consistency: Option<Consistency>,
+        recorded: usize,
+    ) -> Report {
+        self.keep_best();
+        let violations: Vec<_> = self.violations.into_iter().map(|(_, found)| found).collect();
+        let anomalies: BTreeSet<_> = violations.iter().map(|v| v.anomaly.clone()).collect();
+        let (result, reason) = match self.undecided {
+            undecided if !violations.is_empty() => {
+                let gap = undecided.map(|why| format!("There may be other anomalies: {why}."));
+                self.blind_spots.extend(gap);
+                (Validity::Invalid, None)
+            }
+            Some(why) => (Validity::Unknown, Some(why)),
+            None if self.checked == 0 => {
+                let why = "there is nothing to check: no operation is known to have succeeded";
+                (Validity::Unknown, Some(why.to_owned()))
+            }
+            None => (Validity::Valid, None),
+        };
+        Report {
+            result,
+            model,
+            consistency,
+            anomalies: anomalies.into_iter().collect(),
+            recorded: recorded as u64,
+            checked: self.checked as u64,
+            ignored: self.ignored as u64,
+            reason,
+            blind_spots: self.blind_spots,
+            violations,
+        }
+    }
+}
+
+impl fmt::Display for Validity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Valid => "valid",
+            Self::Invalid => "invalid",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// Several lines, with no newline after the last.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.result)?;
+        if let Some(reason) = &self.reason {
+            write!(f, ": {reason}")?;
+        } else if !self.anomalies.is_empty() {
+            write!(f, ": {}", self.anomalies.join(", "))?;
+        }
+        write!(f, "\n{}", self.model)?;
+        if let Some(consistency) = self.consistency {
+            write!(f, ", {consistency}")?;
+        }
+        let Self { checked, recorded, ignored, .. } = self;
+        write!(f, ": {checked} of {recorded} operations checked, {ignored} ignored")?;
+        for violation in &self.violations {
+            write!(f, "\n\n{violation}")?;
+        }
+        if !self.blind_spots.is_empty() {
+            write!(f, "\n\nBlind spots:")?;
+        }
+        self.blind_spots.iter().try_for_each(|spot| write!(f, "\n  {spot}"))
+    }
+}
+
+/// Several lines, with no newline after the last.
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.anomaly)?;
+        if !self.key.is_null() {
+            write!(f, " on key {}", self.key)?;
+        }
+        for sentence in &self.explanation {
+            write!(f, "\n  {sentence}")?;
+        }
+        writeln!(f)?;
+        write_table(f, &self.operations)
+    }
+}
+
+const COLUMNS: [&str; 8] =
+    ["op", "process", "node", "fault", "invoked", "completed", "call", "result"];
+
+fn write_table(f: &mut fmt::Formatter<'_>, operations: &[Operation]) -> fmt::Result {
+    let mut rows = vec![COLUMNS.map(String::from)];
+    rows.extend(operations.iter().map(cells));
+    let shown: Vec<(usize, usize)> = (0..COLUMNS.len())
+        .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
+        .map(|column| (column, rows.iter().fold(0, |w, row| row[column].chars().count().max(w))))
+        .collect();
+    for row in &rows {
+        let padded = shown.iter().map(|&(column, width)| {
+            row[column].clone() + &" ".repeat(width - row[column].chars().count())
+        });
+        write!(f, "\n  {}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+fn cells(op: &Operation) -> [String; COLUMNS.len()] {
+    let call = match &op.input {
+        Value::Null => op.op_type.clone(),
+        input => format!("{} {input}", op.op_type),
+    };
+    let result = match &op.error {
+        _ if op.timeout_marker => "unknown".to_owned(),
+        Some(error) => format!("failed: {}", error.escape_debug()),
+        None if op.output.is_null() && !op.input.is_null() => "ok".to_owned(),
+        None => op.output.to_string(),
+    };
+    [
+        op.op_id.to_string(),
+        op.process_id.to_string(),
+        op.node_seen.clone().unwrap_or_default(),
+        op.fault_epoch.clone().unwrap_or_default(),
+        op.invoke_ts.to_string(),
+        op.complete_ts.map_or("never".to_owned(), |time| time.to_string()),
+        call,
+        result,
+    ]
+}
