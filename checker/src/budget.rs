@@ -1,27 +1,18 @@
 //! The time and memory that a check may use.
 
-use std::{
-    fmt,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 /// The limit that ended a check early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Limit {
+    #[error("the time limit of {0:?} was reached")]
     Time(Duration),
+    #[error("the memory limit of {0} bytes was reached")]
     Memory(u64),
-    /// More operations were in flight at once than a search can track.
+    #[error("more than {0} operations overlap")]
     Concurrency(usize),
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Time(limit) => write!(f, "the time limit of {limit:?} was reached"),
-            Self::Memory(bytes) => write!(f, "the memory limit of {bytes} bytes was reached"),
-            Self::Concurrency(max) => write!(f, "more than {max} operations overlap on one key"),
-        }
-    }
+    #[error("a hard search was cut short once the verdict was known")]
+    Effort,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +30,16 @@ impl Budget {
 
     pub fn check_time(&self) -> Result<(), Limit> {
         if self.started.elapsed() < self.time { Ok(()) } else { Err(Limit::Time(self.time)) }
+    }
+
+    /// For tight loops, in which reading the clock at each `turn` would dominate.
+    pub fn check_time_rarely(&self, turn: usize) -> Result<(), Limit> {
+        if turn % 256 == 255 { self.check_time() } else { Ok(()) }
+    }
+
+    /// The bytes that fit beside `held`.
+    pub fn room(&self, held: usize) -> usize {
+        usize::try_from(self.memory - self.reserved).unwrap_or(usize::MAX).saturating_sub(held)
     }
 
     /// What is left while the caller holds `bytes`.

@@ -78,7 +78,7 @@ pub(crate) struct Merit {
 /// What a checker hands back. The verdict follows from it by one rule for all checkers.
 #[derive(Default)]
 pub(crate) struct Findings {
-    /// Confirmed violations only.
+    /// Confirmed violations only, best first.
     pub violations: Vec<(Merit, Violation)>,
     /// Why some of the history has no verdict.
     pub undecided: Option<String>,
@@ -89,7 +89,8 @@ pub(crate) struct Findings {
 
 impl Findings {
     /// Keeps the best few violations, and the best of every anomaly.
-    pub fn keep_best(&mut self) {
+    pub fn add(&mut self, violations: Vec<(Merit, Violation)>) {
+        self.violations.extend(violations);
         self.violations.sort_by_key(|(merit, _)| Reverse(*merit));
         let mut names = BTreeSet::new();
         let kinds: BTreeSet<_> = self.violations.iter().map(|(_, v)| &v.anomaly).collect();
@@ -108,7 +109,6 @@ impl Findings {
         consistency: Option<Consistency>,
         recorded: usize,
     ) -> Report {
-        self.keep_best();
         let violations: Vec<_> = self.violations.into_iter().map(|(_, found)| found).collect();
         let anomalies: BTreeSet<_> = violations.iter().map(|v| v.anomaly.clone()).collect();
         let (result, reason) = match self.undecided {

@@ -1,13 +1,38 @@
 //! Tells the file formats apart, and reads each as a stream.
 
+mod edn;
+mod jepsen;
+mod jepsen_edn;
+mod jepsen_json;
+mod jepsen_log;
 mod json;
 mod json_lines;
 mod source;
 
-use std::io::BufRead;
+use std::{collections::BTreeMap, io::BufRead};
+
+use serde::de::IgnoredAny;
+use source::Source;
 
 use crate::{Error, History};
 
 pub(crate) fn read(reader: &mut dyn BufRead) -> Result<History, Error> {
-    json_lines::read(&mut source::Source::new(reader)?)
+    let source = &mut Source::new(reader)?;
+    let Some(first) = source.peek()? else { return Ok(History::default()) };
+    let first_name = source.window().iter().find(|byte| !b"[{ \t\r\n".contains(byte));
+    match (first, first_name) {
+        (b'{', Some(b'"')) if starts_with_jepsen_object(source) => jepsen_json::read(source),
+        (b'{', Some(b'"' | b'}') | None) => json_lines::read(source),
+        (b'[', Some(b'"')) => jepsen_json::read(source),
+        (b'{' | b'(' | b';' | b'#', _) | (b'[', Some(b':' | b';' | b'#' | b']') | None) => {
+            jepsen_edn::read(source)
+        }
+        _ => jepsen_log::read(source),
+    }
+}
+
+/// A bad first object is left for the reader of JSON Lines to report.
+fn starts_with_jepsen_object(source: &Source) -> bool {
+    json::object::<BTreeMap<String, IgnoredAny>>(source.window())
+        .is_ok_and(|(fields, _)| fields.contains_key("type") && !fields.contains_key("op_type"))
 }

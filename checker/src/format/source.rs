@@ -18,6 +18,16 @@ pub(super) enum Stop {
     },
 }
 
+impl Stop {
+    /// What to report once no more input can follow.
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Incomplete => "the record is cut off".to_owned(),
+            Self::Bad { cause, .. } => cause,
+        }
+    }
+}
+
 pub(super) struct Source<'a> {
     reader: &'a mut dyn BufRead,
     buffer: Vec<u8>,
@@ -83,6 +93,36 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Reads a series of records, bare or inside one pair of brackets. `next` is like `peek`, but
+    /// also passes whatever may stand between records.
+    pub fn records(
+        &mut self,
+        next: fn(&mut Self) -> Result<Option<u8>, Error>,
+        mut record: impl FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let close = match next(self)? {
+            Some(b'[') => Some(b']'),
+            Some(b'(') => Some(b')'),
+            _ => None,
+        };
+        self.advance(usize::from(close.is_some()));
+        loop {
+            match next(self)? {
+                byte if byte == close => break,
+                Some(_) => record(self)?,
+                None => {
+                    let cause = "the history is cut off before its closing bracket";
+                    return Err(Error::malformed(self.line, cause));
+                }
+            }
+        }
+        self.advance(usize::from(close.is_some()));
+        match next(self)? {
+            Some(_) => Err(Error::malformed(self.line, "text follows the closing bracket")),
+            None => Ok(()),
+        }
+    }
+
     /// Takes the rest of the line, without its newline.
     pub fn take_line(&mut self) -> Result<&[u8], Error> {
         let length = loop {
@@ -108,10 +148,7 @@ impl<'a> Source<'a> {
                     return Err(Error::malformed(self.line_at(offset), cause));
                 }
                 Err(Stop::Incomplete) if self.refill()? => {}
-                Err(Stop::Incomplete) => {
-                    let cause = "the history is cut off in the middle of this record";
-                    return Err(Error::malformed(self.line, cause));
-                }
+                Err(stop) => return Err(Error::malformed(self.line, stop.into_cause())),
             }
         }
     }

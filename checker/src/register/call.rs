@@ -58,7 +58,6 @@ impl Call {
 }
 
 /// The operations on one key.
-#[derive(Clone)]
 pub(super) struct Register {
     /// Sorted by start.
     pub calls: Vec<Call>,
@@ -95,6 +94,18 @@ impl Register {
         }
         calls.sort_by_key(|call| call.start);
         Ok(Self { calls, failed, values })
+    }
+
+    /// Whether no value can be stored twice, the initial one included.
+    pub fn has_unique_values(&self) -> bool {
+        let mut is_stored = vec![false; self.values.len()];
+        let stored = self.calls.iter().filter_map(|call| call.action.stores());
+        stored.chain([UNSET]).all(|value| !std::mem::replace(&mut is_stored[value as usize], true))
+    }
+
+    /// Whether any answer depends on the register's value.
+    pub fn is_observed(&self) -> bool {
+        self.calls.iter().any(|call| call.required && !matches!(call.action, Action::Write(_)))
     }
 }
 
@@ -184,11 +195,5 @@ impl<'a> Flow<'a> {
     pub fn writers_by(&self, value: Val, time: u64) -> &[u32] {
         let writers = self.writers.get(value);
         &writers[..writers.partition_point(|&writer| self.call(writer).start <= time)]
-    }
-
-    /// Whether no value can be stored twice, the initial one included.
-    pub fn has_unique_values(&self) -> bool {
-        self.writers.get(UNSET).is_empty()
-            && (0..self.value_count as Val).all(|value| self.writers.get(value).len() <= 1)
     }
 }

@@ -1,0 +1,205 @@
+//! Reads EDN from a slice. It builds no tree: a form is skipped, or interned on the spot.
+
+use serde_json::Number;
+
+use super::source::Stop;
+use crate::history::{Items, NESTING_MAX, ValueId, Values, too_deep};
+
+enum Token<'a> {
+    /// Holds the byte that closes the collection.
+    Open(u8),
+    OpenSet,
+    Close(u8),
+    /// With its quotes.
+    Text(&'a [u8]),
+    /// A number, keyword, symbol or character.
+    Atom(&'a [u8]),
+}
+
+pub(super) struct Cursor<'a> {
+    bytes: &'a [u8],
+    pub offset: usize,
+    /// Whether the end of `bytes` ends an atom, because no more input can follow.
+    is_whole: bool,
+}
+
+fn is_blank(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || byte == b','
+}
+
+fn ends_atom(byte: u8) -> bool {
+    is_blank(byte) || matches!(byte, b'(' | b')' | b'[' | b']' | b'{' | b'}' | b'"' | b';')
+}
+
+impl<'a> Cursor<'a> {
+    pub fn whole(bytes: &'a [u8]) -> Self {
+        Self { bytes, offset: 0, is_whole: true }
+    }
+
+    pub fn partial(bytes: &'a [u8]) -> Self {
+        Self { bytes, offset: 0, is_whole: false }
+    }
+
+    pub fn bad(&self, cause: impl Into<String>) -> Stop {
+        Stop::Bad { offset: self.offset, cause: cause.into() }
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.bytes[self.offset..]
+    }
+
+    fn take(&mut self, length: usize) -> &'a [u8] {
+        self.offset += length;
+        &self.bytes[self.offset - length..self.offset]
+    }
+
+    /// The first `known` bytes belong to the atom whatever they are.
+    fn take_atom(&mut self, known: usize) -> Result<&'a [u8], Stop> {
+        let tail = self.rest().get(known..).ok_or(Stop::Incomplete)?;
+        let length = tail.iter().position(|&byte| ends_atom(byte));
+        let length = length.or(self.is_whole.then_some(tail.len())).ok_or(Stop::Incomplete)?;
+        Ok(self.take(known + length))
+    }
+
+    fn take_text(&mut self) -> Result<&'a [u8], Stop> {
+        let mut length = 1;
+        loop {
+            match self.rest().get(length).ok_or(Stop::Incomplete)? {
+                b'"' => return Ok(self.take(length + 1)),
+                b'\\' => length += 2,
+                _ => length += 1,
+            }
+        }
+    }
+
+    /// Passes blanks, comments, tags and discarded forms, and returns the next byte.
+    fn peek(&mut self, depth: usize) -> Result<u8, Stop> {
+        loop {
+            match *self.rest() {
+                [] | [b'#'] => return Err(Stop::Incomplete),
+                [byte, ..] if is_blank(byte) => self.offset += 1,
+                [b';', ..] => {
+                    self.offset += memchr::memchr(b'\n', self.rest()).ok_or(Stop::Incomplete)?;
+                }
+                [b'#', b'{' | b'#', ..] => return Ok(b'#'),
+                [b'#', b'_', ..] => {
+                    self.offset += 2;
+                    self.skip(self.deeper(depth)?)?;
+                }
+                [b'#', ..] => _ = self.take_atom(1)?,
+                [byte, ..] => return Ok(byte),
+            }
+        }
+    }
+
+    fn token(&mut self, depth: usize) -> Result<Token<'a>, Stop> {
+        let (token, length) = match self.peek(depth)? {
+            b'(' => (Token::Open(b')'), 1),
+            b'[' => (Token::Open(b']'), 1),
+            b'{' => (Token::Open(b'}'), 1),
+            b'#' if self.rest().starts_with(b"#{") => (Token::OpenSet, 2),
+            close @ (b')' | b']' | b'}') => (Token::Close(close), 1),
+            b'"' => return self.take_text().map(Token::Text),
+            b'\\' => return self.take_atom(2).map(Token::Atom),
+            _ => return self.take_atom(1).map(Token::Atom),
+        };
+        self.offset += length;
+        Ok(token)
+    }
+
+    fn deeper(&self, depth: usize) -> Result<usize, Stop> {
+        if depth < NESTING_MAX { Ok(depth + 1) } else { Err(self.bad(too_deep())) }
+    }
+
+    fn unexpected(&self, close: u8) -> Stop {
+        self.bad(format!("bad EDN: unexpected `{}`", close as char))
+    }
+
+    /// Takes `bracket` if it comes next.
+    pub fn accept(&mut self, bracket: u8, depth: usize) -> Result<bool, Stop> {
+        let found = self.peek(depth)? == bracket;
+        self.offset += usize::from(found);
+        Ok(found)
+    }
+
+    fn skip(&mut self, depth: usize) -> Result<(), Stop> {
+        let close = match self.token(depth)? {
+            Token::Text(_) | Token::Atom(_) => return Ok(()),
+            Token::Close(close) => return Err(self.unexpected(close)),
+            Token::Open(close) => close,
+            Token::OpenSet => b'}',
+        };
+        let depth = self.deeper(depth)?;
+        while !self.accept(close, depth)? {
+            self.skip(depth)?;
+        }
+        Ok(())
+    }
+
+    /// The bytes of the next form.
+    pub fn form(&mut self) -> Result<&'a [u8], Stop> {
+        self.peek(0)?;
+        let start = self.offset;
+        self.skip(0)?;
+        Ok(&self.bytes[start..self.offset])
+    }
+
+    /// Interns the next form as Jepsen's JSON would have it: keywords as strings, sets as lists.
+    fn intern(&mut self, values: &mut Values, depth: usize) -> Result<ValueId, Stop> {
+        let token = self.token(depth)?;
+        let close = match token {
+            Token::Atom(atom) => return intern_atom(atom, values).map_err(|why| self.bad(why)),
+            Token::Text(text) => return Ok(values.add_text(&unquote(text))),
+            Token::Close(close) => return Err(self.unexpected(close)),
+            Token::Open(close) => close,
+            Token::OpenSet => b'}',
+        };
+        let (depth, mut items) = (self.deeper(depth)?, Items::new());
+        while !self.accept(close, depth)? {
+            items.push(self.intern(values, depth)?);
+        }
+        match token {
+            Token::Open(b'}') if items.len() % 2 == 1 => {
+                return Err(self.bad("bad EDN: a map has a key without a value"));
+            }
+            Token::Open(b'}') => {
+                return Ok(values.add_map(items.chunks(2).map(|pair| (pair[0], pair[1])).collect()));
+            }
+            Token::OpenSet => items.sort_unstable(),
+            _ => {}
+        }
+        Ok(values.add_list(items))
+    }
+}
+
+/// Interns the bytes that [`Cursor::form`] returned. No bytes stand for nil.
+pub(super) fn intern(form: &[u8], values: &mut Values) -> Result<ValueId, String> {
+    if form.is_empty() {
+        return Ok(ValueId::NULL);
+    }
+    Cursor::whole(form).intern(values, 0).map_err(Stop::into_cause)
+}
+
+fn intern_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
+    let atom = str::from_utf8(atom).map_err(|_| "bad EDN: not UTF-8")?;
+    let is_numeric = atom.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit());
+    match atom {
+        "nil" => Ok(ValueId::NULL),
+        "true" => Ok(ValueId::TRUE),
+        "false" => Ok(ValueId::FALSE),
+        _ if is_numeric && let Some(number) = number(atom) => values.add_number(number),
+        _ => Ok(values.add_text(atom.strip_prefix(':').unwrap_or(atom))),
+    }
+}
+
+fn number(atom: &str) -> Option<Number> {
+    let digits = atom.trim_start_matches('+').trim_end_matches(['N', 'M']);
+    digits.parse::<i64>().map(Number::from).or_else(|_| digits.parse()).ok()
+}
+
+/// EDN's escapes are JSON's, but its strings may also hold raw control characters.
+fn unquote(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    let escaped = text.replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
+    serde_json::from_str(&escaped).unwrap_or_else(|_| text[1..text.len() - 1].to_owned())
+}

@@ -1,0 +1,85 @@
+//! Jepsen's `history.edn`: one map per event, bare or in a vector or list.
+
+use super::{
+    edn::{self, Cursor},
+    jepsen::{Event, Pairing},
+    source::{Source, Stop},
+};
+use crate::{Error, History, history::Values};
+
+/// The fields of an event as unparsed EDN, empty where absent.
+#[derive(Default)]
+pub(super) struct Forms<'a> {
+    pub process: &'a [u8],
+    pub kind: &'a [u8],
+    pub function: &'a [u8],
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub error: &'a [u8],
+    pub node: &'a [u8],
+}
+
+impl Forms<'_> {
+    pub fn intern(&self, values: &mut Values) -> Result<Option<Event>, String> {
+        let process = str::from_utf8(self.process).unwrap_or_default();
+        let Ok(process) = process.parse::<i64>() else {
+            let is_missing = matches!(process, "" | "nil");
+            return if is_missing { Err(":process is missing".to_owned()) } else { Ok(None) };
+        };
+        Ok(Some(Event {
+            process: process.cast_unsigned(),
+            kind: edn::intern(self.kind, values)?,
+            function: edn::intern(self.function, values)?,
+            key: edn::intern(self.key, values)?,
+            value: edn::intern(self.value, values)?,
+            // Only a diagnostic, so it need not be a value that can be compared.
+            error: edn::intern(self.error, values).unwrap_or_default(),
+            node: edn::intern(self.node, values)?,
+        }))
+    }
+}
+
+pub(super) fn read(source: &mut Source) -> Result<History, Error> {
+    let mut pairing = Pairing::new();
+    source.records(next_form, |source| {
+        let (event, length) = source.parse(|bytes| {
+            let mut cursor = Cursor::partial(bytes);
+            Ok((map(&mut cursor)?.intern(pairing.values()), cursor.offset))
+        })?;
+        pairing.add(source.line(), event)?;
+        source.advance(length);
+        Ok(())
+    })?;
+    pairing.finish()
+}
+
+fn next_form(source: &mut Source) -> Result<Option<u8>, Error> {
+    loop {
+        match source.peek()? {
+            Some(b',') => source.advance(1),
+            Some(b';') => _ = source.take_line()?,
+            next => return Ok(next),
+        }
+    }
+}
+
+fn map<'a>(cursor: &mut Cursor<'a>) -> Result<Forms<'a>, Stop> {
+    if !cursor.accept(b'{', 0)? {
+        return Err(cursor.bad("expected an EDN map, such as {:process 0, :type :invoke, ...}"));
+    }
+    let mut forms = Forms::default();
+    while !cursor.accept(b'}', 0)? {
+        let (name, form) = (cursor.form()?, cursor.form()?);
+        match name {
+            b":process" => forms.process = form,
+            b":type" => forms.kind = form,
+            b":f" => forms.function = form,
+            b":key" => forms.key = form,
+            b":value" => forms.value = form,
+            b":error" => forms.error = form,
+            b":node" => forms.node = form,
+            _ => {}
+        }
+    }
+    Ok(forms)
+}

@@ -1,0 +1,150 @@
+//! Judges one key, and lets out only the violations that the verifier confirms.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use serde_json::Value;
+
+use super::{
+    call::{Action, Call, Flow, Register},
+    chains,
+    explain::Narrator,
+    reads,
+    search::{self, Effort},
+    verify,
+    witness::{Rated, Witness},
+};
+use crate::{
+    History, Violation,
+    budget::{Budget, Limit},
+    options::Preference,
+    report::Merit,
+};
+
+/// How many sightings of unwritten values are examined for their cause.
+const UNWRITTEN_EXAMINED: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Undecided {
+    #[error("{0}")]
+    Limit(#[from] Limit),
+    #[error("a violation was found, but {0} before its witness was confirmed")]
+    Unconfirmed(Limit),
+    #[error("the verifier rejected a witness, which is a bug in Landfall")]
+    Rejected,
+}
+
+/// No violations means that the key is linearizable.
+pub(super) type Verdict = Result<Violations, Undecided>;
+type Violations = Vec<(Merit, Violation)>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Judge<'a> {
+    pub history: &'a History,
+    pub register: &'a Register,
+    pub preference: Option<&'a Preference>,
+    pub budget: &'a Budget,
+}
+
+impl Judge<'_> {
+    pub fn key(&self) -> Value {
+        self.history.values.to_json(self.history.key[self.register.calls[0].row as usize])
+    }
+
+    /// Returns `None` if only a search can tell.
+    pub fn without_search(&self) -> Result<Option<Violations>, Undecided> {
+        self.budget.check_time()?;
+        let flow = self.flow(&self.register.calls);
+        let conflicts = self.register.has_unique_values().then(|| chains::conflicts(&flow));
+        if conflicts.as_ref().is_some_and(Vec::is_empty) {
+            return Ok((!self.has_mismatches()).then(Vec::new));
+        }
+        self.budget.check_time()?;
+        let mut found = self.wrong_reads(&flow);
+        if found.is_empty() {
+            found.extend(conflicts.into_iter().flatten().map(|witness| self.rate(witness)));
+        }
+        if found.is_empty() { Ok(None) } else { self.confirm(&flow, found).map(Some) }
+    }
+
+    pub fn by_search(&self, effort: Effort) -> Verdict {
+        let calls = &self.register.calls;
+        let conflict = search::conflict(calls, effort, self.budget)?;
+        let found = conflict.map(|calls| self.rate(Witness::Conflict(calls)));
+        self.confirm(&self.flow(calls), Vec::from_iter(found))
+    }
+
+    /// Judges the writes and cas alone, so that stale reads do not mask something worse.
+    pub fn apart_from_reads(&self) -> Verdict {
+        self.budget.check_time()?;
+        let mut calls = self.register.calls.clone();
+        for call in &mut calls {
+            call.required &= !call.is_read();
+        }
+        let (flow, is_unique) = (self.flow(&calls), self.register.has_unique_values());
+        let mut found = if is_unique { chains::conflicts(&flow) } else { Vec::new() };
+        if found.is_empty() && (!is_unique || self.has_mismatches()) {
+            let conflict = search::conflict(&calls, Effort::Modest, self.budget)?;
+            found.extend(conflict.map(Witness::Conflict));
+        }
+        self.confirm(&flow, found.into_iter().map(|witness| self.rate(witness)).collect())
+    }
+
+    fn flow<'a>(&self, calls: &'a [Call]) -> Flow<'a> {
+        Flow::new(calls, self.register.values.len())
+    }
+
+    fn has_mismatches(&self) -> bool {
+        self.register.calls.iter().any(|call| matches!(call.action, Action::Mismatch(_)))
+    }
+
+    fn narrator<'a>(&'a self, flow: &'a Flow) -> Narrator<'a> {
+        Narrator { history: self.history, register: self.register, flow }
+    }
+
+    fn rank(&self, index: u32) -> u32 {
+        let row = self.register.calls[index as usize].row as usize;
+        self.preference.map_or(0, |rank| rank(&self.history.operation(row)))
+    }
+
+    fn rate(&self, witness: Witness) -> Rated {
+        let mut ranks: Vec<u64> = witness.core().iter().map(|&i| self.rank(i).into()).collect();
+        ranks.sort_unstable();
+        // Two ranks, as for a stale read, lest a witness win by its size.
+        let rank = ranks.iter().rev().take(2).sum();
+        (Merit { rank, size: Reverse(ranks.len() + 1), ..Merit::default() }, witness)
+    }
+
+    fn wrong_reads(&self, flow: &Flow) -> Vec<Rated> {
+        let mut found = reads::stale(flow, &|_| 0);
+        if !found.is_empty() && self.preference.is_some() {
+            let ranks: Vec<u32> = (0..flow.calls.len() as u32).map(|i| self.rank(i)).collect();
+            found = reads::stale(flow, &|index| ranks[index as usize]);
+        }
+        let mut readers: Vec<u32> = reads::unwritten(flow).collect();
+        readers.sort_by_cached_key(|&reader| Reverse(self.rank(reader)));
+        readers.truncate(UNWRITTEN_EXAMINED);
+        let (narrator, mut causes) = (self.narrator(flow), BTreeSet::new());
+        readers.retain(|&reader| causes.insert(narrator.unwritten_cause(flow.call(reader)).0));
+        found.extend(readers.into_iter().map(|reader| self.rate(Witness::Unwritten { reader })));
+        found
+    }
+
+    fn confirm(&self, flow: &Flow, found: Vec<Rated>) -> Verdict {
+        let calls = &self.register.calls;
+        let (mut violations, mut doubt) = (Vec::new(), None);
+        for (merit, witness) in found {
+            let core = witness.core();
+            match verify::confirms(calls, &core, self.budget) {
+                Ok(true) => {
+                    let lag_explains = matches!(witness, Witness::Conflict(_))
+                        && search::lag_explains(calls, &core, self.budget) == Ok(true);
+                    violations.push((merit, self.narrator(flow).violation(&witness, lag_explains)));
+                }
+                Ok(false) => doubt = Some(Undecided::Rejected),
+                Err(limit) => doubt = Some(Undecided::Unconfirmed(limit)),
+            }
+        }
+        debug_assert!(!matches!(doubt, Some(Undecided::Rejected)), "a witness proves nothing");
+        doubt.filter(|_| violations.is_empty()).map_or(Ok(violations), Err)
+    }
+}
