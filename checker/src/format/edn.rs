@@ -23,12 +23,30 @@ pub(super) struct Cursor<'a> {
     is_whole: bool,
 }
 
+const BLANKS: &[u8] = b" \t\r\n\x0c,";
+const DELIMITERS: &[u8] = b"()[]{}\";";
+const IS_BLANK: [bool; 256] = including([false; 256], BLANKS);
+const ENDS_ATOM: [bool; 256] = including(IS_BLANK, DELIMITERS);
+
+const fn including(mut table: [bool; 256], mut bytes: &[u8]) -> [bool; 256] {
+    while let [byte, rest @ ..] = bytes {
+        table[*byte as usize] = true;
+        bytes = rest;
+    }
+    table
+}
+
 fn is_blank(byte: u8) -> bool {
-    byte.is_ascii_whitespace() || byte == b','
+    IS_BLANK[usize::from(byte)]
 }
 
 fn ends_atom(byte: u8) -> bool {
-    is_blank(byte) || matches!(byte, b'(' | b')' | b'[' | b']' | b'{' | b'}' | b'"' | b';')
+    ENDS_ATOM[usize::from(byte)]
+}
+
+/// Nearly every form is a keyword, a number or nil, so these get a short cut.
+fn starts_plain_atom(byte: u8) -> bool {
+    !ends_atom(byte) && byte != b'#' && byte != b'\\'
 }
 
 impl<'a> Cursor<'a> {
@@ -54,6 +72,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The first `known` bytes belong to the atom whatever they are.
+    #[inline]
     fn take_atom(&mut self, known: usize) -> Result<&'a [u8], Stop> {
         let tail = self.rest().get(known..).ok_or(Stop::Incomplete)?;
         let length = tail.iter().position(|&byte| ends_atom(byte));
@@ -73,7 +92,17 @@ impl<'a> Cursor<'a> {
     }
 
     /// Passes blanks, comments, tags and discarded forms, and returns the next byte.
+    #[inline]
     fn peek(&mut self, depth: usize) -> Result<u8, Stop> {
+        self.offset += self.rest().iter().take_while(|&&byte| is_blank(byte)).count();
+        match self.rest().first() {
+            Some(b';' | b'#') | None => self.pass_annotations(depth),
+            Some(&byte) => Ok(byte),
+        }
+    }
+
+    #[cold]
+    fn pass_annotations(&mut self, depth: usize) -> Result<u8, Stop> {
         loop {
             match *self.rest() {
                 [] | [b'#'] => return Err(Stop::Incomplete),
@@ -137,8 +166,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// The bytes of the next form.
+    #[inline]
     pub fn form(&mut self) -> Result<&'a [u8], Stop> {
-        self.peek(0)?;
+        if starts_plain_atom(self.peek(0)?) {
+            return self.take_atom(1);
+        }
         let start = self.offset;
         self.skip(0)?;
         Ok(&self.bytes[start..self.offset])
@@ -174,15 +206,16 @@ impl<'a> Cursor<'a> {
 
 /// Interns the bytes that [`Cursor::form`] returned. No bytes stand for nil.
 pub(super) fn intern(form: &[u8], values: &mut Values) -> Result<ValueId, String> {
-    if form.is_empty() {
-        return Ok(ValueId::NULL);
+    match form.first() {
+        None => Ok(ValueId::NULL),
+        Some(&first) if starts_plain_atom(first) => intern_atom(form, values),
+        Some(_) => Cursor::whole(form).intern(values, 0).map_err(Stop::into_cause),
     }
-    Cursor::whole(form).intern(values, 0).map_err(Stop::into_cause)
 }
 
 fn intern_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
     let atom = str::from_utf8(atom).map_err(|_| "bad EDN: not UTF-8")?;
-    let is_numeric = atom.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit());
+    let is_numeric = matches!(atom.as_bytes(), [b'0'..=b'9', ..] | [b'+' | b'-', b'0'..=b'9', ..]);
     match atom {
         "nil" => Ok(ValueId::NULL),
         "true" => Ok(ValueId::TRUE),

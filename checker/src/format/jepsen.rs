@@ -75,7 +75,7 @@ impl Pairing {
         entry.complete_ts = succeeded.map(|_| self.position);
         match succeeded {
             Some(true) => entry.output = event.value,
-            Some(false) if event.error == ValueId::NULL => entry.error = event.kind,
+            Some(false) if !values.is_telling(event.error) => entry.error = event.kind,
             _ => entry.error = event.error,
         }
         Ok(())
@@ -112,6 +112,10 @@ impl Pairing {
             if is_keyed {
                 let has_result = succeeded && entry.op_type == read;
                 split_key(&mut entry, has_result, self.builder.values())?;
+            }
+            // Some clients choose their arguments late, and report them on completion.
+            if entry.input == ValueId::NULL && [write, cas].contains(&entry.op_type) {
+                entry.input = entry.output;
             }
             // Jepsen repeats the arguments where Landfall records the result.
             match entry.op_type {

@@ -51,7 +51,7 @@ impl Entry {
             (self.output != ValueId::NULL).then_some("has both a timeout_marker and an output")
         } else if self.complete_ts.is_none() {
             Some("has no complete_ts; if it got no answer, set its timeout_marker")
-        } else if values.as_text(self.error) == Some("") || self.error == ValueId::FALSE {
+        } else if self.error != ValueId::NULL && !values.is_telling(self.error) {
             Some("has an empty error; use null if it succeeded, or else say what failed")
         } else {
             None

@@ -136,6 +136,11 @@ impl Values {
         if let Term::Text(text) = self.term(id) { Some(text) } else { None }
     }
 
+    /// Whether a value says more than null, false or the empty string.
+    pub fn is_telling(&self, id: ValueId) -> bool {
+        id != ValueId::NULL && id != ValueId::FALSE && self.as_text(id) != Some("")
+    }
+
     pub fn as_pair(&self, id: ValueId) -> Option<[ValueId; 2]> {
         if let Term::List(items) = self.term(id) { items[..].try_into().ok() } else { None }
     }

@@ -7,7 +7,7 @@
 //! Orders are built from the last call backwards, so that another call is tried only where its
 //! value is wanted.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use super::call::{Action, Call, UNSET, Val};
 use crate::budget::{Budget, Limit};
@@ -54,6 +54,14 @@ struct Tail {
     used: Vec<usize>,
 }
 
+/// The writes and cas outside the witness.
+struct Others {
+    /// The value that each stores, and its index. Sorted.
+    by_value: Vec<(Val, usize)>,
+    /// The values that they or the witness compare with. All others are alike.
+    asked_for: HashSet<Val>,
+}
+
 /// Whether `witness` proves that `calls` have no legal order.
 pub(super) fn confirms(calls: &[Call], witness: &[u32], budget: &Budget) -> Result<bool, Limit> {
     let witness: BTreeSet<usize> =
@@ -63,6 +71,13 @@ pub(super) fn confirms(calls: &[Call], witness: &[u32], budget: &Budget) -> Resu
         .filter_map(|index| Some((calls[index].action.stores()?, index)))
         .collect();
     others.sort_unstable();
+
+    let asking = witness.iter().chain(others.iter().map(|(_, index)| index));
+    let asked_for = asking.filter_map(|&index| match calls[index].action {
+        Action::Read(value) | Action::Swap(value, _) | Action::Mismatch(value) => Some(value),
+        Action::Write(_) => None,
+    });
+    let others = Others { asked_for: asked_for.collect(), by_value: others };
 
     let unplaced = witness.into_iter().collect();
     let mut queue =
@@ -90,7 +105,7 @@ pub(super) fn confirms(calls: &[Call], witness: &[u32], budget: &Budget) -> Resu
 }
 
 /// Every way to put one more call in front of `tail`.
-fn extensions(calls: &[Call], others: &[(Val, usize)], tail: &Tail) -> Vec<Tail> {
+fn extensions(calls: &[Call], others: &Others, tail: &Tail) -> Vec<Tail> {
     let last_start = tail.unplaced.iter().map(|&index| calls[index].start).max().unwrap_or(0);
     let place = |index: usize| {
         let call = &calls[index];
@@ -99,6 +114,7 @@ fn extensions(calls: &[Call], others: &[(Val, usize)], tail: &Tail) -> Vec<Tail>
         Some((fits.then(|| tail.demand.before(call.action))??, time))
     };
 
+    let Others { by_value: others, asked_for } = others;
     let suppliers = match tail.demand {
         Demand::Is(value) => {
             let first = others.partition_point(|&(stored, _)| stored < value);
@@ -111,6 +127,7 @@ fn extensions(calls: &[Call], others: &[(Val, usize)], tail: &Tail) -> Vec<Tail>
     let mut choices = BTreeMap::new();
     for &(value, index) in suppliers {
         if let Some((demand, time)) = place(index) {
+            let value = asked_for.contains(&value).then_some(value);
             let choice = choices.entry((u64::MAX - time, value, demand)).or_insert(index);
             *choice = std::cmp::max_by_key(*choice, index, |&index| calls[index].start);
         }
@@ -126,4 +143,81 @@ fn extensions(calls: &[Call], others: &[(Val, usize)], tail: &Tail) -> Vec<Tail>
         Some(Tail { demand, time, unplaced, used: used.collect() })
     };
     candidates.filter_map(extend).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::{super::call::NEVER, *};
+
+    fn confirms_among(calls: &[(u64, u64, Action)], witness: &[u32]) -> bool {
+        let call =
+            |&(start, end, action)| Call { start, end, action, required: end != NEVER, row: 0 };
+        let calls: Vec<Call> = calls.iter().map(call).collect();
+        confirms(&calls, witness, &Budget::new(Duration::MAX, u64::MAX)).unwrap()
+    }
+
+    const STALE: [(u64, u64, Action); 3] =
+        [(1, 2, Action::Write(1)), (3, 4, Action::Write(2)), (5, 6, Action::Read(1))];
+
+    #[test]
+    fn a_witness_needs_the_overwrite() {
+        assert!(confirms_among(&STALE, &[1, 2]));
+        assert!(!confirms_among(&STALE, &[0, 2]));
+        assert!(!confirms_among(&STALE, &[]));
+    }
+
+    #[test]
+    fn a_witness_that_another_call_explains_is_rejected() {
+        let confirms_beside = |other| confirms_among(&[&STALE[..], &[other]].concat(), &[0, 1, 2]);
+        assert!(!confirms_beside((0, NEVER, Action::Write(1))));
+        assert!(!confirms_beside((0, NEVER, Action::Swap(2, 1))));
+        assert!(!confirms_beside((0, 3, Action::Write(1))));
+        assert!(confirms_beside((0, NEVER, Action::Swap(3, 1))));
+        assert!(confirms_beside((7, NEVER, Action::Write(1))));
+    }
+
+    /// The checker offers only true witnesses, so false ones have to be made up.
+    #[test]
+    fn any_choice_of_calls_is_judged_as_by_trying_every_order() {
+        fn has_order(
+            calls: &[(u64, u64, Action)],
+            due: u32,
+            gone: u32,
+            now: u64,
+            held: Val,
+        ) -> bool {
+            due & !gone == 0
+                || calls.iter().enumerate().any(|(index, &(start, end, action))| {
+                    let fits = action.needs().is_none_or(|value| value == held)
+                        && action != Action::Mismatch(held);
+                    let (now, held) = (now.max(start), action.stores().unwrap_or(held));
+                    fits && gone >> index & 1 == 0
+                        && now <= end
+                        && has_order(calls, due, gone | 1 << index, now, held)
+                })
+        }
+
+        for seed in 0..5000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut call = || {
+                let (start, old, new) = (rng.u64(..12), rng.u32(..3), rng.u32(..5));
+                let actions = [
+                    Action::Read(old),
+                    Action::Write(new),
+                    Action::Swap(old, new),
+                    Action::Mismatch(old),
+                ];
+                let end = if rng.u8(..5) == 0 { NEVER } else { start + rng.u64(..5) };
+                (start, end, actions[rng.usize(..4)])
+            };
+            let calls: Vec<_> = (0..7).map(|_| call()).collect();
+            let witness: Vec<u32> =
+                (0..7).filter(|&index| calls[index as usize].1 != NEVER && rng.bool()).collect();
+            let due = witness.iter().map(|index| 1 << index).sum();
+            let is_proof = !has_order(&calls, due, 0, 0, UNSET);
+            assert_eq!(confirms_among(&calls, &witness), is_proof, "seed {seed}");
+        }
+    }
 }
