@@ -1,1 +1,29 @@
 //! Map types and matching logic shared by the agent and its kernel programs.
+//!
+//! Nothing here needs a kernel, so the decisions that the programs make are tested on the host.
+#![cfg_attr(not(test), no_std)]
+
+pub mod chance;
+pub mod lease;
+pub mod packet;
+pub mod trap;
+
+#[cfg(feature = "user")]
+#[expect(unsafe_code, reason = "aya copies map values as bytes")]
+mod pod {
+    macro_rules! pod {
+        ($($shared:ty),*) => {
+            // SAFETY: each type is `repr(C)`, holds only integers and has no padding.
+            $(unsafe impl aya::Pod for $shared {})*
+        };
+    }
+
+    pod!(
+        crate::lease::Lease,
+        crate::packet::Rule,
+        crate::packet::Tally,
+        crate::packet::PeerKey,
+        crate::trap::Rule,
+        crate::trap::Tally
+    );
+}

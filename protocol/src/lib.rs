@@ -1,1 +1,23 @@
-//! Faults, targets, evidence and the messages that carry them.
+//! Faults, targets, evidence and the messages that carry them between a controller and an agent.
+//!
+//! The stable interface is the wire format, described in `docs/agent.md`. The Rust items serve
+//! Landfall's own crates and may change in any release.
+
+mod connection;
+mod evidence;
+mod fault;
+pub mod frame;
+mod message;
+mod time;
+
+pub use connection::{Connection, ConnectionError};
+pub use evidence::{Evidence, Series};
+pub use fault::{CallSelection, Direction, Fault, PacketSelection, Target};
+pub use message::{
+    Capability, Cleanup, Event, Exit, FaultId, FromAgent, Lab, LabNode, Launch, Probe, Refusal,
+    RefusalKind, Reply, Request, ToAgent,
+};
+pub use time::{ClockMap, HEARTBEAT, LEASE, Nanos, monotonic_now, nanos};
+
+/// The version of the wire format.
+pub const VERSION: u32 = 1;

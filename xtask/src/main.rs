@@ -1,2 +1,39 @@
-//! Development tasks.
-fn main() {}
+//! Development tasks, run as `cargo xtask`. Each installs what it lacks.
+
+mod bpf_toolchain;
+mod ebpf;
+mod test;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks. Each installs what it lacks.")]
+enum Task {
+    /// Build the kernel programs into agent/bpf
+    Ebpf {
+        /// Change nothing: lint the programs, and fail if the committed objects are stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run every test, including those that need root and etcd
+    Test {
+        /// Passed on to the test binaries, such as a name to filter by
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?);
+    match task {
+        Task::Ebpf { check: false } => ebpf::write(&shell),
+        Task::Ebpf { check: true } => ebpf::check(&shell),
+        Task::Test { arguments } => test::run(&shell, &arguments),
+    }
+}

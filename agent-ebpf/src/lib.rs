@@ -1,0 +1,66 @@
+//! What every kernel program needs: the lease, and safe forms of the helpers.
+#![no_std]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "the BPF target has no stable atomic add")]
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::{
+    helpers::bpf_ktime_get_ns,
+    macros::map,
+    maps::{Array, PerCpuArray},
+};
+use landfall_agent_common::lease::Lease;
+
+/// Each CPU logs this many events of a kind, so that logging cannot drown a busy fault.
+pub const LOGGED_EVENTS: u64 = 5;
+
+#[map]
+static LEASE: Array<Lease> = Array::with_max_entries(1, 0);
+
+/// A snapshot of the lease, or `None` while the fault is disarmed.
+#[inline(always)]
+pub fn lease() -> Option<Lease> {
+    let lease = LEASE.get_ptr(0)?;
+    // SAFETY: the pointer is to a map value. User space writes it, hence the volatile read.
+    let deadline = unsafe { (&raw const (*lease).deadline).read_volatile() };
+    // SAFETY: as above; the other fields are written before the deadline is first set.
+    (deadline != 0).then(|| unsafe { Lease { deadline, ..lease.read_volatile() } })
+}
+
+/// `CLOCK_MONOTONIC` in nanoseconds.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// Changes this CPU's value at `index`.
+#[inline(always)]
+pub fn update<T, R>(
+    map: &PerCpuArray<T>,
+    index: u32,
+    change: impl FnOnce(&mut T) -> R,
+) -> Option<R> {
+    // SAFETY: the value belongs to this CPU, and the kernel does not nest a program in itself.
+    map.get_ptr_mut(index).map(|value| change(unsafe { &mut *value }))
+}
+
+/// Takes the next number from a counter that all CPUs share.
+#[inline(always)]
+pub fn next_number(counter: &Array<u64>) -> u64 {
+    // SAFETY: the pointer is to an aligned map value that is only changed atomically.
+    let add_one = |value| unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(value, 1) };
+    counter.get_ptr_mut(0).map_or(0, add_one)
+}
+
+/// The helpers that read tasks and send signals are for GPL-compatible programs only.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects this loop, so a program that could panic never loads.
+    loop {}
+}

@@ -1,0 +1,95 @@
+//! Version 2 cgroups: how a target's processes are found and ended, whatever they fork.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::wait_until;
+
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    /// The agent's own cgroup. Hybrid hosts mount the hierarchy somewhere below /sys/fs/cgroup.
+    pub fn own() -> Result<Self> {
+        let agent = Process::myself()?;
+        let groups = agent.cgroups()?.0;
+        let own = groups.iter().find(|group| group.hierarchy == 0);
+        let own = Path::new(own.map_or("/", |group| &group.pathname));
+        let mut mounts = agent.mountinfo()?.into_iter().filter(|mount| mount.fs_type == "cgroup2");
+        let found = mounts
+            .find_map(|mount| Some(mount.mount_point.join(own.strip_prefix(&mount.root).ok()?)));
+        Ok(Self(found.context("no cgroup2 hierarchy is mounted")?))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub fn create(&self) -> Result<()> {
+        fs::create_dir(&self.0).with_context(|| format!("cannot make {}", self.0.display()))
+    }
+
+    /// The processes here and below. One outside the agent's PID namespace is listed as 0.
+    pub fn processes(&self) -> io::Result<Vec<u32>> {
+        let mut pids = Vec::new();
+        for group in self.subtree()? {
+            let listed = fs::read_to_string(group.join("cgroup.procs"));
+            pids.extend(unless_gone(listed)?.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+        }
+        Ok(pids)
+    }
+
+    pub fn is_populated(&self) -> bool {
+        let events = fs::read_to_string(self.0.join("cgroup.events"));
+        events.is_ok_and(|events| events.contains("populated 1"))
+    }
+
+    /// Kills everything here and below, forks in progress too, and waits for the end.
+    pub fn kill(&self) -> Result<()> {
+        if self.is_populated() {
+            fs::write(self.0.join("cgroup.kill"), "1")
+                .context("cannot write cgroup.kill, which needs Linux 5.14")?;
+        }
+        let emptied = wait_until(KILL_PATIENCE, || !self.is_populated());
+        ensure!(emptied, "processes in {} outlived SIGKILL", self.0.display());
+        Ok(())
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.kill()?;
+        for group in self.subtree()?.iter().rev() {
+            unless_gone(fs::remove_dir(group))?;
+        }
+        Ok(())
+    }
+
+    /// Parents come before their children.
+    fn subtree(&self) -> io::Result<Vec<PathBuf>> {
+        let mut groups = vec![self.0.clone()];
+        let mut visited = 0;
+        while let Some(group) = groups.get(visited) {
+            let entries = unless_gone(fs::read_dir(group).map(Some))?.into_iter().flatten();
+            groups.extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()));
+            visited += 1;
+        }
+        Ok(groups)
+    }
+}
+
+/// What has been removed meanwhile counts as empty.
+pub fn unless_gone<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        result => result,
+    }
+}

@@ -1,0 +1,62 @@
+//! The mechanisms, one module each, behind the life cycle that they share.
+
+pub mod clsact;
+mod hooks;
+mod kill;
+mod packets;
+mod trap;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use landfall_agent_common::chance;
+use landfall_protocol::{Evidence, Refusal};
+
+pub use self::{
+    kill::{Kill, Restart},
+    packets::{Packets, guard_host_network},
+    trap::Trap,
+};
+use crate::lease::Lease;
+
+/// A prepared fault. One that lasts is switched on and off through its lease alone.
+pub trait Injector {
+    /// The lease of a fault that lasts.
+    fn lease(&self) -> Option<&Arc<Lease>> {
+        None
+    }
+
+    /// The effect of a fault that is over in an instant.
+    fn strike(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes the mechanism, verifies that it is gone, and counts. The lease is disarmed by now.
+    fn finish(self: Box<Self>) -> Result<Evidence>;
+}
+
+/// A fault that cannot be counted still has evidence: that it is not proven.
+pub fn finish(injector: Box<dyn Injector>) -> Evidence {
+    let lease = injector.lease().cloned();
+    let mut evidence = injector.finish().unwrap_or_else(|error| Evidence {
+        gaps: vec![format!("healing or counting failed: {error:#}")],
+        ..Evidence::default()
+    });
+    if let Some(lease) = lease {
+        lease.complete(&mut evidence);
+    }
+    evidence
+}
+
+pub fn threshold(probability: f64) -> Result<u64> {
+    if !(0.0..=1.0).contains(&probability) {
+        let cause = format!("{probability} is not a probability");
+        bail!(Refusal::bad_request(cause, "give a number from 0 to 1"));
+    }
+    Ok(chance::threshold(probability))
+}
+
+/// A count with its noun, such as `1 packet` or `2 packets`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

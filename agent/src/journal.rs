@@ -1,0 +1,171 @@
+//! Changes are written down before they are made, so that they are undone even if the agent dies.
+//!
+//! An agent's journal is a folder with a file per change, locked while the agent lives. Its
+//! watchdog undoes it when the agent dies; if both die, the next agent does.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    process::{Child, Stdio},
+    sync::Mutex,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use landfall_protocol::Cleanup;
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::{cgroup::unless_gone, helper, undo::Undo};
+
+const JOURNALS: &str = "/run/landfall";
+
+/// Exists while there is something to undo.
+static OPEN: Mutex<Option<Journal>> = Mutex::new(None);
+
+struct Journal {
+    folder: PathBuf,
+    lock: File,
+    watchdog: Child,
+    written: u64,
+    pending: u64,
+}
+
+/// A journalled change. Dropping it undoes the change.
+pub struct Entry(Option<(Undo, PathBuf)>);
+
+/// Writes down a change that is about to be made.
+pub fn record(undo: Undo) -> Result<Entry> {
+    let mut open = OPEN.lock().expect("no holder panics");
+    let journal = match &mut *open {
+        Some(journal) => journal,
+        None => open.insert(Journal::open().context("cannot start a journal in /run/landfall")?),
+    };
+    journal.written += 1;
+    let path = journal.folder.join(format!("{:010}.json", journal.written));
+    let unfinished = path.with_extension("new");
+    fs::write(&unfinished, serde_json::to_vec(&undo)?)?;
+    fs::rename(unfinished, &path)?;
+    journal.pending += 1;
+    Ok(Entry(Some((undo, path))))
+}
+
+impl Entry {
+    /// Undoes the change. If that fails, it stays in the journal for the watchdog.
+    pub fn undo(&mut self) -> Result<()> {
+        let Some((undo, path)) = self.0.take() else { return Ok(()) };
+        undo.apply().with_context(|| format!("cannot remove {undo}"))?;
+        fs::remove_file(path)?;
+        let mut open = OPEN.lock().expect("no holder panics");
+        let finished = open.take_if(|journal| {
+            journal.pending -= 1;
+            journal.pending == 0
+        });
+        finished.map_or(Ok(()), Journal::close)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let Err(error) = self.undo() {
+            eprintln!("landfall-agent: {error:#}");
+        }
+    }
+}
+
+impl Journal {
+    fn open() -> Result<Self> {
+        for undone in recover()?.removed {
+            tracing::info!("removed {undone}, left by an earlier agent");
+        }
+        let (folder, lock) = loop {
+            let folder = Path::new(JOURNALS).join(format!("{:016x}", fastrand::u64(..)));
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            match made.and_then(|()| lock(&folder)) {
+                // Another agent can take the folder for an abandoned one until it is locked.
+                Ok(lock) if folder.exists() => break (folder, lock),
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+        };
+        let mut watchdog = helper::command("watchdog");
+        let watchdog = watchdog.arg(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        Ok(Self { folder, lock, watchdog, written: 0, pending: 0 })
+    }
+
+    fn close(mut self) -> Result<()> {
+        remove(&self.folder)?;
+        drop(self.lock);
+        self.watchdog.wait()?;
+        Ok(())
+    }
+}
+
+/// The watchdog. Its stdin ends when the agent closes the journal or dies.
+pub fn watch(folder: &Path) -> Result<()> {
+    // Whatever ends the agent politely is likely sent to its helpers too.
+    SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    let Some(_lock) = unless_gone(lock(folder).map(Some))? else { return Ok(()) };
+    let mut cleanup = Cleanup::default();
+    replay(folder, &mut cleanup)?;
+    ensure!(cleanup.failed.is_empty(), "{}; run `landfall cleanup`", cleanup.failed.join("; "));
+    Ok(())
+}
+
+/// Undoes the journals of agents that are gone.
+pub fn recover() -> Result<Cleanup> {
+    let mut cleanup = Cleanup::default();
+    for folder in list(Path::new(JOURNALS))? {
+        let Some(lock) = unless_gone(File::open(&folder).map(Some))? else { continue };
+        match lock.try_lock() {
+            Ok(()) => replay(&folder, &mut cleanup)?,
+            Err(TryLockError::WouldBlock) => cleanup.in_use += 1,
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    Ok(cleanup)
+}
+
+/// Newest first: a lab's processes must be gone before their data folder can be.
+fn replay(folder: &Path, cleanup: &mut Cleanup) -> Result<()> {
+    let failed_before = cleanup.failed.len();
+    for path in list(folder)?.iter().rev().filter(|path| path.extension() == Some("json".as_ref()))
+    {
+        let undone = serde_json::from_slice::<Undo>(&fs::read(path)?)
+            .map_err(|error| anyhow!("{} is unreadable: {error}", path.display()))
+            .and_then(|undo| {
+                undo.apply().with_context(|| format!("cannot remove {undo}"))?;
+                fs::remove_file(path)?;
+                Ok(undo.to_string())
+            });
+        match undone {
+            Ok(what) => cleanup.removed.push(what),
+            Err(error) => cleanup.failed.push(format!("{error:#}")),
+        }
+    }
+    if cleanup.failed.len() == failed_before {
+        remove(folder)?;
+    }
+    Ok(())
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    let file = File::open(folder)?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = unless_gone(fs::read_dir(folder).map(Some))?.into_iter().flatten();
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    unless_gone(fs::remove_dir_all(folder))?;
+    // Fails while other agents have journals, and then should.
+    _ = fs::remove_dir(JOURNALS);
+    Ok(())
+}

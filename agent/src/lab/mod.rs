@@ -1,0 +1,101 @@
+//! The local lab: a network namespace, a cgroup and a data folder for each node.
+
+mod network;
+mod node;
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail};
+use landfall_protocol::{self as protocol, Event, Refusal};
+
+pub use self::node::Node;
+use crate::{
+    cgroup::Cgroup,
+    journal::{self, Entry},
+    netns::Netns,
+    undo::Undo,
+};
+
+pub type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
+
+const MAX_NODES: usize = 64;
+/// Unlike /tmp this is on a disk nearly everywhere, so that a sync does real work.
+const DATA_PARENT: &str = "/var/tmp";
+
+pub struct Lab {
+    clients: Netns,
+    nodes: Vec<Arc<Node>>,
+    // Fields drop in this order: the processes go before their files.
+    cgroup: Entry,
+    folder: Entry,
+}
+
+impl Lab {
+    pub fn create(names: &[String], events: &EventSink) -> Result<Self> {
+        check_names(names)?;
+        let lab_name = format!("landfall-{:016x}", fastrand::u64(..));
+        let data = Path::new(DATA_PARENT).canonicalize().context("no /var/tmp")?.join(&lab_name);
+        let group = Cgroup::own()?.child(&lab_name);
+
+        let folder = journal::record(Undo::Folder(data.clone()))?;
+        let cgroup = journal::record(Undo::Cgroup(group.clone()))?;
+        private_folder(data.clone())?;
+        group.create()?;
+        let clients = network::create_hub()?;
+        let mut nodes = Vec::new();
+        for (number, name) in (1..).zip(names) {
+            let node_data = private_folder(data.join(name))?;
+            let (netns, description) = network::join(&clients, number, name, node_data)?;
+            // A bare name could clash with a cgroup's own files.
+            let node_group = group.child(&format!("node-{name}"));
+            node_group.create()?;
+            nodes.push(Arc::new(Node::new(description, netns, node_group, events.clone())));
+        }
+        Ok(Self { clients, nodes, cgroup, folder })
+    }
+
+    pub fn describe(&self) -> protocol::Lab {
+        let nodes = self.nodes.iter().map(|node| node.description.clone()).collect();
+        protocol::Lab { client_netns: self.clients.path(), nodes }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.iter().find(|node| node.description.name == name)
+    }
+
+    /// Returns after the nodes' last events have been sent.
+    pub fn destroy(mut self) -> Result<()> {
+        self.cgroup.undo()?;
+        self.nodes.iter().for_each(|node| node.await_last_events());
+        self.folder.undo()
+    }
+}
+
+fn private_folder(path: PathBuf) -> Result<PathBuf> {
+    let made = DirBuilder::new().mode(0o700).create(&path);
+    made.with_context(|| format!("cannot make {}", path.display()))?;
+    Ok(path)
+}
+
+/// Names become parts of paths.
+fn check_names(names: &[String]) -> Result<()> {
+    if !(1..=MAX_NODES).contains(&names.len()) {
+        let cause = format!("a lab of {} nodes", names.len());
+        bail!(Refusal::bad_request(cause, format!("ask for 1 to {MAX_NODES}")));
+    }
+    for (position, name) in names.iter().enumerate() {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if !plain || !(1..=32).contains(&name.len()) || names[..position].contains(name) {
+            bail!(Refusal::bad_request(
+                format!("{name:?} cannot name a node"),
+                "use distinct names of 1 to 32 letters, digits, - and _"
+            ));
+        }
+    }
+    Ok(())
+}

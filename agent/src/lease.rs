@@ -1,0 +1,127 @@
+//! The agent's side of a lease: it moves the deadline that the kernel enforces.
+
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use anyhow::Result;
+use aya::maps::{Array, Map, MapData};
+use landfall_agent_common::lease::Lease as Record;
+use landfall_protocol::{Evidence, LEASE, Nanos, monotonic_now, nanos};
+
+pub struct Lease {
+    map_id: u32,
+    state: Mutex<State>,
+}
+
+struct State {
+    map: Array<MapData, Record>,
+    record: Record,
+    lapsed_at: Option<Nanos>,
+    ended_at: Option<Nanos>,
+}
+
+impl Lease {
+    pub fn new(map: Map) -> Result<Arc<Self>> {
+        let Map::Array(data) = &map else { anyhow::bail!("the lease map is not an array") };
+        let map_id = data.info()?.id();
+        let (map, record) = (map.try_into()?, Record::default());
+        let state = Mutex::new(State { map, record, lapsed_at: None, ended_at: None });
+        Ok(Arc::new(Self { map_id, state }))
+    }
+
+    /// Lets another process read the lease.
+    pub fn map_id(&self) -> u32 {
+        self.map_id
+    }
+
+    pub fn arm(&self, start: Nanos, end: Nanos) -> Result<()> {
+        let mut state = self.state();
+        if state.ended_at.is_some() {
+            return Ok(());
+        }
+        // The window goes in first, so that no program sees a deadline with half a window.
+        state.record = Record { deadline: 0, start, end };
+        state.set_deadline(0)?;
+        state.set_deadline(end.min(start + nanos(LEASE)))
+    }
+
+    fn renew(&self) {
+        let mut state = self.state();
+        let (now, old) = (monotonic_now(), state.record);
+        if old.deadline == 0 || state.notice_lapse(now) {
+            return;
+        }
+        // If the write fails, the old deadline stands and the lapse is reported.
+        _ = state.set_deadline(old.end.min(now + nanos(LEASE)));
+        // The agent may have been frozen between the check and the write.
+        if old.deadline < old.end && monotonic_now() >= old.deadline {
+            state.lapsed_at = Some(old.deadline);
+            _ = state.set_deadline(old.deadline);
+        }
+    }
+
+    pub fn disarm(&self) {
+        let mut state = self.state();
+        let now = monotonic_now();
+        if state.ended_at.is_none() {
+            state.notice_lapse(now);
+            state.ended_at = Some(now.min(state.record.end));
+        }
+        // A failed write shows when the lease is read back.
+        _ = state.set_deadline(0);
+    }
+
+    /// Adds the window and any lapse, and reads back that the fault is disarmed.
+    pub fn complete(&self, evidence: &mut Evidence) {
+        let state = self.state();
+        evidence.armed_at = state.record.start;
+        evidence.ended_at = state.ended_at.unwrap_or(state.record.end);
+        evidence.lapsed_at = state.lapsed_at;
+        evidence.series.slice = state.record.slice_length();
+        if !state.map.get(&0, 0).is_ok_and(|record| record.deadline == 0) {
+            evidence.gaps.push("not healed: the lease is still set in the kernel".into());
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+}
+
+impl State {
+    fn set_deadline(&mut self, deadline: Nanos) -> Result<()> {
+        self.map.set(0, Record { deadline, ..self.record }, 0)?;
+        self.record.deadline = deadline;
+        Ok(())
+    }
+
+    fn notice_lapse(&mut self, now: Nanos) -> bool {
+        let Record { deadline, end, .. } = self.record;
+        if deadline != 0 && deadline < end && now >= deadline {
+            self.lapsed_at.get_or_insert(deadline);
+        }
+        self.lapsed_at.is_some()
+    }
+}
+
+/// The leases that one connection's heartbeats renew.
+#[derive(Default)]
+pub struct Leases(Mutex<Vec<Weak<Lease>>>);
+
+impl Leases {
+    pub fn add(&self, lease: &Arc<Lease>) {
+        self.0.lock().expect("no holder panics").push(Arc::downgrade(lease));
+    }
+
+    pub fn renew_all(&self) {
+        self.each(Lease::renew);
+    }
+
+    pub fn disarm_all(&self) {
+        self.each(Lease::disarm);
+    }
+
+    fn each(&self, action: fn(&Lease)) {
+        let mut leases = self.0.lock().expect("no holder panics");
+        leases.retain(|lease| lease.upgrade().map(|lease| action(&lease)).is_some());
+    }
+}

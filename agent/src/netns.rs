@@ -1,0 +1,100 @@
+//! Network namespaces, held by descriptor. One that the agent makes has no name and no mount, so
+//! it vanishes with its last user, however the agent ends.
+
+use std::{
+    fs::{self, File},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
+
+use anyhow::{Context, Result, bail};
+use landfall_protocol::Refusal;
+use nix::sched::{CloneFlags, setns, unshare};
+
+#[derive(Clone)]
+pub struct Netns {
+    file: Arc<File>,
+    /// Where it was found, if it outlives the agent.
+    origin: Option<PathBuf>,
+}
+
+impl Netns {
+    pub fn create() -> Result<Self> {
+        let file = on_new_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+            Ok(File::open("/proc/thread-self/ns/net")?)
+        })?;
+        Ok(Self { file: Arc::new(file), origin: None })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let refuse = |why: String| {
+            let cause = format!("{} is not a network namespace: {why}", path.display());
+            Refusal::bad_request(cause, "give a name from `ip netns list`, or /proc/PID/ns/net")
+        };
+        // Without the flag, a path to a FIFO would block for ever.
+        let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let file = Arc::new(opened.map_err(|error| refuse(error.to_string()))?);
+        let netns = Self { file, origin: Some(path.into()) };
+        if let Err(error) = netns.enter(|| Ok(())) {
+            bail!(refuse(error.root_cause().to_string()));
+        }
+        Ok(netns)
+    }
+
+    pub fn origin(&self) -> Option<&Path> {
+        self.origin.as_deref()
+    }
+
+    /// A path that another process on this host can open while the agent holds the namespace.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into()
+    }
+
+    pub fn inode(&self) -> Result<u64> {
+        Ok(self.file.metadata()?.ino())
+    }
+
+    pub fn holds(&self, pid: u32) -> bool {
+        let theirs = fs::metadata(format!("/proc/{pid}/ns/net"));
+        theirs.is_ok_and(|theirs| self.inode().is_ok_and(|ours| ours == theirs.ino()))
+    }
+
+    /// Runs `work` inside the namespace, on a thread that ends with it.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_new_thread(|| {
+            setns(self, CloneFlags::CLONE_NEWNET).context("cannot enter the namespace")?;
+            work()
+        })
+    }
+
+    /// Runs `work` inside the namespace with a netlink connection to it.
+    pub fn netlink<T: Send>(
+        &self,
+        work: impl AsyncFnOnce(&rtnetlink::Handle) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.enter(|| {
+            tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+                let (connection, handle, _) = rtnetlink::new_connection()?;
+                tokio::spawn(connection);
+                work(&handle).await
+            })
+        })
+    }
+}
+
+impl AsFd for Netns {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,170 @@
+//! Finds out what this host can do by doing it to a scratch lab. Kernel versions and configuration
+//! flags do not tell: a policy can refuse what the kernel has.
+
+use std::{
+    fs::File,
+    net::UdpSocket,
+    process::ExitCode,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use landfall_protocol::{
+    CallSelection, Capability, Direction, Event, Evidence, Exit, Fault, LEASE, Launch,
+    PacketSelection, Probe, Target, monotonic_now, nanos,
+};
+
+use crate::{helper, netns::Netns, session::Session};
+
+const NODE: &str = "probe";
+const PACKETS: u64 = 10;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn try_out(capability: Capability) -> Probe {
+    let (attempt, cure): (fn(&mut Scratch) -> Result<String>, _) = match capability {
+        Capability::Lab => (
+            Scratch::carry_packets,
+            "use a kernel with network namespaces, veth and bridge, and a writable cgroup2 \
+             mount; a container must be privileged",
+        ),
+        Capability::Drop => (
+            Scratch::drop_packets,
+            "use Linux 6.6 or later, or 5.15 or later with the sch_ingress and cls_bpf modules, \
+             where root may load eBPF programs",
+        ),
+        Capability::Fail => (
+            Scratch::fail_syscall,
+            "use an x86-64 kernel with BTF and syscall tracepoints, where root may load eBPF \
+             programs and use ptrace",
+        ),
+        Capability::Kill => (Scratch::kill_node, "use Linux 5.14 or later, which has cgroup.kill"),
+    };
+    match Scratch::new().and_then(|mut scratch| attempt(&mut scratch)) {
+        Ok(detail) => Probe { capability, works: true, detail, cure: None },
+        Err(error) => Probe {
+            capability,
+            works: false,
+            detail: format!("{error:#}"),
+            cure: Some(cure.into()),
+        },
+    }
+}
+
+/// Syncs until that fails, and exits with the error's number.
+pub fn victim() -> Result<ExitCode> {
+    let file = File::create("synced")?;
+    for _ in 0..PATIENCE.as_millis() {
+        if let Err(error) = file.sync_all() {
+            return Ok(ExitCode::from(error.raw_os_error().unwrap_or_default() as u8));
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Scratch {
+    session: Session,
+    exits: mpsc::Receiver<Exit>,
+    sender: UdpSocket,
+    receiver: UdpSocket,
+}
+
+impl Scratch {
+    fn new() -> Result<Self> {
+        let (exit_sender, exits) = mpsc::channel();
+        let on_event = move |event| {
+            if let Event::Exited { exit, .. } = event {
+                _ = exit_sender.send(exit);
+            }
+        };
+        let mut session = Session::new(std::process::id(), Arc::new(on_event));
+        let lab = session.create_lab(&[NODE.into()])?;
+        let node = session.node(NODE)?;
+        let receiver = node.netns.enter(|| Ok(UdpSocket::bind((node.description.ipv4, 0))?))?;
+        let sender = Netns::open(&lab.client_netns)?.enter(|| {
+            let sender = UdpSocket::bind("0.0.0.0:0")?;
+            sender.connect(receiver.local_addr()?)?;
+            Ok(sender)
+        })?;
+        Ok(Self { session, exits, sender, receiver })
+    }
+
+    /// How many packets arrive, of a few that are sent.
+    fn exchange(&self, patience: Duration) -> Result<u64> {
+        (0..PACKETS).try_for_each(|_| self.sender.send(b"probe").map(drop))?;
+        self.receiver.set_read_timeout(Some(patience))?;
+        Ok((0..PACKETS).take_while(|_| self.receiver.recv(&mut [0; 8]).is_ok()).count() as u64)
+    }
+
+    fn carry_packets(&mut self) -> Result<String> {
+        ensure!(self.exchange(PATIENCE)? == PACKETS, "packets do not cross the lab's bridge");
+        Ok("a node in its own namespace and cgroup is reachable".into())
+    }
+
+    fn drop_packets(&mut self) -> Result<String> {
+        self.carry_packets()?;
+        let fault = Fault::Drop(PacketSelection {
+            peers: vec![self.sender.local_addr()?.ip()],
+            direction: Direction::Both,
+            probability: 1.0,
+            seed: 0,
+            allow_host_network: false,
+        });
+        let (arrived, evidence) =
+            self.during(fault, |scratch| scratch.exchange(Duration::from_millis(50)))?;
+        let Evidence { mechanism, landed, .. } = evidence;
+        let seen = format!("{mechanism}: {landed} of {PACKETS} dropped, {arrived} arrived");
+        ensure!(landed == PACKETS && arrived == 0, seen);
+        Ok(seen)
+    }
+
+    fn fail_syscall(&mut self) -> Result<String> {
+        self.start_victim()?;
+        let fault = Fault::Fail(CallSelection {
+            syscalls: vec!["fsync".into()],
+            errno: "EIO".into(),
+            path: None,
+            nth: None,
+            count: None,
+            probability: 1.0,
+            seed: 0,
+        });
+        let (exit, evidence) = self.during(fault, Self::await_exit)?;
+        ensure!(exit == Exit::Code(libc::EIO), "the scratch process {exit} instead of seeing EIO");
+        Ok(format!("{}: a running process saw its fsync fail with EIO", evidence.mechanism))
+    }
+
+    fn kill_node(&mut self) -> Result<String> {
+        self.start_victim()?;
+        let (exit, evidence) = self.during(Fault::Kill, Self::await_exit)?;
+        ensure!(exit == Exit::Signal(libc::SIGKILL), "the scratch process {exit}");
+        Ok(format!("{}: a running process {exit}", evidence.mechanism))
+    }
+
+    fn start_victim(&self) -> Result<()> {
+        let (program, arguments) = (helper::program(), helper::arguments("probe-victim"));
+        let launch = Launch { program, arguments, environment: Default::default() };
+        self.session.node(NODE)?.start(Some(launch)).map(drop)
+    }
+
+    fn await_exit(&self) -> Result<Exit> {
+        self.exits.recv_timeout(PATIENCE).context("the scratch process was not affected")
+    }
+
+    /// Observes a fault, which must also be proven by its own counts.
+    fn during<T>(
+        &mut self,
+        fault: Fault,
+        observe: fn(&Self) -> Result<T>,
+    ) -> Result<(T, Evidence)> {
+        let fault = [self.session.prepare(&Target::Node(NODE.into()), fault)?];
+        self.session.arm(&fault, monotonic_now() + nanos(LEASE))?;
+        let observed = observe(self);
+        let evidence = self.session.heal(&fault)?.remove(0);
+        let doubts = evidence.doubts();
+        ensure!(doubts.is_empty(), doubts.join("; "));
+        Ok((observed?, evidence))
+    }
+}

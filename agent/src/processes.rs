@@ -1,0 +1,108 @@
+//! A target as a set of processes, and the guards on what such a set may hold.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Result, bail};
+use landfall_protocol::{Refusal, Target};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use procfs::process::{Process, Stat, StatFlags, all_processes};
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::Cgroup;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Processes {
+    /// The start time tells the root from a later process that got its id.
+    Tree {
+        root: u32,
+        started: u64,
+    },
+    Cgroup(Cgroup),
+}
+
+impl Processes {
+    pub fn tree(root: u32) -> Result<Self> {
+        let refuse = |cause| Refusal::bad_request(cause, "give the id of a running process");
+        let process = Process::new(root.cast_signed());
+        let Ok((stat, status)) = process.and_then(|found| Ok((found.stat()?, found.status()?)))
+        else {
+            bail!(refuse(format!("there is no process {root}")));
+        };
+        if status.tgid != stat.pid {
+            bail!(refuse(format!("{root} is a thread of process {}", status.tgid)));
+        }
+        if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
+            bail!(refuse(format!("{root} is a kernel thread")));
+        }
+        Ok(Self::Tree { root, started: stat.starttime })
+    }
+
+    pub fn cgroup(path: &Path) -> Result<Self> {
+        let is_cgroup =
+            statfs(path).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC);
+        if !is_cgroup || !path.is_dir() {
+            bail!(Refusal::bad_request(
+                format!("{} is not a version 2 cgroup", path.display()),
+                "give a folder below the mount that `findmnt -t cgroup2` shows"
+            ));
+        }
+        Ok(Self::Cgroup(Cgroup(path.into())))
+    }
+
+    /// The live members now, parents before children in a tree.
+    pub fn list(&self) -> Result<Vec<u32>> {
+        match self {
+            Self::Cgroup(cgroup) => Ok(cgroup.processes()?),
+            Self::Tree { root, started } => descendants(*root, *started),
+        }
+    }
+
+    /// Refuses a target whose faults would hit the test itself or the whole host.
+    pub fn guard(&self, target: &Target, peer: u32) -> Result<()> {
+        let members = self.list()?;
+        let protected = [
+            (1, "PID 1"),
+            (peer, "the controller"),
+            (std::process::id(), "the agent"),
+            (0, "processes that the agent cannot see"),
+        ];
+        if let Some((_, name)) = protected.iter().find(|(pid, _)| members.contains(pid)) {
+            bail!(Refusal::bad_request(
+                format!("{target} holds {name}"),
+                "aim at a process or cgroup that holds only the system under test"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn descendants(root: u32, started: u64) -> Result<Vec<u32>> {
+    if !stat(root).is_some_and(|stat| stat.starttime == started && is_alive(&stat)) {
+        return Ok(Vec::new());
+    }
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for stat in all_processes()?.filter_map(|process| process.ok()?.stat().ok()).filter(is_alive) {
+        children.entry(stat.ppid.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
+    }
+    let mut members = vec![root];
+    let mut visited = 0;
+    while let Some(parent) = members.get(visited) {
+        members.extend(children.remove(parent).unwrap_or_default());
+        visited += 1;
+    }
+    Ok(members)
+}
+
+/// A process whose first thread has ended shows as a zombie while the others run on.
+fn is_alive(stat: &Stat) -> bool {
+    !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
+}
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    Process::new(pid.cast_signed()).ok()?.stat().ok()
+}
+
+/// A process as evidence names it, such as `etcd (4711)`.
+pub fn label(pid: u32) -> String {
+    stat(pid).map_or_else(|| pid.to_string(), |stat| format!("{} ({pid})", stat.comm))
+}

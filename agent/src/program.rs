@@ -1,0 +1,102 @@
+//! Loads the embedded kernel programs. Each fault gets its own copy, and so its own counters.
+
+use std::{
+    os::fd::AsFd,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader, Pod,
+    maps::{Map, MapError, PerCpuArray},
+    programs::{Program, ProgramError},
+};
+use aya_log::EbpfLogger;
+
+use crate::lease::Lease;
+
+pub static PACKET: &[u8] = aya::include_bytes_aligned!("../bpf/packet.o");
+pub static TRAP: &[u8] = aya::include_bytes_aligned!("../bpf/trap.o");
+
+/// Dropping it detaches and unloads the programs.
+pub struct Loaded {
+    pub lease: Arc<Lease>,
+    ebpf: Ebpf,
+    _log: Option<LogPump>,
+}
+
+impl Loaded {
+    pub fn new<'a>(object: &[u8], configure: impl FnOnce(&mut EbpfLoader<'a>)) -> Result<Self> {
+        let verbose = tracing::enabled!(tracing::Level::DEBUG);
+        let mut loader = EbpfLoader::new();
+        // At level zero the verifier removes the logging code.
+        loader.override_global(aya_log::LEVEL, if verbose { &u8::MAX } else { &0 }, true);
+        configure(&mut loader);
+        let mut ebpf = loader.load(object).context("the kernel refused the eBPF maps")?;
+        let lease = Lease::new(ebpf.take_map("LEASE").context("no lease map")?)?;
+        let log = verbose.then(|| LogPump::start(&mut ebpf)).transpose()?;
+        Ok(Self { lease, ebpf, _log: log })
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        Ok(self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    }
+
+    pub fn map<'a, M: TryFrom<&'a mut Map, Error = MapError>>(
+        &'a mut self,
+        name: &str,
+    ) -> Result<M> {
+        Ok(self.ebpf.map_mut(name).with_context(|| format!("no map {name}"))?.try_into()?)
+    }
+
+    /// Each CPU's value of a per-CPU array with one entry.
+    pub fn per_cpu<T: Pod>(&mut self, name: &str) -> Result<Vec<T>> {
+        Ok(self.map::<PerCpuArray<_, T>>(name)?.get(&0, 0)?.to_vec())
+    }
+
+    /// Each entry of a per-CPU array of counters, summed over the CPUs.
+    pub fn sums(&mut self, name: &str) -> Result<Vec<u64>> {
+        let counters: PerCpuArray<_, u64> = self.map(name)?;
+        counters.iter().map(|per_cpu| Ok(per_cpu?.iter().sum())).collect()
+    }
+}
+
+/// How often the kernel skipped a program because it was already running on that CPU.
+pub fn missed_runs(program: impl AsFd) -> Result<u64> {
+    let fd = std::os::fd::AsRawFd::as_raw_fd(&program.as_fd());
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}"))?;
+    let count = info.lines().find_map(|line| line.strip_prefix("recursion_misses:"));
+    Ok(count.map_or(Ok(0), |count| count.trim().parse())?)
+}
+
+/// Carries a program's aya-log messages into the agent's log.
+struct LogPump(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+
+impl LogPump {
+    fn start(ebpf: &mut Ebpf) -> Result<Self> {
+        let mut logger = EbpfLogger::init_with_logger(ebpf, log::logger())?;
+        let (running, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let interval = Duration::from_millis(50);
+            while stopped.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
+                logger.flush();
+            }
+            logger.flush();
+        });
+        Ok(Self(Some((running, thread))))
+    }
+}
+
+impl Drop for LogPump {
+    fn drop(&mut self) {
+        if let Some((running, thread)) = self.0.take() {
+            drop(running);
+            _ = thread.join();
+        }
+    }
+}

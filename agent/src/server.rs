@@ -1,0 +1,110 @@
+//! One controller's connection: frames in, answers and events out.
+
+use std::{
+    io::{BufReader, Read, Write},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use anyhow::Result;
+use landfall_protocol::{
+    FromAgent, Refusal, RefusalKind, Reply, Request, ToAgent, VERSION, frame, monotonic_now,
+};
+
+use crate::{journal, probe, session::Session};
+
+/// Requests that a controller may send ahead of their answers.
+const QUEUED_REQUESTS: usize = 64;
+
+/// Serves until the controller goes away, then heals its faults and removes its lab.
+pub fn serve(reader: impl Read + Send + 'static, writer: impl Write + Send + 'static, peer: u32) {
+    let writer = Mutex::new(writer);
+    // A failed write means that the controller is gone, which the reading side notices too.
+    let send = Arc::new(move |message: FromAgent| {
+        let mut writer = writer.lock().expect("no holder panics");
+        frame::write(&mut *writer, &message)
+    });
+    let send_event = send.clone();
+    let mut session =
+        Session::new(peer, Arc::new(move |event| _ = send_event(FromAgent::Event(event))));
+
+    let (queue, requests) = mpsc::sync_channel(QUEUED_REQUESTS);
+    let leases = session.leases();
+    // This thread only reads and renews, so a slow request cannot make a lease lapse.
+    thread::spawn(move || {
+        let mut reader = BufReader::new(reader);
+        loop {
+            let (request, readable) = match frame::read(&mut reader) {
+                Ok(Some(ToAgent::Heartbeat)) => {
+                    leases.renew_all();
+                    continue;
+                }
+                Ok(Some(ToAgent::Request(request))) => (Ok(request), true),
+                Ok(None) => break,
+                Err(error) => (Err(error), false),
+            };
+            if queue.send(request).is_err() || !readable {
+                break;
+            }
+        }
+        leases.disarm_all();
+    });
+
+    let mut greeted = false;
+    for request in requests {
+        let answer = match request {
+            Ok(Request::Hello { version }) => greet(version).inspect(|_| greeted = true),
+            Ok(request) if greeted => carry_out(&mut session, request),
+            Ok(_) => Err(Refusal::bad_request("no greeting", "send `hello` first").into()),
+            Err(error) => {
+                let cause = format!("unreadable frame: {error}");
+                Err(Refusal::bad_request(cause, format!("speak protocol version {VERSION}")).into())
+            }
+        };
+        let message =
+            answer.map_or_else(|error| FromAgent::Refusal(refusal(&error)), FromAgent::Reply);
+        if send(message).is_err() {
+            break;
+        }
+    }
+}
+
+fn greet(version: u32) -> Result<Reply> {
+    if version != VERSION {
+        let cause =
+            format!("the controller speaks protocol version {version}, this agent {VERSION}");
+        return Err(Refusal::bad_request(cause, "install the same release on both").into());
+    }
+    Ok(Reply::Done)
+}
+
+fn carry_out(session: &mut Session, request: Request) -> Result<Reply> {
+    if !matches!(request, Request::Clock) {
+        tracing::debug!("{request:?}");
+    }
+    Ok(match request {
+        Request::Hello { version } => greet(version)?,
+        Request::Clock => Reply::Time(monotonic_now()),
+        Request::Probe(capability) => Reply::Probe(probe::try_out(capability)),
+        Request::Cleanup => Reply::Cleanup(journal::recover()?),
+        Request::CreateLab(names) => Reply::Lab(session.create_lab(&names)?),
+        Request::StartNode { node, launch } => {
+            session.node(&node)?.start(launch)?;
+            Reply::Done
+        }
+        Request::DestroyLab => session.destroy_lab().map(|()| Reply::Done)?,
+        Request::Prepare { target, fault } => Reply::Prepared(session.prepare(&target, fault)?),
+        Request::Arm { faults, until } => Reply::Time(session.arm(&faults, until)?),
+        Request::Heal(faults) => Reply::Evidence(session.heal(&faults)?),
+    })
+}
+
+/// An error is the host's failure unless it was raised as a refusal.
+pub fn refusal(error: &anyhow::Error) -> Refusal {
+    let raised = error.downcast_ref::<Refusal>();
+    Refusal {
+        kind: raised.map_or(RefusalKind::Failed, |raised| raised.kind),
+        cause: format!("{error:#}"),
+        cure: raised.and_then(|raised| raised.cure.clone()),
+    }
+}

@@ -1,0 +1,151 @@
+//! What one controller owns: its lab and its faults. Dropping a session undoes both.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, bail};
+use landfall_protocol::{self as protocol, Evidence, Fault, FaultId, Nanos, Refusal, Target};
+
+use crate::{
+    faults::{self, Injector, Kill, Packets, Restart, Trap},
+    lab::{EventSink, Lab, Node},
+    lease::Leases,
+    netns::Netns,
+    processes::Processes,
+};
+
+const MAX_FAULTS: usize = 256;
+
+pub struct Session {
+    /// The controller's process, or its bridge's. No target may hold it.
+    peer: u32,
+    events: EventSink,
+    lab: Option<Lab>,
+    faults: BTreeMap<FaultId, Prepared>,
+    leases: Arc<Leases>,
+    last_fault: FaultId,
+}
+
+struct Prepared {
+    injector: Box<dyn Injector>,
+    armed: bool,
+}
+
+impl Session {
+    pub fn new(peer: u32, events: EventSink) -> Self {
+        let (faults, leases) = Default::default();
+        Self { peer, events, lab: None, faults, leases, last_fault: 0 }
+    }
+
+    pub fn leases(&self) -> Arc<Leases> {
+        self.leases.clone()
+    }
+
+    pub fn create_lab(&mut self, names: &[String]) -> Result<protocol::Lab> {
+        if self.lab.is_some() {
+            bail!(Refusal::bad_request("this connection has a lab", "destroy it first"));
+        }
+        Ok(self.lab.insert(Lab::create(names, &self.events)?).describe())
+    }
+
+    pub fn destroy_lab(&mut self) -> Result<()> {
+        self.lab.take().map_or(Ok(()), Lab::destroy)
+    }
+
+    pub fn node(&self, name: &str) -> Result<&Arc<Node>> {
+        let node = self.lab.as_ref().and_then(|lab| lab.node(name));
+        let unknown = || Refusal::bad_request(format!("no node {name}"), "name a node of the lab");
+        Ok(node.ok_or_else(unknown)?)
+    }
+
+    pub fn prepare(&mut self, target: &Target, fault: Fault) -> Result<FaultId> {
+        if self.faults.len() >= MAX_FAULTS {
+            bail!(Refusal::bad_request(format!("{MAX_FAULTS} faults at once"), "heal some first"));
+        }
+        let injector: Box<dyn Injector> = match (fault, target) {
+            (Fault::Drop(selection), _) => {
+                let netns = self.netns(target)?;
+                faults::guard_host_network(&netns, &selection, self.peer)?;
+                Box::new(Packets::dropping(netns, &selection)?)
+            }
+            (Fault::Watch { peers }, _) => {
+                Box::new(Packets::watching(self.netns(target)?, &peers)?)
+            }
+            (Fault::Fail(selection), _) => Box::new(Trap::new(self.processes(target)?, selection)?),
+            (Fault::Kill, _) => Box::new(Kill::new(self.processes(target)?)),
+            (Fault::Restart, Target::Node(name)) => Box::new(Restart::new(self.node(name)?)),
+            (Fault::Restart, _) => bail!(Refusal::bad_request(
+                format!("the agent does not know how to start {target}"),
+                "restart a lab node"
+            )),
+        };
+        self.last_fault += 1;
+        self.faults.insert(self.last_fault, Prepared { injector, armed: false });
+        Ok(self.last_fault)
+    }
+
+    pub fn arm(&mut self, ids: &[FaultId], until: Nanos) -> Result<Nanos> {
+        self.require(ids, "arm prepared faults, once each", |fault| !fault.armed)?;
+        let now = protocol::monotonic_now();
+        for id in ids {
+            let Some(fault) = self.faults.get_mut(id) else { continue };
+            fault.armed = true;
+            if let Some(lease) = fault.injector.lease() {
+                lease.arm(now, until)?;
+                self.leases.add(lease);
+            }
+            fault.injector.strike()?;
+        }
+        Ok(now)
+    }
+
+    pub fn heal(&mut self, ids: &[FaultId]) -> Result<Vec<Evidence>> {
+        self.require(ids, "heal prepared faults, once each", |_| true)?;
+        let healed: Vec<_> = ids.iter().filter_map(|id| self.faults.remove(id)).collect();
+        // Finishing is slow, so every fault stops before the first is finished.
+        healed.iter().filter_map(|fault| fault.injector.lease()).for_each(|lease| lease.disarm());
+        Ok(healed.into_iter().map(|fault| faults::finish(fault.injector)).collect())
+    }
+
+    fn require(&self, ids: &[FaultId], cure: &str, fits: fn(&Prepared) -> bool) -> Result<()> {
+        for (position, id) in ids.iter().enumerate() {
+            if !self.faults.get(id).is_some_and(fits) || ids[..position].contains(id) {
+                bail!(Refusal::bad_request(format!("fault {id} is unknown or used up"), cure));
+            }
+        }
+        Ok(())
+    }
+
+    fn netns(&self, target: &Target) -> Result<Netns> {
+        match target {
+            Target::Node(name) => Ok(self.node(name)?.netns.clone()),
+            Target::Netns(path) => Netns::open(path),
+            Target::Process(_) | Target::Cgroup(_) => bail!(Refusal::bad_request(
+                format!("a network fault on {target} would hit others in its namespace"),
+                "aim it at a network namespace"
+            )),
+        }
+    }
+
+    fn processes(&self, target: &Target) -> Result<Processes> {
+        let processes = match target {
+            Target::Node(name) => Processes::Cgroup(self.node(name)?.cgroup.clone()),
+            Target::Process(pid) => Processes::tree(*pid)?,
+            Target::Cgroup(path) => Processes::cgroup(path)?,
+            Target::Netns(_) => bail!(Refusal::bad_request(
+                format!("this fault is for processes, not for a {target}"),
+                "aim it at a process or a cgroup"
+            )),
+        };
+        processes.guard(target, self.peer)?;
+        Ok(processes)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let ids: Vec<_> = self.faults.keys().copied().collect();
+        if let Err(error) = self.heal(&ids).and_then(|_| self.destroy_lab()) {
+            eprintln!("landfall-agent: {error:#}; run `landfall cleanup`");
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The lab, kills and restarts, and what is left when an agent dies.
+
+mod support;
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+use landfall_protocol::{Capability, Event, Exit, Fault, Launch, Target};
+use nix::sys::signal::Signal;
+use support::{Agent, assert_proven, children, eventually, signal, state};
+
+const PROGRAM: &str = "echo up; setsid sleep 60 & exec sleep 60";
+
+/// Any agent that makes a lab also removes what dead ones left, which one test has to see first.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+/// A one-node lab whose program has a child in a session of its own.
+struct Running {
+    agent: Agent,
+    pids: [u32; 2],
+    data: PathBuf,
+    cgroup: PathBuf,
+}
+
+impl Running {
+    fn start() -> Self {
+        let agent = Agent::start();
+        let data = agent.connection.create_lab(vec!["a".into()]).unwrap().nodes.remove(0).data;
+        let arguments = vec!["-c".into(), PROGRAM.into()];
+        let launch = Launch { program: "/bin/sh".into(), arguments, environment: [].into() };
+        agent.connection.start_node("a", Some(launch)).unwrap();
+        let pid = started(&agent);
+        eventually("the child", || children(pid).len() == 1);
+
+        let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
+        let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2").unwrap().mount_point;
+        let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+        let cgroup = root.join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap());
+        Self { agent, pids: [pid, children(pid)[0]], data, cgroup }
+    }
+
+    fn is_gone(&self) -> bool {
+        let folders = [&self.data, &self.cgroup].map(|folder| folder.parent().unwrap().exists());
+        folders == [false; 2] && self.pids.map(state) == [None; 2]
+    }
+}
+
+fn next_event(agent: &Agent) -> Event {
+    agent.events.recv_timeout(Duration::from_secs(20)).unwrap()
+}
+
+fn started(agent: &Agent) -> u32 {
+    let Event::Started { pid, .. } = next_event(agent) else { panic!("not started") };
+    assert!(matches!(next_event(agent), Event::Log { line, .. } if line == "up"));
+    pid
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_capability_works_here() {
+    let (_turn, agent) = (alone(), Agent::start());
+    for capability in Capability::ALL {
+        let probe = agent.connection.probe(capability).unwrap();
+        assert!(probe.works, "{probe:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_kill_takes_the_whole_node_and_a_restart_keeps_its_data() {
+    let (_turn, lab) = (alone(), Running::start());
+    let (agent, node) = (&lab.agent, || Target::Node("a".into()));
+    fs::write(lab.data.join("kept"), "x").unwrap();
+
+    let killed = agent.heal(agent.arm(node(), Fault::Kill));
+    assert_proven(&killed);
+    assert_eq!((killed.landed, lab.pids.map(state)), (2, [None; 2]));
+    assert!(matches!(next_event(agent), Event::Exited { exit: Exit::Signal(9), .. }));
+    let again = agent.heal(agent.arm(node(), Fault::Kill));
+    assert_eq!(again.doubts(), ["nothing matched; seen instead: no running process"]);
+
+    assert_proven(&agent.heal(agent.arm(node(), Fault::Restart)));
+    let pid = started(agent);
+    assert!(fs::exists(format!("/proc/{pid}/cwd/kept")).unwrap());
+    agent.connection.destroy_lab().unwrap();
+    assert!(lab.is_gone() && state(pid).is_none());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cgroup_is_a_target_too() {
+    let (_turn, lab) = (alone(), Running::start());
+    let other = Agent::start();
+    let killed = other.heal(other.arm(Target::Cgroup(lab.cgroup.clone()), Fault::Kill));
+    assert_eq!((killed.landed, lab.pids.map(state)), (2, [None; 2]));
+    let refusal = other.refusal(Target::Cgroup(lab.data.clone()), Fault::Kill);
+    assert!(refusal.contains("not a version 2 cgroup"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn killing_a_tree_spares_its_sibling() {
+    let tree = || Command::new("sh").args(["-c", "sleep 60 & exec sleep 60"]).spawn().unwrap();
+    let (agent, mut target, mut sibling) = (Agent::start(), tree(), tree());
+    eventually("the children", || children(target.id()).len() + children(sibling.id()).len() == 2);
+    let members = [target.id(), children(target.id())[0]];
+
+    let killed = agent.heal(agent.arm(Target::Process(target.id()), Fault::Kill));
+    assert_eq!((killed.landed, members.map(state)), (2, [None; 2]));
+    assert_eq!(agent.heal(agent.arm(Target::Process(sibling.id()), Fault::Kill)).landed, 2);
+    assert!(!target.wait().unwrap().success() && !sibling.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_watchdog_removes_the_lab_of_a_killed_agent() {
+    let (_turn, lab) = (alone(), Running::start());
+    signal(lab.agent.pid(), Signal::SIGKILL);
+    eventually("the clean-up", || lab.is_gone());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn cleanup_removes_a_dead_agents_lab_and_leaves_a_live_ones() {
+    let (_turn, live, mut dead) = (alone(), Running::start(), Running::start());
+    signal(dead.agent.helper("watchdog"), Signal::SIGKILL);
+    signal(dead.agent.pid(), Signal::SIGKILL);
+    dead.agent.process.0.wait().unwrap();
+    assert!(dead.pids.map(state).iter().all(Option::is_some));
+
+    let cleanup = Agent::start().connection.cleanup().unwrap();
+    assert!(cleanup.removed.len() >= 2 && cleanup.failed.is_empty(), "{cleanup:?}");
+    assert!(dead.is_gone());
+    assert!(cleanup.in_use >= 1 && live.pids.map(state).iter().all(Option::is_some));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_name_cannot_lead_out_of_the_lab() {
+    let error = Agent::start().connection.create_lab(vec!["../x".into()]).unwrap_err();
+    assert_eq!(error.to_string(), r#""../x" cannot name a node"#);
+}

@@ -1,0 +1,165 @@
+//! What a fault did, counted where it happened.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Nanos;
+
+/// The record of one fault. Always `matched = landed + spared + escaped`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// How the effect was made.
+    pub mechanism: String,
+    /// Events that the fault's rule selected.
+    pub matched: u64,
+    /// Events that suffered the effect.
+    pub landed: u64,
+    /// Events left alone by the probability, nth or count rule, or whose thread died first.
+    pub spared: u64,
+    /// Events that should have been hit and were not.
+    pub escaped: u64,
+    /// Bytes in the packets that were hit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    /// Wire segments in the packets that were hit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segments: Option<u64>,
+    /// When the fault went live.
+    pub armed_at: Nanos,
+    /// When it stopped.
+    pub ended_at: Nanos,
+    /// The first landing.
+    pub first_hit_at: Option<Nanos>,
+    /// The last landing.
+    pub last_hit_at: Option<Nanos>,
+    /// When the lease ran out before the planned end.
+    pub lapsed_at: Option<Nanos>,
+    /// Landings by the other end's address.
+    pub by_peer: BTreeMap<String, u64>,
+    /// Escapes by the other end's address.
+    pub escaped_by_peer: BTreeMap<String, u64>,
+    /// Landings by file.
+    pub by_file: BTreeMap<String, u64>,
+    /// Landings by process.
+    pub by_process: BTreeMap<String, u64>,
+    /// Landings over time.
+    pub series: Series,
+    /// When nothing matched, what the target did instead.
+    pub seen_instead: Vec<String>,
+    /// Ways in which the fault was not in force as planned, or was not healed.
+    pub gaps: Vec<String>,
+    /// What this mechanism cannot show.
+    pub caveats: Vec<String>,
+}
+
+/// Landings in equal slices of time, from when the fault was armed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Series {
+    /// The length of a slice.
+    pub slice: Nanos,
+    /// Landings in each.
+    pub landed: Vec<u64>,
+}
+
+impl Evidence {
+    /// Evidence with these counts, and their sum as `matched`.
+    pub fn counted(mechanism: &str, landed: u64, spared: u64, escaped: u64) -> Self {
+        let matched = landed + spared + escaped;
+        Self { mechanism: mechanism.into(), matched, landed, spared, escaped, ..Self::default() }
+    }
+
+    /// Why the counts do not prove the fault. Empty when they do.
+    pub fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if self.matched == 0 && !self.seen_instead.is_empty() {
+            doubts.push(format!("nothing matched; seen instead: {}", self.seen_instead.join("; ")));
+        } else if self.landed == 0 {
+            doubts.push(format!("nothing landed ({} matched)", self.matched));
+        }
+        if self.escaped > 0 {
+            doubts.push(format!("{} of {} escaped", self.escaped, self.matched));
+        }
+        if let Some(lapsed_at) = self.lapsed_at {
+            let seconds = lapsed_at.saturating_sub(self.armed_at) as f64 / 1e9;
+            doubts.push(format!("the lease lapsed {seconds:.1} s into the fault"));
+        }
+        doubts.extend(self.gaps.iter().cloned());
+        doubts
+    }
+
+    /// Moves every time to another clock.
+    pub fn convert_times(&mut self, convert: impl Fn(Nanos) -> Nanos) {
+        let optional = [&mut self.first_hit_at, &mut self.last_hit_at, &mut self.lapsed_at];
+        let certain = [&mut self.armed_at, &mut self.ended_at];
+        for time in optional.into_iter().flatten().chain(certain) {
+            *time = convert(*time);
+        }
+    }
+
+    /// Adds another part of the same fault. The window and the series stay on this part's times.
+    pub fn absorb(&mut self, part: &Self) {
+        fn combine(a: Option<u64>, b: Option<u64>, both: fn(u64, u64) -> u64) -> Option<u64> {
+            a.into_iter().chain(b).reduce(both)
+        }
+        self.matched += part.matched;
+        self.landed += part.landed;
+        self.spared += part.spared;
+        self.escaped += part.escaped;
+        self.bytes = combine(self.bytes, part.bytes, u64::saturating_add);
+        self.segments = combine(self.segments, part.segments, u64::saturating_add);
+        self.first_hit_at = combine(self.first_hit_at, part.first_hit_at, u64::min);
+        self.last_hit_at = combine(self.last_hit_at, part.last_hit_at, u64::max);
+        self.lapsed_at = combine(self.lapsed_at, part.lapsed_at, u64::min);
+        for (total, counts) in [
+            (&mut self.by_peer, &part.by_peer),
+            (&mut self.escaped_by_peer, &part.escaped_by_peer),
+            (&mut self.by_file, &part.by_file),
+            (&mut self.by_process, &part.by_process),
+        ] {
+            for (name, count) in counts {
+                *total.entry(name.clone()).or_default() += count;
+            }
+        }
+        for (total, count) in self.series.landed.iter_mut().zip(&part.series.landed) {
+            *total += count;
+        }
+        for (all, lines) in [
+            (&mut self.seen_instead, &part.seen_instead),
+            (&mut self.gaps, &part.gaps),
+            (&mut self.caveats, &part.caveats),
+        ] {
+            let new: Vec<_> = lines.iter().filter(|line| !all.contains(line)).cloned().collect();
+            all.extend(new);
+        }
+        if self.matched > 0 {
+            self.seen_instead.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_landing_leaves_no_doubt() {
+        let landed = Evidence::counted("test", 5, 2, 0);
+        assert_eq!(landed.doubts(), [""; 0]);
+        assert_eq!(Evidence::counted("test", 0, 2, 0).doubts(), ["nothing landed (2 matched)"]);
+        assert_eq!(Evidence::counted("test", 5, 0, 1).doubts(), ["1 of 6 escaped"]);
+        let lapsed = Evidence { lapsed_at: Some(1_500_000_000), ..landed.clone() };
+        assert_eq!(lapsed.doubts(), ["the lease lapsed 1.5 s into the fault"]);
+        assert_eq!(Evidence { gaps: vec!["unhooked".into()], ..landed }.doubts(), ["unhooked"]);
+    }
+
+    #[test]
+    fn a_doubt_about_one_part_is_a_doubt_about_the_whole() {
+        let mut whole = Evidence { first_hit_at: Some(7), ..Evidence::counted("test", 5, 0, 0) };
+        let part = Evidence { first_hit_at: Some(3), ..Evidence::counted("test", 1, 0, 2) };
+        whole.absorb(&Evidence { lapsed_at: Some(0), gaps: vec!["unhooked".into()], ..part });
+        assert_eq!((whole.matched, whole.landed, whole.first_hit_at), (8, 6, Some(3)));
+        assert_eq!(whole.doubts().len(), 3);
+    }
+}

@@ -1,0 +1,271 @@
+//! The messages of a connection.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Evidence, Fault, Nanos, Target};
+
+/// Names a fault within one connection.
+pub type FaultId = u64;
+
+/// A frame from a controller.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    /// Renews this connection's leases. It has no reply and never waits behind a request.
+    Heartbeat,
+    /// Gets one answer. Answers come in the order of the requests.
+    Request(Request),
+}
+
+/// A frame from an agent.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromAgent {
+    /// The answer to a request that was carried out.
+    Reply(Reply),
+    /// The answer to one that was not.
+    Refusal(Refusal),
+    /// Something that happened in the lab.
+    Event(Event),
+}
+
+/// What a controller asks for.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Must come first.
+    Hello {
+        /// The controller's [`crate::VERSION`].
+        version: u32,
+    },
+    /// Read the agent's monotonic clock.
+    Clock,
+    /// Find out, by trying, whether something works here.
+    Probe(Capability),
+    /// Undo what dead agents left behind.
+    Cleanup,
+    /// Make a lab with nodes of these names. It lasts until `DestroyLab` or the connection's end.
+    CreateLab(Vec<String>),
+    /// Start a lab node's program.
+    StartNode {
+        /// The node.
+        node: String,
+        /// What to run; `None` repeats the last launch.
+        launch: Option<Launch>,
+    },
+    /// Kill the lab's processes and remove all that was made for it.
+    DestroyLab,
+    /// Do the slow part of a fault, without any effect yet.
+    Prepare {
+        /// Whom to hit.
+        target: Target,
+        /// With what.
+        fault: Fault,
+    },
+    /// Make prepared faults live, together.
+    Arm {
+        /// The faults.
+        faults: Vec<FaultId>,
+        /// Their planned end, on the agent's clock.
+        until: Nanos,
+    },
+    /// Stop faults together, verify that they are gone and hand over their evidence.
+    Heal(Vec<FaultId>),
+}
+
+/// What a request that was carried out gives.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// For requests without a result.
+    Done,
+    /// For `Clock`, and for `Arm` the time at which the faults went live.
+    Time(Nanos),
+    /// For `Probe`.
+    Probe(Probe),
+    /// For `Cleanup`.
+    Cleanup(Cleanup),
+    /// For `CreateLab`.
+    Lab(Lab),
+    /// For `Prepare`.
+    Prepared(FaultId),
+    /// For `Heal`, in the order of the request.
+    Evidence(Vec<Evidence>),
+}
+
+/// Why a request was not carried out.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub struct Refusal {
+    /// Whose problem it is.
+    pub kind: RefusalKind,
+    /// What is wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub cure: Option<String>,
+}
+
+/// Whose problem a refusal is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalKind {
+    /// The request is wrong or unsafe.
+    BadRequest,
+    /// The request is fine, but this host could not carry it out.
+    Failed,
+}
+
+impl Refusal {
+    /// The request is wrong or unsafe.
+    pub fn bad_request(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { kind: RefusalKind::BadRequest, cause: cause.into(), cure: Some(cure.into()) }
+    }
+}
+
+/// Something that a host may or may not be able to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    /// Run nodes in namespaces and cgroups of their own.
+    Lab,
+    /// Drop packets.
+    Drop,
+    /// Fail syscalls.
+    Fail,
+    /// Kill and restart nodes.
+    Kill,
+}
+
+impl Capability {
+    /// Every capability.
+    pub const ALL: [Self; 4] = [Self::Lab, Self::Drop, Self::Fail, Self::Kill];
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Lab => "local lab",
+            Self::Drop => "drop packets",
+            Self::Fail => "fail syscalls",
+            Self::Kill => "kill and restart",
+        })
+    }
+}
+
+/// The result of trying a capability.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probe {
+    /// What was tried.
+    pub capability: Capability,
+    /// Whether it worked.
+    pub works: bool,
+    /// What was observed.
+    pub detail: String,
+    /// What to do, if it did not work.
+    pub cure: Option<String>,
+}
+
+/// The result of undoing what dead agents left.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cleanup {
+    /// What was removed.
+    pub removed: Vec<String>,
+    /// What could not be, and why.
+    pub failed: Vec<String>,
+    /// How many journals belong to live agents, and were left alone.
+    pub in_use: u32,
+}
+
+/// Nodes on a private network.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lab {
+    /// The namespace file from which clients reach every node.
+    pub client_netns: PathBuf,
+    /// The nodes, in the order requested.
+    pub nodes: Vec<LabNode>,
+}
+
+/// One node of a lab.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LabNode {
+    /// Its name.
+    pub name: String,
+    /// Its IPv4 address.
+    pub ipv4: Ipv4Addr,
+    /// Its IPv6 address, unless the host has IPv6 turned off.
+    pub ipv6: Option<Ipv6Addr>,
+    /// Every address that it can be reached at, the link-local one included.
+    pub addresses: Vec<IpAddr>,
+    /// Its empty data folder, which is also its working directory.
+    pub data: PathBuf,
+}
+
+/// A program to run. No shell is involved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The executable.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub arguments: Vec<String>,
+    /// Its whole environment.
+    pub environment: BTreeMap<String, String>,
+}
+
+/// Something that happened to a lab node, timed on the agent's clock.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Its program started.
+    Started {
+        /// The node.
+        node: String,
+        /// When.
+        at: Nanos,
+        /// The program's process.
+        pid: u32,
+    },
+    /// Its program wrote a line to stdout or stderr.
+    Log {
+        /// The node.
+        node: String,
+        /// When the agent read the line.
+        at: Nanos,
+        /// The line, without its ending.
+        line: String,
+    },
+    /// Its program ended.
+    Exited {
+        /// The node.
+        node: String,
+        /// When.
+        at: Nanos,
+        /// How.
+        exit: Exit,
+    },
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    /// By itself, with this code.
+    Code(i32),
+    /// By this signal.
+    Signal(i32),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(formatter, "exited with code {code}"),
+            Self::Signal(signal) => write!(formatter, "was killed by signal {signal}"),
+        }
+    }
+}
