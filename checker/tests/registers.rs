@@ -192,6 +192,18 @@ fn unknown_writes_explain_only_as_many_mismatches_as_they_number() {
 }
 
 #[test]
+fn a_burst_of_timeouts_during_a_slow_call_is_decided() {
+    let timeouts = (100..10_100).map(|i| match i % 2 {
+        0 => format!("{i} ? write {i} -\n"),
+        _ => format!("{i} ? cas [1,{i}] -\n"),
+    });
+    let script = timeouts.collect::<String>()
+        + "1 2 write 1 - \n 3 20000 read - 1 \n 20010 20020 cas [1,2] false";
+    assert_valid(&script);
+    assert_eq!(judge(&(script + "\n 20030 20040 cas [1,3] true")).result, Validity::Invalid);
+}
+
+#[test]
 fn keys_are_independent() {
     let mut ops = operations(STALE);
     ops[1].key = json!("other");
@@ -247,7 +259,7 @@ fn a_limit_gives_unknown() {
 
 #[test]
 fn a_search_that_outgrows_its_memory_gives_unknown() {
-    // Nothing leads from the 99 to the read, but every order of the cas must be tried to see it.
+    // Nothing stores 98, but a search tries many orders of the other cas before it sees that.
     let swaps = (0..36).map(|i| format!("10 90 cas [{},{}] true\n", i / 6, i % 6));
     let script =
         swaps.collect::<String>() + "1 2 write 0 - \n 10 90 cas [99,99] true \n 10 ? cas [98,99] -";

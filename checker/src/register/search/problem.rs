@@ -57,7 +57,12 @@ impl Problem {
         for pair in (0..value_count as Val).flat_map(|value| readers.get(value).windows(2).rev()) {
             deadline[pair[0] as usize] = deadline[pair[0] as usize].min(deadline[pair[1] as usize]);
         }
-        let (events, classes) = schedule(&calls, &last_mention);
+        let sources =
+            |value| writers.get(value).len() + usize::from(initial.binary_search(&value).is_ok());
+        let can_hide_other = calls
+            .iter()
+            .any(|call| matches!(call.action, Action::Mismatch(old) if sources(old) > 1));
+        let (events, classes) = schedule(&calls, &last_mention, can_hide_other);
         let in_flight = events.iter().scan(0, |count, event| {
             *count = if matches!(event, Event::Start(_)) { *count + 1 } else { *count - 1 };
             Some(*count)
@@ -171,12 +176,17 @@ fn require_sole_writers(calls: &mut [Call], initial: &[Val], value_count: usize)
 }
 
 /// Orders the events, with starts first among equal times, and sorts spares into classes.
-fn schedule(calls: &[Call], last_mention: &[u64]) -> (Vec<Event>, Vec<Call>) {
+///
+/// A call's start matters only for slipping it in ahead of a write. Storing [`OTHER`] there helps
+/// only a mismatch on a value that is stored twice. Without one, such calls retire at once, so that
+/// a burst of timeouts takes up no slots.
+fn schedule(calls: &[Call], last_mention: &[u64], can_hide_other: bool) -> (Vec<Event>, Vec<Call>) {
     let mut latest_end = 0;
     let mut exits = Vec::with_capacity(calls.len());
     for (call, index) in calls.iter().zip(0u32..) {
         if is_unanswered(call) {
-            exits.push((latest_end.max(call.start), index));
+            let waits = can_hide_other || call.action.stores() != Some(OTHER);
+            exits.push((if waits { latest_end.max(call.start) } else { call.start }, index));
         } else {
             latest_end = latest_end.max(call.end);
             exits.push((call.end, index));
