@@ -1,2 +1,73 @@
-//! Tests what a distributed system claims, with faults that are proven to have landed.
-fn main() {}
+//! Landfall's controller. Data flows one way: `plan` says what to do, `run` does it and writes
+//! facts to the `session` folder, `judge` turns those into verdicts, and `report` renders them.
+
+mod agent;
+mod commands;
+mod interrupt;
+mod judge;
+mod outcome;
+mod plan;
+mod report;
+mod run;
+mod session;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::commands::{check, cleanup, doctor, inject};
+
+#[derive(Parser)]
+#[command(
+    version,
+    about,
+    after_help = "Exit codes: 0 holds or landed, 1 violation, 2 bad usage or input, 3 inconclusive."
+)]
+struct CommandLine {
+    #[command(flatten)]
+    output: Output,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The options that every command takes.
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Output")]
+struct Output {
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log the agent's steps, and the eBPF programs' messages, to stderr
+    #[arg(long, short, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a plan's scenarios and write findings
+    Run(commands::run::Arguments),
+    /// Check recorded histories
+    Check(check::Arguments),
+    /// Inject one fault and print its evidence
+    Inject(inject::Arguments),
+    /// Find out, by trying, what this kernel can do
+    Doctor,
+    /// Remove what killed runs left behind
+    Cleanup,
+    #[command(hide = true, subcommand)]
+    Agent(landfall_agent::Mode),
+}
+
+fn main() -> ExitCode {
+    let CommandLine { output, command } = CommandLine::parse();
+    let result = match command {
+        Command::Run(arguments) => commands::run::run(&arguments, output),
+        Command::Check(arguments) => check::run(&arguments, output),
+        Command::Inject(arguments) => inject::run(arguments, output),
+        Command::Doctor => doctor::run(output),
+        Command::Cleanup => cleanup::run(output),
+        Command::Agent(mode) => return landfall_agent::run(mode, &["agent"], output.verbose),
+    };
+    result.unwrap_or_else(|error| outcome::explain(&error, output.json)).into()
+}

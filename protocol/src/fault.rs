@@ -4,6 +4,8 @@ use std::{fmt, net::IpAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::{CallSelection, Refusal};
+
 /// What a fault is aimed at. Nothing outside it is touched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,21 +78,11 @@ pub struct PacketSelection {
     pub allow_host_network: bool,
 }
 
-/// The calls to fail, and how.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CallSelection {
-    /// Names of syscalls or of classes of them.
-    pub syscalls: Vec<String>,
-    /// The error's name or number.
-    pub errno: String,
-    /// Only calls on files that match this glob.
-    pub path: Option<String>,
-    /// The first matching call to hit, counted from 1. Without `count`, the only one.
-    pub nth: Option<u64>,
-    /// How many calls to hit at most.
-    pub count: Option<u64>,
-    /// The share of the remaining calls to hit.
-    pub probability: f64,
-    /// Decides which those are.
-    pub seed: u64,
+/// Passes a number from 0 to 1, and refuses any other.
+pub fn probability(number: f64) -> Result<f64, Refusal> {
+    if !(0.0..=1.0).contains(&number) {
+        let cause = format!("{number} is not a probability");
+        return Err(Refusal::bad_request(cause, "give a number from 0 to 1"));
+    }
+    Ok(number)
 }

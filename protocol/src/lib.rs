@@ -3,6 +3,7 @@
 //! The stable interface is the wire format, described in `docs/agent.md`. The Rust items serve
 //! Landfall's own crates and may change in any release.
 
+mod calls;
 mod connection;
 mod evidence;
 mod fault;
@@ -10,9 +11,10 @@ pub mod frame;
 mod message;
 mod time;
 
+pub use calls::{CallSelection, ParsedCalls, SYNC_CALLS};
 pub use connection::{Connection, ConnectionError};
 pub use evidence::{Evidence, Series};
-pub use fault::{CallSelection, Direction, Fault, PacketSelection, Target};
+pub use fault::{Direction, Fault, PacketSelection, Target, probability};
 pub use message::{
     Capability, Cleanup, Event, Exit, FaultId, FromAgent, Lab, LabNode, Launch, Probe, Refusal,
     RefusalKind, Reply, Request, ToAgent,

@@ -8,9 +8,8 @@ mod trap;
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use landfall_agent_common::chance;
-use landfall_protocol::{Evidence, Refusal};
+use anyhow::Result;
+use landfall_protocol::Evidence;
 
 pub use self::{
     kill::{Kill, Restart},
@@ -46,14 +45,6 @@ pub fn finish(injector: Box<dyn Injector>) -> Evidence {
         lease.complete(&mut evidence);
     }
     evidence
-}
-
-pub fn threshold(probability: f64) -> Result<u64> {
-    if !(0.0..=1.0).contains(&probability) {
-        let cause = format!("{probability} is not a probability");
-        bail!(Refusal::bad_request(cause, "give a number from 0 to 1"));
-    }
-    Ok(chance::threshold(probability))
 }
 
 /// A count with its noun, such as `1 packet` or `2 packets`.

@@ -13,9 +13,9 @@ use landfall_agent_common::{
     chance,
     packet::{Address, PeerKey, Rule, Tally},
 };
-use landfall_protocol::{Direction, Evidence, PacketSelection, Refusal};
+use landfall_protocol::{Direction, Evidence, PacketSelection, Refusal, probability};
 
-use super::{Injector, counted, hooks::Hooks, threshold};
+use super::{Injector, counted, hooks::Hooks};
 use crate::{
     lease::Lease,
     netns::Netns,
@@ -47,7 +47,7 @@ impl Packets {
     pub fn dropping(netns: Netns, selection: &PacketSelection) -> Result<Self> {
         let rule = Rule {
             seed: selection.seed,
-            threshold: threshold(selection.probability)?,
+            threshold: chance::threshold(probability(selection.probability)?),
             any_peer: selection.peers.is_empty().into(),
             watch_only: 0,
         };

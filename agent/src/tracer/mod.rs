@@ -33,10 +33,7 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    ledger::Ledger,
-    selector::{SYNC_CALLS, Selector},
-};
+pub use self::{ledger::Ledger, selector::Selector};
 use self::{selector::Choice, threads::Threads};
 use crate::{daemon::unbuffered, processes::Processes, server};
 

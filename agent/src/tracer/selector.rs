@@ -2,19 +2,14 @@
 
 use std::fs;
 
-use anyhow::{Result, bail};
-use globset::{Glob, GlobMatcher};
+use anyhow::Result;
+use globset::GlobMatcher;
 use landfall_agent_common::chance;
-use landfall_protocol::{CallSelection, Refusal};
+use landfall_protocol::{CallSelection, ParsedCalls};
 use nix::errno::Errno;
 use syscalls::Sysno;
 
 use super::sys::Call;
-use crate::faults;
-
-/// The class `sync`. The trap lets a call run, which is right for these and wrong for most others.
-pub const SYNC_CALLS: [Sysno; 5] =
-    [Sysno::fsync, Sysno::fdatasync, Sysno::sync_file_range, Sysno::syncfs, Sysno::msync];
 
 pub struct Selector {
     pub syscalls: Vec<Sysno>,
@@ -36,17 +31,15 @@ pub enum Choice {
 
 impl Selector {
     pub fn new(selection: &CallSelection) -> Result<Self> {
-        if selection.nth == Some(0) || selection.count == Some(0) {
-            bail!(Refusal::bad_request("nth or count is 0", "calls are counted from 1"));
-        }
+        let ParsedCalls { syscalls, errno, path } = selection.parse()?;
         Ok(Self {
-            syscalls: syscalls(&selection.syscalls)?,
-            errno: errno(&selection.errno)?,
-            path: selection.path.as_deref().map(glob).transpose()?,
+            syscalls: syscalls.into_iter().filter_map(|name| name.parse().ok()).collect(),
+            errno,
+            path,
             first: selection.nth.unwrap_or(1),
             hits_left: selection.count.or(selection.nth.map(|_| 1)).unwrap_or(u64::MAX),
             seed: selection.seed,
-            threshold: faults::threshold(selection.probability)?,
+            threshold: chance::threshold(selection.probability),
             matched: 0,
         })
     }
@@ -71,41 +64,6 @@ pub fn file_of(tid: u32, call: &Call) -> Option<String> {
     let path = fs::read_link(format!("/proc/{tid}/fd/{fd}")).ok()?;
     let path = path.to_string_lossy();
     Some(path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned())
-}
-
-fn syscalls(names: &[String]) -> Result<Vec<Sysno>> {
-    let is_named = |syscall: &Sysno, name: &str| name == "sync" || name == syscall.name();
-    let known = |name: &&String| SYNC_CALLS.iter().any(|syscall| is_named(syscall, name));
-    let cause = match names.iter().find(|name| !known(name)) {
-        Some(name) => format!("cannot fail the syscall {name:?}"),
-        None if names.is_empty() => "no syscall is named".into(),
-        None => {
-            let named = |syscall: &Sysno| names.iter().any(|name| is_named(syscall, name));
-            return Ok(SYNC_CALLS.into_iter().filter(named).collect());
-        }
-    };
-    let choices = SYNC_CALLS.map(|syscall| syscall.name()).join(", ");
-    bail!(Refusal::bad_request(cause, format!("name one of {choices}, or sync for all of them")))
-}
-
-fn errno(text: &str) -> Result<Errno> {
-    let mut known = (1..=libc::EHWPOISON).map(Errno::from_raw).filter(|errno| *errno as i32 != 0);
-    let found = known.find(|errno| {
-        format!("{errno:?}").eq_ignore_ascii_case(text) || text.parse() == Ok(*errno as i32)
-    });
-    let unknown = || format!("{text:?} is not an errno");
-    Ok(found.ok_or_else(|| Refusal::bad_request(unknown(), "give a name such as EIO or ENOSPC"))?)
-}
-
-/// `*` crosses slashes, and a relative pattern matches the end of a path.
-fn glob(pattern: &str) -> Result<GlobMatcher> {
-    let anywhere = if pattern.starts_with('/') { "" } else { "**/" };
-    let glob = Glob::new(&format!("{anywhere}{}", pattern.trim_start_matches("./")));
-    let glob = glob.map_err(|error| {
-        let cause = format!("{pattern:?} is not a glob: {}", error.kind());
-        Refusal::bad_request(cause, "write one such as '*.wal' or '/data/wal/*'")
-    })?;
-    Ok(glob.compile_matcher())
 }
 
 #[cfg(test)]
@@ -146,17 +104,5 @@ mod tests {
         let files = [Some("/d/wal/0.wal"), Some("/d/db"), None, Some("/d/wal/1.wal")];
         let choices = files.map(|file| selector.choose(file));
         assert_eq!(choices, [Choice::Spare, Choice::OtherFile, Choice::OtherFile, Choice::Hit]);
-    }
-
-    #[test]
-    fn errors_are_named_in_any_case_or_numbered() {
-        assert_eq!(["EIO", "eio", "5"].map(|text| errno(text).unwrap()), [Errno::EIO; 3]);
-        assert!(["EIOO", "0", "512", "UnknownErrno"].iter().all(|text| errno(text).is_err()));
-    }
-
-    #[test]
-    fn only_sync_calls_can_be_named() {
-        assert_eq!(syscalls(&["sync".into()]).unwrap(), SYNC_CALLS);
-        assert!(syscalls(&["write".into()]).unwrap_err().to_string().contains("\"write\""));
     }
 }

@@ -12,7 +12,7 @@ use aya::{
     programs::{RawTracePoint, raw_trace_point::RawTracePointLink},
 };
 use landfall_agent_common::trap::{Rule, Tally};
-use landfall_protocol::{CallSelection, Evidence};
+use landfall_protocol::{CallSelection, Evidence, SYNC_CALLS};
 use syscalls::Sysno;
 
 use self::supervisor::Supervisor;
@@ -21,7 +21,7 @@ use crate::{
     lease::Lease,
     processes::Processes,
     program::{self, Loaded},
-    tracer::{Assignment, Ledger, SYNC_CALLS, Selector},
+    tracer::{Assignment, Ledger, Selector},
 };
 
 const PROGRAM: &str = "landfall_trap";
@@ -108,7 +108,8 @@ fn describe_calls(selected: &[Sysno], seen: &[u64], ledger: &Ledger) -> Vec<Stri
     let mut others: Vec<_> =
         Sysno::iter().filter(|syscall| count(syscall) > 0 && !selected.contains(syscall)).collect();
     others.sort_by_key(|syscall| Reverse(count(syscall)));
-    let (syncs, rest): (Vec<_>, Vec<_>) = others.iter().partition(|call| SYNC_CALLS.contains(call));
+    let (syncs, rest): (Vec<_>, Vec<_>) =
+        others.iter().partition(|call| SYNC_CALLS.contains(&call.name()));
     let rest = rest.into_iter().take(if syncs.is_empty() { OTHERS_SHOWN } else { 0 });
 
     let calls = selected.iter().chain(syncs).chain(rest);

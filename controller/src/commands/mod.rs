@@ -1,0 +1,7 @@
+//! One module per command: its arguments and its output.
+
+pub mod check;
+pub mod cleanup;
+pub mod doctor;
+pub mod inject;
+pub mod run;

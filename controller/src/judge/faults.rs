@@ -1,0 +1,164 @@
+//! Whether each planned fault is proven.
+
+use std::ops::RangeInclusive;
+
+use landfall_protocol::{Evidence, Nanos};
+use serde::Serialize;
+
+use super::witnesses::{self, JudgedWitness};
+use crate::{
+    plan::{Action, Fault},
+    session::{Fact, Facts, Link, Part},
+    text::{breakdown, list},
+};
+
+/// A restart is over in an instant, but its node is away for a moment longer.
+const RESTART_WINDOW: Nanos = 1_000_000_000;
+
+#[derive(Clone, Serialize)]
+pub struct JudgedFault {
+    pub number: usize,
+    pub kind: &'static str,
+    pub targets: Vec<String>,
+    pub proven: bool,
+    /// Why not.
+    pub doubts: Vec<String>,
+    /// Of all its parts together.
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    pub witnesses: Vec<JudgedWitness>,
+    pub links: Vec<Link>,
+    pub parts: Vec<Part>,
+    /// When the nodes suffered it, if it was armed at all.
+    #[serde(skip)]
+    pub window: Option<RangeInclusive<Nanos>>,
+}
+
+impl JudgedFault {
+    pub fn is_active(&self, at: Nanos) -> bool {
+        self.window.as_ref().is_some_and(|window| window.contains(&at))
+    }
+
+    /// Whether this fault is what killed `node` at `at`.
+    pub fn killed(&self, node: &str, at: Nanos) -> bool {
+        // The exit is timed by another thread, which can be a little late.
+        let near = self.evidence.armed_at..=self.evidence.ended_at + RESTART_WINDOW;
+        matches!(self.kind, "kill" | "restart") && self.hits(node) && near.contains(&at)
+    }
+
+    pub fn hits(&self, node: &str) -> bool {
+        self.targets.iter().any(|target| target == node)
+    }
+}
+
+pub fn judge(planned: &[Fault], facts: &Facts) -> Vec<JudgedFault> {
+    let mut faults: Vec<_> =
+        planned.iter().zip(1..).map(|(fault, number)| from_counts(fault, number, facts)).collect();
+    for (index, fault) in planned.iter().enumerate() {
+        let seen = fault.witnesses.iter().map(|one| witnesses::judge(one, index, &faults, facts));
+        let witnesses: Vec<_> = seen.flatten().collect();
+        let judged = &mut faults[index];
+        let missing = witnesses.iter().filter(|witness| witness.seen.is_none());
+        judged.doubts.extend(missing.map(|witness| format!("no witness: {}", witness.wanted)));
+        judged.witnesses = witnesses;
+        judged.proven = judged.doubts.is_empty();
+    }
+    faults
+}
+
+fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
+    let mut judged = JudgedFault {
+        number,
+        kind: planned.action.kind(),
+        targets: Vec::new(),
+        proven: false,
+        doubts: Vec::new(),
+        evidence: Evidence::default(),
+        witnesses: Vec::new(),
+        links: Vec::new(),
+        parts: Vec::new(),
+        window: None,
+    };
+    let (mut needs_hits, mut healed_at) = (&[][..], None);
+    for event in &facts.events {
+        match &event.fact {
+            Fact::FaultArmed { fault, targets, must_hit, links, .. } if *fault == number => {
+                (judged.targets, judged.links, needs_hits) =
+                    (targets.clone(), links.clone(), must_hit);
+            }
+            Fact::FaultHealed { fault, parts } if *fault == number => {
+                (judged.parts, healed_at) = (parts.clone(), Some(event.at));
+            }
+            Fact::FaultFailed { fault, cause } if *fault == number => {
+                judged.doubts.push(cause.clone())
+            }
+            _ => {}
+        }
+    }
+    let (Some(healed_at), Some(evidence)) = (healed_at, combine(&judged.parts)) else {
+        if judged.doubts.is_empty() {
+            judged.doubts.push("the run ended before the fault was carried out".into());
+        }
+        return judged;
+    };
+
+    let end = match planned.action {
+        Action::Kill(_) => healed_at,
+        Action::Restart(_) => evidence.ended_at + RESTART_WINDOW,
+        _ => evidence.ended_at,
+    };
+    judged.window = Some(evidence.armed_at..=end);
+    judged.doubts.extend(evidence.doubts());
+    if evidence.landed > 0 {
+        let missed: Vec<_> =
+            needs_hits.iter().filter(|node| !was_hit(node, &judged.parts, facts)).collect();
+        judged
+            .doubts
+            .extend((!missed.is_empty()).then(|| format!("nothing landed on {}", list(missed))));
+    }
+    judged.doubts.extend(link_doubts(&judged.links, &judged.parts));
+    judged.evidence = evidence;
+    judged
+}
+
+/// All parts as one, with each gap naming its node.
+fn combine(parts: &[Part]) -> Option<Evidence> {
+    let (watchers, effects): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.watcher);
+    let mut named = effects.iter().chain(&watchers).map(|Part { node, evidence, .. }| Evidence {
+        gaps: evidence.gaps.iter().map(|gap| format!("{node}: {gap}")).collect(),
+        ..evidence.clone()
+    });
+    let mut whole = named.next().filter(|_| !effects.is_empty())?;
+    named.for_each(|part| whole.absorb(&part));
+    whole.ended_at = effects.iter().map(|part| part.evidence.ended_at).max()?;
+    Some(whole)
+}
+
+/// Something landed on the node itself, or on packets meant for it.
+fn was_hit(node: &str, parts: &[Part], facts: &Facts) -> bool {
+    let addresses = facts.nodes().iter().filter(|known| known.name == node);
+    let addresses: Vec<_> =
+        addresses.flat_map(|known| &known.addresses).map(ToString::to_string).collect();
+    parts.iter().any(|Part { node: holder, evidence, .. }| {
+        (holder == node && evidence.landed > 0)
+            || addresses.iter().any(|address| evidence.by_peer.contains_key(address))
+    })
+}
+
+/// Every link has to be cut at its sender, and found silent by its receiver.
+fn link_doubts(links: &[Link], parts: &[Part]) -> Vec<String> {
+    let has = |node: &str, watcher| {
+        let ran = |part: &Part| part.evidence.ended_at > part.evidence.armed_at;
+        parts.iter().any(|part| part.node == node && part.watcher == watcher && ran(part))
+    };
+    let uncovered = links.iter().filter(|link| !has(&link.from, false) || !has(&link.to, true));
+    let uncovered = uncovered.map(|Link { from, to }| {
+        format!("the link from {from} to {to} was not both cut and watched")
+    });
+    let crossed =
+        parts.iter().filter(|part| part.watcher && part.evidence.escaped > 0).map(|part| {
+            let senders = breakdown(&part.evidence.escaped_by_peer);
+            format!("packets still reached {} ({senders})", part.node)
+        });
+    uncovered.chain(crossed).collect()
+}

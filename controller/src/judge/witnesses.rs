@@ -1,0 +1,81 @@
+//! The victim's side of a fault. A witness counts only inside its window and on its nodes.
+
+use landfall_protocol::{Exit, Nanos, nanos};
+use serde::Serialize;
+
+use super::JudgedFault;
+use crate::{
+    plan::{Place, Sign, Witness},
+    session::Facts,
+    text::{joined, seconds},
+};
+
+const SIGKILL: i32 = 9;
+/// The default window of a restart, which has no length of its own.
+const AFTER_RESTART: Nanos = 10_000_000_000;
+
+#[derive(Clone, Serialize)]
+pub struct JudgedWitness {
+    pub wanted: String,
+    pub seen: Option<Sighting>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Sighting {
+    pub node: String,
+    pub at: Nanos,
+    pub text: String,
+}
+
+/// One result for each node that must show the sign, or one for all if any of them will do.
+pub fn judge(
+    witness: &Witness,
+    index: usize,
+    faults: &[JudgedFault],
+    facts: &Facts,
+) -> Vec<JudgedWitness> {
+    let fault = &faults[index];
+    let Some(window) = &fault.window else { return Vec::new() };
+    let start = *window.start();
+    let default = if fault.kind == "restart" { AFTER_RESTART } else { window.end() - start };
+    let within = witness.within.map_or(default, nanos);
+    let in_time = |at: Nanos| (start..=start + within).contains(&at) && at < facts.end();
+
+    let first_on = |node: &String| -> Option<Sighting> {
+        let (at, text) = match &witness.sign {
+            Sign::Log(wanted) => {
+                let mut lines = facts.logs.get(node)?.iter();
+                let line = lines.find(|line| in_time(line.at) && line.text.contains(wanted))?;
+                (line.at, line.text.clone())
+            }
+            Sign::Exit => {
+                let by_another_fault = |at, exit| {
+                    let mut others = faults.iter().filter(|other| other.number != fault.number);
+                    exit == Exit::Signal(SIGKILL) && others.any(|other| other.killed(node, at))
+                };
+                let (at, _, exit) = facts.exits().find(|(at, exited, exit)| {
+                    *exited == node && in_time(*at) && !by_another_fault(*at, *exit)
+                })?;
+                (at, exit.to_string())
+            }
+        };
+        Some(Sighting { node: node.clone(), at, text })
+    };
+
+    let all = facts.nodes().iter().map(|node| &node.name);
+    let alternatives: Vec<Vec<&String>> = match &witness.on {
+        Place::Target => fault.targets.iter().map(|target| vec![target]).collect(),
+        Place::Others => vec![all.filter(|node| !fault.hits(node)).collect()],
+        Place::Any => vec![all.collect()],
+        Place::Named(node) => vec![vec![node]],
+    };
+    let sign = match &witness.sign {
+        Sign::Log(text) => format!("a log line with {text:?}"),
+        Sign::Exit => "an exit".into(),
+    };
+    let judge_any = |nodes: Vec<&String>| JudgedWitness {
+        wanted: format!("{sign} on {} within {}", joined(&nodes, " or "), seconds(within)),
+        seen: nodes.into_iter().filter_map(first_on).min_by_key(|sighting| sighting.at),
+    };
+    alternatives.into_iter().map(judge_any).collect()
+}

@@ -1,0 +1,84 @@
+//! How a command ends: its exit code, and errors that name a cause and a cure.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use landfall_protocol::{ConnectionError, RefusalKind};
+use serde_json::json;
+
+use crate::text::printable;
+
+/// In rising order of precedence, for commands with several results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Holds,
+    Inconclusive,
+    Violation,
+    BadInput,
+}
+
+impl Outcome {
+    pub fn holds_if(proven: bool) -> Self {
+        if proven { Self::Holds } else { Self::Inconclusive }
+    }
+}
+
+impl From<Outcome> for ExitCode {
+    fn from(outcome: Outcome) -> Self {
+        Self::from(match outcome {
+            Outcome::Holds => 0,
+            Outcome::Violation => 1,
+            Outcome::BadInput => 2,
+            Outcome::Inconclusive => 3,
+        })
+    }
+}
+
+/// Something that the user can put right.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Problem {
+    cause: String,
+    cure: String,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { cause: cause.into(), cure: cure.into() }
+    }
+}
+
+/// Tells the user of an error.
+pub fn explain(error: &anyhow::Error, as_json: bool) -> Outcome {
+    let see_doctor = || Some("`landfall doctor` shows what this host can do".to_owned());
+    let (outcome, cure) = match error.downcast_ref::<ConnectionError>() {
+        Some(ConnectionError::Refused(refusal)) if refusal.kind == RefusalKind::BadRequest => {
+            (Outcome::BadInput, refusal.cure.clone())
+        }
+        Some(_) => (Outcome::Inconclusive, see_doctor()),
+        None => {
+            (Outcome::BadInput, error.downcast_ref::<Problem>().map(|found| found.cure.clone()))
+        }
+    };
+    note(format!("error: {error:#}"));
+    if let Some(cure) = &cure {
+        note(format!("help: {cure}"));
+    }
+    if as_json {
+        print(json!({ "error": format!("{error:#}"), "help": cure }));
+    }
+    outcome
+}
+
+/// A result, on stdout. A reader that has gone away must not stop healing or change the exit code.
+pub fn print(text: impl Display) {
+    _ = writeln!(io::stdout(), "{}", printable(text.to_string().trim_end()));
+}
+
+/// Progress or a diagnostic, on stderr.
+pub fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}

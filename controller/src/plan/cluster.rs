@@ -1,0 +1,118 @@
+//! The `[cluster]` table: how many nodes there are and how each is started.
+
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+
+use landfall_protocol::LabNode;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{
+    source::Mistake,
+    template::fill,
+    values::{Time, positive, require, within},
+};
+use crate::text::{joined, list};
+
+const PLACEHOLDERS: [&str; 5] = ["name", "index", "ip", "host", "data"];
+const DEFAULT_READY_WITHIN: Duration = Duration::from_secs(30);
+
+pub struct Cluster {
+    pub names: Vec<String>,
+    pub program: String,
+    pub ready_within: Duration,
+    arguments: Vec<String>,
+    environment: BTreeMap<String, String>,
+    peer: String,
+    ip: Family,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Family {
+    #[default]
+    V4,
+    V6,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Written {
+    nodes: Spanned<u32>,
+    start: Spanned<Vec<Spanned<String>>>,
+    #[serde(default)]
+    env: BTreeMap<String, Spanned<String>>,
+    peer: Option<Spanned<String>>,
+    #[serde(default)]
+    ip: Family,
+    ready_within: Option<Spanned<Time>>,
+}
+
+impl Written {
+    pub fn check(self) -> Result<Cluster, Mistake> {
+        let nodes = within("nodes", &self.nodes, 1..=64)?;
+        let (start, cure) = (self.start.get_ref(), "list the program and then its arguments");
+        let program = start.first().map(|program| program.get_ref().clone()).unwrap_or_default();
+        require(!program.is_empty(), &self.start, "start names no program", cure)?;
+        let template = |text: &Spanned<String>| check_template(text, &["peers"]);
+        let environment = self.env.iter().map(|(name, value)| Ok((name.clone(), template(value)?)));
+        let ready_within = self.ready_within.map(|time| positive("ready_within", &time));
+        Ok(Cluster {
+            names: (1..=nodes).map(|number| format!("n{number}")).collect(),
+            program,
+            ready_within: ready_within.unwrap_or(Ok(DEFAULT_READY_WITHIN))?,
+            arguments: start[1..].iter().map(template).collect::<Result<_, _>>()?,
+            environment: environment.collect::<Result<_, Mistake>>()?,
+            peer: self.peer.map_or(Ok("{host}".into()), |peer| check_template(&peer, &[]))?,
+            ip: self.ip,
+        })
+    }
+}
+
+fn check_template(text: &Spanned<String>, also: &[&str]) -> Result<String, Mistake> {
+    let known = [&PLACEHOLDERS, also].concat();
+    fill(text.get_ref(), |word| known.contains(&word).then(String::new)).map_err(|word| {
+        let choices = list(known.iter().map(|word| format!("{{{word}}}")));
+        let cure = format!("use {choices}, or write {{{{{word}}}}} for the text itself");
+        Mistake::new(text.span(), format!("there is no placeholder {{{word}}}"), cure)
+    })?;
+    require(!text.get_ref().contains('\0'), text, "an argument holds a NUL", "remove it")?;
+    Ok(text.get_ref().clone())
+}
+
+impl Cluster {
+    /// The address at which clients and peers reach a node, unless the host lacks its family.
+    pub fn address(&self, node: &LabNode) -> Option<IpAddr> {
+        match self.ip {
+            Family::V4 => Some(node.ipv4.into()),
+            Family::V6 => node.ipv6.map(Into::into),
+        }
+    }
+
+    pub fn arguments(&self, nodes: &[LabNode], index: usize) -> Vec<String> {
+        self.arguments.iter().map(|argument| self.fill(argument, nodes, index)).collect()
+    }
+
+    pub fn environment(&self, nodes: &[LabNode], index: usize) -> BTreeMap<String, String> {
+        let variables = self.environment.iter();
+        variables.map(|(name, value)| (name.clone(), self.fill(value, nodes, index))).collect()
+    }
+
+    /// Fills in the placeholders for one node. Unknown ones were refused when the plan was read.
+    pub fn fill(&self, template: &str, nodes: &[LabNode], index: usize) -> String {
+        let node = &nodes[index];
+        let value = |word: &str| {
+            Some(match (word, self.address(node)?) {
+                ("name", _) => node.name.clone(),
+                ("index", _) => (index + 1).to_string(),
+                ("host", IpAddr::V6(address)) => format!("[{address}]"),
+                ("ip" | "host", address) => address.to_string(),
+                ("data", _) => node.data.display().to_string(),
+                ("peers", _) => {
+                    joined((0..nodes.len()).map(|peer| self.fill(&self.peer, nodes, peer)), ",")
+                }
+                _ => return None,
+            })
+        };
+        fill(template, value).unwrap_or_else(|_| template.into())
+    }
+}

@@ -1,0 +1,53 @@
+//! Placeholders such as `{name}` in a node's command line. Each argument is filled in by itself
+//! and handed to the program as it is; no shell sees it.
+
+/// Fills in each `{word}`, or returns the first word that `value` does not know.
+///
+/// Other braces, as in JSON or `${variable}`, stay as they are, and `{{word}}` gives `{word}`.
+pub fn fill(template: &str, value: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut filled, mut rest) = (String::new(), template);
+    while let Some((before, after)) = rest.split_once('{') {
+        filled += before;
+        rest = if let Some((word, after)) = after.strip_prefix('{').and_then(|r| word_to(r, "}}")) {
+            filled += &format!("{{{word}}}");
+            after
+        } else if let Some((word, after)) = word_to(after, "}").filter(|_| !before.ends_with('$')) {
+            filled += &value(word).ok_or(word)?;
+            after
+        } else {
+            filled.push('{');
+            after
+        };
+    }
+    Ok(filled + rest)
+}
+
+/// The word that `text` starts with, if `closer` follows it, and what comes after that.
+fn word_to<'a>(text: &'a str, closer: &str) -> Option<(&'a str, &'a str)> {
+    let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    text.split_once(closer).filter(|(word, _)| !word.is_empty() && is_word(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(template: &str) -> Result<String, String> {
+        fill(template, |word| (word == "name").then(|| "{n1}".into()))
+    }
+
+    #[test]
+    fn placeholders_are_filled_once_and_typos_are_caught() {
+        assert_eq!(filled("{name}={name}:1").unwrap(), "{n1}={n1}:1");
+        assert_eq!(filled("x{nmae}"), Err("nmae".into()));
+    }
+
+    #[test]
+    fn other_braces_stay() {
+        assert_eq!(
+            filled(r#"{"a":{"b":"{name}"}} ${HOME} {} {"#).unwrap(),
+            r#"{"a":{"b":"{n1}"}} ${HOME} {} {"#
+        );
+        assert_eq!(filled("awk '{{print}}'").unwrap(), "awk '{print}'");
+    }
+}

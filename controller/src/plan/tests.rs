@@ -1,0 +1,127 @@
+use std::{fs, time::Duration};
+
+use landfall_protocol::LabNode;
+
+use super::*;
+
+pub const PLAN: &str = r#"format = 1
+
+[cluster]
+nodes = 3
+peer = "{name}={host}:1"
+start = ["db", "--dir={data}", "{peers}"]
+
+[[claim]]
+id = "C1"
+category = "safety"
+text = "Reads are fresh."
+
+[[scenario]]
+id = "S1"
+name = "isolation"
+falsifies = ["C1"]
+workload = { driver = "etcd", model = "register", clients = 8 }
+checkers = ["linearizable"]
+budget.smoke = { duration = "12s", seeds = 1 }
+budget.hardening = { duration = "12s", seeds = 3 }
+
+[[scenario.fault]]
+kind = "isolate"
+target = "leader"
+at = "2s"
+for = "5s"
+witness = { log = "became leader", on = "others", within = "5s" }
+"#;
+
+pub fn parsed(text: &str) -> Plan {
+    Plan::parse(text).unwrap()
+}
+
+pub fn lab_nodes() -> Vec<LabNode> {
+    let node = |number: u8| LabNode {
+        name: format!("n{number}"),
+        ipv4: [10, 0, 0, number].into(),
+        ipv6: Some([0xfd00, 0, 0, 0, 0, 0, 0, number.into()].into()),
+        addresses: vec![[10, 0, 0, number].into()],
+        data: format!("/data/n{number}").into(),
+    };
+    (1..=3).map(node).collect()
+}
+
+fn load(bytes: &[u8]) -> Result<Plan> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    Plan::load(file.path())
+}
+
+#[test]
+fn a_command_line_is_filled_in_for_each_node_and_family() {
+    let arguments = |text: &str| parsed(text).cluster.arguments(&lab_nodes(), 1);
+    assert_eq!(arguments(PLAN), ["--dir=/data/n2", "n1=10.0.0.1:1,n2=10.0.0.2:1,n3=10.0.0.3:1"]);
+    let ipv6 = PLAN.replace("nodes = 3", "nodes = 3\nip = \"v6\"");
+    assert_eq!(arguments(&ipv6)[1], "n1=[fd00::1]:1,n2=[fd00::2]:1,n3=[fd00::3]:1");
+}
+
+#[test]
+fn a_missing_tier_falls_back_to_the_highest_below_it() {
+    let (tier, budget) = parsed(PLAN).scenarios[0].budget(Tier::Release);
+    assert_eq!((tier, budget.seeds), (Tier::Hardening, 3));
+}
+
+#[test]
+fn each_mistake_names_its_line_and_its_cause() {
+    let fail = "kind = \"fail\"\nsyscall = \"fsync\"\nerrno = \"EOI\"";
+    for (right, wrong, line, cause) in [
+        ("format = 1", "format = 2\nnew_key = 1", 1, "format 1, not 2"),
+        ("format = 1", "", 1, "gives no format"),
+        ("nodes = 3", "nodes = 0", 4, "nodes cannot be 0"),
+        ("nodes = 3", "nodes = 1", 23, "no links to cut"),
+        ("{data}", "{dta}", 6, "no placeholder {dta}"),
+        ("{name}=", "{peers}=", 5, "no placeholder {peers}"),
+        ("\"S1\"", "\"../S1\"", 14, "cannot be an id"),
+        ("[\"C1\"]", "[\"C9\"]", 16, "no claim \"C9\""),
+        ("clients = 8", "client = 8", 17, "unknown field `client`"),
+        ("\"etcd\"", "\"zk\"", 17, "no driver \"zk\""),
+        ("clients = 8", "options = { reads = \"fast\" }", 17, "unknown variant `fast`"),
+        ("[\"linearizable\"]", "[]", 18, "could never fail"),
+        ("\"12s\", seeds = 3", "\"9s\", seeds = 3", 20, "smaller than the smoke budget"),
+        ("\"isolation\"", "\"x\"\nexpect = { verdict = \"FAIL-reproducible\" }", 16, "an anomaly"),
+        ("\"isolate\"", "\"isolat\"", 23, "unknown variant `isolat`"),
+        ("kind = \"isolate\"", fail, 25, "\"EOI\" is not an errno"),
+        ("\"leader\"", "\"n4\"", 24, "no node \"n4\""),
+        ("at = \"2s\"", "at = 2", 25, "a string with a unit"),
+        ("at = \"2s\"", "at = \"7s\"", 25, "does not end before"),
+        ("at = \"2s\"", "at = \"2s\"\nerrno = \"EIO\"", 26, "`errno` has no meaning for isolate"),
+        ("for = \"5s\"", "", 23, "needs `for`"),
+        ("within =", "wihtin =", 27, "unknown field `wihtin`"),
+        ("\"became leader\"", "\"\"", 27, "a witness is either"),
+    ] {
+        assert!(PLAN.contains(right), "{right}");
+        let error = load(PLAN.replacen(right, wrong, 1).as_bytes()).err().expect(wrong).to_string();
+        assert!(error.contains(&format!(":{line}:")) && error.contains(cause), "{wrong}: {error}");
+    }
+}
+
+#[test]
+fn a_scenario_cannot_share_its_id() {
+    let again = PLAN[PLAN.find("[[scenario]]").unwrap()..].replace("S1", "s1");
+    let error = load(format!("{PLAN}{again}").as_bytes()).err().unwrap();
+    assert!(error.to_string().contains("used twice"), "{error}");
+}
+
+#[test]
+fn however_a_plan_was_saved_it_reads_the_same() {
+    let windows = format!("\u{feff}{}", PLAN.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [windows.as_bytes(), &utf16] {
+        let plan = load(bytes).unwrap();
+        assert_eq!(plan.text, PLAN);
+        assert_eq!(plan.scenarios[0].faults[0].lasts, Duration::from_secs(5));
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused() {
+    let error = Plan::load(Path::new("/dev/zero")).err().unwrap();
+    assert_eq!(error.to_string(), "/dev/zero is over 1 MiB");
+}

@@ -1,0 +1,95 @@
+//! Evidence in words and rows, the same for the terminal and for Markdown.
+
+use landfall_checker::{Operation, Violation};
+use landfall_protocol::{Evidence, Nanos};
+
+use crate::{
+    judge::{JudgedFault, JudgedRun, JudgedSession},
+    text::{breakdown, joined, list, seconds},
+};
+
+/// A name and a value for each thing that is known.
+pub fn evidence_rows(evidence: &Evidence) -> Vec<[String; 2]> {
+    let hits = evidence.first_hit_at.zip(evidence.last_hit_at);
+    let hits = hits.map(|(first, last)| format!("{} to {}", precise(first), precise(last)));
+    let rows = [
+        ("mechanism", evidence.mechanism.clone()),
+        ("matched", evidence.matched.to_string()),
+        ("landed", evidence.landed.to_string()),
+        ("spared", evidence.spared.to_string()),
+        ("escaped", evidence.escaped.to_string()),
+        ("bytes", joined(evidence.bytes, "")),
+        ("segments", joined(evidence.segments, "")),
+        ("window", format!("{} to {}", precise(evidence.armed_at), precise(evidence.ended_at))),
+        ("hits", hits.unwrap_or_default()),
+        ("by peer", breakdown(&evidence.by_peer)),
+        ("by file", breakdown(&evidence.by_file)),
+        ("by process", breakdown(&evidence.by_process)),
+    ];
+    let caveats = evidence.caveats.iter().map(|caveat| ("caveat", caveat.clone()));
+    let known = rows.into_iter().chain(caveats).filter(|(_, value)| !value.is_empty());
+    known.map(|(name, value)| [name.into(), value]).collect()
+}
+
+/// A fault and its evidence on one line.
+pub fn sentence(fault: &JudgedFault) -> String {
+    let Evidence { landed, escaped, by_file, armed_at, .. } = &fault.evidence;
+    let what = format!("{} {}", fault.kind, list(&fault.targets));
+    if !fault.proven {
+        return format!("{}: NOT PROVEN, {}", what.trim_end(), joined(&fault.doubts, "; "));
+    }
+    let files =
+        if by_file.is_empty() { String::new() } else { format!(" on {}", list(by_file.keys())) };
+    let sightings =
+        fault.witnesses.iter().filter_map(|witness| witness.seen.as_ref()).map(|seen| {
+            format!("; {} after {}: {:.160}", seen.node, seconds(seen.at - armed_at), seen.text)
+        });
+    format!("{what}: {landed} landed{files}, {escaped} escaped{}", joined(sightings, ""))
+}
+
+/// A header, then a row for each operation of a counterexample.
+pub fn operation_rows(violation: &Violation, run: &JudgedRun) -> Vec<[String; 6]> {
+    let row = |operation: &Operation| {
+        let fault = run.roles.fault_on(operation).map(|fault| format!("target of {}", fault.kind));
+        let role =
+            fault.or_else(|| Some(format!("leader in term {}", run.roles.term_led(operation)?)));
+        let node = operation.node_seen.clone().unwrap_or_default();
+        let key = operation.key.as_str().map_or_else(|| operation.key.to_string(), Into::into);
+        let input =
+            if operation.input.is_null() { String::new() } else { operation.input.to_string() };
+        let result = match &operation.error {
+            _ if operation.timeout_marker => "unknown".into(),
+            Some(error) => error.clone(),
+            None if operation.op_type == "write" => "ok".into(),
+            None => operation.output.to_string(),
+        };
+        [
+            operation.op_id.to_string(),
+            precise(operation.invoke_ts),
+            operation.complete_ts.map(precise).unwrap_or_default(),
+            role.map_or_else(|| node.clone(), |role| format!("{node}, {role}")),
+            format!("{} {key} {input}", operation.op_type).trim_end().into(),
+            result,
+        ]
+    };
+    let header = ["op", "began", "ended", "node", "operation", "result"].map(String::from);
+    [header].into_iter().chain(violation.operations.iter().map(row)).collect()
+}
+
+/// Every fault's time series, as CSV.
+pub fn landings(session: &JudgedSession) -> String {
+    let mut csv = String::from("run,fault,kind,from_seconds,landed\n");
+    for run in session.scenarios.iter().flat_map(|scenario| &scenario.runs) {
+        for JudgedFault { number, kind, evidence, .. } in &run.faults {
+            for (landed, slice) in evidence.series.landed.iter().zip(0..) {
+                let from = (evidence.armed_at + slice * evidence.series.slice) as f64 / 1e9;
+                csv += &format!("{},{number},{kind},{from:.3},{landed}\n", run.name);
+            }
+        }
+    }
+    csv
+}
+
+pub fn precise(time: Nanos) -> String {
+    format!("{:.4} s", time as f64 / 1e9)
+}

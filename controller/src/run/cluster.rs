@@ -1,0 +1,139 @@
+//! The nodes of a run: starting them, waiting until they serve, and asking who leads.
+
+use std::{
+    fs,
+    net::IpAddr,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use landfall_drivers::Client;
+use landfall_protocol::{Connection, LabNode, Launch};
+
+use super::{Program, recorder::Recorder};
+use crate::{
+    interrupt,
+    plan::{self, Workload},
+    session::{Fact, LogLine, RunFiles},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
+const LOG_LINES_SHOWN: usize = 5;
+
+pub struct Cluster<'a> {
+    pub plan: &'a plan::Cluster,
+    pub nodes: Vec<LabNode>,
+    addresses: Vec<IpAddr>,
+    workload: &'a Workload,
+    recorder: &'a Recorder,
+    observer: Mutex<Observer>,
+}
+
+/// Asks nodes about themselves, outside the history.
+struct Observer {
+    clients: Vec<Box<dyn Client>>,
+    /// The latest leader on record, as its term and its index.
+    recorded: Option<(u64, usize)>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(
+        plan: &'a plan::Cluster,
+        nodes: Vec<LabNode>,
+        workload: &'a Workload,
+        recorder: &'a Recorder,
+    ) -> Result<Self> {
+        let addresses: Option<Vec<_>> = nodes.iter().map(|node| plan.address(node)).collect();
+        let addresses =
+            addresses.context("IPv6 is turned off on this host: set cluster.ip = \"v4\"")?;
+        let client = |address: &IpAddr| workload.driver.client(*address, STATUS_TIMEOUT);
+        let observer = Observer { clients: addresses.iter().map(client).collect(), recorded: None };
+        Ok(Self { plan, nodes, addresses, workload, recorder, observer: Mutex::new(observer) })
+    }
+
+    pub fn client(&self, node: usize) -> Box<dyn Client> {
+        self.workload.driver.client(self.addresses[node], self.workload.timeout)
+    }
+
+    pub fn start(&self, agent: &Connection, program: &Program) -> Result<()> {
+        for (index, node) in self.nodes.iter().enumerate() {
+            // Nothing else is inherited: a stray ETCD_* or proxy variable would change the test.
+            let mut environment = self.plan.environment(&self.nodes, index);
+            environment.entry("PATH".into()).or_insert_with(|| program.search_path.clone());
+            let arguments = self.plan.arguments(&self.nodes, index);
+            let launch = Launch { program: program.path.clone(), arguments, environment };
+            agent.start_node(&node.name, Some(launch))?;
+        }
+        Ok(())
+    }
+
+    pub fn await_ready(&self, files: &RunFiles) -> Result<()> {
+        let deadline = Instant::now() + self.plan.ready_within;
+        let clients = &mut self.observer.lock().expect("no holder panics").clients;
+        for (client, node) in clients.iter_mut().zip(&self.nodes) {
+            while let Err(error) = client.ready() {
+                let exited = self.recorder.exited().pop_first();
+                // After an exit, this also lets the node's last lines arrive.
+                ensure!(interrupt::sleep(POLL_INTERVAL), "interrupted");
+                if let Some((node, exit)) = exited {
+                    let output = output_of(&node, files);
+                    bail!("{node} {exit} at start. Correct the plan's cluster.start. {output}");
+                }
+                ensure!(
+                    Instant::now() < deadline,
+                    "{} did not serve within {} ({}). Check that cluster.start makes it listen on \
+                     {{ip}}, or raise cluster.ready_within. {}",
+                    node.name,
+                    humantime::format_duration(self.plan.ready_within),
+                    error.message,
+                    output_of(&node.name, files)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The index of the node that claims to lead in the highest term. A change goes on record.
+    pub fn leader(&self) -> Option<usize> {
+        let mut observer = self.observer.lock().expect("no holder panics");
+        let claims = observer.clients.iter_mut().zip(0..);
+        let highest =
+            claims.filter_map(|(client, index)| Some((client.leads_in_term()?, index))).max()?;
+        let (term, index) = highest;
+        match observer.recorded {
+            // A deposed leader that has not noticed, while its successor did not answer.
+            Some((latest, _)) if term < latest => return None,
+            Some(recorded) if recorded == highest => {}
+            _ => self.recorder.record(Fact::Leader { node: self.nodes[index].name.clone(), term }),
+        }
+        observer.recorded = Some(highest);
+        Some(index)
+    }
+
+    /// The indexes of the nodes whose program is not running.
+    pub fn stopped(&self) -> Vec<usize> {
+        let exited = self.recorder.exited();
+        (0..self.nodes.len())
+            .filter(|index| exited.contains_key(&self.nodes[*index].name))
+            .collect()
+    }
+}
+
+/// The start and the end of a node's log: a usage error comes first, a crash last.
+fn output_of(node: &str, files: &RunFiles) -> String {
+    let path = files.log(node);
+    let log = fs::read_to_string(&path).unwrap_or_default();
+    let parsed = log.lines().filter_map(|line| line.parse::<LogLine>().ok());
+    let mut lines: Vec<_> =
+        parsed.map(|line| line.text).filter(|text| !text.trim().is_empty()).collect();
+    if lines.is_empty() {
+        return "It printed nothing.".into();
+    }
+    if lines.len() > 2 * LOG_LINES_SHOWN {
+        lines.splice(LOG_LINES_SHOWN..lines.len() - LOG_LINES_SHOWN, ["...".into()]);
+    }
+    let quoted: String = lines.iter().map(|line| format!("\n    | {line:.300}")).collect();
+    format!("Its output, from {}:{quoted}", path.display())
+}

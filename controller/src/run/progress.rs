@@ -1,0 +1,50 @@
+//! What the user sees during a run: a line per event, and on a terminal a bar below them.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use landfall_protocol::Nanos;
+
+use crate::{outcome::note, session::Fact, text::seconds};
+
+const LAYOUT: &str = "  {spinner} {prefix} [{bar:24}] {wide_msg}";
+
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    /// `plain` is for when something else writes to the terminal too.
+    pub fn start(name: &str, lasts: Duration, plain: bool) -> Self {
+        if plain {
+            return Self(ProgressBar::hidden());
+        }
+        let style = ProgressStyle::with_template(LAYOUT).expect("the layout is valid");
+        let bar =
+            ProgressBar::new(lasts.as_millis() as u64).with_style(style.progress_chars("=> "));
+        bar.set_prefix(name.to_owned());
+        bar.set_message("starting the cluster");
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Self(bar)
+    }
+
+    pub fn event(&self, at: Nanos, fact: &Fact) {
+        let routine = matches!(
+            fact,
+            Fact::LabReady { .. }
+                | Fact::NodeStarted { .. }
+                | Fact::WorkloadEnded
+                | Fact::TearingDown
+        );
+        if !routine {
+            self.0.suspend(|| note(format!("  {:>7}  {fact}", seconds(at))));
+        }
+    }
+
+    pub fn advance(&self, elapsed: Duration, [ok, failed, unknown]: [u64; 3]) {
+        self.0.set_position(elapsed.as_millis() as u64);
+        self.0.set_message(format!("{ok} ok, {failed} failed, {unknown} unknown"));
+    }
+
+    pub fn finish(&self) {
+        self.0.finish_and_clear();
+    }
+}

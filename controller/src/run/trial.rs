@@ -1,0 +1,130 @@
+//! One run of one scenario: a fresh agent, lab and data, the workload under faults, then recovery.
+
+use std::{
+    fs::File,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CloneFlags, setns};
+
+use super::{
+    Runner, cluster::Cluster, nemesis::Nemesis, progress::Progress, recorder::Recorder, recovery,
+    utc_now, workload::Clients,
+};
+use crate::{
+    agent::Agent,
+    interrupt,
+    plan::Scenario,
+    session::{Fact, Purpose, RunFiles},
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// The workload goes on at least this long after the last heal, even if that came late.
+const AFTER_LAST_HEAL: Duration = Duration::from_secs(1);
+
+pub struct Trial<'a> {
+    pub runner: &'a Runner<'a>,
+    pub scenario: &'a Scenario,
+    pub seed: u64,
+    pub files: &'a RunFiles,
+}
+
+impl Trial<'_> {
+    /// Whatever goes wrong in the run is one of its facts. It fails only if those cannot be kept.
+    pub fn run(&self, purpose: Purpose) -> Result<()> {
+        let progress = Progress::start(&self.files.name, self.duration(), self.runner.verbose);
+        let recorder = Recorder::create(self.files, &self.runner.plan.cluster.names, progress);
+        let recorder = Arc::new(recorder.context("cannot write to the session folder")?);
+        recorder.record(Fact::Began { seed: self.seed, purpose, utc: utc_now() });
+
+        let events = recorder.clone();
+        let agent = Agent::start(self.runner.verbose, move |event| events.record_lab_event(event));
+        let cut_short = |error| recorder.record(Fact::CutShort { cause: format!("{error:#}") });
+        match agent {
+            Ok(agent) => {
+                self.in_lab(&agent, &recorder).unwrap_or_else(cut_short);
+                recorder.record(Fact::TearingDown);
+                agent
+                    .destroy_lab()
+                    .context("the lab was not removed in order")
+                    .unwrap_or_else(cut_short);
+            }
+            Err(error) => cut_short(error),
+        }
+        recorder.finish()
+    }
+
+    fn duration(&self) -> Duration {
+        self.scenario.budget(self.runner.tier).1.duration
+    }
+
+    fn in_lab(&self, agent: &Agent, recorder: &Recorder) -> Result<()> {
+        let clock = recorder.adopt_agent_clock(agent.measure_clock()?);
+        let lab = agent.create_lab(self.runner.plan.cluster.names.clone())?;
+        recorder.record(Fact::LabReady { nodes: lab.nodes.clone(), clock_error: clock.error });
+        let plan = &self.runner.plan.cluster;
+        let cluster = Cluster::new(plan, lab.nodes, &self.scenario.workload, recorder)?;
+        cluster.start(agent, &self.runner.program)?;
+
+        in_namespace(&lab.client_netns, || {
+            cluster.await_ready(self.files)?;
+            let clients = Clients::new(&cluster, &self.scenario.workload, recorder);
+            let nemesis = Nemesis { agent, clock, cluster: &cluster, recorder, seed: self.seed };
+            self.work(&cluster, &clients, &nemesis)?;
+            ensure!(!interrupt::requested(), "interrupted");
+            agent.measure_clock()?;
+            let recovered = recovery::await_agreement(&cluster, &clients, self.scenario);
+            ensure!(!interrupt::requested(), "interrupted");
+            recorder.record(match recovered {
+                Ok(()) => Fact::Recovered,
+                Err(cause) => Fact::NotRecovered { cause },
+            });
+            Ok(())
+        })
+    }
+
+    /// Runs the clients for the budget's duration, with the faults in between.
+    fn work(&self, cluster: &Cluster, clients: &Clients, nemesis: &Nemesis) -> Result<()> {
+        let (recorder, done) = (nemesis.recorder, &AtomicBool::new(false));
+        recorder.record(Fact::WorkloadStarted);
+        let started = Instant::now();
+        thread::scope(|scope| {
+            for number in 0..self.scenario.workload.clients {
+                scope.spawn(move || clients.run(number, self.seed, done));
+            }
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    cluster.leader();
+                    recorder.progress.advance(started.elapsed(), recorder.outcomes());
+                    thread::sleep(WATCH_INTERVAL);
+                }
+            });
+            let result = nemesis.run(&self.scenario.faults, started);
+            if result.is_ok() {
+                let left = self.duration().saturating_sub(started.elapsed());
+                let faulted = !self.scenario.faults.is_empty();
+                interrupt::sleep(if faulted { left.max(AFTER_LAST_HEAL) } else { left });
+            }
+            recorder.record(Fact::WorkloadEnded);
+            done.store(true, Ordering::Relaxed);
+            result
+        })
+    }
+}
+
+/// Threads that `work` starts are in the namespace too. The rest of the controller stays outside.
+fn in_namespace(netns: &Path, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let inside = || {
+        setns(File::open(netns)?, CloneFlags::CLONE_NEWNET).context("cannot enter the lab")?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(inside).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,117 @@
+//! The layout of a session folder.
+
+use std::{
+    env, fs, io,
+    os::unix::fs::lchown,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::outcome::Problem;
+
+/// Under sudo, dropping it hands what was made to the user who asked for the run.
+pub struct Folder {
+    root: PathBuf,
+    /// The folders above the root that were made for it.
+    made_above: Vec<PathBuf>,
+}
+
+/// The files of one run of one scenario.
+pub struct RunFiles {
+    root: PathBuf,
+    /// Such as `S1/run-2`.
+    pub name: String,
+}
+
+impl Folder {
+    pub fn create(chosen: Option<&Path>, plan: &Path, started: &str) -> Result<Self> {
+        let root = chosen.map_or_else(|| default_root(plan, started), Path::to_path_buf);
+        if fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some()) {
+            let cause = format!("{} is not empty", root.display());
+            bail!(Problem::new(cause, "give --out a new folder, so that nothing is overwritten"));
+        }
+        let missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
+        let made_above = root.ancestors().take_while(missing).map(Into::into).collect();
+        for part in ["logs", "metrics", "artifacts", "findings"] {
+            fs::create_dir_all(root.join(part)).map_err(|error| {
+                let cause = format!("cannot make the session folder {}: {error}", root.display());
+                Problem::new(cause, "choose another with --out")
+            })?;
+        }
+        Ok(Self { root, made_above })
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    /// Replaces a file in one step, so that a killed run leaves a whole one.
+    pub fn write(&self, relative: &str, text: &str) -> Result<()> {
+        let (path, unfinished) = (self.path(relative), self.path(".unfinished"));
+        fs::write(&unfinished, text)
+            .and_then(|()| fs::rename(&unfinished, &path))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Runs are numbered from 1.
+    pub fn run(&self, scenario: &str, number: usize) -> RunFiles {
+        RunFiles { root: self.root.clone(), name: format!("{scenario}/run-{number}") }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let id = |variable| env::var(variable).ok()?.parse::<u32>().ok();
+        let Some(owner) = id("SUDO_UID").zip(id("SUDO_GID")) else { return };
+        // Ownership is a convenience; the files are readable either way.
+        _ = give_contents(&self.root, owner);
+        self.made_above.iter().for_each(|made| _ = lchown(made, Some(owner.0), Some(owner.1)));
+    }
+}
+
+fn give_contents(folder: &Path, owner: (u32, u32)) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            give_contents(&entry.path(), owner)?;
+        }
+        lchown(entry.path(), Some(owner.0), Some(owner.1))?;
+    }
+    Ok(())
+}
+
+/// Named after the plan, or after its folder if the file is just `plan.toml`.
+fn default_root(plan: &Path, started: &str) -> PathBuf {
+    let plan = std::path::absolute(plan).unwrap_or_else(|_| plan.into());
+    let stem = plan.file_stem().filter(|stem| *stem != "plan");
+    let slug = stem.or_else(|| plan.parent()?.file_name()).unwrap_or("plan".as_ref());
+    let (parent, time) = (Path::new("test-sessions").join(slug), started.replace(['-', ':'], ""));
+    let mut root = parent.join(&time);
+    for attempt in 2.. {
+        if !root.exists() {
+            break;
+        }
+        root = parent.join(format!("{time}-{attempt}"));
+    }
+    root
+}
+
+impl RunFiles {
+    pub fn create_folders(&self) -> io::Result<()> {
+        let folders = ["artifacts", "logs"].map(|part| self.root.join(part).join(&self.name));
+        folders.iter().try_for_each(fs::create_dir_all)
+    }
+
+    pub fn events(&self) -> PathBuf {
+        self.root.join("artifacts").join(&self.name).join("events.jsonl")
+    }
+
+    pub fn history(&self) -> PathBuf {
+        self.root.join("artifacts").join(&self.name).join("history.jsonl")
+    }
+
+    pub fn log(&self, node: &str) -> PathBuf {
+        self.root.join("logs").join(&self.name).join(format!("{node}.log"))
+    }
+}

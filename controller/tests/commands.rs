@@ -1,0 +1,179 @@
+//! The commands as a user meets them: output, exit codes and refusals.
+
+mod support;
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    process::{Child, Command, Stdio},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use support::{Finished, LANDFALL, Running, Turn, etcd_plan, eventually, landfall};
+
+#[track_caller]
+fn assert_refused(run: &Finished, cause: &str, cure: &str) {
+    let (error, help) = run.stderr.split_once("help: ").unwrap_or_else(|| panic!("{run:?}"));
+    assert!(run.code == Some(2) && error.contains(cause) && help.contains(cure), "{run:?}");
+}
+
+/// A shell script as a process to aim at.
+struct Script(Child);
+
+impl Script {
+    fn start(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Ends its stdin, and returns its output.
+    fn finish(mut self) -> String {
+        drop(self.0.stdin.take());
+        std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap()
+    }
+}
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_that_cannot_start_says_why_and_makes_nothing() {
+    let (turn, plan) = (Turn::take(), etcd_plan("1s", ""));
+    let run = |command: &mut Command| Running::start(command).finish();
+    let typo = run(&mut turn.command(&plan.replace("nodes = 3", "nodse = 3")));
+    assert_refused(&typo, "plan.toml:5:1: unknown field `nodse`", "correct that line");
+    let absent = run(&mut turn.command(&plan.replace("  \"etcd\",", "  \"no-such-db\",")));
+    assert_refused(&absent, "\"no-such-db\", which is not on PATH", "install it");
+    assert_refused(&run(turn.command(&plan).arg("--scenario=S9")), "no scenario \"S9\"", "S1");
+
+    // The checkout may be out of an ordinary user's reach.
+    fs::hard_link(LANDFALL, turn.path("landfall"))
+        .or_else(|_| fs::copy(LANDFALL, turn.path("landfall")).map(drop))
+        .unwrap();
+    fs::set_permissions(&turn.folder, Permissions::from_mode(0o777)).unwrap();
+    let mut as_nobody = Command::new(turn.path("landfall"));
+    as_nobody.current_dir(&turn.folder).args(["run", "plan.toml", "--out", "out"]).uid(65534);
+    assert_refused(&run(&mut as_nobody), "needs root", "sudo");
+    assert!(!turn.path("out").exists());
+
+    fs::create_dir(turn.path("out")).unwrap();
+    fs::write(turn.path("out/mine"), "kept").unwrap();
+    let runnable = plan.replace("  \"etcd\",", "  \"true\",");
+    assert_refused(&run(&mut turn.command(&runnable)), "out is not empty", "--out");
+    assert_eq!(turn.read("mine"), "kept");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_finds_every_capability_and_cleanup_finds_nothing() {
+    let _turn = Turn::take();
+    let doctor = landfall(&["doctor", "--json"]);
+    assert_eq!(doctor.code, Some(0), "{doctor:?}");
+    let probes = doctor.json()["capabilities"].as_array().unwrap().clone();
+    assert!(probes.len() >= 4 && probes.iter().all(|probe| probe["works"] == true));
+    let cleanup = landfall(&["cleanup", "--json"]);
+    assert_eq!((cleanup.code, &cleanup.json()["removed"]), (Some(0), &json!([])));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn inject_drop_counts_logs_and_heals_on_ctrl_c() {
+    let _turn = Turn::take();
+    let send = "ip link set lo up; read -r; for _ in 1 2 3; do echo >/dev/udp/127.0.0.9/9; done";
+    let sender = Script::start(Command::new("unshare").args(["--net", "bash", "-c", send]));
+    let process = format!("/proc/{}", sender.0.id());
+    eventually("the namespace", || {
+        fs::read_to_string(format!("{process}/comm")).unwrap() == "bash\n"
+    });
+    let mut command = Command::new(LANDFALL);
+    command.args("inject drop --peer 127.0.0.9 --for 10m --json --verbose --netns".split(' '));
+    let mut running = Running::start(command.arg(format!("{process}/ns/net")));
+    running.await_line("armed");
+    sender.finish();
+    running.signal(Signal::SIGINT);
+
+    let run = running.finish();
+    assert_eq!(
+        (run.code, &run.json()["landed"], &run.json()["escaped"]),
+        (Some(0), &json!(3), &json!(0))
+    );
+    assert!(run.stderr.contains("dropped 43 bytes, peer ::ffff:127.0.0.9"), "{run:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn inject_fail_exits_0_when_it_lands_and_3_when_it_does_not() {
+    let turn = Turn::take();
+    fs::write(turn.path("file"), "").unwrap();
+    for (syscall, code, results) in [("fdatasync", 0, "0\n1\n0\n"), ("fsync", 3, "0\n0\n0\n")] {
+        let sync = "read -r _; for _ in 1 2 3; do sync --data file 2>/dev/null; echo $?; done";
+        let victim = Script::start(Command::new("sh").args(["-c", sync]).current_dir(&turn.folder));
+        let mut command = Command::new(LANDFALL);
+        command.args("inject fail --errno EIO --nth 2 --for 10m --syscall".split(' ')).arg(syscall);
+        let mut running = Running::start(command.arg(format!("--pid={}", victim.0.id())));
+        running.await_line("armed");
+        assert_eq!(victim.finish(), results);
+        running.signal(Signal::SIGINT);
+
+        let run = running.finish();
+        let told = if code == 0 { "landed      1\n" } else { "0 fsync calls; 3 fdatasync calls" };
+        assert!(run.code == Some(code) && run.stdout.contains(told), "{run:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn inject_refuses_what_it_cannot_aim_at() {
+    let _turn = Turn::take();
+    let inject =
+        |words: &str| landfall(&[&["inject"], &Vec::from_iter(words.split(' '))[..]].concat());
+    assert_refused(
+        &inject("drop --netns no-such --for 1s"),
+        "no-such is not a network",
+        "ip netns",
+    );
+    assert_refused(&inject("kill --pid 99999999"), "no process 99999999", "running process");
+    let victim = Script::start(&mut Command::new("cat"));
+    let fail = format!("fail --pid {} --syscall fsync --for 1s", victim.0.id());
+    assert_refused(&inject(&format!("{fail} --errno EOI")), "not an errno", "EIO");
+    assert_refused(
+        &inject(&format!("{fail} --errno EIO --probability 2")),
+        "probability",
+        "0 to 1",
+    );
+    assert_eq!(inject(&format!("kill --json --pid {}", victim.0.id())).json()["landed"], 1);
+}
+
+#[test]
+fn check_gives_a_line_per_file_and_the_worst_exit_code() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = |name: &str, read: &str| {
+        let path = folder.path().join(name).display().to_string();
+        let history = format!(
+            r#"{{"op_id":1,"process_id":1,"invoke_ts":1,"complete_ts":2,"op_type":"write","input":1}}
+            {{"op_id":2,"process_id":1,"invoke_ts":3,"complete_ts":4,"op_type":"read","output":{read}}}"#
+        );
+        fs::write(&path, history).unwrap();
+        path
+    };
+    let (good, bad, broken) = (file("good", "1"), file("bad", "null"), file("broken", "?"));
+    assert_eq!(landfall(&["check", &good, "--model", "register"]).code, Some(0));
+
+    let run = landfall(&["check", &bad, &good, "--model", "register", "--json"]);
+    let lines: Vec<Value> =
+        run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!((run.code, lines.len()), (Some(1), 2));
+    assert_eq!(
+        (&lines[0]["result"], &lines[0]["anomalies"]),
+        (&json!("invalid"), &json!(["stale-read"]))
+    );
+    assert_eq!((&lines[1]["result"], &lines[1]["file"]), (&json!("valid"), &json!(good)));
+
+    let run = landfall(&["check", &broken, "--model", "register"]);
+    assert!(run.code == Some(2) && run.stderr.contains("line 2"), "{run:?}");
+}

@@ -1,0 +1,127 @@
+//! etcd, through its JSON gateway. Keys and values travel as base64, integers as strings, and
+//! fields that are false or empty are left out.
+
+use std::{
+    io::ErrorKind,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{CallError, Client, Driver, Request};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Etcd {
+    port: u16,
+    reads: Reads,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Reads {
+    Linearizable,
+    /// Answered from the node's own state, without asking the leader.
+    Serializable,
+}
+
+impl Default for Etcd {
+    fn default() -> Self {
+        Self { port: 2379, reads: Reads::Linearizable }
+    }
+}
+
+impl Driver for Etcd {
+    fn client(&self, node: IpAddr, timeout: Duration) -> Box<dyn Client> {
+        let settings = ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(timeout));
+        let origin = format!("http://{}", SocketAddr::new(node, self.port));
+        Box::new(Gateway { http: settings.build().into(), origin, reads: self.reads })
+    }
+}
+
+struct Gateway {
+    http: ureq::Agent,
+    origin: String,
+    reads: Reads,
+}
+
+impl Client for Gateway {
+    fn ready(&mut self) -> Result<(), CallError> {
+        // A linearizable read needs a leader and a quorum, and the gateway itself.
+        self.post("kv/range", &json!({ "key": encode("ready") })).map(drop)
+    }
+
+    fn leads_in_term(&mut self) -> Option<u64> {
+        let status = self.post("maintenance/status", &json!({})).ok()?;
+        let leads = status["leader"].as_str()? == status["header"]["member_id"].as_str()?;
+        status["raftTerm"].as_str()?.parse().ok().filter(|_| leads)
+    }
+
+    fn call(&mut self, request: &Request) -> Result<Value, CallError> {
+        let key = encode(&request.key);
+        let put = |value: &Value| json!({ "key": key, "value": encode(&value.to_string()) });
+        match (request.op_type, &request.input) {
+            ("read", _) => {
+                let range =
+                    json!({ "key": key, "serializable": self.reads == Reads::Serializable });
+                self.post("kv/range", &range).map(|reply| stored_value(&reply["kvs"][0]))
+            }
+            ("write", value) => self.post("kv/put", &put(value)).map(|_| Value::Null),
+            ("cas", pair) => {
+                let compare = match &pair[0] {
+                    Value::Null => json!({ "key": key, "target": "VERSION", "version": "0" }),
+                    old => {
+                        json!({ "key": key, "target": "VALUE", "value": encode(&old.to_string()) })
+                    }
+                };
+                let txn =
+                    json!({ "compare": [compare], "success": [{ "requestPut": put(&pair[1]) }] });
+                self.post("kv/txn", &txn).map(|reply| (reply["succeeded"] == true).into())
+            }
+            (other, _) => Err(CallError::definite(format!("the etcd driver cannot {other}"))),
+        }
+    }
+}
+
+impl Gateway {
+    fn post(&self, method: &str, body: &Value) -> Result<Value, CallError> {
+        let request = self.http.post(format!("{}/v3/{method}", self.origin));
+        let mut response = request.send(body.to_string()).map_err(|error| match error {
+            ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                CallError::definite("connection refused")
+            }
+            error => CallError::unknown(error),
+        })?;
+        let text = response.body_mut().read_to_string();
+        let text = text.map_err(CallError::unknown)?;
+        let reply: Value = serde_json::from_str(&text).unwrap_or_default();
+        // Without this check, any other server's `{}` would read as "no value" or "no match".
+        if response.status().is_success() && reply["header"].is_object() {
+            return Ok(reply);
+        }
+        // Even "leader changed" and "request timed out" can come after the entry was replicated.
+        let message = reply["message"].as_str().or(reply["error"].as_str()).unwrap_or(text.trim());
+        Err(CallError::unknown(format!("HTTP {}: {message:.200}", response.status().as_u16())))
+    }
+}
+
+fn encode(text: &str) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+/// Bytes that no client can have written are kept as text, for the checker to object to.
+fn stored_value(entry: &Value) -> Value {
+    if entry.is_null() {
+        return Value::Null;
+    }
+    let encoded = entry["value"].as_str().unwrap_or_default();
+    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_else(|_| encoded.into());
+    serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into())
+}
