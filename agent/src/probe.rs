@@ -19,16 +19,14 @@ use landfall_protocol::{
 use crate::{helper, netns::Netns, session::Session};
 
 const NODE: &str = "probe";
+const LAB_CURE: &str = "use a kernel with network namespaces, veth and bridge, and a writable \
+                        cgroup2 mount; a container must be privileged";
 const PACKETS: u64 = 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn try_out(capability: Capability) -> Probe {
     let (attempt, cure): (fn(&mut Scratch) -> Result<String>, _) = match capability {
-        Capability::Lab => (
-            Scratch::carry_packets,
-            "use a kernel with network namespaces, veth and bridge, and a writable cgroup2 \
-             mount; a container must be privileged",
-        ),
+        Capability::Lab => (Scratch::carry_packets, LAB_CURE),
         Capability::Drop => (
             Scratch::drop_packets,
             "use Linux 6.6 or later, or 5.15 or later with the sch_ingress and cls_bpf modules, \
@@ -41,9 +39,10 @@ pub fn try_out(capability: Capability) -> Probe {
         ),
         Capability::Kill => (Scratch::kill_node, "use Linux 5.14 or later, which has cgroup.kill"),
     };
-    match Scratch::new().and_then(|mut scratch| attempt(&mut scratch)) {
+    let scratch = Scratch::new().map_err(|error| (error, LAB_CURE));
+    match scratch.and_then(|mut scratch| attempt(&mut scratch).map_err(|error| (error, cure))) {
         Ok(detail) => Probe { capability, works: true, detail, cure: None },
-        Err(error) => Probe {
+        Err((error, cure)) => Probe {
             capability,
             works: false,
             detail: format!("{error:#}"),
