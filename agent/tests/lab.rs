@@ -148,3 +148,14 @@ fn a_node_name_cannot_lead_out_of_the_lab() {
     let error = Agent::start().connection.create_lab(vec!["../x".into()]).unwrap_err();
     assert_eq!(error.to_string(), r#""../x" cannot name a node"#);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_idle_lab_has_no_traffic_of_its_own() {
+    let (_turn, agent) = (alone(), Agent::start());
+    agent.connection.create_lab(vec!["a".into(), "b".into()]).unwrap();
+    let fault = agent.arm(Target::Node("a".into()), Fault::Drop(support::network::packets(&[])));
+    // Long enough for an interface to repeat its first multicast reports.
+    std::thread::sleep(Duration::from_millis(1_500));
+    assert_eq!(agent.heal(fault).seen_instead, ["no IP packets at all"]);
+}

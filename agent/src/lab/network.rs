@@ -52,7 +52,9 @@ pub fn create_hub() -> Result<Netns> {
     let hub = Netns::create()?;
     hub.netlink(async |netlink| {
         // A fixed address keeps the bridge from taking on that of each new port.
-        let bridge = LinkBridge::new(BRIDGE).address(Station::CLIENTS.mac()).build();
+        let bridge = LinkBridge::new(BRIDGE).address(Station::CLIENTS.mac());
+        // A snooping bridge sends IGMP reports of its own, which faults would count.
+        let bridge = bridge.mcast_snooping(false).build();
         netlink.link().add(bridge).execute().await.context("cannot make a bridge")?;
         configure(netlink, BRIDGE, Station::CLIENTS).await
     })?;
