@@ -95,6 +95,7 @@ fn cargo<'a>(shell: &'a Shell, toolchain: &Toolchain, subcommand: &str) -> Resul
          --target {TARGET} --target-dir target/ebpf -Zbuild-std=core"
     )
     .env("RUSTC_BOOTSTRAP", "1")
+    .env("RUSTC_WRAPPER", shell.current_dir().join("scripts/rustc-for-ebpf"))
     .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
     .env("__CARGO_TESTS_ONLY_SRC_ROOT", &toolchain.library_source))
 }
