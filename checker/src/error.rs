@@ -1,5 +1,7 @@
 //! What can go wrong before there is a verdict.
 
+use crate::{Consistency, Model};
+
 /// Why a history could not be read or judged. Never a fault of the system under test.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -27,10 +29,30 @@ pub enum Error {
         /// The names that exist.
         choices: String,
     },
+    /// The model cannot be judged at this level.
+    #[error("{model} cannot be judged as {consistency}; {}", choices(*model))]
+    #[non_exhaustive]
+    Unfit {
+        /// The model that was asked for.
+        model: Model,
+        /// The level that does not fit it.
+        consistency: Consistency,
+    },
+    /// [`Model::Other`] was asked for without a model to go with it.
+    #[error("the model `other` stands for one that a program supplies to the library")]
+    NoSpecification,
 }
 
 impl Error {
     pub(crate) fn malformed(line: u64, cause: impl Into<String>) -> Self {
         Self::Malformed { line, cause: cause.into() }
+    }
+}
+
+fn choices(model: Model) -> String {
+    let levels: Vec<_> = model.levels().iter().map(ToString::to_string).collect();
+    match levels.is_empty() {
+        true => "it has one rule, so name no level".to_owned(),
+        false => format!("choose one of: {}", levels.join(", ")),
     }
 }

@@ -22,11 +22,14 @@ mod budget;
 mod error;
 mod format;
 mod history;
+mod invariants;
+mod linearizability;
 mod model;
 mod operation;
 mod options;
 mod register;
 mod report;
+mod transactions;
 
 pub use error::Error;
 pub use history::History;
@@ -43,11 +46,17 @@ pub use report::{Report, Validity, Violation};
 /// gives [`Validity::Unknown`].
 pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
     let budget = budget::Budget::new(options.time_limit, options.memory_limit);
-    let consistency = options.consistency.unwrap_or(Consistency::Linearizable);
-    let findings = match (options.model, consistency) {
-        (Model::Register | Model::CasRegister, Consistency::Linearizable) => {
-            register::check(history, options.preference.as_deref(), &budget)?
+    let (model, preference) = (options.model, options.preference.as_deref());
+    let level = model.level(options.consistency)?;
+    let findings = match (model, level) {
+        (Model::Other, _) => return Err(Error::NoSpecification),
+        (_, Some(Consistency::Linearizable)) => {
+            linearizability::check(history, model, preference, &budget)?
         }
+        (Model::ListAppend | Model::RwRegister, Some(level)) => {
+            transactions::check(history, model, level, &budget)?
+        }
+        _ => invariants::check(history, model, level, &budget)?,
     };
-    Ok(findings.into_report(options.model, Some(consistency), history.len()))
+    Ok(findings.into_report(model, level, history.len()))
 }

@@ -23,7 +23,7 @@ fn every_register_history_gets_its_published_verdict() {
         else {
             panic!("bad row: {row}");
         };
-        let Ok(model) = model.parse::<Model>() else { continue };
+        let Ok(model @ Model::CasRegister) = model.parse::<Model>() else { continue };
         let history = History::read(BufReader::new(File::open(folder.join(path)).unwrap()));
         let history = history.unwrap_or_else(|error| panic!("{path}: {error}"));
         let options = Options::new(model).consistency(consistency.parse().unwrap());

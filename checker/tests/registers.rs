@@ -105,7 +105,7 @@ fn models_and_levels_go_by_name() {
     }
     assert_eq!("linearizable".parse::<Consistency>().unwrap(), Consistency::Linearizable);
     let error = "registre".parse::<Model>().unwrap_err().to_string();
-    assert_eq!(error, "unknown model `registre`; choose one of: register, cas-register");
+    assert!(error.starts_with("unknown model `registre`; choose one of: register, cas-register, "));
 }
 
 #[test]

@@ -200,7 +200,7 @@ impl<'a> Cursor<'a> {
             Token::OpenSet => items.sort_unstable(),
             _ => {}
         }
-        Ok(values.add_list(items))
+        Ok(values.add_list(&items))
     }
 }
 
