@@ -1,6 +1,6 @@
 //! What can go wrong before there is a verdict.
 
-use crate::{Consistency, Model};
+use crate::{Consistency, Model, budget::Limit};
 
 /// Why a history could not be read or judged. Never a fault of the system under test.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +46,18 @@ pub enum Error {
 impl Error {
     pub(crate) fn malformed(line: u64, cause: impl Into<String>) -> Self {
         Self::Malformed { line, cause: cause.into() }
+    }
+
+    /// The limit that stopped the reading, if that is what this is.
+    pub(crate) fn limit(&self) -> Option<&Limit> {
+        if let Self::Io(error) = self { error.get_ref()?.downcast_ref() } else { None }
+    }
+}
+
+/// A limit ends reading as an I/O error would. It becomes a verdict before any caller sees it.
+impl From<Limit> for Error {
+    fn from(limit: Limit) -> Self {
+        Self::Io(std::io::Error::other(limit))
     }
 }
 

@@ -31,32 +31,59 @@ mod register;
 mod report;
 mod transactions;
 
+use std::io::BufRead;
+
+use budget::Budget;
 pub use error::Error;
 pub use history::History;
 pub use model::{Consistency, Model};
 pub use operation::Operation;
 pub use options::Options;
+use report::Findings;
 pub use report::{Report, Validity, Violation};
 
 /// Judges a history against a model.
 ///
 /// # Errors
 ///
-/// [`Error::Malformed`] if an operation does not fit the model. Reaching a limit is no error: it
+/// [`Error::Malformed`] if an operation does not fit the model, and [`Error::Unfit`] if the
+/// level does not. Reaching a limit is no error: it
 /// gives [`Validity::Unknown`].
 pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
-    let budget = budget::Budget::new(options.time_limit, options.memory_limit);
+    check_within(history, options, &options.budget())
+}
+
+/// Reads a history as [`History::read`] does and judges it, all within the limits of `options`.
+///
+/// # Errors
+///
+/// Those of [`History::read`] and of [`check`].
+pub fn check_reader(mut reader: impl BufRead, options: &Options) -> Result<Report, Error> {
+    let (budget, level) = (options.budget(), options.model.level(options.consistency)?);
+    let read = format::read(&mut reader, options.budget());
+    match read.and_then(|history| Ok((budget.reserve(history.bytes())?, history))) {
+        Ok((budget, history)) => check_within(&history, options, &budget),
+        Err(error) => {
+            let Some(limit) = error.limit() else { return Err(error) };
+            let undecided = Some(format!("{limit} while reading the history"));
+            let findings = Findings { undecided, ..Findings::default() };
+            Ok(findings.into_report(options.model, level, &History::default()))
+        }
+    }
+}
+
+fn check_within(history: &History, options: &Options, budget: &Budget) -> Result<Report, Error> {
     let (model, preference) = (options.model, options.preference.as_deref());
     let level = model.level(options.consistency)?;
     let findings = match (model, level) {
         (Model::Other, _) => return Err(Error::NoSpecification),
         (_, Some(Consistency::Linearizable)) => {
-            linearizability::check(history, model, preference, &budget)?
+            linearizability::check(history, model, preference, budget)?
         }
         (Model::ListAppend | Model::RwRegister, Some(level)) => {
-            transactions::check(history, model, level, &budget)?
+            transactions::check(history, model, level, budget)?
         }
-        _ => invariants::check(history, model, level, &budget)?,
+        _ => invariants::check(history, model, level, budget)?,
     };
-    Ok(findings.into_report(model, level, history.len()))
+    Ok(findings.into_report(model, level, history))
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Consistency, Model, Operation};
+use crate::{Consistency, Model, Operation, budget::Budget};
 
 pub(crate) type Preference = dyn Fn(&Operation) -> u32 + Send + Sync;
 
@@ -18,7 +18,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Checks `model` at its strongest consistency level, within 60 seconds and 2 GiB.
+    /// Checks `model` at the first of its [levels](Model::levels), within 60 seconds and 2 GiB.
     pub fn new(model: Model) -> Self {
         Self {
             model,
@@ -41,7 +41,8 @@ impl Options {
         self
     }
 
-    /// Sets the working memory, on top of the history itself, beyond which the answer is unknown.
+    /// Sets the memory beyond which the answer is unknown. A history that is already in memory
+    /// does not count.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = bytes;
         self
@@ -54,6 +55,11 @@ impl Options {
     pub fn prefer(mut self, rank: impl Fn(&Operation) -> u32 + Send + Sync + 'static) -> Self {
         self.preference = Some(Arc::new(rank));
         self
+    }
+
+    /// Starts the clock.
+    pub(crate) fn budget(&self) -> Budget {
+        Budget::new(self.time_limit, self.memory_limit)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Consistency, Model, Operation};
+use crate::{Consistency, History, Model, Operation};
 
 /// How many violations a report shows, unless it has more kinds of anomaly than this.
 pub(crate) const VIOLATIONS_SHOWN: usize = 3;
@@ -107,7 +107,7 @@ impl Findings {
         mut self,
         model: Model,
         consistency: Option<Consistency>,
-        recorded: usize,
+        history: &History,
     ) -> Report {
         let violations: Vec<_> = self.violations.into_iter().map(|(_, found)| found).collect();
         let anomalies: BTreeSet<_> = violations.iter().map(|v| v.anomaly.clone()).collect();
@@ -118,9 +118,14 @@ impl Findings {
                 (Validity::Invalid, None)
             }
             Some(why) => (Validity::Unknown, Some(why)),
+            None if !history.has_events => {
+                (Validity::Unknown, Some("there is nothing to check: the history is empty".into()))
+            }
             None if self.checked == 0 => {
-                let why = "there is nothing to check: no operation is known to have succeeded";
-                (Validity::Unknown, Some(why.to_owned()))
+                let warning = "No operation is known to have succeeded, so this says nothing about \
+                               the system.";
+                self.blind_spots.insert(0, warning.to_owned());
+                (Validity::Valid, None)
             }
             None => (Validity::Valid, None),
         };
@@ -129,7 +134,7 @@ impl Findings {
             model,
             consistency,
             anomalies: anomalies.into_iter().collect(),
-            recorded: recorded as u64,
+            recorded: history.len() as u64,
             checked: self.checked as u64,
             ignored: self.ignored as u64,
             reason,

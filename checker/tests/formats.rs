@@ -186,7 +186,7 @@ fn bad_jepsen_histories_are_named_with_their_line() {
         ("{:process 1 :type :ok :f :read}", "did not invoke"),
         ("{:process 0 :type :ok :f :write}", r#"completes "write", but invoked "read""#),
         ("{:process 0 :type :done}", "must be invoke, ok, fail or info"),
-        ("{:type :ok}", ":process is missing"),
+        ("{:type :invoke} {:type :ok :process 1}", ":process is missing"),
         ("{:process 0 :value [1}}", "unexpected `}`"),
         ("oops ", "expected an EDN map"),
     ] {

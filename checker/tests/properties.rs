@@ -38,7 +38,7 @@ fn assert_agrees_with_oracle(values: Option<u64>, mismatches: bool) {
             workload.corrupt(&mut ops, rng);
         }
         let report = judge(&ops);
-        let expected = if ops.iter().all(|op| op.timeout_marker || op.error.is_some()) {
+        let expected = if ops.is_empty() {
             Validity::Unknown
         } else if oracle::is_linearizable(&ops) {
             Validity::Valid

@@ -1,40 +1,50 @@
 //! Histories from other checkers' test suites, whose verdicts are known.
 
 use std::{
-    fs::{self, File},
-    io::{BufReader, Write},
-    path::PathBuf,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
 };
 
-use landfall_checker::{History, Model, Options, Validity, check};
+use landfall_checker::{Error, History, Options, check, check_reader};
 
 #[test]
-fn every_register_history_gets_its_published_verdict() {
+fn every_history_gets_its_published_verdict_and_keeps_it_through_export() {
     let Some(folder) = std::env::var_os("LANDFALL_HISTORIES").map(PathBuf::from) else {
         // Not `eprintln!`, which the harness hides when a test passes.
         let notice = b"SKIPPED: set LANDFALL_HISTORIES to the folder that holds expected.tsv\n";
         return std::io::stderr().write_all(notice).unwrap();
     };
     let table = fs::read_to_string(folder.join("expected.tsv")).unwrap();
-    let mut judged = 0;
-    for row in table.lines().skip(1) {
-        let [path, _format, model, consistency, expected, _anomalies] =
-            row.split('\t').collect::<Vec<_>>()[..]
-        else {
-            panic!("bad row: {row}");
-        };
-        let Ok(model @ Model::CasRegister) = model.parse::<Model>() else { continue };
-        let history = History::read(BufReader::new(File::open(folder.join(path)).unwrap()));
-        let history = history.unwrap_or_else(|error| panic!("{path}: {error}"));
-        let options = Options::new(model).consistency(consistency.parse().unwrap());
-        let report = check(&history, &options).unwrap();
-        if history.operations().all(|op| op.timeout_marker || op.error.is_some()) {
-            // Other checkers call a history valid in which nothing succeeded. It proves nothing.
-            assert_eq!((report.result, expected), (Validity::Unknown, "valid"), "{path}");
-        } else {
-            assert_eq!(report.result.to_string(), expected, "{path}: {report}");
-        }
-        judged += 1;
+    let rows: Vec<_> = table.lines().skip(1).collect();
+    let wrong = rows.iter().filter_map(|row| {
+        let mistake = mistake(&folder, row).unwrap_or_else(|error| Some(error.to_string()))?;
+        Some(format!("{row}\n    {mistake}\n"))
+    });
+    let wrong: String = wrong.collect();
+    assert!(!rows.is_empty() && wrong.is_empty(), "of {} rows:\n{wrong}", rows.len());
+}
+
+fn mistake(folder: &Path, row: &str) -> Result<Option<String>, Error> {
+    let [path, _format, model, level, expected, anomalies] =
+        row.split('\t').collect::<Vec<_>>()[..]
+    else {
+        panic!("bad row: {row}");
+    };
+    let mut options = Options::new(model.parse()?);
+    if level != "-" {
+        options = options.consistency(level.parse()?);
     }
-    assert!(judged > 0, "expected.tsv has no row for a known model");
+    let bytes = fs::read(folder.join(path)).unwrap();
+    let report = check_reader(&bytes[..], &options)?;
+    let is_found = |name: &str| name == "-" || report.anomalies.iter().any(|found| found == name);
+    if report.result.to_string() != expected || !anomalies.split(',').all(is_found) {
+        return Ok(Some(format!("{} {:?} {:?}", report.result, report.anomalies, report.reason)));
+    }
+
+    let (history, mut exported) = (History::read(&bytes[..])?, Vec::new());
+    history.write_edn(&mut exported).unwrap();
+    let again = check(&History::read(&exported[..])?, &options)?;
+    let differs = !history.is_empty() && again.result != report.result;
+    Ok(differs.then(|| format!("after export: {again}")))
 }

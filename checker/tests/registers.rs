@@ -237,15 +237,6 @@ fn failures_and_unanswered_reads_are_ignored() {
 }
 
 #[test]
-fn a_history_with_nothing_to_check_is_unknown() {
-    for script in ["", "1 2 write 1 fail \n 3 ? read - -", "1 ? write 1 -"] {
-        let report = judge(script);
-        assert_eq!(report.result, Validity::Unknown);
-        assert!(report.reason.unwrap().contains("nothing to check"));
-    }
-}
-
-#[test]
 fn a_limit_gives_unknown() {
     let options = Options::new(Model::Register);
     let limited =

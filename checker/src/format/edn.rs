@@ -1,6 +1,7 @@
 //! Reads EDN from a slice. It builds no tree: a form is skipped, or interned on the spot.
 
 use serde_json::Number;
+use smallvec::SmallVec;
 
 use super::source::Stop;
 use crate::history::{Items, NESTING_MAX, ValueId, Values, too_deep};
@@ -176,6 +177,43 @@ impl<'a> Cursor<'a> {
         Ok(&self.bytes[start..self.offset])
     }
 
+    /// Interns the next form in one pass if it is made of vectors and plain atoms alone, as nearly
+    /// all are. Otherwise it takes nothing, and leaves the form and its errors to [`Self::form`].
+    pub fn plain_value(&mut self, values: &mut Values) -> Option<ValueId> {
+        let mut items = SmallVec::<[ValueId; 64]>::new();
+        let mut starts = SmallVec::<[usize; 8]>::new();
+        let (bytes, mut at) = (self.bytes, self.offset);
+        loop {
+            let (start, first) = (at, *bytes.get(at)?);
+            at += 1;
+            let item = match first {
+                b' ' | b',' => continue,
+                b'[' if starts.len() < NESTING_MAX => {
+                    starts.push(items.len());
+                    continue;
+                }
+                b']' => {
+                    let first_item = starts.pop()?;
+                    let list = values.add_list(&items[first_item..]);
+                    items.truncate(first_item);
+                    list
+                }
+                _ if starts_plain_atom(first) => {
+                    while !ends_atom(*bytes.get(at)?) {
+                        at += 1;
+                    }
+                    intern_atom(&bytes[start..at], values).ok()?
+                }
+                _ => return None,
+            };
+            if starts.is_empty() {
+                self.offset = at;
+                return Some(item);
+            }
+            items.push(item);
+        }
+    }
+
     /// Interns the next form as Jepsen's JSON would have it: keywords as strings, sets as lists.
     fn intern(&mut self, values: &mut Values, depth: usize) -> Result<ValueId, Stop> {
         let token = self.token(depth)?;
@@ -213,11 +251,26 @@ pub(super) fn intern(form: &[u8], values: &mut Values) -> Result<ValueId, String
     }
 }
 
+#[inline]
 fn intern_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
+    let digit = |number: u64, byte: &u8| {
+        byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0'))
+    };
+    match atom {
+        b"nil" => Ok(ValueId::NULL),
+        _ if atom.len() <= 10
+            && let Some(small) = atom.iter().try_fold(0, digit).and_then(ValueId::of_small) =>
+        {
+            Ok(small)
+        }
+        _ => intern_other_atom(atom, values),
+    }
+}
+
+fn intern_other_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
     let atom = str::from_utf8(atom).map_err(|_| "bad EDN: not UTF-8")?;
     let is_numeric = matches!(atom.as_bytes(), [b'0'..=b'9', ..] | [b'+' | b'-', b'0'..=b'9', ..]);
     match atom {
-        "nil" => Ok(ValueId::NULL),
         "true" => Ok(ValueId::TRUE),
         "false" => Ok(ValueId::FALSE),
         _ if is_numeric && let Some(number) = number(atom) => values.add_number(number),

@@ -5,7 +5,11 @@ use super::{
     jepsen::{Event, Pairing},
     source::{Source, Stop},
 };
-use crate::{Error, History, history::Values};
+use crate::{
+    Error, History,
+    budget::Budget,
+    history::{ValueId, Values},
+};
 
 /// The fields of an event as unparsed EDN, empty where absent.
 #[derive(Default)]
@@ -15,23 +19,27 @@ pub(super) struct Forms<'a> {
     pub function: &'a [u8],
     pub key: &'a [u8],
     pub value: &'a [u8],
+    /// Stands for `value`, which is most of a history and so is best read only once.
+    pub interned_value: Option<ValueId>,
     pub error: &'a [u8],
     pub node: &'a [u8],
 }
 
 impl Forms<'_> {
     pub fn intern(&self, values: &mut Values) -> Result<Option<Event>, String> {
-        let process = str::from_utf8(self.process).unwrap_or_default();
-        let Ok(process) = process.parse::<i64>() else {
-            let is_missing = matches!(process, "" | "nil");
-            return if is_missing { Err(":process is missing".to_owned()) } else { Ok(None) };
+        let process = match self.process {
+            b"" | b"nil" => None,
+            digits => match str::from_utf8(digits).unwrap_or_default().parse::<i64>() {
+                Ok(process) => Some(process.cast_unsigned()),
+                Err(_) => return Ok(None),
+            },
         };
         Ok(Some(Event {
-            process: process.cast_unsigned(),
+            process,
             kind: edn::intern(self.kind, values)?,
             function: edn::intern(self.function, values)?,
             key: edn::intern(self.key, values)?,
-            value: edn::intern(self.value, values)?,
+            value: self.interned_value.map_or_else(|| edn::intern(self.value, values), Ok)?,
             // Only a diagnostic, so it need not be a value that can be compared.
             error: edn::intern(self.error, values).unwrap_or_default(),
             node: edn::intern(self.node, values)?,
@@ -39,12 +47,13 @@ impl Forms<'_> {
     }
 }
 
-pub(super) fn read(source: &mut Source) -> Result<History, Error> {
-    let mut pairing = Pairing::new();
+pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
+    let mut pairing = Pairing::new(budget);
     source.records(next_form, |source| {
         let (event, length) = source.parse(|bytes| {
             let mut cursor = Cursor::partial(bytes);
-            Ok((map(&mut cursor)?.intern(pairing.values()), cursor.offset))
+            let forms = map(&mut cursor, pairing.values())?;
+            Ok((forms.intern(pairing.values()), cursor.offset))
         })?;
         pairing.add(source.line(), event)?;
         source.advance(length);
@@ -63,13 +72,20 @@ fn next_form(source: &mut Source) -> Result<Option<u8>, Error> {
     }
 }
 
-fn map<'a>(cursor: &mut Cursor<'a>) -> Result<Forms<'a>, Stop> {
+fn map<'a>(cursor: &mut Cursor<'a>, values: &mut Values) -> Result<Forms<'a>, Stop> {
     if !cursor.accept(b'{', 0)? {
         return Err(cursor.bad("expected an EDN map, such as {:process 0, :type :invoke, ...}"));
     }
     let mut forms = Forms::default();
     while !cursor.accept(b'}', 0)? {
-        let (name, form) = (cursor.form()?, cursor.form()?);
+        let name = cursor.form()?;
+        if name == b":value" {
+            forms.interned_value = cursor.plain_value(values);
+            if forms.interned_value.is_some() {
+                continue;
+            }
+        }
+        let form = cursor.form()?;
         match name {
             b":process" => forms.process = form,
             b":type" => forms.kind = form,

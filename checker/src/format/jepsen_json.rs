@@ -8,7 +8,7 @@ use super::{
     json,
     source::Source,
 };
-use crate::{Error, History, history::Values};
+use crate::{Error, History, budget::Budget, history::Values};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,12 +25,15 @@ struct Object {
 
 impl Object {
     fn intern(&self, values: &mut Values) -> Result<Option<Event>, String> {
-        if self.process.is_null() {
+        if self.process.is_null() && self.kind.is_null() {
             return Err("`process` is missing; a JSON array is read as Jepsen's events".to_owned());
         }
-        let Some(process) = self.process.as_i64() else { return Ok(None) };
+        let process = self.process.as_i64().map(i64::cast_unsigned);
+        if process.is_none() && !self.process.is_null() {
+            return Ok(None);
+        }
         Ok(Some(Event {
-            process: process.cast_unsigned(),
+            process,
             kind: values.add_json(&self.kind)?,
             function: values.add_json(&self.f)?,
             key: values.add_json(&self.key)?,
@@ -42,8 +45,8 @@ impl Object {
     }
 }
 
-pub(super) fn read(source: &mut Source) -> Result<History, Error> {
-    let mut pairing = Pairing::new();
+pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
+    let mut pairing = Pairing::new(budget);
     source.records(next_object, |source| {
         let (object, length) = source.parse(json::object::<Object>)?;
         let event = object.intern(pairing.values());

@@ -8,17 +8,18 @@ use super::{
     jepsen_edn::Forms,
     source::{Source, Stop},
 };
-use crate::{Error, History};
+use crate::{Error, History, budget::Budget};
 
 const LOGGERS: [&str; 2] = ["jepsen.util", "jepsen.print"];
 
-pub(super) fn read(source: &mut Source) -> Result<History, Error> {
+pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
     let loggers = LOGGERS.map(Finder::new);
-    let (mut pairing, first_line, mut has_events) = (Pairing::new(), source.line(), false);
+    let (mut pairing, first_line, mut has_events) = (Pairing::new(budget), source.line(), false);
     while source.peek()?.is_some() {
         let line = source.line();
         let text = source.take_line()?;
         let Some(message) = loggers.iter().find_map(|logger| event_message(text, logger)) else {
+            pairing.pass_over()?;
             continue;
         };
         let event = forms(message).map_err(Stop::into_cause);

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{json, source::Source};
 use crate::{
     Error, History,
+    budget::Budget,
     history::{Builder, Clock, Entry, ValueId, Values},
     operation::FORMAT_VERSION,
 };
@@ -30,8 +31,8 @@ struct Line {
     fault_epoch: Value,
 }
 
-pub(super) fn read(source: &mut Source) -> Result<History, Error> {
-    let mut builder = Builder::new(Clock::Nanoseconds);
+pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
+    let mut builder = Builder::new(Clock::Nanoseconds, budget);
     let mut ids = (Ids::new("op_id"), Ids::new("process_id"));
     while source.peek()?.is_some() {
         let line = source.line();

@@ -1,6 +1,7 @@
 //! Tells the file formats apart, and reads each as a stream.
 
 mod edn;
+mod export;
 mod jepsen;
 mod jepsen_edn;
 mod jepsen_json;
@@ -11,23 +12,26 @@ mod source;
 
 use std::{collections::BTreeMap, io::BufRead};
 
+pub(crate) use export::write_edn;
 use serde::de::IgnoredAny;
 use source::Source;
 
-use crate::{Error, History};
+use crate::{Error, History, budget::Budget};
 
-pub(crate) fn read(reader: &mut dyn BufRead) -> Result<History, Error> {
+pub(crate) fn read(reader: &mut dyn BufRead, budget: Budget) -> Result<History, Error> {
     let source = &mut Source::new(reader)?;
     let Some(first) = source.peek()? else { return Ok(History::default()) };
     let first_name = source.window().iter().find(|byte| !b"[{ \t\r\n".contains(byte));
     match (first, first_name) {
-        (b'{', Some(b'"')) if starts_with_jepsen_object(source) => jepsen_json::read(source),
-        (b'{', Some(b'"' | b'}') | None) => json_lines::read(source),
-        (b'[', Some(b'"')) => jepsen_json::read(source),
-        (b'{' | b'(' | b';' | b'#', _) | (b'[', Some(b':' | b';' | b'#' | b']') | None) => {
-            jepsen_edn::read(source)
+        (b'{', Some(b'"')) if starts_with_jepsen_object(source) => {
+            jepsen_json::read(source, budget)
         }
-        _ => jepsen_log::read(source),
+        (b'{', Some(b'"' | b'}') | None) => json_lines::read(source, budget),
+        (b'[', Some(b'"')) => jepsen_json::read(source, budget),
+        (b'{' | b'(' | b';' | b'#', _) | (b'[', Some(b':' | b';' | b'#' | b']') | None) => {
+            jepsen_edn::read(source, budget)
+        }
+        _ => jepsen_log::read(source, budget),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The one way into a [`History`], which enforces the rules that hold for every format and model.
 
 use super::{Clock, History, Outcome, ValueId, Values};
-use crate::{Error, Operation};
+use crate::{Error, Operation, budget::Budget};
 
 /// An [`Operation`] with its values interned.
 #[derive(Clone, Copy, Default)]
@@ -59,23 +59,36 @@ impl Entry {
     }
 }
 
-pub(crate) struct Builder(History);
+pub(crate) struct Builder {
+    /// A format that learns of an operation in several steps amends its row here.
+    pub history: History,
+    budget: Budget,
+    turns: usize,
+}
 
 impl Builder {
-    pub fn new(clock: Clock) -> Self {
-        Self(History { clock, ..History::default() })
+    pub fn new(clock: Clock, budget: Budget) -> Self {
+        Self { history: History { clock, ..History::default() }, budget, turns: 0 }
     }
 
     pub fn values(&mut self) -> &mut Values {
-        &mut self.0.values
+        &mut self.history.values
+    }
+
+    /// Fails once the history has outgrown the budget. Due after each record, kept or not.
+    pub fn check_budget(&mut self) -> Result<(), Error> {
+        self.turns += 1;
+        Ok(self.budget.reserve(self.history.bytes())?.check_time_rarely(self.turns)?)
     }
 
     pub fn push(&mut self, entry: Entry) -> Result<(), Error> {
-        let history = &mut self.0;
+        self.check_budget()?;
+        let history = &mut self.history;
         let row = history.len();
         if u32::try_from(row + 1).is_err() {
             return Err(Error::malformed(entry.line, "a history holds fewer than 2^32 operations"));
         }
+        history.has_events = true;
         history.line.push(entry.line);
         history.op_id.push(entry.op_id);
         history.op_name.push(entry.op_name);
@@ -98,7 +111,10 @@ impl Builder {
     }
 
     pub fn finish(self) -> Result<History, Error> {
-        let history = self.0;
+        let history = self.history;
+        if history.op_id.is_sorted_by(|earlier, later| earlier < later) {
+            return Ok(history);
+        }
         let mut ids: Vec<(u64, usize)> = history.op_id.iter().copied().zip(0..).collect();
         ids.sort_unstable();
         let repeats = ids.windows(2).filter(|pair| pair[0].0 == pair[1].0);

@@ -3,12 +3,16 @@
 mod builder;
 mod values;
 
-use std::{fmt, io::BufRead};
+use std::{
+    fmt,
+    io::{self, BufRead, Write},
+    time::Duration,
+};
 
 pub(crate) use builder::{Builder, Entry};
 pub(crate) use values::{Items, NESTING_MAX, ValueId, Values, too_deep};
 
-use crate::{Error, Operation};
+use crate::{Error, Operation, budget::Budget};
 
 /// What is known of an operation's effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +36,8 @@ pub(crate) enum Clock {
 pub struct History {
     pub(crate) values: Values,
     pub(crate) clock: Clock,
+    /// Whether the source held any event, if only one that no client made.
+    pub(crate) has_events: bool,
     // One column per field, all indexed by row.
     pub(crate) line: Vec<u64>,
     pub(crate) op_id: Vec<u64>,
@@ -51,13 +57,23 @@ pub struct History {
 }
 
 impl History {
-    /// Reads Landfall's JSON Lines, or Jepsen's EDN, JSON or log, whichever the input is.
+    /// Reads Landfall's JSON Lines, or Jepsen's EDN, JSON or log, whichever the input is. It
+    /// takes what memory that needs; [`crate::check_reader`] keeps to a limit.
     ///
     /// # Errors
     ///
     /// [`Error::Malformed`] with the first bad line, or [`Error::Io`].
     pub fn read(mut reader: impl BufRead) -> Result<Self, Error> {
-        crate::format::read(&mut reader)
+        crate::format::read(&mut reader, unlimited())
+    }
+
+    /// Writes the history as Jepsen's EDN, for Elle or Knossos to judge.
+    ///
+    /// # Errors
+    ///
+    /// Those of `writer`.
+    pub fn write_edn(&self, mut writer: impl Write) -> io::Result<()> {
+        crate::format::write_edn(self, &mut writer)
     }
 
     /// Collects operations, in any order.
@@ -66,7 +82,7 @@ impl History {
     ///
     /// [`Error::Malformed`], whose line is the position of the bad operation, counted from 1.
     pub fn from_operations(operations: impl IntoIterator<Item = Operation>) -> Result<Self, Error> {
-        let mut builder = Builder::new(Clock::Nanoseconds);
+        let mut builder = Builder::new(Clock::Nanoseconds, unlimited());
         for (operation, line) in operations.into_iter().zip(1..) {
             let entry = Entry::intern(&operation, line, builder.values());
             builder.push(entry.map_err(|cause| Error::malformed(line, cause))?)?;
@@ -87,6 +103,15 @@ impl History {
     /// The operations, in the order in which they were recorded.
     pub fn operations(&self) -> impl Iterator<Item = Operation> {
         (0..self.len()).map(|row| self.operation(row))
+    }
+
+    /// The memory in use.
+    pub(crate) fn bytes(&self) -> usize {
+        const ROW: usize = 4 * size_of::<u64>()
+            + size_of::<Option<u64>>()
+            + size_of::<Outcome>()
+            + 8 * size_of::<ValueId>();
+        self.len() * ROW + self.values.bytes()
     }
 
     pub(crate) fn operation(&self, row: usize) -> Operation {
@@ -124,6 +149,10 @@ impl History {
     pub(crate) fn malformed(&self, row: usize, cause: impl fmt::Display) -> Error {
         Error::malformed(self.line[row], format!("op {} {cause}", self.op_label(row)))
     }
+}
+
+fn unlimited() -> Budget {
+    Budget::new(Duration::MAX, u64::MAX)
 }
 
 impl fmt::Debug for History {

@@ -1,0 +1,92 @@
+//! Jepsen's EDN as it is written, and the limits on reading any format.
+
+use std::{
+    io::{self, BufReader, Read},
+    time::Duration,
+};
+
+use landfall_checker::{History, Model, Options, Validity, check_reader};
+
+fn exported(history: &str) -> String {
+    let mut edn = Vec::new();
+    History::read(history.as_bytes()).unwrap().write_edn(&mut edn).unwrap();
+    String::from_utf8(edn).unwrap()
+}
+
+#[test]
+fn keys_become_tuples_and_a_process_ends_with_its_timeout() {
+    let history = r#"
+{"op_id":1,"process_id":7,"invoke_ts":1,"op_type":"write","key":"x","input":"a\"b","timeout_marker":true,"error":"late"}
+{"op_id":3,"process_id":8,"invoke_ts":5,"complete_ts":6,"op_type":"read","key":"x","output":{"1":2,"a b":null}}
+{"op_id":2,"process_id":7,"invoke_ts":3,"complete_ts":5,"op_type":"cas","key":"x","input":[1,2],"output":false,"node_seen":"n1"}"#;
+    let expected = r#"{:index 0, :time 1, :type :invoke, :process 0, :f :write, :key "x", :value ["x" "a\"b"]}
+{:index 1, :time 1, :type :info, :process 0, :f :write, :key "x", :value ["x" "a\"b"], :error "late"}
+{:index 2, :time 3, :type :invoke, :process 1, :f :cas, :key "x", :value ["x" [1 2]], :node "n1"}
+{:index 3, :time 5, :type :invoke, :process 2, :f :read, :key "x", :value ["x" nil]}
+{:index 4, :time 5, :type :fail, :process 1, :f :cas, :key "x", :value ["x" [1 2]], :node "n1"}
+{:index 5, :time 6, :type :ok, :process 2, :f :read, :key "x", :value ["x" {1 2 "a b" nil}]}
+"#;
+    assert_eq!(exported(history), expected);
+}
+
+#[test]
+fn transactions_have_the_keywords_that_elle_reads() {
+    let history = r#"[{"type":"invoke","value":[["append",1,2],["r",1,null]]},
+                      {"type":"ok","value":[["append",1,2],["r",1,[2]]]}]"#;
+    let completion = ":type :ok, :process 0, :f :txn, :value [[:append 1 2] [:r 1 [2]]]}\n";
+    assert!(exported(history).ends_with(completion), "{}", exported(history));
+}
+
+#[test]
+fn tuples_are_recognised_for_every_model() {
+    let key_and_input = |edn: &str| {
+        let operation = History::read(edn.as_bytes()).unwrap().operations().next().unwrap();
+        format!("{} {}", operation.key, operation.input)
+    };
+    assert_eq!(key_and_input("{:type :invoke :f :acquire :value [3 nil]}"), "3 null");
+    assert_eq!(
+        key_and_input("{:type :invoke :f :txn :value [3 [[:r 1 nil]]]}"),
+        r#"3 [["r",1,null]]"#
+    );
+    assert_eq!(key_and_input("{:type :invoke :f :add :value [3 4]}"), "null [3,4]");
+    assert_eq!(
+        key_and_input("{:type :invoke :value [[:r 1 nil] [:r 2 nil]]}"),
+        r#"null [["r",1,null],["r",2,null]]"#
+    );
+}
+
+/// The same bytes over and over, for a gigabyte.
+fn endless(record: &'static [u8]) -> impl io::BufRead {
+    struct Cycle(std::iter::Cycle<std::slice::Iter<'static, u8>>);
+    impl Read for Cycle {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            buffer.iter_mut().zip(&mut self.0).for_each(|(slot, byte)| *slot = *byte);
+            Ok(buffer.len())
+        }
+    }
+    BufReader::new(Cycle(record.iter().cycle()).take(1 << 30))
+}
+
+#[test]
+fn a_history_too_big_to_read_within_the_limits_is_unknown() {
+    let writes = b"{:type :invoke :f :write :value 1} {:type :ok :f :write :value 1}\n";
+    let register = || Options::new(Model::Register);
+    for (input, options, limit) in [
+        (&writes[..], register().memory_limit(1 << 20), "memory limit"),
+        (writes, register().time_limit(Duration::ZERO), "time limit"),
+        (b"chatter in a log\n", register().time_limit(Duration::ZERO), "time limit"),
+    ] {
+        let report = check_reader(endless(input), &options).unwrap();
+        assert_eq!(report.result, Validity::Unknown);
+        assert!(report.reason.as_ref().unwrap().contains(limit), "{report}");
+    }
+}
+
+#[test]
+fn an_empty_file_is_unknown_and_a_history_of_failures_is_valid_with_a_warning() {
+    let judge = |edn: &str| check_reader(edn.as_bytes(), &Options::new(Model::Register)).unwrap();
+    assert_eq!(["", "\n", "[]"].map(|edn| judge(edn).result), [Validity::Unknown; 3]);
+    let report = judge("{:type :invoke :f :write :value 1} {:type :fail :f :write :value 1}");
+    assert_eq!((report.result, report.checked), (Validity::Valid, 0));
+    assert!(report.blind_spots[0].contains("says nothing about the system"));
+}
