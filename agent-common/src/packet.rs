@@ -18,6 +18,8 @@ pub struct Rule {
     pub any_peer: u32,
     /// Non-zero: matching packets pass and count as escaped.
     pub watch_only: u32,
+    /// Non-zero: both directions are hooked.
+    pub both_ways: u64,
 }
 
 /// One CPU's counters.

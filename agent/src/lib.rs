@@ -27,6 +27,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -89,6 +90,10 @@ fn log_to_stderr() {
 
 fn dispatch(mode: Mode) -> Result<ExitCode> {
     ensure!(nix::unistd::geteuid().is_root(), "the agent needs root: run it with sudo");
+    // Each fault, and each process of a target, costs descriptors. Nodes inherit the limit, as
+    // servers would be given it.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     match mode {
         Mode::Serve { socket } => daemon::serve(&socket)?,
         Mode::Bridge { socket } => daemon::bridge(&socket)?,

@@ -5,7 +5,10 @@ use std::{collections::HashMap, path::Path};
 use anyhow::{Result, bail};
 use landfall_protocol::{Refusal, Target};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
-use procfs::process::{Process, Stat, StatFlags, all_processes};
+use procfs::{
+    ProcError,
+    process::{Process, Stat, StatFlags, all_processes},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
@@ -77,12 +80,22 @@ impl Processes {
 }
 
 fn descendants(root: u32, started: u64) -> Result<Vec<u32>> {
-    if !stat(root).is_some_and(|stat| stat.starttime == started && is_alive(&stat)) {
-        return Ok(Vec::new());
+    let (mut children, mut root_lives) = (HashMap::<u32, Vec<u32>>::new(), false);
+    for process in all_processes()? {
+        let stat = match process.and_then(|process| process.stat()) {
+            Ok(stat) if is_alive(&stat) => stat,
+            Err(ProcError::Io(error, _)) if error.raw_os_error() != Some(libc::ESRCH) => {
+                bail!(error)
+            }
+            // It has ended, perhaps while it was being read.
+            _ => continue,
+        };
+        let pid = stat.pid.cast_unsigned();
+        root_lives |= pid == root && stat.starttime == started;
+        children.entry(stat.ppid.cast_unsigned()).or_default().push(pid);
     }
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for stat in all_processes()?.filter_map(|process| process.ok()?.stat().ok()).filter(is_alive) {
-        children.entry(stat.ppid.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
+    if !root_lives {
+        return Ok(Vec::new());
     }
     let mut members = vec![root];
     let mut visited = 0;

@@ -159,3 +159,23 @@ fn an_idle_lab_has_no_traffic_of_its_own() {
     std::thread::sleep(Duration::from_millis(1_500));
     assert_eq!(agent.heal(fault).seen_instead, ["no IP packets at all"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_tree_that_cannot_be_held_whole_is_not_touched() {
+    let script = "for _ in $(seq 60); do sleep 60 & done; wait";
+    let mut tree = Command::new("sh").args(["-c", script]).spawn().unwrap();
+    eventually("the children", || children(tree.id()).len() == 60);
+    let short_of_descriptors = r#"ulimit -n 32; exec "$0" stdio"#;
+    let agent = Agent::from(Command::new("sh").args(["-c", short_of_descriptors, support::AGENT]));
+    let fault = agent.connection.prepare(Target::Process(tree.id()), Fault::Kill).unwrap();
+    let error = agent.connection.arm(&[fault], 0).unwrap_err().to_string();
+    assert!(error.contains("Too many open files"), "{error}");
+    eventually("all running", || {
+        children(tree.id()).into_iter().all(|pid| state(pid) == Some('S'))
+    });
+
+    let agent = Agent::start();
+    assert_eq!(agent.heal(agent.arm(Target::Process(tree.id()), Fault::Kill)).landed, 61);
+    tree.wait().unwrap();
+}

@@ -207,3 +207,31 @@ fn the_agents_own_namespace_takes_only_a_filtered_or_permitted_fault() {
         assert_eq!((flow.exchange(3), agent.heal(fault).landed), (0, 3));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_last_of_overlapping_classic_faults_takes_the_qdisc_with_it() {
+    let (agents, pair) = ([classic_agent(), classic_agent()], Pair::new());
+    let before = pair.near.run("tc qdisc show");
+    let faults =
+        agents.each_ref().map(|agent| agent.arm(pair.near.target(), Fault::Drop(packets(&[]))));
+    for (agent, fault) in agents.iter().zip(faults) {
+        assert_eq!(agent.heal(fault).gaps, [""; 0]);
+    }
+    assert_eq!(pair.near.run("tc qdisc show"), before);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn on_loopback_each_packet_to_or_from_the_peer_matches_once() {
+    let (agent, pair) = (Agent::start(), Pair::new());
+    let bind = |address| pair.near.enter(|| std::net::UdpSocket::bind((address, 0)).unwrap());
+    let (peer, other) = (bind("127.0.0.2"), bind("127.0.0.1"));
+    let spare_all = PacketSelection { probability: 0.0, ..packets(&["127.0.0.2"]) };
+    let fault = agent.arm(pair.near.target(), Fault::Drop(spare_all));
+    for (from, to) in [(&peer, &other), (&other, &peer), (&peer, &peer), (&other, &other)] {
+        from.send_to(b"x", to.local_addr().unwrap()).unwrap();
+        to.recv(&mut [0]).unwrap();
+    }
+    assert_eq!(agent.heal(fault).matched, 3);
+}

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM end the waiting, so that the usual path heals, cleans up and reports.
+//! Ctrl-C, SIGTERM and SIGHUP end the waiting, so that the usual path heals, cleans up and reports.
 
 use std::{
     sync::{Condvar, Mutex},
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use signal_hook::{
-    consts::{SIGINT, SIGTERM},
+    consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
 };
 
@@ -19,7 +19,8 @@ static REQUESTED: Mutex<bool> = Mutex::new(false);
 static CHANGED: Condvar = Condvar::new();
 
 pub fn listen() -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let hang_up = (!ignores(SIGHUP)).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
     thread::spawn(move || {
         let mut first = None;
         for signal in &mut signals {
@@ -32,6 +33,12 @@ pub fn listen() -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// As under `nohup`.
+fn ignores(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
 }
 
 pub fn requested() -> bool {

@@ -42,13 +42,14 @@ impl Driver for Etcd {
             .http_status_as_error(false)
             .timeout_global(Some(timeout));
         let origin = format!("http://{}", SocketAddr::new(node, self.port));
-        Box::new(Gateway { http: settings.build().into(), origin, reads: self.reads })
+        Box::new(Gateway { http: settings.build().into(), origin, api: "v3", reads: self.reads })
     }
 }
 
 struct Gateway {
     http: ureq::Agent,
     origin: String,
+    api: &'static str,
     reads: Reads,
 }
 
@@ -91,14 +92,19 @@ impl Client for Gateway {
 }
 
 impl Gateway {
-    fn post(&self, method: &str, body: &Value) -> Result<Value, CallError> {
-        let request = self.http.post(format!("{}/v3/{method}", self.origin));
+    fn post(&mut self, method: &str, body: &Value) -> Result<Value, CallError> {
+        let request = self.http.post(format!("{}/{}/{method}", self.origin, self.api));
         let mut response = request.send(body.to_string()).map_err(|error| match error {
             ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 CallError::definite("connection refused")
             }
             error => CallError::unknown(error),
         })?;
+        // etcd 3.3 has the gateway under another name. What was not found has not been done.
+        if response.status() == 404 && self.api == "v3" {
+            self.api = "v3beta";
+            return self.post(method, body);
+        }
         let text = response.body_mut().read_to_string();
         let text = text.map_err(CallError::unknown)?;
         let reply: Value = serde_json::from_str(&text).unwrap_or_default();

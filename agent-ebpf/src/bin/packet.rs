@@ -21,7 +21,8 @@ use landfall_agent_common::{
 use landfall_agent_ebpf::{LOGGED_EVENTS, lease, next_number, now, update};
 
 #[unsafe(no_mangle)]
-static RULE: Global<Rule> = Global::new(Rule { seed: 0, threshold: 0, any_peer: 0, watch_only: 0 });
+static RULE: Global<Rule> =
+    Global::new(Rule { seed: 0, threshold: 0, any_peer: 0, watch_only: 0, both_ways: 0 });
 
 /// Sized by the agent.
 #[map]
@@ -71,6 +72,14 @@ fn drops(context: &TcContext, outbound: bool) -> Option<bool> {
         if update(&TALLY, 0, |tally| tally.landed | tally.spared | tally.escaped)? == 0 {
             count_peer(address, PeerKey::UNMATCHED);
         }
+        return None;
+    }
+    // Loopback shows a packet on its way out and again on its way in. It gets one chance.
+    if !outbound
+        && rule.both_ways != 0
+        && Buffer(context).is_on_loopback()
+        && PEERS.get_ptr(packet::peer(&Buffer(context), true)?).is_some()
+    {
         return None;
     }
     if rule.threshold != chance::ALWAYS
@@ -137,6 +146,13 @@ fn count_peer(address: Address, fate: u32) {
 struct Buffer<'a>(&'a TcContext);
 
 impl Buffer<'_> {
+    #[inline(always)]
+    fn is_on_loopback(&self) -> bool {
+        const LOOPBACK_INDEX: u32 = 1;
+        // SAFETY: the context points at the packet for as long as the program runs.
+        unsafe { (*self.0.skb.skb).ifindex == LOOPBACK_INDEX }
+    }
+
     #[inline(always)]
     fn segments(&self) -> u32 {
         // SAFETY: the context points at the packet for as long as the program runs.

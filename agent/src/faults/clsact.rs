@@ -24,6 +24,10 @@ use crate::{
 
 /// Behind another filter, packets could pass unseen.
 const FIRST: u16 = 1;
+/// The upper half of a filter's handle says who added its qdisc, so that whichever agent removes
+/// the last filter knows whether the qdisc goes too.
+const ON_OUR_QDISC: u32 = 0x4c46;
+const ON_USERS_QDISC: u32 = 0x4c47;
 
 pub struct Filter {
     netns: Netns,
@@ -36,9 +40,7 @@ pub struct Filter {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Mark {
     place: Place,
-    /// Random, so that it is nobody else's.
     handle: u32,
-    owns_qdisc: bool,
 }
 
 /// A filter as the journal remembers it.
@@ -55,8 +57,12 @@ impl Filter {
         if let Some(kind) = qdisc.as_ref().filter(|kind| *kind != "clsact") {
             bail!("its {kind} qdisc leaves no room for a clsact qdisc");
         }
-        let mark =
-            Mark { place: place.clone(), handle: fastrand::u32(1..), owns_qdisc: qdisc.is_none() };
+        let taken = netns.netlink(async |netlink| handles(netlink, place.index).await)?;
+        let owns_qdisc = qdisc.is_none() || taken.iter().any(|handle| handle >> 16 == ON_OUR_QDISC);
+        let family = if owns_qdisc { ON_OUR_QDISC } else { ON_USERS_QDISC };
+        let mut candidates = std::iter::repeat_with(|| family << 16 | fastrand::u32(..1 << 16));
+        let handle = candidates.find(|handle| !taken.contains(handle)).unwrap_or_default();
+        let mark = Mark { place: place.clone(), handle };
         let entry = netns.origin().map(|path| {
             let leftover =
                 Leftover { netns: path.into(), netns_inode: netns.inode()?, mark: mark.clone() };
@@ -64,7 +70,7 @@ impl Filter {
         });
         let filter = Self { netns: netns.clone(), mark, entry: entry.transpose()? };
         netns.enter(|| {
-            if filter.mark.owns_qdisc {
+            if qdisc.is_none() {
                 tc::qdisc_add_clsact(&place.interface)?;
             }
             let handle = filter.mark.handle.into();
@@ -104,10 +110,9 @@ impl Mark {
                 SchedClassifierLink::attached(interface, attach_type, FIRST, handle, None)?
                     .detach()?;
             }
-            if self.owns_qdisc
+            if self.handle >> 16 == ON_OUR_QDISC
                 && qdisc_kind(netlink, index).await?.is_some()
-                && filters(netlink, index, true).await?.is_empty()
-                && filters(netlink, index, false).await?.is_empty()
+                && handles(netlink, index).await?.is_empty()
             {
                 let mut delete = netlink.qdisc().del(index.cast_signed());
                 delete.message_mut().header.parent = TcHandle::CLSACT;
@@ -144,6 +149,12 @@ async fn qdisc_kind(netlink: &Handle, index: u32) -> Result<Option<String>> {
         TcAttribute::Kind(kind) => Some(kind),
         _ => None,
     }))
+}
+
+/// The handles of an interface's filters, in both directions.
+async fn handles(netlink: &Handle, index: u32) -> Result<Vec<u32>> {
+    let both = [filters(netlink, index, true).await?, filters(netlink, index, false).await?];
+    Ok(both.concat().into_iter().map(|filter| filter.handle.into()).collect())
 }
 
 async fn filters(netlink: &Handle, index: u32, outbound: bool) -> Result<Vec<TcHeader>> {

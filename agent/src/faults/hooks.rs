@@ -71,11 +71,7 @@ impl Hooks {
             }
             let program: &mut SchedClassifier = loaded.program(name)?;
             program.load().context("the kernel refused the packet program")?;
-            for Interface { index, name, is_loopback } in &interfaces {
-                // Loopback would show each packet twice, and give it two chances to be dropped.
-                if *is_loopback && direction == Direction::Both && !outbound {
-                    continue;
-                }
+            for Interface { index, name } in &interfaces {
                 let place = Place { index: *index, interface: name.clone(), outbound };
                 let hook = Hook::attach(&netns, program, &place)
                     .with_context(|| format!("cannot hook {place}"))?;
@@ -156,7 +152,6 @@ fn has_tcx_program(netns: &Netns, place: &Place, program_id: u32) -> bool {
 struct Interface {
     index: u32,
     name: String,
-    is_loopback: bool,
 }
 
 /// A port of a bridge or bond is left out: the namespace's own packets also pass its master.
@@ -175,7 +170,7 @@ fn interfaces(netns: &Netns, loopback: bool) -> Result<Vec<Interface>> {
             }
         }
         if !is_port && (loopback || !is_loopback) {
-            interfaces.push(Interface { index: link.header.index, name, is_loopback });
+            interfaces.push(Interface { index: link.header.index, name });
         }
     }
     Ok(interfaces)

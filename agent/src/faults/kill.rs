@@ -7,10 +7,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use landfall_protocol::{Evidence, Nanos, monotonic_now};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
+};
 
 use super::Injector;
 use crate::{
@@ -20,7 +23,6 @@ use crate::{
 };
 
 const DEATH_PATIENCE: Duration = Duration::from_secs(10);
-/// Passes over a tree that keeps growing before it is killed as it is.
 const FREEZE_PASSES: usize = 100;
 
 pub struct Kill {
@@ -35,9 +37,14 @@ struct Victim {
 }
 
 impl Victim {
-    fn hold(pid: u32) -> Option<Self> {
-        let pidfd = pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()?;
-        Some(Self { label: processes::label(pid), pidfd })
+    /// `None` if the process is gone, and only then.
+    fn hold(pid: u32) -> Result<Option<Self>> {
+        let id = Pid::from_raw(pid.cast_signed()).context("a process without an id")?;
+        match pidfd_open(id, PidfdFlags::empty()) {
+            Ok(pidfd) => Ok(Some(Self { label: processes::label(pid), pidfd })),
+            Err(Errno::SRCH) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot hold process {pid}")),
+        }
     }
 
     fn signal(&self, signal: Signal) {
@@ -58,19 +65,28 @@ impl Kill {
     /// Stops each member first: a child forked during the kill would be orphaned out of the tree.
     fn kill_tree(&self) -> Result<Vec<Victim>> {
         let mut victims = BTreeMap::new();
-        let frozen = (0..FREEZE_PASSES).try_fold(true, |growing, _| -> Result<bool> {
-            let before = victims.len();
-            for pid in if growing { self.target.list()? } else { Vec::new() } {
-                if let Some(victim) = Victim::hold(pid).filter(|_| !victims.contains_key(&pid)) {
+        let frozen = self.freeze(&mut victims);
+        // All or none: after an error, those that were stopped go on.
+        let signal = if frozen.is_ok() { Signal::KILL } else { Signal::CONT };
+        victims.values().for_each(|victim| victim.signal(signal));
+        frozen.map(|()| victims.into_values().collect())
+    }
+
+    fn freeze(&self, victims: &mut BTreeMap<u32, Victim>) -> Result<()> {
+        for _ in 0..FREEZE_PASSES {
+            let mut new = self.target.list()?;
+            new.retain(|pid| !victims.contains_key(pid));
+            if new.is_empty() {
+                return Ok(());
+            }
+            for pid in new {
+                if let Some(victim) = Victim::hold(pid)? {
                     victim.signal(Signal::STOP);
                     victims.insert(pid, victim);
                 }
             }
-            Ok(victims.len() > before)
-        });
-        // Also after an error, so that nobody is left stopped.
-        victims.values().for_each(|victim| victim.signal(Signal::KILL));
-        frozen.map(|_| victims.into_values().collect())
+        }
+        bail!("the process tree grows faster than it can be stopped")
     }
 }
 
@@ -80,7 +96,8 @@ impl Injector for Kill {
         let (mechanism, victims) = match &self.target {
             Processes::Tree { .. } => ("SIGKILL by pidfd", self.kill_tree()?),
             Processes::Cgroup(cgroup) => {
-                let victims = self.target.list()?.into_iter().filter_map(Victim::hold).collect();
+                let held = self.target.list()?.into_iter().map(Victim::hold);
+                let victims = held.filter_map(Result::transpose).collect::<Result<_>>()?;
                 cgroup.kill()?;
                 ("cgroup.kill", victims)
             }

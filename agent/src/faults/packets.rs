@@ -50,6 +50,7 @@ impl Packets {
             threshold: chance::threshold(probability(selection.probability)?),
             any_peer: selection.peers.is_empty().into(),
             watch_only: 0,
+            both_ways: (selection.direction == Direction::Both).into(),
         };
         Self::new(netns, rule, &selection.peers, selection.direction)
     }

@@ -24,7 +24,6 @@ use landfall_protocol::{CallSelection, Refusal, frame, monotonic_now};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
-        resource::{Resource, getrlimit, setrlimit},
         signal::{SigEvent, SigSet, SigevNotify, Signal},
         signalfd::{SfdFlags, SignalFd},
         timer::{Expiration, Timer, TimerSetTimeFlags},
@@ -106,9 +105,6 @@ fn has_ended(input: &File) -> bool {
 
 impl Tracer {
     fn start(assignment: &Assignment) -> Result<Self> {
-        // Each process of the target costs two descriptors.
-        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
         let child_signal = SigSet::from(Signal::SIGCHLD);
         child_signal.thread_block()?;
         let kill_self = SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 };

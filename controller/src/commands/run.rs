@@ -8,10 +8,10 @@ use clap::Args;
 use crate::{
     Output, agent, interrupt,
     judge::Status,
-    outcome::{Outcome, Problem, print},
+    outcome::{Outcome, Problem, note, print},
     plan::{Plan, Tier},
     report,
-    run::{Program, Runner},
+    run::{Finished, Program, Runner},
     text::list,
 };
 
@@ -51,10 +51,16 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
         seed: arguments.seed.unwrap_or_else(|| fastrand::u64(1..1_000_000)),
         verbose: output.verbose,
     };
-    let (folder, judged) = runner.run(arguments.out.as_deref())?;
+    let Finished { folder, session: judged, stored } = runner.run(arguments.out.as_deref())?;
     print(if output.json { report::json(&judged)? } else { report::summary(&judged, &folder) });
+    if let Err(error) = &stored {
+        let folder = folder.path("").display().to_string();
+        note(format!(
+            "error: {error:#}\nhelp: make room for {folder}, or choose another with --out"
+        ));
+    }
     Ok(match judged.status {
-        Status::Done => Outcome::Holds,
+        Status::Done => Outcome::holds_if(stored.is_ok()),
         Status::Fail => Outcome::Violation,
         Status::DoneWithConcerns | Status::Inconclusive | Status::Blocked => Outcome::Inconclusive,
     })

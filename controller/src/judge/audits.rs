@@ -1,6 +1,8 @@
 //! Red flags: ways in which a run could look clean without having tested anything. An open one
 //! bars PASS.
 
+use std::ops::Range;
+
 use landfall_checker::Operation;
 use landfall_protocol::{Exit, Nanos};
 use serde::Serialize;
@@ -44,27 +46,31 @@ pub fn succeeded(operation: &Operation) -> bool {
     operation.error.is_none() && !operation.timeout_marker
 }
 
-/// The successful reads and writes that began at `from` or later.
-fn successes(facts: &Facts, from: Nanos) -> (usize, usize) {
-    let operations = || facts.operations.iter().filter(|op| op.invoke_ts >= from && succeeded(op));
+/// The successful reads and writes that began in this time.
+fn successes(facts: &Facts, time: Range<Nanos>) -> (usize, usize) {
+    let operations =
+        || facts.operations.iter().filter(|op| time.contains(&op.invoke_ts) && succeeded(op));
     let reads = operations().filter(|op| op.op_type == "read").count();
     let writes = operations().filter(|op| op.op_type != "read" && op.output != false).count();
     (reads, writes)
 }
 
 fn load(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
-    let (reads, writes) = successes(facts, 0);
+    let ended = facts.time_of(|fact| matches!(fact, Fact::WorkloadEnded));
+    let (reads, writes) = successes(facts, 0..ended.unwrap_or(0));
     let mut enough = reads.min(writes) >= ENOUGH_OF_A_KIND;
     let mut evidence = vec![format!(
         "{reads} reads and {writes} writes succeeded, of {ENOUGH_OF_A_KIND} each that are needed"
     )];
     for fault in faults {
-        for node in &fault.targets {
+        let mut attempts = Vec::new();
+        for node in facts.nodes().iter().map(|node| &node.name) {
             let on_node = facts.operations.iter().filter(|op| op.node_seen.as_ref() == Some(node));
-            let attempts = on_node.filter(|op| fault.is_active(op.invoke_ts)).count();
-            enough &= attempts > 0;
-            evidence.push(format!("{attempts} attempts on {node} during fault {}", fault.number));
+            let count = on_node.filter(|op| fault.is_active(op.invoke_ts)).count();
+            enough &= count > 0 || !fault.hits(node);
+            attempts.push(format!("{count} attempts on {node}"));
         }
+        evidence.push(format!("during fault {}, {}", fault.number, list(attempts)));
     }
     (enough, joined(evidence, "; "))
 }
@@ -101,10 +107,16 @@ fn exits(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
     let explains = |fault: &JudgedFault, node: &str, at, exit| {
         let after_error =
             |first_hit| (first_hit..=fault.evidence.ended_at + REACTION_TIME).contains(&at);
+        // A process that was started since was not the one hit.
+        let replaced = facts.events.iter().any(|event| {
+            let started =
+                matches!(&event.fact, Fact::NodeStarted { node: other, .. } if other == node);
+            started && (fault.evidence.armed_at..at).contains(&event.at)
+        });
         let first_hit = fault.parts.iter().find(|part| part.node == node);
         let first_hit = first_hit.and_then(|part| part.evidence.first_hit_at);
         (fault.killed(node, at) && exit == Exit::Signal(9))
-            || (fault.kind == "fail" && first_hit.is_some_and(after_error))
+            || (fault.kind == "fail" && !replaced && first_hit.is_some_and(after_error))
     };
     let unexplained: Vec<_> = facts
         .exits()
@@ -125,7 +137,7 @@ fn recovery(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
     });
     let last_heal =
         faults.iter().filter_map(|fault| fault.window.clone()).map(|window| *window.end());
-    let (reads, writes) = successes(facts, last_heal.max().unwrap_or(0));
+    let (reads, writes) = successes(facts, last_heal.max().unwrap_or(0)..Nanos::MAX);
     match outcome {
         Some((at, None)) => (
             reads > 0 && writes > 0,

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use landfall_protocol::{Evidence, Nanos};
+use landfall_protocol::{Evidence, Nanos, nanos};
 use serde::Serialize;
 
 use super::witnesses::{self, JudgedWitness};
@@ -23,6 +23,8 @@ pub struct JudgedFault {
     pub proven: bool,
     /// Why not.
     pub doubts: Vec<String>,
+    /// How long after its planned time it was armed.
+    pub late_by: Nanos,
     /// Of all its parts together.
     #[serde(flatten)]
     pub evidence: Evidence,
@@ -46,6 +48,11 @@ impl JudgedFault {
         matches!(self.kind, "kill" | "restart") && self.hits(node) && near.contains(&at)
     }
 
+    /// It was in force as planned, whether or not it hit anything.
+    pub fn ran_its_course(&self) -> bool {
+        self.window.is_some() && self.evidence.lapsed_at.is_none() && self.evidence.gaps.is_empty()
+    }
+
     pub fn hits(&self, node: &str) -> bool {
         self.targets.iter().any(|target| target == node)
     }
@@ -57,13 +64,27 @@ pub fn judge(planned: &[Fault], facts: &Facts) -> Vec<JudgedFault> {
     for (index, fault) in planned.iter().enumerate() {
         let seen = fault.witnesses.iter().map(|one| witnesses::judge(one, index, &faults, facts));
         let witnesses: Vec<_> = seen.flatten().collect();
+        let missed_overlaps = missed_overlaps(index, planned, &faults);
         let judged = &mut faults[index];
+        judged.doubts.extend(missed_overlaps);
         let missing = witnesses.iter().filter(|witness| witness.seen.is_none());
         judged.doubts.extend(missing.map(|witness| format!("no witness: {}", witness.wanted)));
         judged.witnesses = witnesses;
         judged.proven = judged.doubts.is_empty();
     }
     faults
+}
+
+/// Faults that were planned together and came one after the other did not test their combination.
+fn missed_overlaps(index: usize, planned: &[Fault], faults: &[JudgedFault]) -> Vec<String> {
+    let (fault, Some(window)) = (&planned[index], &faults[index].window) else { return Vec::new() };
+    let missed = planned.iter().zip(faults).filter(|(other, judged)| {
+        let together = !other.ends_before(fault) && !fault.ends_before(other);
+        together && judged.window.as_ref().is_some_and(|other| other.end() < window.start())
+    });
+    missed
+        .map(|(_, other)| format!("it was armed only after fault {} had ended", other.number))
+        .collect()
 }
 
 fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
@@ -73,6 +94,7 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
         targets: Vec::new(),
         proven: false,
         doubts: Vec::new(),
+        late_by: 0,
         evidence: Evidence::default(),
         witnesses: Vec::new(),
         links: Vec::new(),
@@ -107,6 +129,8 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
         Action::Restart(_) => evidence.ended_at + RESTART_WINDOW,
         _ => evidence.ended_at,
     };
+    let started = facts.time_of(|fact| matches!(fact, Fact::WorkloadStarted)).unwrap_or(0);
+    judged.late_by = evidence.armed_at.saturating_sub(started + nanos(planned.at));
     judged.window = Some(evidence.armed_at..=end);
     judged.doubts.extend(evidence.doubts());
     if evidence.landed > 0 {

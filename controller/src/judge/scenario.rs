@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     JudgedFault, JudgedRun, Verdict,
-    schedule::{RECURRENCES, first_violation, missing},
+    schedule::{RECURRENCES, first_violation, missing, next_run},
 };
 use crate::{
     plan::{Budget, Expectation, Scenario, Tier},
@@ -72,6 +72,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
     let Decision { verdict, reason, run } = not_attempted(planned, manifest, &runs)
         .or_else(|| violation(&runs))
         .or_else(|| shortfall(&counted))
+        .or_else(|| unfinished(planned, manifest, &runs))
         .unwrap_or_else(|| by_budget(&counted, met));
 
     let anomalies: BTreeSet<String> = runs.iter().flat_map(JudgedRun::anomalies).cloned().collect();
@@ -80,9 +81,11 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         unexpected.retain(|anomaly| !expected.anomalies.contains(anomaly));
         let as_expected = verdict == expected.verdict
             || (verdict, expected.verdict) == (Verdict::PassHardening, Verdict::PassSmoke);
-        // A run that broke off is inconclusive for another reason than the control's.
-        let whole = |run: &JudgedRun| {
-            if verdict.is_fail() { run.faults_proven() } else { run.cut_short.is_none() }
+        // A run that broke off, or a fault that did, is inconclusive for another reason than the
+        // control's.
+        let whole = |run: &JudgedRun| match verdict.is_fail() {
+            true => run.faults_proven(),
+            false => run.cut_short.is_none() && run.faults.iter().all(JudgedFault::ran_its_course),
         };
         Control {
             met: as_expected && unexpected.is_empty() && run.is_none_or(whole),
@@ -175,6 +178,16 @@ fn shortfall<'a>(runs: &[&'a JudgedRun]) -> Option<Decision<'a>> {
             runs.iter().map(|run| (*run, rule(run))).find(|(_, why)| !why.is_empty())?;
         Some(Decision { verdict, reason: joined(reasons, "; "), run: Some(run) })
     })
+}
+
+fn unfinished<'a>(
+    planned: &Scenario,
+    manifest: &Manifest,
+    runs: &'a [JudgedRun],
+) -> Option<Decision<'a>> {
+    let (seed, _) = next_run(planned, manifest, runs)?;
+    let reason = format!("cut short: the session ended before the run with seed {seed}");
+    Some(Decision { verdict: Verdict::OracleTooWeak, reason, run: runs.first() })
 }
 
 fn by_budget<'a>(runs: &[&'a JudgedRun], met: Option<(&Tier, &Budget)>) -> Decision<'a> {

@@ -312,3 +312,46 @@ fn controls_stay_out_of_the_status_unless_unmet_or_surprised() {
     assert_eq!(status(&[&pass, &fail, &unmet]).0, Status::Fail);
     assert_eq!(status(&[&met]), (Status::Inconclusive, "no claim tested; controls met: S1".into()));
 }
+
+#[test]
+fn a_control_for_a_missed_fault_is_not_met_by_one_that_never_ran() {
+    let met = |spoil: fn(&mut Facts)| {
+        let judged = control(r#"{ verdict = "INCONCLUSIVE-fault-not-proven" }"#, spoil);
+        assert_eq!(judged.verdict, Verdict::FaultNotProven);
+        judged.control.unwrap().met
+    };
+    assert!(met(|facts| parts(facts).iter_mut().for_each(|part| part.evidence.landed = 0)));
+    assert!(!met(|facts| parts(facts).clear()) && !met(lapse));
+}
+
+#[test]
+fn a_session_that_ends_between_seeds_does_not_pass() {
+    let planned = &parsed(PLAN).scenarios[0];
+    let first = run(planned, "run-1", good_run(5, Purpose::Seed));
+    let judged = scenario(planned, &manifest(Tier::Hardening), vec![first]);
+    assert_verdict(&judged, Verdict::OracleTooWeak, "before the run with seed 6");
+}
+
+#[test]
+fn faults_planned_together_must_have_overlapped() {
+    let kill = "[[scenario.fault]]\nkind = \"kill\"\ntarget = \"n3\"\nat = \"6s\"\nfor = \"2s\"";
+    let armed_at = |second: Nanos| {
+        play(&format!("{PLAN}{kill}"), &manifest(Tier::Smoke), |_, facts| {
+            let (at, targets) = (second * SECOND, vec!["n3".to_owned()]);
+            let evidence =
+                Evidence { armed_at: at, ended_at: at, ..Evidence::counted("test", 1, 0, 0) };
+            let parts = vec![Part { node: "n3".into(), watcher: false, evidence }];
+            let (kind, links) = ("kill".into(), Vec::new());
+            let armed =
+                Fact::FaultArmed { fault: 2, kind, must_hit: targets.clone(), targets, links };
+            let healed = Fact::FaultHealed { fault: 2, parts };
+            facts.events.extend([
+                Stamped { at, fact: armed },
+                Stamped { at: at + 2 * SECOND, fact: healed },
+            ]);
+        })
+    };
+    assert_eq!(armed_at(6).verdict, Verdict::PassSmoke);
+    assert_verdict(&armed_at(8), Verdict::FaultNotProven, "only after fault 1 had ended");
+    assert_eq!(armed_at(8).faults[1].late_by, 2 * SECOND);
+}

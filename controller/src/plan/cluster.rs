@@ -68,7 +68,7 @@ impl Written {
     }
 }
 
-fn check_template(text: &Spanned<String>, also: &[&str]) -> Result<String, Mistake> {
+pub fn check_template(text: &Spanned<String>, also: &[&str]) -> Result<String, Mistake> {
     let known = [&PLACEHOLDERS, also].concat();
     fill(text.get_ref(), |word| known.contains(&word).then(String::new)).map_err(|word| {
         let choices = list(known.iter().map(|word| format!("{{{word}}}")));

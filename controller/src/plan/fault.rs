@@ -8,6 +8,7 @@ use toml::Spanned;
 
 use super::{
     Cluster,
+    cluster::check_template,
     source::Mistake,
     values::{OneOrMore, Time, positive, require},
 };
@@ -22,6 +23,13 @@ pub struct Fault {
     pub at: Duration,
     pub lasts: Duration,
     pub witnesses: Vec<Witness>,
+}
+
+impl Fault {
+    /// Whether the plan has this fault over by the time that `other` starts.
+    pub fn ends_before(&self, other: &Self) -> bool {
+        self.at + self.lasts <= other.at
+    }
 }
 
 pub enum Action {
@@ -213,6 +221,7 @@ impl Written {
         add(&mut calls, self.nth.take(), |calls, nth| calls.nth = Some(nth))?;
         add(&mut calls, self.count.take(), |calls, count| calls.count = Some(count))?;
         add(&mut calls, self.probability.take(), |calls, share| calls.probability = share)?;
+        self.path.iter().try_for_each(|path| check_template(path, &[]).map(drop))?;
         add(&mut calls, self.path.take(), |calls, path| calls.path = Some(path))?;
         Ok(calls)
     }

@@ -147,6 +147,11 @@ impl Written {
         let (any, cure) =
             (!self.checkers.get_ref().is_empty(), "add one, such as \"linearizable\"");
         require(any, &self.checkers, "without a checker the scenario could never fail", cure)?;
+        for level in self.checkers.get_ref() {
+            if let Err(unfit) = self.workload.model.get_ref().level(Some(*level)) {
+                return Err(Mistake::new(self.checkers.span(), unfit.to_string(), cure));
+            }
+        }
         if let Some(expect) = &self.expect {
             let Expectation { verdict, anomalies } = expect.get_ref();
             let cause = "a control names an anomaly if it expects a FAIL, and only then";
@@ -186,7 +191,8 @@ impl WrittenWorkload {
         Ok(Workload {
             driver: driver.map_err(|cause| Mistake::new(self.driver.span(), cause, cure))?,
             model,
-            clients: number("clients", self.clients, 2 * cluster.names.len() as u32, 500)?,
+            // Without a writer and a reader on every node, a stale node could go unnoticed.
+            clients: number("clients", self.clients, 1, 500)?.max(2 * cluster.names.len() as u32),
             keys: number("keys", self.keys, 4, 1_000)?,
             rate: number("rate", self.rate, 400, 1_000_000)?,
             timeout: self.timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| positive("timeout", &time))?,

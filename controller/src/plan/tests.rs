@@ -83,6 +83,7 @@ fn each_mistake_names_its_line_and_its_cause() {
         ("clients = 8", "client = 8", 17, "unknown field `client`"),
         ("\"etcd\"", "\"zk\"", 17, "no driver \"zk\""),
         ("clients = 8", "options = { reads = \"fast\" }", 17, "unknown variant `fast`"),
+        ("\"linearizable\"", "\"bounds\"", 18, "cannot be judged as bounds"),
         ("[\"linearizable\"]", "[]", 18, "could never fail"),
         ("\"12s\", seeds = 3", "\"9s\", seeds = 3", 20, "smaller than the smoke budget"),
         ("\"isolation\"", "\"x\"\nexpect = { verdict = \"FAIL-reproducible\" }", 16, "an anomaly"),
@@ -100,6 +101,13 @@ fn each_mistake_names_its_line_and_its_cause() {
         let error = load(PLAN.replacen(right, wrong, 1).as_bytes()).err().expect(wrong).to_string();
         assert!(error.contains(&format!(":{line}:")) && error.contains(cause), "{wrong}: {error}");
     }
+}
+
+#[test]
+fn every_node_gets_a_writer_and_a_reader() {
+    let clients =
+        |text: &str| parsed(&PLAN.replace("clients = 8", text)).scenarios[0].workload.clients;
+    assert_eq!(["clients = 1", "keys = 1", "clients = 7"].map(clients), [6, 6, 7]);
 }
 
 #[test]

@@ -96,6 +96,7 @@ fn fault_details(page: &mut Markdown, fault: &JudgedFault, level: usize) {
     }
     let mut rows = vec![["evidence", "value"].map(String::from)];
     rows.extend(evidence_rows(&fault.evidence));
+    rows.push(["armed late by".into(), seconds(fault.late_by)]);
     if !fault.links.is_empty() {
         let by_node = |watcher: bool| {
             list(fault.parts.iter().filter(|part| part.watcher == watcher).map(|part| {

@@ -8,8 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use landfall_drivers::Client;
+use landfall_drivers::{Client, Request};
 use landfall_protocol::{Connection, LabNode, Launch};
+use serde_json::Value;
 
 use super::{Program, recorder::Recorder};
 use crate::{
@@ -89,6 +90,31 @@ impl<'a> Cluster<'a> {
                     humantime::format_duration(self.plan.ready_within),
                     error.message,
                     output_of(&node.name, files)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Values from an earlier run would look like values that nobody wrote.
+    pub fn require_empty(&self, keys: &[String]) -> Result<()> {
+        let deadline = Instant::now() + self.plan.ready_within;
+        for (index, node) in self.nodes.iter().enumerate() {
+            let mut client = self.client(index);
+            for key in keys {
+                let read = Request { op_type: "read", key: key.clone(), input: Value::Null };
+                let value = loop {
+                    match client.call(&read) {
+                        Ok(value) => break value,
+                        Err(_) if Instant::now() < deadline && interrupt::sleep(POLL_INTERVAL) => {}
+                        Err(error) => bail!("{} serves no read: {}", node.name, error.message),
+                    }
+                };
+                ensure!(
+                    value.is_null(),
+                    "{} started with old data: {key} holds {value}. Make cluster.start keep all \
+                     data under {{data}}",
+                    node.name
                 );
             }
         }

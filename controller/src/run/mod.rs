@@ -38,8 +38,15 @@ pub struct Runner<'a> {
     pub verbose: bool,
 }
 
+pub struct Finished {
+    pub folder: Folder,
+    pub session: JudgedSession,
+    /// An error if the session ended because its folder could not be written.
+    pub stored: Result<()>,
+}
+
 impl Runner<'_> {
-    pub fn run(&self, out: Option<&Path>) -> Result<(Folder, JudgedSession)> {
+    pub fn run(&self, out: Option<&Path>) -> Result<Finished> {
         let manifest = Manifest {
             format: session::FORMAT,
             landfall: env!("CARGO_PKG_VERSION").into(),
@@ -59,26 +66,28 @@ impl Runner<'_> {
         let judge_with = |scenario, runs| judge::scenario(scenario, &manifest, runs);
         let mut judged: Vec<JudgedScenario> =
             self.selected().map(|scenario| judge_with(scenario, Vec::new())).collect();
-        // After each scenario, so that there is a true report however the session ends.
-        let publish = |judged: &[JudgedScenario]| -> Result<JudgedSession> {
-            let session = judge::session(self.plan, &manifest, judged.to_vec());
-            report::write(&folder, &session).map(|()| session)
-        };
-        let mut session = publish(&judged)?;
-        for (position, scenario) in self.selected().enumerate() {
-            // Every scenario starts the same cluster, so one that never came up never will.
-            let mut earlier = judged.iter().flat_map(|scenario| &scenario.runs).peekable();
-            let never_came_up = earlier.peek().is_some() && !earlier.any(JudgedRun::started);
-            if interrupt::requested() || never_came_up {
-                break;
+        let mut session = judge::session(self.plan, &manifest, judged.clone());
+        let mut run_all = || -> Result<()> {
+            report::write(&folder, &session)?;
+            for (position, scenario) in self.selected().enumerate() {
+                // Every scenario starts the same cluster, so one that never came up never will.
+                let mut earlier = judged.iter().flat_map(|scenario| &scenario.runs).peekable();
+                let never_came_up = earlier.peek().is_some() && !earlier.any(JudgedRun::started);
+                if interrupt::requested() || never_came_up {
+                    break;
+                }
+                note(format!("{}  {}", scenario.id, scenario.name));
+                judged[position] =
+                    judge_with(scenario, self.run_scenario(scenario, &manifest, &folder)?);
+                note(format!("{}  {}\n", scenario.id, judged[position].verdict));
+                // After each scenario, so that there is a true report however the session ends.
+                session = judge::session(self.plan, &manifest, judged.clone());
+                report::write(&folder, &session)?;
             }
-            note(format!("{}  {}", scenario.id, scenario.name));
-            judged[position] =
-                judge_with(scenario, self.run_scenario(scenario, &manifest, &folder)?);
-            note(format!("{}  {}\n", scenario.id, judged[position].verdict));
-            session = publish(&judged)?;
-        }
-        Ok((folder, session))
+            Ok(())
+        };
+        let stored = run_all();
+        Ok(Finished { folder, session, stored })
     }
 
     fn selected(&self) -> impl Iterator<Item = &Scenario> {

@@ -4,6 +4,8 @@ use std::{
     collections::BTreeMap,
     net::IpAddr,
     slice,
+    sync::OnceLock,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -57,34 +59,35 @@ struct Live {
 impl Nemesis<'_> {
     /// Returns when every fault is healed. A fault that fails is a fact; a lost agent is an error.
     pub fn run(&self, faults: &[Fault], started: Instant) -> Result<()> {
-        // One thread takes all steps in order, so a fault planned to follow another really does.
-        let mut steps = Vec::new();
-        for (fault, number) in faults.iter().zip(1..) {
-            steps.push((fault.at, true, number));
-            steps.extend((!fault.lasts.is_zero()).then_some((
-                fault.at + fault.lasts,
-                false,
-                number,
-            )));
-        }
-        steps.sort_unstable();
+        // A thread each, so that one fault's wait for a leader does not hold up another's heal.
+        let ended = &Vec::from_iter(faults.iter().map(|_| OnceLock::new()));
+        let carry_out = |index: usize| {
+            let fault = &faults[index];
+            let is_due = interrupt::sleep(fault.at.saturating_sub(started.elapsed()));
+            for (other, earlier) in faults.iter().enumerate() {
+                if earlier.ends_before(fault) && (other < index || !fault.ends_before(earlier)) {
+                    ended[other].wait();
+                }
+            }
+            let wanted = is_due && !interrupt::requested();
+            let result = if wanted { self.carry_out(fault, index + 1) } else { Ok(()) };
+            ended[index].get_or_init(|| ());
+            result
+        };
+        thread::scope(|scope| {
+            let threads: Vec<_> =
+                (0..faults.len()).map(|index| scope.spawn(move || carry_out(index))).collect();
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().expect("a fault does not panic"))
+        })
+    }
 
-        let mut random = Rng::with_seed(self.seed);
-        let mut live = BTreeMap::<usize, Live>::new();
-        for (time, is_start, number) in steps {
-            let fault = &faults[number - 1];
-            if is_start && interrupt::sleep(time.saturating_sub(started.elapsed())) {
-                let begun = self.begin(fault, number, &mut random);
-                live.extend(self.on_record(number, begun)?.map(|begun| (number, begun)));
-            }
-            if (!is_start || fault.lasts.is_zero())
-                && let Some(ending) = live.remove(&number)
-            {
-                interrupt::sleep(Duration::from_nanos(
-                    ending.until.saturating_sub(self.recorder.now()),
-                ));
-                self.on_record(number, self.end(fault, number, &ending))?;
-            }
+    fn carry_out(&self, fault: &Fault, number: usize) -> Result<()> {
+        let mut random = Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ !(number as u64));
+        if let Some(live) = self.on_record(number, self.begin(fault, number, &mut random))? {
+            interrupt::sleep(Duration::from_nanos(live.until.saturating_sub(self.recorder.now())));
+            self.on_record(number, self.end(fault, number, &live))?;
         }
         Ok(())
     }
@@ -123,7 +126,7 @@ impl Nemesis<'_> {
         let until = self.clock.to_agent(live.until);
         let armed_at = self.clock.to_controller(self.agent.arm(others, until)?);
         if !watchers.is_empty() {
-            std::thread::sleep(SETTLING);
+            thread::sleep(SETTLING);
             self.agent.arm(watchers, until)?;
         }
         let names = |nodes: &[usize]| nodes.iter().map(|node| self.name(*node)).collect();

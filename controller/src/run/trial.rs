@@ -76,6 +76,7 @@ impl Trial<'_> {
         in_namespace(&lab.client_netns, || {
             cluster.await_ready(self.files)?;
             let clients = Clients::new(&cluster, &self.scenario.workload, recorder);
+            cluster.require_empty(&clients.keys())?;
             let nemesis = Nemesis { agent, clock, cluster: &cluster, recorder, seed: self.seed };
             self.work(&cluster, &clients, &nemesis)?;
             ensure!(!interrupt::requested(), "interrupted");

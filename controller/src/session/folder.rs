@@ -27,17 +27,22 @@ pub struct RunFiles {
 impl Folder {
     pub fn create(chosen: Option<&Path>, plan: &Path, started: &str) -> Result<Self> {
         let root = chosen.map_or_else(|| default_root(plan, started), Path::to_path_buf);
-        if fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some()) {
+        let cannot_make = |error: io::Error| {
+            let cause = format!("cannot make the session folder {}: {error}", root.display());
+            Problem::new(cause, "choose another with --out")
+        };
+        let missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
+        let made_above: Vec<PathBuf> =
+            root.ancestors().take_while(missing).map(Into::into).collect();
+        // Made before it is looked into, because a path such as `new/..` cannot be read until then.
+        fs::create_dir_all(&root).map_err(cannot_make)?;
+        if fs::read_dir(&root).map_err(cannot_make)?.next().is_some() {
+            made_above.iter().for_each(|made| _ = fs::remove_dir(made));
             let cause = format!("{} is not empty", root.display());
             bail!(Problem::new(cause, "give --out a new folder, so that nothing is overwritten"));
         }
-        let missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
-        let made_above = root.ancestors().take_while(missing).map(Into::into).collect();
         for part in ["logs", "metrics", "artifacts", "findings"] {
-            fs::create_dir_all(root.join(part)).map_err(|error| {
-                let cause = format!("cannot make the session folder {}: {error}", root.display());
-                Problem::new(cause, "choose another with --out")
-            })?;
+            fs::create_dir(root.join(part)).map_err(cannot_make)?;
         }
         Ok(Self { root, made_above })
     }
