@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{check, cleanup, doctor, inject};
+use crate::commands::{check, cleanup, doctor, export, inject};
 
 #[derive(Parser)]
 #[command(
@@ -49,6 +49,8 @@ enum Command {
     Run(commands::run::Arguments),
     /// Check recorded histories
     Check(check::Arguments),
+    /// Print a history as Jepsen's EDN, for Elle or Knossos to judge
+    Export(export::Arguments),
     /// Inject one fault and print its evidence
     Inject(inject::Arguments),
     /// Find out, by trying, what this kernel can do
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => commands::run::run(&arguments, output),
         Command::Check(arguments) => check::run(&arguments, output),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Inject(arguments) => inject::run(arguments, output),
         Command::Doctor => doctor::run(output),
         Command::Cleanup => cleanup::run(output),

@@ -65,7 +65,13 @@ fn a_run_that_cannot_start_says_why_and_makes_nothing() {
     fs::write(turn.path("out/mine"), "kept").unwrap();
     let runnable = plan.replace("  \"etcd\",", "  \"true\",");
     assert_refused(&run(&mut turn.command(&runnable)), "out is not empty", "--out");
-    assert_eq!(turn.read("mine"), "kept");
+    let mut roundabout = Command::new(LANDFALL);
+    roundabout.current_dir(&turn.folder).args(["run", "plan.toml", "--out", "out/new/.."]);
+    assert_refused(&run(&mut roundabout), "is not empty", "--out");
+    assert_eq!(
+        (turn.read("mine").as_str(), fs::read_dir(turn.path("out")).unwrap().count()),
+        ("kept", 1)
+    );
 }
 
 #[test]
@@ -176,4 +182,24 @@ fn check_gives_a_line_per_file_and_the_worst_exit_code() {
 
     let run = landfall(&["check", &broken, "--model", "register"]);
     assert!(run.code == Some(2) && run.stderr.contains("line 2"), "{run:?}");
+}
+
+#[test]
+fn an_exported_history_can_be_piped_into_check() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let history = r#"{"op_id":1,"process_id":1,"invoke_ts":1,"complete_ts":2,"op_type":"read","key":"k","output":5}"#;
+    fs::write(&file, history).unwrap();
+    let mut export = Script::start(Command::new(LANDFALL).arg("export").arg(file.path()));
+    let mut check = Command::new(LANDFALL);
+    check
+        .args(["check", "-", "--model", "register", "--json"])
+        .stdin(export.0.stdout.take().unwrap());
+    let run = Running::start(&mut check).finish();
+    assert_eq!((run.code, &run.json()["violations"][0]["key"]), (Some(1), &json!("k")));
+
+    let unfit = landfall(&["check", "-", "--model", "mutex", "--consistency", "serializable"]);
+    assert!(
+        unfit.code == Some(2) && unfit.stderr.contains("choose one of: linearizable"),
+        "{unfit:?}"
+    );
 }

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask`. Each installs what it lacks.
 
+mod bench;
 mod bpf_toolchain;
 mod ebpf;
 mod test;
@@ -13,6 +14,12 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks. Each installs what it lacks.")]
 enum Task {
+    /// Measure the checkers beside porcupine-rs and adya
+    Bench {
+        /// Passed on to the benchmark; see `cargo xtask bench -- --help`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Build the kernel programs into agent/bpf
     Ebpf {
         /// Change nothing: lint the programs, and fail if the committed objects are stale
@@ -32,6 +39,7 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?);
     match task {
+        Task::Bench { arguments } => bench::run(&shell, &arguments),
         Task::Ebpf { check: false } => ebpf::write(&shell),
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Test { arguments } => test::run(&shell, &arguments),

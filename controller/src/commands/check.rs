@@ -2,44 +2,50 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::Result;
 use clap::Args;
-use landfall_checker::{Consistency, History, Model, Options, Report, Validity, check};
+use landfall_checker::{Consistency, Model, Options, Report, Validity, check_reader};
 use serde_json::json;
 
 use crate::{
     Output,
     outcome::{Outcome, note, print},
     plan::parse_duration,
+    text::{columns, list},
 };
-
-const READ_BUFFER: usize = 256 * 1024;
 
 #[derive(Args)]
 pub struct Arguments {
     /// History files, or - for stdin. The format is detected
     #[arg(required = true, value_name = "HISTORY")]
     histories: Vec<PathBuf>,
-    /// What the operations act on, such as register
-    #[arg(long)]
+    /// What the operations act on
+    #[arg(long, value_name = "M", long_help = models())]
     model: Model,
-    /// The level to judge at [default: the model's strongest]
-    #[arg(long)]
+    /// The level to judge at [default: the model's first; see --help]
+    #[arg(long, value_name = "C")]
     consistency: Option<Consistency>,
-    /// Answer "unknown" after this long per file, such as 30s
+    /// Answer "unknown" after this long per file, [default: 60s]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     time_limit: Option<Duration>,
-    /// Answer "unknown" rather than use more memory than this, such as 2GB
+    /// Answer "unknown" rather than use more memory than this [default: 2GiB]
     #[arg(long, value_parser = |text: &str| parse_size::parse_size(text), value_name = "BYTES")]
     memory_limit: Option<u64>,
 }
 
+fn models() -> String {
+    let named = Model::ALL.iter().filter(|model| **model != Model::Other);
+    let rows: Vec<_> = named.map(|model| [model.to_string(), list(model.levels())]).collect();
+    format!("What the operations act on. The models, with their levels:\n\n{}", columns(&rows))
+}
+
 pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
+    arguments.model.level(arguments.consistency)?;
     let mut options = Options::new(arguments.model);
     if let Some(consistency) = arguments.consistency {
         options = options.consistency(consistency);
@@ -78,9 +84,15 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
 }
 
 fn check_file(path: &Path, options: &Options) -> Result<Report> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    Ok(check(&History::read(BufReader::with_capacity(READ_BUFFER, source))?, options)?)
+    Ok(check_reader(open(path)?, options)?)
+}
+
+/// A history file, or stdin for `-`.
+pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(path)?)))
 }
 
 fn outcome_of(report: &Report) -> Outcome {

@@ -3,5 +3,6 @@
 pub mod check;
 pub mod cleanup;
 pub mod doctor;
+pub mod export;
 pub mod inject;
 pub mod run;

@@ -1,0 +1,29 @@
+//! Measures Landfall's checkers beside their peers. `cargo xtask bench` builds and runs it.
+
+mod cases;
+mod compare;
+mod lists;
+mod measure;
+mod porcupine;
+mod register;
+mod simulation;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+enum Command {
+    /// Run every case, and print a table
+    Compare(compare::Arguments),
+    /// Check cas-register histories with porcupine-rs; exits 1 if any is invalid
+    Porcupine { histories: Vec<PathBuf> },
+}
+
+fn main() -> Result<ExitCode> {
+    match Command::parse() {
+        Command::Compare(arguments) => compare::run(&arguments),
+        Command::Porcupine { histories } => porcupine::run(&histories),
+    }
+}
