@@ -1,0 +1,121 @@
+//! Confirms claims from the recorded operations alone, and words what it confirmed.
+//!
+//! A claim only names transactions and keys. The values that bear it out are looked up afresh.
+
+mod flaws;
+mod proofs;
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{claim::Txn, infer::Sources, level::Level};
+use crate::{
+    History, Violation,
+    history::{Outcome, ValueId},
+    report::Merit,
+};
+
+/// Longer lists are shown by their ends.
+const ELEMENTS_SHOWN: usize = 12;
+
+#[derive(Clone, Copy)]
+pub(super) struct Verifier<'a> {
+    pub history: &'a History,
+    pub level: Level,
+    pub has_lists: bool,
+    /// Where to look. Nothing in it is taken on trust.
+    pub sources: &'a Sources,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Read(ValueId),
+    Write(ValueId),
+}
+
+#[derive(Default)]
+struct Account {
+    sentences: Vec<String>,
+    cast: BTreeSet<Txn>,
+}
+
+impl Verifier<'_> {
+    fn outcome(&self, txn: Txn) -> Outcome {
+        self.history.outcome[txn as usize]
+    }
+
+    /// What a transaction did to a key, without the reads that got no answer.
+    fn actions(&self, txn: Txn, key: ValueId) -> Vec<Action> {
+        let (history, values) = (self.history, &self.history.values);
+        let answer = values.as_list(history.output[txn as usize]);
+        let answer = answer.filter(|_| self.outcome(txn) == Outcome::Ok);
+        let steps = answer.or(values.as_list(history.input[txn as usize])).unwrap_or_default();
+        let actions = steps.iter().filter_map(|&step| match *values.as_list(step)? {
+            [verb, on, value] if on == key => match values.as_text(verb)? {
+                "r" | "read" => answer.map(|_| Action::Read(value)),
+                _ => Some(Action::Write(value)),
+            },
+            _ => None,
+        });
+        actions.collect()
+    }
+
+    fn reads(&self, txn: Txn, key: ValueId) -> Vec<ValueId> {
+        let result = |action| if let Action::Read(result) = action { Some(result) } else { None };
+        self.actions(txn, key).into_iter().filter_map(result).collect()
+    }
+
+    fn writes(&self, txn: Txn, key: ValueId) -> Vec<ValueId> {
+        let value = |action| if let Action::Write(value) = action { Some(value) } else { None };
+        self.actions(txn, key).into_iter().filter_map(value).collect()
+    }
+
+    /// What a transaction read before it wrote the key, and the first value that it then wrote.
+    fn update(&self, txn: Txn, key: ValueId) -> Option<(ValueId, ValueId)> {
+        let Action::Read(result) = *self.actions(txn, key).first()? else { return None };
+        Some((result, *self.writes(txn, key).first()?))
+    }
+
+    /// The written values that the result of a read shows.
+    fn contents(&self, result: ValueId) -> Vec<ValueId> {
+        match result {
+            ValueId::NULL => Vec::new(),
+            _ if self.has_lists => self.history.values.as_list(result).unwrap_or_default().to_vec(),
+            _ => vec![result],
+        }
+    }
+
+    fn op(&self, txn: Txn) -> String {
+        self.history.op_label(txn as usize)
+    }
+
+    fn show(&self, value: ValueId) -> String {
+        let values = &self.history.values;
+        match values.as_list(value) {
+            Some(list) if list.len() > ELEMENTS_SHOWN => {
+                let [head, tail] =
+                    [&list[..2], &list[list.len() - ELEMENTS_SHOWN / 2..]].map(|part| {
+                        Vec::from_iter(part.iter().map(|&e| values.to_json(e).to_string()))
+                    });
+                format!("[{},...,{}]", head.join(","), tail.join(","))
+            }
+            _ => values.to_json(value).to_string(),
+        }
+    }
+
+    fn wrote(&self, value: ValueId) -> String {
+        format!("{} {}", if self.has_lists { "appended" } else { "wrote" }, self.show(value))
+    }
+
+    fn read(&self, key: ValueId, result: ValueId) -> String {
+        format!("read key {} as {}", self.show(key), self.show(result))
+    }
+
+    fn violation(&self, anomaly: String, key: ValueId, account: Account) -> (Merit, Violation) {
+        let rows = account.cast.iter().map(|&txn| self.history.operation(txn as usize));
+        let mut operations: Vec<_> = rows.collect();
+        operations.sort_by_key(|op| op.invoke_ts);
+        let merit = Merit { size: Reverse(operations.len()), ..Merit::default() };
+        let key = self.history.values.to_json(key);
+        (merit, Violation { anomaly, key, explanation: account.sentences, operations })
+    }
+}

@@ -1,0 +1,6 @@
+//! The checkers of list-append and rw-register transactions.
+
+mod examples;
+mod oracle;
+mod properties;
+mod simulation;
