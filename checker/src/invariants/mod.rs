@@ -1,12 +1,42 @@
 //! Rules that need no search for an order.
+//!
+//! A rule looks at the calls of one key and makes claims. Each is verified, then explained.
+
+mod call;
+mod claim;
+mod decode;
+mod explain;
+mod inquiry;
+mod rules;
+mod verify;
+
+use call::Call;
+use inquiry::Inquiry;
 
 use crate::{Consistency, Error, History, Model, budget::Budget, report::Findings};
 
+/// An upper estimate of a decoded call, with its share of a rule's tables.
+const BYTES_PER_CALL: usize = size_of::<Call>() + 160;
+
 pub(crate) fn check(
-    _: &History,
+    history: &History,
     model: Model,
-    _: Option<Consistency>,
-    _: &Budget,
+    level: Option<Consistency>,
+    budget: &Budget,
 ) -> Result<Findings, Error> {
-    Ok(Findings { undecided: Some(format!("{model} has no checker")), ..Findings::default() })
+    let rule = rules::choose(model, level)?;
+    let groups = match model {
+        // Its reads span keys.
+        Model::LongFork => vec![(0..history.len() as u32).collect()],
+        _ => history.rows_by_key(),
+    };
+    let mut inquiry = Inquiry::new(history, *budget);
+    for rows in groups {
+        let count = rows.iter().map(|&row| decode::call_count(history, model, row as usize));
+        match budget.reserve(count.sum::<usize>() * BYTES_PER_CALL) {
+            Ok(left) => inquiry.apply(&rule, &decode::decode(history, model, &rows)?, left),
+            Err(limit) => inquiry.give_up(rows.len(), limit),
+        }
+    }
+    Ok(inquiry.finish(&rule))
 }

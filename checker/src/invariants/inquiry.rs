@@ -1,0 +1,130 @@
+//! Gathers what a rule finds, key by key, and lets only verified claims through.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::{call::Call, claim::Claim, explain::explain, rules::Rule, verify::confirms};
+use crate::{
+    History,
+    budget::{Budget, Limit},
+    history::{Outcome, ValueId, Values},
+    report::{Findings, Merit, VIOLATIONS_SHOWN},
+};
+
+pub(super) struct Inquiry<'h> {
+    pub history: &'h History,
+    pub values: &'h Values,
+    /// What is left beside the calls of the current key.
+    pub budget: Budget,
+    findings: Findings,
+    claims_by_anomaly: HashMap<&'static str, usize>,
+    blind_spots: IndexMap<&'static str, usize>,
+    untested: Option<&'static str>,
+    key: ValueId,
+    is_key_decided: bool,
+    /// Operations that say something, whether or not they got a verdict.
+    relevant: usize,
+    work: usize,
+}
+
+impl<'h> Inquiry<'h> {
+    pub fn new(history: &'h History, budget: Budget) -> Self {
+        Self {
+            history,
+            values: &history.values,
+            budget,
+            findings: Findings::default(),
+            claims_by_anomaly: HashMap::default(),
+            blind_spots: IndexMap::new(),
+            untested: None,
+            key: ValueId::NULL,
+            is_key_decided: true,
+            relevant: 0,
+            work: 0,
+        }
+    }
+
+    /// Judges the calls of one key.
+    pub fn apply(&mut self, rule: &Rule, calls: &[Call], budget: Budget) {
+        let operations = calls.chunk_by(|a, b| a.row == b.row).map(|steps| steps[0].outcome);
+        let count = operations.filter(|outcome| *outcome != Outcome::Failed).count();
+        self.relevant += count;
+        let Some(answered) = calls.iter().find(|call| call.outcome == Outcome::Ok) else { return };
+        (self.key, self.budget) = (self.history.key[answered.row], budget);
+        self.is_key_decided = true;
+        match budget.check_time().and_then(|()| (rule.judge)(self, calls)) {
+            Ok(()) if self.is_key_decided => self.findings.checked += count,
+            Ok(()) => {}
+            Err(limit) => self.findings.undecided = Some(limit.to_string()),
+        }
+    }
+
+    /// Leaves a key of `rows` operations unjudged.
+    pub fn give_up(&mut self, rows: usize, limit: Limit) {
+        self.relevant += rows;
+        self.findings.undecided = Some(limit.to_string());
+    }
+
+    /// Counts steps of work, and reads the clock once enough have added up.
+    pub fn spend(&mut self, steps: usize) -> Result<(), Limit> {
+        self.work += steps + 1;
+        if self.work < 4096 {
+            return Ok(());
+        }
+        self.work = 0;
+        self.budget.check_time()
+    }
+
+    pub fn accuse(&mut self, calls: &[Call], claim: Claim) {
+        let made = self.claims_by_anomaly.entry(claim.anomaly()).or_default();
+        *made += 1;
+        // Verifying takes a pass over the key, so only what can be shown is verified.
+        if *made > VIOLATIONS_SHOWN {
+            return;
+        }
+        if confirms(self.history, calls, &claim) {
+            let violation = explain(self.history, &claim);
+            let merit = Merit { size: Reverse(violation.operations.len()), ..Merit::default() };
+            self.findings.add(vec![(merit, violation)]);
+        } else {
+            let anomaly = claim.anomaly();
+            self.undecided(&format!("a bug in Landfall left a suspected {anomaly} unconfirmed"));
+        }
+    }
+
+    /// Withholds `valid`, because the rule had too little to go on for this key.
+    pub fn undecided(&mut self, why: &str) {
+        self.is_key_decided = false;
+        self.findings.undecided.get_or_insert_with(|| match self.key {
+            ValueId::NULL => why.to_owned(),
+            key => format!("{why}, on key {}", self.values.to_json(key)),
+        });
+    }
+
+    /// Notes that this key gave the rule nothing to compare, which is harmless if another did.
+    pub fn untested(&mut self, why: &'static str) {
+        self.is_key_decided = false;
+        self.untested = Some(why);
+        self.overlook("Keys with nothing to compare", 1);
+    }
+
+    /// Adds to a count of things that the rule could not see.
+    pub fn overlook(&mut self, what: &'static str, count: usize) {
+        if count > 0 {
+            *self.blind_spots.entry(what).or_default() += count;
+        }
+    }
+
+    pub fn finish(self, rule: &Rule) -> Findings {
+        let counted = self.blind_spots.iter().map(|(what, count)| format!("{what}: {count}."));
+        let untested = self.untested.filter(|_| self.findings.checked == 0).map(str::to_owned);
+        Findings {
+            undecided: self.findings.undecided.or(untested),
+            ignored: self.history.len() - self.relevant,
+            blind_spots: [rule.blind_spot.to_owned()].into_iter().chain(counted).collect(),
+            ..self.findings
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Logs, in which each value has an offset.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    elements::{find_losses, find_phantoms, note_repeated_values, table_bytes},
+    timeline::{acknowledged, observations},
+};
+use crate::{
+    budget::Limit,
+    history::ValueId,
+    invariants::{
+        call::Call,
+        claim::{Claim, Ref, Sighting},
+        inquiry::Inquiry,
+    },
+};
+
+const NO_WHOLE_READ: &str = "no read from the start began after the last acknowledged append";
+
+pub(super) fn no_lost_ack(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+    find_phantoms(inquiry, calls)?;
+    note_repeated_values(inquiry, calls);
+    if !find_losses(inquiry, calls)? {
+        inquiry.undecided(NO_WHOLE_READ);
+    }
+    Ok(())
+}
+
+pub(super) fn exactly_once(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+    find_phantoms(inquiry, calls)?;
+    let mut places = HashMap::<ValueId, Sighting>::default();
+    for call in calls {
+        inquiry.spend(call.items.len())?;
+        inquiry.budget.reserve(table_bytes::<(ValueId, Sighting)>(places.len(), call))?;
+        for (offset, value) in call.placements() {
+            let first = *places.entry(value).or_insert((call, offset));
+            if first.1 != offset {
+                inquiry.accuse(calls, Claim::Relogged { value, first, second: (call, offset) });
+            }
+        }
+    }
+    if !find_losses(inquiry, calls)? {
+        // A consumer that follows the log by offsets can still have seen everything.
+        let read: HashSet<_> = observations(calls).flat_map(|read| read.items).collect();
+        if read.is_empty() || acknowledged(calls).any(|append| !read.contains(&append.value)) {
+            inquiry.undecided(NO_WHOLE_READ);
+        }
+        inquiry.overlook("Logs not read from the start at the end, which may hold a duplicate", 1);
+    }
+    Ok(())
+}
+
+pub(super) fn prefix_order(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+    find_phantoms(inquiry, calls)?;
+    let mut slots = HashMap::<i128, (Ref, ValueId)>::default();
+    let mut has_compared = false;
+    for call in calls {
+        inquiry.spend(call.items.len())?;
+        inquiry.budget.reserve(table_bytes::<(i128, Ref, ValueId)>(slots.len(), call))?;
+        for (offset, value) in call.placements() {
+            let first = *slots.entry(offset).or_insert((call, value));
+            has_compared |=
+                first.0.row != call.row && (first.0.is_observation() || call.is_observation());
+            if first.1 != value {
+                inquiry.accuse(calls, Claim::Conflict { offset, sides: [first, (call, value)] });
+            }
+        }
+    }
+    if !has_compared {
+        inquiry.undecided("no read shares an offset with another read or an append");
+    }
+    Ok(())
+}

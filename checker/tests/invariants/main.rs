@@ -1,0 +1,6 @@
+//! The rules that need no search: by example, and against brute force.
+
+mod examples;
+mod oracles;
+mod simulation;
+mod support;
