@@ -205,7 +205,8 @@ fn decode_steps<'h>(
     let shape = "must be one [\"w\", key, value], or any number of [\"r\", key, value], in a list";
     let (values, steps) = (&history.values, steps_of(history, row));
     let name = values.as_text(history.op_type[row]);
-    if name == Some("write") && history.key[row] != ValueId::NULL && steps != ValueId::NULL {
+    let is_bare_value = steps != ValueId::NULL && values.as_list(steps).is_none();
+    if name == Some("write") && history.key[row] != ValueId::NULL && is_bare_value {
         calls.push(Call { value: steps, ..blank(history, row, Verb::Write) });
         return Ok(());
     }

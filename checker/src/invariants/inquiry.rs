@@ -52,7 +52,9 @@ impl<'h> Inquiry<'h> {
         let count = operations.filter(|outcome| *outcome != Outcome::Failed).count();
         self.relevant += count;
         let Some(answered) = calls.iter().find(|call| call.outcome == Outcome::Ok) else { return };
-        (self.key, self.budget) = (self.history.key[answered.row], budget);
+        let has_one_key = calls.iter().all(|call| call.key == answered.key);
+        self.key = if has_one_key { answered.key } else { ValueId::NULL };
+        self.budget = budget;
         self.is_key_decided = true;
         match budget.check_time().and_then(|()| (rule.judge)(self, calls)) {
             Ok(()) if self.is_key_decided => self.findings.checked += count,
@@ -119,7 +121,9 @@ impl<'h> Inquiry<'h> {
 
     pub fn finish(self, rule: &Rule) -> Findings {
         let counted = self.blind_spots.iter().map(|(what, count)| format!("{what}: {count}."));
-        let untested = self.untested.filter(|_| self.findings.checked == 0).map(str::to_owned);
+        let is_vacuous = self.findings.checked == 0 && self.findings.violations.is_empty();
+        let untested = self.untested.unwrap_or("no operation is known to have succeeded");
+        let untested = is_vacuous.then(|| untested.to_owned());
         Findings {
             undecided: self.findings.undecided.or(untested),
             ignored: self.history.len() - self.relevant,

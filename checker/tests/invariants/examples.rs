@@ -39,6 +39,7 @@ fn values_from_nowhere() {
 fn nothing_to_go_on_is_unknown() {
     expect("set", "add 1; read -> [1]; add 2", "unknown");
     expect("set", "add 1 #a; add 1 #b; read -> [1] #a", "unknown");
+    expect("set", "add 1 ?; read ?", "unknown");
     expect("set-full", "read -> []; add 1", "unknown");
     expect("bank", "read -> [1,2]", "unknown");
     expect("ledger", "credit [1,5]; balance ?", "unknown");

@@ -109,8 +109,9 @@ impl<'a> Case<'a> {
 
     fn has_phantom(&self) -> bool {
         self.reads.iter().any(|read| {
-            let is_written =
-                |value| self.changes.iter().any(|w| w.input == *value && !precedes(read, w));
+            let is_written = |value: &Value| {
+                self.changes.iter().any(|w| w.input == *value && !precedes(read, w))
+            };
             !seen_by(read).iter().all(is_written)
         })
     }

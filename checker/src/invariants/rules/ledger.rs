@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// Beyond this many possible sums, a final balance is only held to its bounds.
-const SUMS_MAX: usize = 1 << 16;
+/// Beyond this much work on its possible sums, a final balance is only held to its bounds.
+const STEPS_MAX: usize = 1 << 20;
 
 /// All the sends of one id.
 struct Payment<'a> {
@@ -47,13 +47,14 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         inquiry.spend(1)?;
         let is_final = final_rows.contains(&read.row);
         let [low, high] = if is_final { bounds.tight(read) } else { bounds.loose(read) };
-        let fits = (low..=high).contains(&read.amount())
-            && (!is_final || may_be_exact(inquiry, &payments, read)?);
+        let mut excess = read.amount() - read.amount().clamp(low, high);
+        if is_final && excess == 0 {
+            excess = distance_from_sums(inquiry, &payments, read)?;
+        }
         // One wrong effect spoils every later balance, and finding a cause takes a pass.
-        if !fits && (is_final || !has_accused_early_read) {
+        if excess != 0 && (is_final || !has_accused_early_read) {
             has_accused_early_read |= !is_final;
             inquiry.spend(calls.len())?;
-            let excess = read.amount() - read.amount().clamp(low, high);
             let cause = find_cause(calls, &payments, read, excess, is_final);
             inquiry.accuse(calls, Claim::Unbalanced { read, is_final, low, high, cause });
         }
@@ -67,10 +68,14 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
     Ok(())
 }
 
-/// Whether some choice among the ids of unknown outcome can give the balance.
-fn may_be_exact(inquiry: &mut Inquiry, payments: &[Payment], read: &Call) -> Result<bool, Limit> {
+/// By how much a balance exceeds the nearest that a choice among the unanswered ids gives.
+fn distance_from_sums(
+    inquiry: &mut Inquiry,
+    payments: &[Payment],
+    read: &Call,
+) -> Result<i128, Limit> {
     inquiry.spend(payments.len())?;
-    let (mut rest, mut sums) = (read.amount(), vec![0]);
+    let (mut rest, mut sums, mut steps) = (read.amount(), vec![0], 0);
     for Payment { effect, .. } in payments {
         if effect.end < read.start {
             rest -= effect.amount;
@@ -82,14 +87,15 @@ fn may_be_exact(inquiry: &mut Inquiry, payments: &[Payment], read: &Call) -> Res
             sums[count..].iter_mut().for_each(|sum| *sum += effect.amount);
             sums.sort();
             sums.dedup();
-            if sums.len() > SUMS_MAX {
+            steps += sums.len();
+            if steps > STEPS_MAX {
                 let what = "Final balances held only to bounds, as too many outcomes are unknown";
                 inquiry.overlook(what, 1);
-                return Ok(true);
+                return Ok(0);
             }
         }
     }
-    Ok(sums.contains(&rest))
+    Ok(sums.iter().map(|sum| rest - sum).min_by_key(|distance| distance.abs()).unwrap_or(rest))
 }
 
 /// Looks for an id whose repetition or loss moves the balance the way that it is off.
@@ -107,7 +113,7 @@ fn find_cause<'a>(
     if let Some(sends) = alike.clone().find(|[send, _]| send.amount() == excess) {
         return Cause::Retry(sends);
     }
-    if let Some(send) = lost().find(|send| excess != 0 && send.amount() == -excess) {
+    if let Some(send) = lost().find(|send| send.amount() == -excess) {
         return Cause::Loss(send);
     }
     let within = |[low, high]: [i128; 2]| (low..=high).contains(&read.amount());
