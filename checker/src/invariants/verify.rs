@@ -237,3 +237,81 @@ impl<'a> Facts<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Model, Operation, invariants::claim::Cause, invariants::decode::decode};
+
+    /// Asserts that no claim is confirmed of a legal history, whose operations run in turn.
+    fn rejects(
+        model: Model,
+        steps: &[[&str; 3]],
+        claims: for<'a> fn(&'a [Call]) -> Vec<Claim<'a>>,
+    ) {
+        let operations = steps.iter().zip(0..).map(|(&[name, input, output], turn)| Operation {
+            op_id: turn,
+            invoke_ts: turn * 2,
+            complete_ts: Some(turn * 2 + 1),
+            op_type: name.into(),
+            input: input.parse().unwrap_or_default(),
+            output: output.parse().unwrap_or_default(),
+            node_seen: Some(format!("n{}", turn % 2)),
+            ..Operation::default()
+        });
+        let history = History::from_operations(operations).unwrap();
+        let calls = decode(&history, model, &history.rows_by_key()[0]).unwrap();
+        for claim in claims(&calls) {
+            assert!(!confirms(&history, &calls, &claim), "{model}: {}", claim.anomaly());
+        }
+    }
+
+    #[test]
+    fn false_claims_about_elements_are_rejected() {
+        let log = [["append", "7", "0"], ["read", "", "[]"], ["read", "", "[7]"]];
+        rejects(Model::Log, &log, |calls| {
+            let (proof, value, read) = (&calls[0], calls[0].value, &calls[2]);
+            vec![
+                Claim::Phantom { read, value, attempt: None },
+                Claim::Lost { proof, value, read },
+                Claim::Lost { proof, value, read: &calls[1] },
+                Claim::Undelivered { enqueues: vec![proof], unanswered: 0, empty: &calls[1] },
+                Claim::Surplus { read, value },
+                Claim::Redelivered { value, first: (read, 0), second: (read, 0) },
+                Claim::Relogged { value, first: (proof, 0), second: (read, 1) },
+                Claim::Conflict { offset: 0, sides: [(proof, value), (read, ValueId::NULL)] },
+            ]
+        });
+    }
+
+    #[test]
+    fn false_claims_about_values_are_rejected() {
+        let register = [
+            ["write", "1", ""],
+            ["cas", "[1,2]", "true"],
+            ["read", "", "2"],
+            ["write", "1", ""],
+            ["read", "", "1"],
+        ];
+        rejects(Model::Register, &register, |calls| {
+            let (cas, read) = (&calls[1], &calls[4]);
+            vec![
+                Claim::Reverted { read, missed: vec![cas] },
+                Claim::Revived { read, cas },
+                Claim::Diverged { reads: [&calls[2], read] },
+            ]
+        });
+    }
+
+    #[test]
+    fn false_claims_about_sums_are_rejected() {
+        let retried = [["credit", "[1,5]", ""], ["credit", "[1,5]", ""], ["balance", "", "5"]];
+        rejects(Model::Ledger, &retried, |calls| {
+            let (read, cause) = (&calls[2], Cause::Unexplained);
+            vec![
+                Claim::Unbalanced { read, is_final: true, low: 5, high: 5, cause },
+                Claim::OutOfBounds { read, low: 6, high: 6, latest: None },
+            ]
+        });
+    }
+}
