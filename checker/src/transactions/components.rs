@@ -54,8 +54,11 @@ impl Components {
         found
     }
 
+    pub fn label(&self, node: Node) -> u32 {
+        self.labels[node as usize]
+    }
+
     pub fn contain(&self, edge: &Edge) -> bool {
-        let label = self.labels[edge.from as usize];
-        label != 0 && label == self.labels[edge.to as usize]
+        self.label(edge.from) != 0 && self.label(edge.from) == self.label(edge.to)
     }
 }

@@ -8,9 +8,9 @@ use super::{
     claim::{Kind, Step, shape_of},
     components::Components,
     events::{Event, Events},
-    graph::{Edge, Node},
+    graph::{Edge, Graph, Node},
     level::{Class, Shape, Timing},
-    walk,
+    timing, walk,
 };
 use crate::{
     History,
@@ -18,8 +18,9 @@ use crate::{
 };
 
 /// Edges to look at from one starting edge, and from all together, in each round of the search for
-/// one shape. Many shallow tries find the short cycles, and a few deep ones the long.
-const ROUNDS: [(usize, usize); 3] = [(64, 200_000), (2_000, 200_000), (200_000, 200_000)];
+/// one shape. Many shallow tries find the short cycles, and a few deep ones the long. The first
+/// round follows no edge, so it tries every start for a cycle that time alone closes.
+const ROUNDS: [(usize, usize); 4] = [(0, 1), (64, 200_000), (2_000, 200_000), (200_000, 200_000)];
 
 /// How far back a path is checked for a transaction that it already met.
 const LOOK_BACK: usize = 12;
@@ -27,7 +28,7 @@ const LOOK_BACK: usize = 12;
 pub(super) struct Cycles<'a> {
     events: Events<'a>,
     history: &'a History,
-    pub shortest: BTreeMap<Shape, Vec<Step>>,
+    shortest: BTreeMap<Shape, Vec<Step>>,
 }
 
 impl<'a> Cycles<'a> {
@@ -39,18 +40,29 @@ impl<'a> Cycles<'a> {
     }
 
     pub fn find_all_shapes(&mut self, stuck: &[Event], budget: &Budget) -> Result<(), Limit> {
-        let Events { graph, level } = self.events;
+        let Events { graph, level, .. } = self.events;
         let roots: Vec<Node> = stuck.iter().map(|&event| self.events.node(event)).collect();
         let tangle = Components::find(graph, &roots, |edge| edge.kind.timing() <= level.timing);
         for timing in Timing::ALL {
             let shapes = Class::ALL.map(|class| Shape { class, timing });
             for shape in shapes.into_iter().filter(|&shape| level.forbids(shape)) {
                 budget.check_time()?;
-                let usable = |edge: &Edge| tangle.contain(edge) && may_have(shape, edge.kind);
+                // Where a class shows without the clock, detours through time would say no more.
+                let plainer = self.shortest.range(Shape { timing: Timing::Free, ..shape }..shape);
+                let told: Vec<_> = plainer.map(|(_, cycle)| tangle.label(cycle[0].from)).collect();
+                let usable = |edge: &Edge| {
+                    may_have(shape, edge.kind)
+                        && tangle.contain(edge)
+                        && !told.contains(&tangle.label(edge.from))
+                };
                 self.find(shape, &Components::find(graph, &tangle.members, usable), budget)?;
             }
         }
         Ok(())
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Vec<Step>> {
+        self.shortest.into_values().map(|cycle| walk::with_shortcuts(cycle, self.history))
     }
 
     fn find(&mut self, shape: Shape, within: &Components, budget: &Budget) -> Result<(), Limit> {
@@ -68,7 +80,7 @@ impl<'a> Cycles<'a> {
                 budget.check_time_rarely(turn)?;
                 let mut effort = each.min(left);
                 left -= effort;
-                if let Some(walk) = search.close(self.events, first, &mut effort) {
+                if let Some(walk) = search.close(graph, self.history, first, &mut effort) {
                     self.keep(&walk);
                 }
                 left += effort;
@@ -84,7 +96,7 @@ impl<'a> Cycles<'a> {
     }
 
     fn keep(&mut self, closed: &[Step]) {
-        let Events { graph, level } = self.events;
+        let Events { graph, level, .. } = self.events;
         let simple = walk::simple_cycle(&walk::without_hubs(closed), level);
         let mut cycle = walk::without_hubs(&simple);
         walk::prefer_plain_reasons(&mut cycle, graph, self.history);
@@ -158,7 +170,13 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn close(&mut self, events: Events, first: &Edge, effort: &mut usize) -> Option<Vec<Step>> {
+    fn close(
+        &mut self,
+        graph: &Graph,
+        history: &History,
+        first: &Edge,
+        effort: &mut usize,
+    ) -> Option<Vec<Step>> {
         self.met.clear();
         self.visits.clear();
         self.visits.push(Visit {
@@ -168,7 +186,13 @@ impl Search<'_> {
         });
         let mut index = 0;
         while let Some(&Visit { edge: last, progress, .. }) = self.visits.get(index) {
-            for &edge in events.graph.edges_from(last.to) {
+            let jump = (!graph.is_hub(last.to)).then(|| timing::step(history, last.to, first.from));
+            if let Some(jump) = jump.flatten()
+                && progress.then(jump.kind, self.shape).is_some_and(|end| end.closes(self.shape))
+            {
+                return Some(self.walk(index, jump));
+            }
+            for &edge in graph.edges_from(last.to) {
                 *effort = effort.checked_sub(1)?;
                 let progress = progress.then(edge.kind, self.shape);
                 let Some(progress) = progress.filter(|_| self.within.contain(&edge)) else {
@@ -176,10 +200,7 @@ impl Search<'_> {
                 };
                 if edge.to == first.from {
                     if progress.closes(self.shape) {
-                        let path = std::iter::once(edge).chain(self.path_back(index));
-                        let mut walk: Vec<Step> = path.map(Step::from).collect();
-                        walk.reverse();
-                        return Some(walk);
+                        return Some(self.walk(index, edge.into()));
                     }
                 } else if !self.path_back(index).take(LOOK_BACK).any(|back| back.to == edge.to)
                     && self.met.insert((edge.to, progress))
@@ -190,6 +211,13 @@ impl Search<'_> {
             index += 1;
         }
         None
+    }
+
+    fn walk(&self, visit: usize, closing: Step) -> Vec<Step> {
+        let mut walk =
+            Vec::from_iter([closing].into_iter().chain(self.path_back(visit).map(Step::from)));
+        walk.reverse();
+        walk
     }
 
     fn path_back(&self, visit: usize) -> impl Iterator<Item = Edge> {

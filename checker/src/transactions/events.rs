@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::{
     claim::{Kind, Step},
     graph::{Edge, Graph, Node},
-    level::{Isolation, Level},
+    level::{Isolation, Level, Timing},
 };
 
 pub(super) type Event = u32;
@@ -18,9 +18,15 @@ pub(super) type Event = u32;
 pub(super) struct Events<'a> {
     pub graph: &'a Graph,
     pub level: Level,
+    /// Any stricter timing orders only commits, and lets snapshots lag.
+    pub snapshot_timing: Timing,
 }
 
 impl<'a> Events<'a> {
+    pub fn new(graph: &'a Graph, level: Level) -> Self {
+        Self { graph, level, snapshot_timing: level.timing }
+    }
+
     fn split(self) -> u32 {
         u32::from(self.level.isolation == Isolation::Snapshot)
     }
@@ -46,6 +52,7 @@ impl<'a> Events<'a> {
         match kind {
             Kind::ReadWrite => (self.start(from), self.commit(to)),
             Kind::Relay => (self.commit(from), self.commit(to)),
+            _ if kind.timing() > self.snapshot_timing => (self.commit(from), self.commit(to)),
             _ => (self.commit(from), self.start(to)),
         }
     }

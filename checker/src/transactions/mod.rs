@@ -18,7 +18,7 @@ use claim::Lemma;
 use cycles::Cycles;
 use events::Events;
 use infer::{Evidence, Version};
-use level::{Level, Timing};
+use level::{Isolation, Level, Timing};
 use solver::Answer;
 use verify::Verifier;
 
@@ -104,7 +104,7 @@ impl Check<'_> {
         let graph = draft.finish(&committed);
         budget.check_time()?;
 
-        let events = Events { graph: &graph, level };
+        let events = Events::new(&graph, level);
         match events.sort() {
             Ok(order) if needs_search => {
                 if !self.has_stricter_order(events, budget)
@@ -123,7 +123,7 @@ impl Check<'_> {
             Err(stuck) => {
                 let mut cycles = Cycles::new(events, history, &stuck);
                 let ended = cycles.find_all_shapes(&stuck, budget);
-                self.proofs.extend(cycles.shortest.into_values().map(|c| vec![Lemma::Cycle(c)]));
+                self.proofs.extend(cycles.finish().map(|cycle| vec![Lemma::Cycle(cycle)]));
                 ended?;
             }
         }
@@ -133,9 +133,14 @@ impl Check<'_> {
     /// Systems mostly keep time even where they do not promise to, and that narrows the search.
     fn has_stricter_order(&self, events: Events, budget: &Budget) -> bool {
         let versions = &self.evidence.unordered;
-        let mut stricter = Timing::ALL.into_iter().rev().filter(|&t| t > self.level.timing);
-        stricter.any(|timing| {
-            let events = Events { level: Level { timing, ..self.level }, ..events };
+        let stricter = Timing::ALL.into_iter().rev().filter(|&timing| timing > self.level.timing);
+        let mut attempts = stricter.flat_map(|timing| {
+            let level = Level { timing, ..self.level };
+            let lagging =
+                (level.isolation == Isolation::Snapshot).then_some(Events { level, ..events });
+            [Some(Events::new(events.graph, level)), lagging].into_iter().flatten()
+        });
+        attempts.any(|events| {
             let effort = versions.len() * SHORTCUT_DEAD_ENDS;
             events.sort().is_ok_and(|order| {
                 let answer = solver::solve((events, order), versions, self.history, effort, budget);

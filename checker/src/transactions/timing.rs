@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{
-    claim::{Kind, Txn},
+    claim::{Kind, Step, Txn},
     graph::Draft,
     level::Timing,
 };
@@ -32,10 +32,9 @@ pub(super) fn link(
     by_start.sort_unstable_by_key(|&txn| span(history, txn));
     let mut latest = HashMap::<u64, Txn>::default();
     for &txn in &by_start {
-        let (process, (start, end)) = (history.process_id[txn as usize], span(history, txn));
+        let process = history.process_id[txn as usize];
         if let Some(&previous) = latest.get(&process) {
-            let before = span(history, previous);
-            if before.1 <= start && before != (start, end) {
+            if order_of(history, previous, txn) == Some(Kind::Process) {
                 draft.link(previous, txn, Kind::Process, ValueId::NULL);
             } else if required == Timing::Process {
                 let previous = history.op_label(previous as usize);
@@ -51,6 +50,21 @@ pub(super) fn link(
         link_real_time(history, &by_start, draft);
     }
     Ok(())
+}
+
+/// How one transaction precedes another, if it does. Within a process, equal times do not overlap.
+fn order_of(history: &History, first: Txn, second: Txn) -> Option<Kind> {
+    let (before, after) = (span(history, first), span(history, second));
+    match history.process_id[first as usize] == history.process_id[second as usize] {
+        true => (before.1 <= after.0 && before != after).then_some(Kind::Process),
+        false => (before.1 < after.0).then_some(Kind::RealTime),
+    }
+}
+
+/// The one step that stands for any path through time from one transaction to another.
+pub(super) fn step(history: &History, from: Txn, to: Txn) -> Option<Step> {
+    let kind = order_of(history, from, to)?;
+    Some(Step { from, to, kind, key: ValueId::NULL, supposing: None })
 }
 
 fn span(history: &History, txn: Txn) -> (u64, u64) {

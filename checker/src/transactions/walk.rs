@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 
 use super::{
-    claim::{Kind, Step, Txn},
+    claim::{Kind, Step, Txn, shape_of},
     graph::Graph,
     level::{Isolation, Level, Timing},
+    timing,
 };
 use crate::History;
 
@@ -40,6 +41,22 @@ pub(super) fn without_hubs(walk: &[Step]) -> Vec<Step> {
 pub(super) fn without_runs(cycle: &[Step]) -> Vec<Step> {
     let is_append = |step: &Step| step.kind == Kind::WriteWrite && step.supposing.is_none();
     merge(cycle, |a, b| (is_append(a) && is_append(b) && a.key == b.key).then_some(a.kind))
+}
+
+/// Jumps through time over parts of a cycle, wherever that leaves its name as it is.
+pub(super) fn with_shortcuts(mut cycle: Vec<Step>, history: &History) -> Vec<Step> {
+    /// The work is cubic in the length.
+    const LENGTH_MAX: usize = 256;
+    let shape = shape_of(&cycle);
+    for _ in 0..if cycle.len() <= LENGTH_MAX { cycle.len() } else { 0 } {
+        let shorter = (2..cycle.len()).rev().find_map(|resume| {
+            let jump = timing::step(history, cycle[0].from, cycle[resume].from)?;
+            Some([&[jump], &cycle[resume..]].concat()).filter(|shorter| shape_of(shorter) == shape)
+        });
+        cycle = shorter.unwrap_or(cycle);
+        cycle.rotate_left(1);
+    }
+    cycle
 }
 
 /// Blames the clock only where neither the data nor a process gives the same order.

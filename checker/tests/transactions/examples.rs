@@ -160,6 +160,14 @@ fn a_very_long_cycle_is_found_and_cut_short() {
 }
 
 #[test]
+fn a_transaction_may_lag_under_snapshots_but_not_behind_its_process() {
+    let history =
+        in_turn(&[(0, "ok", "[:w :x 1]"), (0, "ok", "[:w :x 2]"), (0, "ok", "[:r :x 1]")]);
+    assert_finds(&history, RwRegister, SnapshotIsolation, &[]);
+    assert_finds(&history, RwRegister, StrongSessionSnapshotIsolation, &["G-single-item-process"]);
+}
+
+#[test]
 fn limits_give_unknown() {
     let (history, options) = (committed(&["[:w :x 1]", "[:r :x 1]"]), Options::new(RwRegister));
     for options in [options.clone().time_limit(Duration::ZERO), options.memory_limit(100)] {

@@ -7,7 +7,7 @@ use landfall_checker::{Consistency, History, Model, Options, Report, Validity, c
 
 use crate::{
     oracle,
-    simulation::{Database, history},
+    simulation::{Database, Outcome, Step, Txn, history},
 };
 
 fn judge(history: &History, model: Model, level: Consistency) -> Report {
@@ -17,9 +17,13 @@ fn judge(history: &History, model: Model, level: Consistency) -> Report {
     report
 }
 
+fn seeds() -> u64 {
+    std::env::var("LANDFALL_SEEDS").map_or(3000, |seeds| seeds.parse().unwrap())
+}
+
 /// Gives the names of the anomalies met.
 fn compare_with_oracle(model: Model) -> BTreeSet<String> {
-    let seeds = std::env::var("LANDFALL_SEEDS").map_or(3000, |seeds| seeds.parse().unwrap());
+    let seeds = seeds();
     let (mut names, mut valid) = (BTreeSet::new(), vec![0; model.levels().len()]);
     for seed in 0..seeds {
         let mut rng = Rng::with_seed(seed);
@@ -29,6 +33,7 @@ fn compare_with_oracle(model: Model) -> BTreeSet<String> {
             clients: rng.usize(1..=4),
             keys: rng.usize(1..=4),
             lag: rng.usize(..4),
+            has_snapshots: rng.u8(..3) > 0,
             first_committer_wins: rng.u8(..3) == 0,
             timeouts: [0.0, 0.25][rng.usize(..2)],
             noise: [0.0, 0.0, 0.1, 0.3][rng.usize(..4)],
@@ -38,7 +43,6 @@ fn compare_with_oracle(model: Model) -> BTreeSet<String> {
         for (&level, valid) in model.levels().iter().zip(&mut valid) {
             let report = judge(&history, model, level);
             let expected = match oracle::is_valid(&txns, model, level) {
-                _ if history.operations().all(|op| op.output.is_null()) => Validity::Unknown,
                 true => Validity::Valid,
                 false => Validity::Invalid,
             };
@@ -67,6 +71,47 @@ fn registers_agree_with_the_oracle_at_every_level() {
     }
 }
 
+/// Blind writes, and reads of any of them, give no edge between writers. All is left to the search.
+#[test]
+fn tangled_registers_agree_with_the_oracle() {
+    let (mut valid, mut with_nested_cases) = (0, 0);
+    for seed in 0..seeds() / 3 {
+        let mut rng = Rng::with_seed(seed);
+        let (count, keys) = (rng.usize(6..=7), rng.usize(4..=12));
+        let writes: Vec<Vec<bool>> =
+            (0..count).map(|_| (0..keys).map(|_| rng.bool()).collect()).collect();
+        let txns = (0..count).map(|txn| {
+            let steps = (0..keys).filter_map(|key| {
+                let source = rng.usize(..count);
+                match writes[txn][key] {
+                    true => Some(Step::Write(key, txn as u64)),
+                    false => (source < txn && writes[source][key])
+                        .then(|| Step::Read(key, vec![source as u64])),
+                }
+            });
+            let (steps, start) = (steps.collect(), rng.u64(..10));
+            Txn {
+                process: txn as u64,
+                start,
+                end: start + rng.u64(7..20),
+                outcome: Outcome::Ok,
+                steps,
+            }
+        });
+        let txns: Vec<Txn> = txns.collect();
+        let history = history(&txns, Model::RwRegister);
+        for level in [Consistency::Serializable, Consistency::SnapshotIsolation] {
+            let report = judge(&history, Model::RwRegister, level);
+            let is_valid = oracle::is_valid(&txns, Model::RwRegister, level);
+            let expected = if is_valid { Validity::Valid } else { Validity::Invalid };
+            assert_eq!(report.result, expected, "seed {seed}\n{report}\n{txns:?}");
+            valid += usize::from(is_valid);
+            with_nested_cases += usize::from(report.to_string().contains("it cannot be that"));
+        }
+    }
+    assert!(valid > 0 && with_nested_cases > 0, "{valid} valid, {with_nested_cases} nested");
+}
+
 fn large(model: Model, lag: usize, seed: u64) -> History {
     let database = Database {
         model,
@@ -74,6 +119,7 @@ fn large(model: Model, lag: usize, seed: u64) -> History {
         clients: 10,
         keys: if model == Model::ListAppend { 100 } else { 10 },
         lag,
+        has_snapshots: true,
         first_committer_wins: true,
         timeouts: 0.05,
         noise: 0.0,

@@ -44,6 +44,8 @@ pub struct Database {
     pub keys: usize,
     /// How many commits a snapshot may be behind.
     pub lag: usize,
+    /// Otherwise each read lags on its own.
+    pub has_snapshots: bool,
     /// Whether a transaction fails if a key that it writes changed after its snapshot.
     pub first_committer_wins: bool,
     /// The chance that an outcome is unknown.
@@ -73,8 +75,11 @@ impl Database {
         let mut store: Vec<Vec<(usize, u64)>> = vec![Vec::new(); self.keys];
         let mut issued = vec![0; self.keys];
         for (number, (_, txn)) in planned.iter_mut().enumerate() {
-            let snapshot = number.saturating_sub(rng.usize(..=self.lag));
+            let mut snapshot = number.saturating_sub(rng.usize(..=self.lag));
             for _ in 0..rng.usize(1..=4) {
+                if !self.has_snapshots {
+                    snapshot = number.saturating_sub(rng.usize(..=self.lag));
+                }
                 let key = rng.usize(..self.keys);
                 let step = if rng.bool() {
                     issued[key] += 1;
