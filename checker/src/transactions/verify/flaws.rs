@@ -56,6 +56,7 @@ impl Verifier<'_> {
                 let value = seen.iter().find(|&value| !met.insert(value))?;
                 Some(format!("That holds {} twice, but no append is repeated.", self.show(*value)))
             }
+            Flaw::ForkedReads | Flaw::ReorderedAppends if !self.has_lists => None,
             Flaw::ForkedReads => {
                 let ours = self.lasting(key, seen.to_vec());
                 self.reads(other, key).into_iter().find_map(|result| {

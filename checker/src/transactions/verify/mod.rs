@@ -4,6 +4,8 @@
 
 mod flaws;
 mod proofs;
+#[cfg(test)]
+mod tests;
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
