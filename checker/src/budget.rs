@@ -1,6 +1,9 @@
 //! The time and memory that a check may use.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 /// The limit that ended a check early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,8 +54,45 @@ impl Budget {
         Ok(Self { reserved, ..*self })
     }
 
+    /// One of `parts` equal shares of the memory that is left.
+    pub fn share(&self, parts: usize) -> Self {
+        Self { reserved: self.memory - (self.memory - self.reserved) / parts as u64, ..*self }
+    }
+
     /// Fails if time is up or `bytes` do not fit.
     pub fn allow(&self, bytes: usize) -> Result<(), Limit> {
         self.reserve(bytes)?.check_time()
+    }
+}
+
+/// A budget with an allowance of work. Unlike time, that runs out at the same point in every run.
+pub(crate) struct Meter {
+    pub budget: Budget,
+    left: Cell<usize>,
+}
+
+impl Meter {
+    /// The clock is read once in this much work.
+    const WORK_PER_TICK: usize = 1 << 12;
+
+    pub fn new(budget: Budget, allowance: usize) -> Self {
+        Self { budget, left: Cell::new(allowance) }
+    }
+
+    pub fn left(&self) -> usize {
+        self.left.get()
+    }
+
+    pub fn spend(&self, work: usize) -> Result<(), Limit> {
+        let before = self.left.replace(self.left().saturating_sub(work));
+        if before / Self::WORK_PER_TICK != self.left() / Self::WORK_PER_TICK {
+            self.budget.check_time()?;
+        }
+        if self.left() == 0 { Err(Limit::Effort) } else { Ok(()) }
+    }
+
+    /// Fails if `bytes` do not fit.
+    pub fn hold(&self, bytes: usize) -> Result<(), Limit> {
+        self.budget.reserve(bytes).map(drop)
     }
 }

@@ -36,6 +36,7 @@ use std::io::BufRead;
 use budget::Budget;
 pub use error::Error;
 pub use history::History;
+pub use linearizability::{Specification, check_with};
 pub use model::{Consistency, Model};
 pub use operation::Operation;
 pub use options::Options;

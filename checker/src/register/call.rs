@@ -57,6 +57,14 @@ impl Call {
     }
 }
 
+/// The names and values by which a history speaks of a register.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Dialect {
+    Register,
+    /// Also has `get` and `put`, and takes the empty string for an unset key.
+    Map,
+}
+
 /// The operations on one key.
 pub(super) struct Register {
     /// Sorted by start.
@@ -68,10 +76,13 @@ pub(super) struct Register {
 }
 
 impl Register {
-    pub fn decode(history: &History, rows: &[u32]) -> Result<Self, Error> {
+    pub fn decode(history: &History, dialect: Dialect, rows: &[u32]) -> Result<Self, Error> {
         let mut values = vec![ValueId::NULL];
         let mut numbers = HashMap::from_iter([(ValueId::NULL, UNSET)]);
         let mut number = |id| {
+            if dialect == Dialect::Map && history.values.as_text(id) == Some("") {
+                return UNSET;
+            }
             *numbers.entry(id).or_insert_with(|| {
                 values.push(id);
                 values.len() as Val - 1
@@ -80,7 +91,7 @@ impl Register {
         let (mut calls, mut failed) = (Vec::with_capacity(rows.len()), Vec::new());
         for &row in rows {
             let index = row as usize;
-            let action = action(history, index, &mut number)?;
+            let action = action(history, dialect, index, &mut number)?;
             let outcome = history.outcome[index];
             let required = outcome == Outcome::Ok;
             let end = history.complete_ts[index].filter(|_| required).unwrap_or(NEVER);
@@ -111,6 +122,7 @@ impl Register {
 
 fn action(
     history: &History,
+    dialect: Dialect,
     row: usize,
     number: &mut impl FnMut(ValueId) -> Val,
 ) -> Result<Action, Error> {
@@ -119,6 +131,8 @@ fn action(
     let defect = match history.values.as_text(history.op_type[row]) {
         Some("read") => return Ok(Action::Read(number(output))),
         Some("write") => return Ok(Action::Write(number(input))),
+        Some("get") if dialect == Dialect::Map => return Ok(Action::Read(number(output))),
+        Some("put") if dialect == Dialect::Map => return Ok(Action::Write(number(input))),
         Some("cas") => match (history.values.as_pair(input), history.outcome[row], output) {
             (Some([old, _]), Outcome::Ok, ValueId::FALSE) => {
                 return Ok(Action::Mismatch(number(old)));
@@ -130,8 +144,12 @@ fn action(
             (None, ..) => format!("is a cas, so its input must be [old, new], not {}", show(input)),
         },
         _ => format!(
-            "has the type {}, but a register has only read, write and cas",
-            show(history.op_type[row])
+            "has the type {}, but {}",
+            show(history.op_type[row]),
+            match dialect {
+                Dialect::Register => "a register has only read, write and cas",
+                Dialect::Map => "a map has only get, put, and either append or cas",
+            }
         ),
     };
     Err(history.malformed(row, defect))

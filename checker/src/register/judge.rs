@@ -2,8 +2,6 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use serde_json::Value;
-
 use super::{
     call::{Action, Call, Flow, Register},
     chains,
@@ -14,28 +12,15 @@ use super::{
     witness::{Rated, Witness},
 };
 use crate::{
-    History, Violation,
-    budget::{Budget, Limit},
+    History,
+    budget::Budget,
+    linearizability::keys::{Undecided, Verdict, Violations},
     options::Preference,
     report::Merit,
 };
 
 /// How many sightings of unwritten values are examined for their cause.
 const UNWRITTEN_EXAMINED: usize = 64;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Undecided {
-    #[error("{0}")]
-    Limit(#[from] Limit),
-    #[error("a violation was found, but {0} before its witness was confirmed")]
-    Unconfirmed(Limit),
-    #[error("the verifier rejected a witness, which is a bug in Landfall")]
-    Rejected,
-}
-
-/// No violations means that the key is linearizable.
-pub(super) type Verdict = Result<Violations, Undecided>;
-type Violations = Vec<(Merit, Violation)>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Judge<'a> {
@@ -46,10 +31,6 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub fn key(&self) -> Value {
-        self.history.values.to_json(self.history.key[self.register.calls[0].row as usize])
-    }
-
     /// Returns `None` if only a search can tell.
     pub fn without_search(&self) -> Result<Option<Violations>, Undecided> {
         self.budget.check_time()?;
@@ -83,7 +64,7 @@ impl Judge<'_> {
         let (flow, is_unique) = (self.flow(&calls), self.register.has_unique_values());
         let mut found = if is_unique { chains::conflicts(&flow) } else { Vec::new() };
         if found.is_empty() && (!is_unique || self.has_mismatches()) {
-            let conflict = search::conflict(&calls, Effort::Modest, self.budget)?;
+            let conflict = search::conflict(&calls, Effort::MODEST, self.budget)?;
             found.extend(conflict.map(Witness::Conflict));
         }
         self.confirm(&flow, found.into_iter().map(|witness| self.rate(witness)).collect())

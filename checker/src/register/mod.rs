@@ -9,23 +9,31 @@ mod search;
 mod verify;
 mod witness;
 
+pub(crate) use call::Dialect;
 use call::{Call, Register};
 use explain::STALE_READ;
-use judge::{Judge, Undecided};
+use judge::Judge;
 use search::Effort;
 
-use crate::{Error, History, budget::Budget, options::Preference, report::Findings};
+use crate::{
+    Error, History,
+    budget::{Budget, Limit},
+    linearizability::keys::{Round, Undecided, in_parallel, judge_in_rounds},
+    options::Preference,
+    report::Findings,
+};
 
 /// An upper estimate of the working memory for each call of the key being judged, search apart.
 const WORKING_BYTES_PER_CALL: usize = 256;
 
 pub(crate) fn check(
     history: &History,
+    dialect: Dialect,
     preference: Option<&Preference>,
     budget: &Budget,
 ) -> Result<Findings, Error> {
     let keys = history.rows_by_key();
-    let registers = keys.iter().map(|rows| Register::decode(history, rows));
+    let registers = keys.iter().map(|rows| Register::decode(history, dialect, rows));
     let mut registers = registers.collect::<Result<Vec<_>, _>>()?;
     let call_count: usize = registers.iter().map(|register| register.calls.len()).sum();
     let mut findings = Findings {
@@ -37,53 +45,52 @@ pub(crate) fn check(
         return Ok(findings);
     }
     registers.retain(|register| !register.calls.is_empty());
-    let largest = registers.iter().map(|register| register.calls.len()).max().unwrap_or(0);
-    match budget.reserve(call_count * size_of::<Call>() + largest * WORKING_BYTES_PER_CALL) {
-        Ok(budget) => {
-            let judge = |register| Judge { history, register, preference, budget: &budget };
-            judge_keys(registers.iter().map(judge), &mut findings);
-        }
+    match budget.reserve(call_count * size_of::<Call>()) {
+        Ok(budget) => judge_keys(history, &registers, preference, &budget, &mut findings),
         Err(limit) => findings.undecided = Some(limit.to_string()),
     }
     Ok(findings)
 }
 
-/// Works in rounds of rising cost, so that a hard key cannot hide an easy violation on another.
-fn judge_keys<'a>(judges: impl Iterator<Item = Judge<'a>>, findings: &mut Findings) {
+fn judge_keys(
+    history: &History,
+    registers: &[Register],
+    preference: Option<&Preference>,
+    budget: &Budget,
+    findings: &mut Findings,
+) {
+    let room = |register: &Register, share: &Budget| {
+        share.reserve(register.calls.len() * WORKING_BYTES_PER_CALL)
+    };
+    let note = |register: &Register, why: Undecided, findings: &mut Findings| {
+        why.note(history.values.to_json(history.key[register.calls[0].row as usize]), findings);
+    };
+    let verdicts = judge_in_rounds(registers, budget, |register, round, share| {
+        let judge = Judge { history, register, preference, budget: &room(register, share)? };
+        match round {
+            Round::WithoutSearch => judge.without_search()?.ok_or(Limit::Effort.into()),
+            Round::Search(level) => judge.by_search(Effort::of_round(level)),
+            Round::Last => judge.by_search(Effort::FULL),
+        }
+    });
     let mut with_stale_reads = Vec::new();
-    let mut record = |judge: Judge<'a>, verdict: judge::Verdict, findings: &mut Findings| {
-        let Ok(violations) = verdict.map_err(|why| note(&judge, &why, findings)) else { return };
-        findings.checked += judge.register.calls.len();
+    for (register, verdict) in registers.iter().zip(verdicts) {
+        let Ok(violations) = verdict.map_err(|why| note(register, why, findings)) else { continue };
+        findings.checked += register.calls.len();
         if !violations.is_empty() && violations.iter().all(|(_, v)| v.anomaly == STALE_READ) {
-            with_stale_reads.push(judge);
+            with_stale_reads.push(register);
         }
         findings.add(violations);
-    };
-
-    let mut hard = Vec::new();
-    for judge in judges {
-        match judge.without_search().transpose() {
-            Some(verdict) => record(judge, verdict, findings),
-            None => hard.push(judge),
-        }
     }
-    for judge in hard {
-        let effort = if findings.violations.is_empty() { Effort::Full } else { Effort::Modest };
-        record(judge, judge.by_search(effort), findings);
-    }
-    for judge in with_stale_reads {
-        match judge.apart_from_reads() {
-            Ok(violations) => findings.add(violations),
-            Err(why) => note(&judge, &why, findings),
-        }
-    }
-}
-
-fn note(judge: &Judge, why: &Undecided, findings: &mut Findings) {
-    findings.undecided.get_or_insert_with(|| match judge.key() {
-        serde_json::Value::Null => why.to_string(),
-        key => format!("{why}, on key {key}"),
+    let verdicts = in_parallel(&with_stale_reads, budget, |register, share| {
+        Judge { history, register, preference, budget: &room(register, share)? }.apart_from_reads()
     });
+    for (register, verdict) in with_stale_reads.into_iter().zip(verdicts) {
+        match verdict {
+            Ok(violations) => findings.add(violations),
+            Err(why) => note(register, why, findings),
+        }
+    }
 }
 
 fn blind_spots(registers: &[Register]) -> Vec<String> {

@@ -17,16 +17,21 @@ use crate::budget::{Budget, Limit};
 
 /// Most impasses give way after this many retries, which is cheaper than looking for a proof.
 const RETRIES_BEFORE_SUSPICION: u32 = 2;
-/// Where [`Effort::Modest`] gives up.
-const RETRIES_MODEST: u32 = 5;
 const PROOF_WIDTH_MIN: usize = 1024;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Effort {
+/// The retries at one impasse after which a search gives up.
+#[derive(Clone, Copy)]
+pub(super) struct Effort(u32);
+
+impl Effort {
     /// As much as the budget allows.
-    Full,
-    /// For when the verdict is known, and only more detail can be gained.
-    Modest,
+    pub const FULL: Self = Self(u32::MAX);
+    /// For a first try, and for when the verdict is known and only more detail can be gained.
+    pub const MODEST: Self = Self(5);
+
+    pub fn of_round(level: u32) -> Self {
+        Self(Self::MODEST.0 + level)
+    }
 }
 
 /// Returns calls that have no legal order, or nothing if all of `calls` have one.
@@ -48,7 +53,7 @@ pub(super) fn conflict(
                 return Ok(ControlFlow::Break(()));
             }
         }
-        give_up_if_modest(effort, impasse)
+        give_up_beyond(effort, impasse)
     })?;
     Ok(conflict)
 }
@@ -68,11 +73,11 @@ pub(super) fn lag_explains(
     }
     lagging.sort_by_key(|call| call.start);
     let problem = Problem::new(lagging, &[UNSET]);
-    beam::finds_order(&problem, budget, &mut |impasse| give_up_if_modest(Effort::Modest, impasse))
+    beam::finds_order(&problem, budget, &mut |impasse| give_up_beyond(Effort::MODEST, impasse))
 }
 
-fn give_up_if_modest(effort: Effort, impasse: &Impasse) -> Result<ControlFlow<()>, Limit> {
-    if effort == Effort::Modest && impasse.retries >= RETRIES_MODEST && !impasse.is_final {
+fn give_up_beyond(effort: Effort, impasse: &Impasse) -> Result<ControlFlow<()>, Limit> {
+    if impasse.retries >= effort.0 && !impasse.is_final {
         return Err(Limit::Effort);
     }
     Ok(ControlFlow::Continue(()))

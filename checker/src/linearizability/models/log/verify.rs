@@ -1,0 +1,108 @@
+//! Confirms a log's fault by counting, straight from the calls.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Action,
+    fault::{Bound, Fault},
+};
+use crate::{history::ValueId, linearizability::machine::Call};
+
+struct Evidence<'a> {
+    calls: &'a [Call<Action<'a>>],
+    /// How many appends of each value may have happened.
+    appended: HashMap<ValueId, usize>,
+}
+
+pub fn confirms(calls: &[Call<Action>], fault: &Fault) -> bool {
+    let mut appended = HashMap::new();
+    for call in calls {
+        if let Action::Append { value, .. } = call.action {
+            *appended.entry(value).or_default() += 1;
+        }
+    }
+    Evidence { calls, appended }.supports(fault).unwrap_or(false)
+}
+
+impl Evidence<'_> {
+    fn supports(&self, fault: &Fault) -> Option<bool> {
+        let entries = |index: usize| self.calls[index].action.entries();
+        Some(match fault {
+            &Fault::Clash { offset, calls: [one, other] } => {
+                let at = |index| entries(index).find(|entry| entry.0 == offset);
+                let is_append = |i: usize| matches!(self.calls[i].action, Action::Append { .. });
+                at(one)? != at(other)? || (one != other && is_append(one) && is_append(other))
+            }
+            Fault::Surplus { value, calls } => {
+                let shown = calls.iter().flat_map(|&index| entries(index));
+                let offsets: HashSet<_> = shown.filter(|entry| entry.1 == *value).collect();
+                offsets.len() > self.appended.get(value).copied().unwrap_or(0)
+            }
+            Fault::Shrunk { floor, ceiling } => {
+                floor.length > ceiling.length && self.reached(floor)? < self.not_passed(ceiling)?
+            }
+            Fault::Gap { ceiling, floor } => {
+                let from = ceiling.as_ref().map_or(Some(0), |bound| self.not_passed(bound))?;
+                let until = self.reached(floor)?;
+                let (holes, spares) =
+                    self.unaccounted(ceiling.map_or(0, |b| b.length), floor.length);
+                let spares = spares.into_iter().map(|spare| &self.calls[spare]);
+                holes > spares.filter(|spare| spare.start <= until && spare.end >= from).count()
+            }
+            Fault::Lost { floor, appends, ceiling } => {
+                let from = if let Some(floor) = floor { Some(self.reached(floor)?) } else { None };
+                let until = self.not_passed(ceiling)?;
+                let (holes, spares) =
+                    self.unaccounted(floor.map_or(0, |b| b.length), ceiling.length);
+                let between = appends.iter().filter(|&&index| {
+                    let call = &self.calls[index];
+                    spares.contains(&index) && Some(call.start) > from && call.end < until
+                });
+                between.collect::<HashSet<_>>().len() > holes
+            }
+        })
+    }
+
+    /// The least length just after the bound's call, and the greatest just before it.
+    fn lengths(&self, bound: &Bound) -> Option<(usize, usize)> {
+        let offset = match self.calls[bound.call].action {
+            Action::Read { from, values } => {
+                let end = from + values.len();
+                return Some((if values.is_empty() { 0 } else { end }, end));
+            }
+            Action::Append { offset: Some(offset), .. } => offset,
+            Action::Append { value, offset: None } => {
+                let mut shown = self.calls[bound.shown_by?].action.entries();
+                shown.find(|entry| entry.1 == value && self.appended[&value] == 1)?.0
+            }
+        };
+        Some((offset + 1, offset))
+    }
+
+    /// A time by which the log had at least the floor's length.
+    fn reached(&self, floor: &Bound) -> Option<u64> {
+        (self.lengths(floor)?.0 >= floor.length).then_some(self.calls[floor.call].end)
+    }
+
+    /// A time until which the log had at most the ceiling's length.
+    fn not_passed(&self, ceiling: &Bound) -> Option<u64> {
+        (self.lengths(ceiling)?.1 <= ceiling.length).then_some(self.calls[ceiling.call].start)
+    }
+
+    /// How many offsets of a range no result shows, and the appends that can only be at such.
+    fn unaccounted(&self, first: usize, end: usize) -> (usize, HashSet<usize>) {
+        let mut shown: HashMap<_, _> = self.calls.iter().flat_map(|c| c.action.entries()).collect();
+        let taken = shown.keys().filter(|offset| (first..end).contains(offset)).count();
+        for call in self.calls {
+            if let Action::Append { offset: Some(offset), .. } = call.action {
+                shown.remove(&offset);
+            }
+        }
+        let only_read: HashSet<ValueId> = shown.into_values().collect();
+        let spares = (0..self.calls.len()).filter(|&index| {
+            matches!(self.calls[index].action,
+                Action::Append { value, offset: None } if !only_read.contains(&value))
+        });
+        (end.saturating_sub(first) - taken, spares.collect())
+    }
+}

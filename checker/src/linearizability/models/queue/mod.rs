@@ -1,0 +1,136 @@
+//! A first-in, first-out queue that starts empty.
+
+mod repeats;
+mod unique;
+
+use foldhash::HashSet;
+use repeats::Guess;
+
+use crate::{
+    Error, History,
+    budget::Meter,
+    history::ValueId,
+    linearizability::{
+        explain::Finding,
+        machine::{Call, Claim, Machine, Object, Shortcut, decode_calls},
+        verify,
+    },
+};
+
+pub const BLIND_SPOTS: &[&str] =
+    &["A lost value shows only if a later value is dequeued, or the queue is found empty."];
+
+/// Stands for every value that no dequeue returned, since nothing tells those apart.
+const UNSEEN: ValueId = ValueId::NULL;
+
+/// The work that may go into confirming a fault that rests on a guess.
+const WORK_PER_GUESS: usize = 1 << 20;
+
+pub struct Queue;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Action {
+    Enqueue(ValueId),
+    Dequeue(ValueId),
+    FindEmpty,
+    /// A dequeue of unknown outcome.
+    Discard,
+}
+
+pub fn decode(history: &History, rows: &[u32]) -> Result<Object<Queue>, Error> {
+    let mut seen = HashSet::default();
+    let mut calls = decode_calls(history, rows, |record| {
+        Ok(Some(match record.name {
+            "enqueue" if record.input == ValueId::NULL => {
+                return Err("enqueues null, which stands for an empty queue".to_owned());
+            }
+            "enqueue" => Action::Enqueue(record.input),
+            "dequeue" if !record.is_answered => Action::Discard,
+            "dequeue" if record.output == ValueId::NULL => Action::FindEmpty,
+            "dequeue" => {
+                seen.insert(record.output);
+                Action::Dequeue(record.output)
+            }
+            _ => return Err(record.wrong_type("enqueue and dequeue")),
+        }))
+    })?;
+    for call in &mut calls {
+        if matches!(call.action, Action::Enqueue(value) if !seen.contains(&value)) {
+            call.action = Action::Enqueue(UNSEEN);
+        }
+    }
+    Ok(Object { machine: Queue, calls })
+}
+
+impl Machine for Queue {
+    type State = Vec<ValueId>;
+    type Action = Action;
+
+    fn initial(&self) -> Vec<ValueId> {
+        Vec::new()
+    }
+
+    fn step(&self, queue: &Vec<ValueId>, action: &Action) -> Option<Vec<ValueId>> {
+        match (*action, queue.split_first()) {
+            (Action::Enqueue(value), _) => Some([queue, &[value][..]].concat()),
+            (Action::Dequeue(value), Some((head, rest))) if value == *head => Some(rest.to_vec()),
+            (Action::Discard, Some((_, rest))) => Some(rest.to_vec()),
+            (Action::FindEmpty, None) => Some(Vec::new()),
+            _ => None,
+        }
+    }
+
+    fn is_read_only(&self, action: &Action) -> bool {
+        *action == Action::FindEmpty
+    }
+
+    /// Taking all calls on some values out of a legal order leaves it legal.
+    fn bears_on(&self, core: &HashSet<&Action>, other: &Action) -> bool {
+        match *other {
+            Action::Enqueue(UNSEEN) => false,
+            Action::Enqueue(value) | Action::Dequeue(value) => {
+                core.contains(&Action::Enqueue(value)) || core.contains(&Action::Dequeue(value))
+            }
+            Action::FindEmpty | Action::Discard => true,
+        }
+    }
+
+    fn heap_bytes(&self, queue: &Vec<ValueId>) -> usize {
+        size_of_val(&queue[..])
+    }
+
+    fn shortcut(&self, calls: &[Call<Action>], history: &History, meter: &Meter) -> Shortcut {
+        let Some(faults) = unique::faults(calls, history) else {
+            return guess(calls, history, meter);
+        };
+        let (mut confirmed, mut doubt) = (Vec::new(), None);
+        for (core, finding) in faults {
+            match verify::confirm(self, calls, &Claim::new(core, true), meter) {
+                Ok(()) => confirmed.push(finding),
+                Err(why) => doubt = Some(why),
+            }
+        }
+        doubt.filter(|_| confirmed.is_empty()).map_or(Ok(Some(confirmed)), Err)
+    }
+}
+
+fn guess(calls: &[Call<Action>], history: &History, meter: &Meter) -> Shortcut {
+    let mut guess = Guess::new(calls);
+    while let Some(faults) = guess.unique_calls().and_then(|calls| unique::faults(&calls, history))
+    {
+        meter.spend(8 * calls.len())?;
+        let Some((core, finding)) = faults.into_iter().next() else { return Ok(Some(Vec::new())) };
+        let guessed = guess.guessed_calls(&core);
+        let claim = Claim::new([&core[..], &guessed].concat(), true);
+        let trial = Meter::new(meter.budget, WORK_PER_GUESS);
+        let has_order = verify::has_order(&Queue, calls, &claim, &trial);
+        meter.spend(WORK_PER_GUESS - trial.left())?;
+        match has_order {
+            Ok(false) if guessed.is_empty() => return Ok(Some(vec![finding])),
+            Ok(false) => return Ok(Some(vec![Finding::of_claim(&Queue, calls, &claim, history)])),
+            Ok(true) if guess.revise(&core) => {}
+            _ => break,
+        }
+    }
+    Ok(None)
+}
