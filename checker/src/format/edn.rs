@@ -1,9 +1,8 @@
 //! Reads EDN from a slice. It builds no tree: a form is skipped, or interned on the spot.
 
 use serde_json::Number;
-use smallvec::SmallVec;
 
-use super::source::Stop;
+use super::{scan, source::Stop};
 use crate::history::{Items, NESTING_MAX, ValueId, Values, too_deep};
 
 enum Token<'a> {
@@ -24,6 +23,7 @@ pub(super) struct Cursor<'a> {
     is_whole: bool,
 }
 
+const NOT_UTF8: &str = "bad EDN: not UTF-8";
 const BLANKS: &[u8] = b" \t\r\n\x0c,";
 const DELIMITERS: &[u8] = b"()[]{}\";";
 const IS_BLANK: [bool; 256] = including([false; 256], BLANKS);
@@ -73,8 +73,9 @@ impl<'a> Cursor<'a> {
     }
 
     /// The first `known` bytes belong to the atom whatever they are.
-    #[inline]
+    #[inline(always)]
     fn take_atom(&mut self, known: usize) -> Result<&'a [u8], Stop> {
+        let known = scan::past_word(self.rest(), known);
         let tail = self.rest().get(known..).ok_or(Stop::Incomplete)?;
         let length = tail.iter().position(|&byte| ends_atom(byte));
         let length = length.or(self.is_whole.then_some(tail.len())).ok_or(Stop::Incomplete)?;
@@ -95,7 +96,9 @@ impl<'a> Cursor<'a> {
     /// Passes blanks, comments, tags and discarded forms, and returns the next byte.
     #[inline]
     fn peek(&mut self, depth: usize) -> Result<u8, Stop> {
-        self.offset += self.rest().iter().take_while(|&&byte| is_blank(byte)).count();
+        while self.bytes.get(self.offset).is_some_and(|&byte| is_blank(byte)) {
+            self.offset += 1;
+        }
         match self.rest().first() {
             Some(b';' | b'#') | None => self.pass_annotations(depth),
             Some(&byte) => Ok(byte),
@@ -146,6 +149,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes `bracket` if it comes next.
+    #[inline]
     pub fn accept(&mut self, bracket: u8, depth: usize) -> Result<bool, Stop> {
         let found = self.peek(depth)? == bracket;
         self.offset += usize::from(found);
@@ -167,7 +171,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The bytes of the next form.
-    #[inline]
+    #[inline(always)]
     pub fn form(&mut self) -> Result<&'a [u8], Stop> {
         if starts_plain_atom(self.peek(0)?) {
             return self.take_atom(1);
@@ -177,28 +181,56 @@ impl<'a> Cursor<'a> {
         Ok(&self.bytes[start..self.offset])
     }
 
+    /// Takes a map entry written as Clojure prints one, `:name atom, `, if that comes next.
+    #[inline(always)]
+    pub fn plain_entry(&mut self) -> Option<(&'a [u8], &'a [u8])> {
+        let rest = self.rest();
+        let (name, after_name) = rest.split_at(scan::past_word(rest, 0));
+        let after_space = after_name.strip_prefix(b" ")?;
+        let (atom, after_atom) = after_space.split_at(scan::past_word(after_space, 0));
+        let next =
+            after_atom.strip_prefix(b", ").filter(|_| !name.is_empty() && !atom.is_empty())?;
+        self.offset += rest.len() - next.len();
+        Some((name, atom))
+    }
+
     /// Interns the next form in one pass if it is made of vectors and plain atoms alone, as nearly
     /// all are. Otherwise it takes nothing, and leaves the form and its errors to [`Self::form`].
-    pub fn plain_value(&mut self, values: &mut Values) -> Option<ValueId> {
-        let mut items = SmallVec::<[ValueId; 64]>::new();
-        let mut starts = SmallVec::<[usize; 8]>::new();
+    /// `items` is scratch space.
+    pub fn plain_value(
+        &mut self,
+        values: &mut Values,
+        items: &mut Vec<ValueId>,
+    ) -> Option<ValueId> {
+        items.clear();
+        let (mut starts, mut depth) = ([0; 8], 0);
         let (bytes, mut at) = (self.bytes, self.offset);
         loop {
             let (start, first) = (at, *bytes.get(at)?);
             at += 1;
             let item = match first {
                 b' ' | b',' => continue,
-                b'[' if starts.len() < NESTING_MAX => {
-                    starts.push(items.len());
+                b'[' => {
+                    *starts.get_mut(depth)? = items.len();
+                    depth += 1;
                     continue;
                 }
                 b']' => {
-                    let first_item = starts.pop()?;
+                    depth = depth.checked_sub(1)?;
+                    let first_item = starts[depth];
                     let list = values.add_list(&items[first_item..]);
                     items.truncate(first_item);
                     list
                 }
+                b'0'..=b'9'
+                    if let Some((number, length)) = scan::digits(bytes, start)
+                        && ends_atom(bytes[start + length]) =>
+                {
+                    at = start + length;
+                    ValueId::of_small(number)?
+                }
                 _ if starts_plain_atom(first) => {
+                    at = scan::past_word(bytes, at);
                     while !ends_atom(*bytes.get(at)?) {
                         at += 1;
                     }
@@ -206,11 +238,12 @@ impl<'a> Cursor<'a> {
                 }
                 _ => return None,
             };
-            if starts.is_empty() {
+            if depth == 0 {
                 self.offset = at;
                 return Some(item);
             }
             items.push(item);
+            at += usize::from(bytes.get(at) == Some(&b' '));
         }
     }
 
@@ -243,6 +276,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// Interns the bytes that [`Cursor::form`] returned. No bytes stand for nil.
+#[inline(always)]
 pub(super) fn intern(form: &[u8], values: &mut Values) -> Result<ValueId, String> {
     match form.first() {
         None => Ok(ValueId::NULL),
@@ -251,13 +285,14 @@ pub(super) fn intern(form: &[u8], values: &mut Values) -> Result<ValueId, String
     }
 }
 
-#[inline]
+#[inline(always)]
 fn intern_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
     let digit = |number: u64, byte: &u8| {
         byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0'))
     };
     match atom {
         b"nil" => Ok(ValueId::NULL),
+        [b':', word @ ..] => values.add_word(word).map_err(|_| NOT_UTF8.to_owned()),
         _ if atom.len() <= 10
             && let Some(small) = atom.iter().try_fold(0, digit).and_then(ValueId::of_small) =>
         {
@@ -268,13 +303,13 @@ fn intern_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
 }
 
 fn intern_other_atom(atom: &[u8], values: &mut Values) -> Result<ValueId, String> {
-    let atom = str::from_utf8(atom).map_err(|_| "bad EDN: not UTF-8")?;
+    let atom = str::from_utf8(atom).map_err(|_| NOT_UTF8)?;
     let is_numeric = matches!(atom.as_bytes(), [b'0'..=b'9', ..] | [b'+' | b'-', b'0'..=b'9', ..]);
     match atom {
         "true" => Ok(ValueId::TRUE),
         "false" => Ok(ValueId::FALSE),
         _ if is_numeric && let Some(number) = number(atom) => values.add_number(number),
-        _ => Ok(values.add_text(atom.strip_prefix(':').unwrap_or(atom))),
+        _ => Ok(values.add_text(atom)),
     }
 }
 

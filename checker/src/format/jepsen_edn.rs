@@ -48,11 +48,11 @@ impl Forms<'_> {
 }
 
 pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
-    let mut pairing = Pairing::new(budget);
+    let (mut pairing, mut scratch) = (Pairing::new(budget), Vec::new());
     source.records(next_form, |source| {
         let (event, length) = source.parse(|bytes| {
             let mut cursor = Cursor::partial(bytes);
-            let forms = map(&mut cursor, pairing.values())?;
+            let forms = map(&mut cursor, pairing.values(), &mut scratch)?;
             Ok((forms.intern(pairing.values()), cursor.offset))
         })?;
         pairing.add(source.line(), event)?;
@@ -72,20 +72,30 @@ fn next_form(source: &mut Source) -> Result<Option<u8>, Error> {
     }
 }
 
-fn map<'a>(cursor: &mut Cursor<'a>, values: &mut Values) -> Result<Forms<'a>, Stop> {
+fn map<'a>(
+    cursor: &mut Cursor<'a>,
+    values: &mut Values,
+    scratch: &mut Vec<ValueId>,
+) -> Result<Forms<'a>, Stop> {
     if !cursor.accept(b'{', 0)? {
         return Err(cursor.bad("expected an EDN map, such as {:process 0, :type :invoke, ...}"));
     }
     let mut forms = Forms::default();
-    while !cursor.accept(b'}', 0)? {
-        let name = cursor.form()?;
-        if name == b":value" {
-            forms.interned_value = cursor.plain_value(values);
-            if forms.interned_value.is_some() {
-                continue;
+    loop {
+        let (name, form) = match cursor.plain_entry() {
+            Some(entry) => entry,
+            None if cursor.accept(b'}', 0)? => return Ok(forms),
+            None => {
+                let name = cursor.form()?;
+                if name == b":value"
+                    && let Some(value) = cursor.plain_value(values, scratch)
+                {
+                    forms.interned_value = Some(value);
+                    continue;
+                }
+                (name, cursor.form()?)
             }
-        }
-        let form = cursor.form()?;
+        };
         match name {
             b":process" => forms.process = form,
             b":type" => forms.kind = form,
@@ -97,5 +107,4 @@ fn map<'a>(cursor: &mut Cursor<'a>, values: &mut Values) -> Result<Forms<'a>, St
             _ => {}
         }
     }
-    Ok(forms)
 }

@@ -8,6 +8,7 @@ mod jepsen_json;
 mod jepsen_log;
 mod json;
 mod json_lines;
+mod scan;
 mod source;
 
 use std::{collections::BTreeMap, io::BufRead};

@@ -61,7 +61,9 @@ impl<'a> Source<'a> {
     }
 
     fn line_at(&self, offset: usize) -> u64 {
-        self.line + memchr::memchr_iter(b'\n', &self.window()[..offset]).count() as u64
+        // Finding is quicker than counting, and most records hold no newline.
+        let newlines = memchr::memchr_iter(b'\n', &self.window()[..offset]);
+        newlines.fold(self.line, |line, _| line + 1)
     }
 
     /// Returns whether there was more to read.

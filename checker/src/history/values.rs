@@ -1,6 +1,9 @@
 //! Stores each distinct value once, so that checkers compare small integers.
 
-use std::hash::BuildHasher;
+use std::{
+    hash::{BuildHasher, Hasher},
+    str::Utf8Error,
+};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -61,6 +64,8 @@ struct Slot {
     arena: Arena,
     start: usize,
     length: u32,
+    /// The first list in which this was the newest item, or null. That list is not in the index.
+    first_list: ValueId,
 }
 
 #[derive(Clone, Default)]
@@ -69,7 +74,12 @@ pub(crate) struct Values {
     /// Each id with its hash, so that growing the table reads no term.
     index: HashTable<(ValueId, u32)>,
     hasher: RandomState,
+    recent_words: RecentWords,
 }
+
+/// A few keywords make up most of a history's text. Each slot holds the last one that fell in it.
+#[derive(Clone, Default)]
+struct RecentWords([(u64, ValueId); 32]);
 
 #[derive(Clone, Default)]
 struct Arenas {
@@ -82,7 +92,7 @@ struct Arenas {
 const FIRST_SLOT: u32 = 3;
 
 impl Arenas {
-    #[inline]
+    #[inline(always)]
     fn term(&self, id: ValueId) -> Term<'_> {
         let slot = match id {
             ValueId::NULL => return Term::Null,
@@ -119,19 +129,27 @@ impl Arenas {
         let id = u32::try_from(self.slots.len()).ok().map(|slot| slot.saturating_add(FIRST_SLOT));
         let id = id.filter(|id| *id < ValueId::SMALL).expect("memory ends before 2^31 values");
         let short = u32::try_from(length).expect("a record is far smaller than 4 GiB");
-        self.slots.push(Slot { arena, start: end - length, length: short });
+        self.slots.push(Slot {
+            arena,
+            start: end - length,
+            length: short,
+            first_list: ValueId::NULL,
+        });
         ValueId(id)
     }
 }
 
 impl Values {
-    #[inline]
     fn add(&mut self, term: Term) -> ValueId {
+        self.intern(term, self.hasher.hash_one(term) as u32, |stored| stored == term)
+    }
+
+    #[inline(always)]
+    fn intern(&mut self, term: Term, hash: u32, equals: impl Fn(Term) -> bool) -> ValueId {
         // The table wants entropy at both ends of a 64-bit hash.
         let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let hash = self.hasher.hash_one(term) as u32;
         let is_same =
-            |(id, known): &(ValueId, u32)| *known == hash && self.arenas.term(*id) == term;
+            |(id, known): &(ValueId, u32)| *known == hash && equals(self.arenas.term(*id));
         if let Some((id, _)) = self.index.find(widen(hash), is_same) {
             return *id;
         }
@@ -140,11 +158,37 @@ impl Values {
         id
     }
 
+    /// Four items to a step.
+    #[inline(always)]
+    fn hash_of_list(&self, items: &[ValueId]) -> u32 {
+        let mut hasher = self.hasher.build_hasher();
+        let join = |joined: u128, item: &ValueId| joined << 32 | u128::from(item.0);
+        let (fours, rest) = items.as_chunks::<4>();
+        fours.iter().for_each(|four| hasher.write_u128(four.iter().fold(0, join)));
+        hasher.write_u128(rest.iter().fold(1, join));
+        hasher.finish() as u32
+    }
+
     /// The memory in use.
     pub fn bytes(&self) -> usize {
         let Arenas { slots, numbers, text, items } = &self.arenas;
         let stored = size_of_val(&slots[..]) + size_of_val(&numbers[..]) + size_of_val(&items[..]);
         stored + text.len() + self.index.allocation_size()
+    }
+
+    /// The same as [`Self::add_text`], and much quicker for a short word that keeps coming.
+    #[inline]
+    pub fn add_word(&mut self, word: &[u8]) -> Result<ValueId, Utf8Error> {
+        if word.len() > 7 {
+            return Ok(self.add_text(str::from_utf8(word)?));
+        }
+        // The leading 1 tells words of different lengths apart, and any word from an empty slot.
+        let packed = word.iter().fold(1u64, |packed, byte| packed << 8 | u64::from(*byte));
+        let slot = (packed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
+        if self.recent_words.0[slot].0 != packed {
+            self.recent_words.0[slot] = (packed, self.add_text(str::from_utf8(word)?));
+        }
+        Ok(self.recent_words.0[slot].1)
     }
 
     pub fn add_text(&mut self, text: &str) -> ValueId {
@@ -168,7 +212,22 @@ impl Values {
     }
 
     pub fn add_list(&mut self, items: &[ValueId]) -> ValueId {
-        self.add(Term::List(items))
+        let equals = |stored: Term| matches!(stored, Term::List(stored) if stored == items);
+        // Most items are in one list only, and a new item is still in the CPU's cache. Finding the
+        // list through it spares a miss in the index.
+        let newest = items.iter().map(|item| item.as_small().map_or(item.0, |_| 0)).max();
+        if let Some(slot) = newest.and_then(|id| id.checked_sub(FIRST_SLOT)) {
+            let first_list = self.arenas.slots[slot as usize].first_list;
+            if first_list == ValueId::NULL {
+                let list = self.arenas.store(Term::List(items));
+                self.arenas.slots[slot as usize].first_list = list;
+                return list;
+            }
+            if equals(self.arenas.term(first_list)) {
+                return first_list;
+            }
+        }
+        self.intern(Term::List(items), self.hash_of_list(items), equals)
     }
 
     pub fn add_map(&mut self, mut entries: Vec<(ValueId, ValueId)>) -> ValueId {
@@ -266,4 +325,44 @@ impl Values {
 
 pub(crate) fn too_deep() -> String {
     format!("a value nests deeper than the limit of {NESTING_MAX} levels")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn random_value(random: &mut fastrand::Rng, depth: u32) -> Value {
+        match random.u8(..if depth == 0 { 4 } else { 8 }) {
+            0 => json!([None, Some(true), Some(false)][random.usize(..3)]),
+            1 => json!([0, 1, -1, (1i64 << 31) - 1, 1 << 31][random.usize(..5)]),
+            2 | 3 => json!(["", "a", "b", "0"][random.usize(..4)]),
+            4 => json!({ "a": random_value(random, depth - 1) }),
+            _ => (0..random.u8(..4)).map(|_| random_value(random, depth - 1)).collect(),
+        }
+    }
+
+    #[test]
+    fn equal_values_and_only_those_share_an_id() {
+        let (mut random, mut values, mut ids) =
+            (fastrand::Rng::with_seed(1), Values::default(), HashMap::new());
+        for _ in 0..20_000 {
+            let value = random_value(&mut random, 3);
+            let id = values.add_json(&value).unwrap();
+            assert_eq!(values.to_json(id), value);
+            assert_eq!(*ids.entry(value.to_string()).or_insert(id), id, "{value}");
+        }
+    }
+
+    #[test]
+    fn a_word_is_the_same_value_as_its_text() {
+        let mut values = Values::default();
+        let words = (0..500).map(|number| "\0".repeat(number % 9) + &"x".repeat(number / 100));
+        for word in words.clone().chain(words) {
+            assert_eq!(values.add_word(word.as_bytes()), Ok(values.add_text(&word)));
+        }
+    }
 }
