@@ -145,7 +145,7 @@ fn an_unknown_write_takes_effect_late_or_never_but_only_once() {
     assert_valid(late);
     assert_valid("10 ? write 1 - \n 20 30 read - null");
     let twice = format!("{late} \n 80 90 write 3 - \n 95 99 read - 1");
-    assert_anomaly("stale-read", &[3, 4, 5, 6], &twice);
+    assert_anomaly("stale-read", &[1, 3, 4, 5, 6], &twice);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     call::{Action, Call, Flow, Register, UNSET, Val},
+    shortage::Comeback,
     witness::Witness,
 };
 use crate::{History, Violation, history::Clock};
@@ -33,13 +34,17 @@ impl<'a> Narrator<'a> {
                 self.stale(write, sighting, overwrite, read)
             }
             Witness::Fork { swaps, proofs } => self.fork(swaps, proofs),
+            Witness::Shortage(ref comebacks) => self.shortage(comebacks),
             Witness::Conflict(ref calls) => self.conflict(calls, lag_explains),
         };
         story.calls.sort_by_key(|call| (call.start, call.row));
         story.calls.dedup_by_key(|call| call.row);
         let rows = story.calls.iter().map(|call| call.row as usize);
         let operations: Vec<_> = rows.map(|row| self.history.operation(row)).collect();
-        let descriptions = story.calls.iter().map(|call| self.describe(call));
+        // A count makes its case in its conclusion, and may rest on hundreds of calls.
+        let described =
+            if matches!(witness, Witness::Shortage(_)) { &[][..] } else { &story.calls };
+        let descriptions = described.iter().map(|call| self.describe(call));
         Violation {
             anomaly: story.anomaly.to_owned(),
             key: operations.first().map(|op| op.key.clone()).unwrap_or_default(),
@@ -112,6 +117,33 @@ impl<'a> Narrator<'a> {
             self.value(first.action.needs().unwrap_or(UNSET)),
         )];
         Story { anomaly: "lost-update", calls, conclusion }
+    }
+
+    fn shortage(&self, comebacks: &[Comeback]) -> Story<'a> {
+        let pairs = comebacks.iter().flat_map(|comeback| [comeback.away, comeback.back]);
+        let mut calls: Vec<_> = pairs.map(|index| self.flow.call(index)).collect();
+        let (first, last) = (calls[0], calls[calls.len() - 1]);
+        let anomaly =
+            if calls.iter().any(|call| call.is_read()) { STALE_READ } else { NON_LINEARIZABLE };
+        let value = last.action.needs().unwrap_or(UNSET);
+        let stores =
+            self.flow.writers_by(value, last.end).iter().map(|&index| self.flow.call(index));
+        let unknown: Vec<_> = stores.filter(|store| !store.required).collect();
+        let (from, to, value) = (self.id(first), self.id(last), self.value(value));
+        let conclusion = vec![
+            format!(
+                "From op {from} to op {to}, the register was seen to return to {value} from another \
+                 value {} times, each time with no acknowledged store of {value} under way.",
+                comebacks.len()
+            ),
+            format!(
+                "Each return needs a store of its own, and those of unknown outcome that had begun \
+                 by then number only {}.",
+                unknown.len()
+            ),
+        ];
+        calls.extend(unknown);
+        Story { anomaly, calls, conclusion }
     }
 
     fn conflict(&self, core: &[u32], lag_explains: bool) -> Story<'a> {

@@ -8,7 +8,7 @@ use super::{
     explain::Narrator,
     reads,
     search::{self, Effort},
-    verify,
+    shortage, verify,
     witness::{Rated, Witness},
 };
 use crate::{
@@ -43,6 +43,9 @@ impl Judge<'_> {
         let mut found = self.wrong_reads(&flow);
         if found.is_empty() {
             found.extend(conflicts.into_iter().flatten().map(|witness| self.rate(witness)));
+        }
+        if found.is_empty() {
+            found.extend(shortage::find(&flow).map(|found| self.rate(Witness::Shortage(found))));
         }
         if found.is_empty() { Ok(None) } else { self.confirm(&flow, found).map(Some) }
     }
@@ -115,7 +118,11 @@ impl Judge<'_> {
         let (mut violations, mut doubt) = (Vec::new(), None);
         for (merit, witness) in found {
             let core = witness.core();
-            match verify::confirms(calls, &core, self.budget) {
+            let is_proof = match &witness {
+                Witness::Shortage(comebacks) => Ok(verify::confirms_shortage(calls, comebacks)),
+                _ => verify::confirms(calls, &core, self.budget),
+            };
+            match is_proof {
                 Ok(true) => {
                     let lag_explains = matches!(witness, Witness::Conflict(_))
                         && search::lag_explains(calls, &core, self.budget) == Ok(true);

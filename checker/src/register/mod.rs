@@ -6,6 +6,7 @@ mod explain;
 mod judge;
 mod reads;
 mod search;
+mod shortage;
 mod verify;
 mod witness;
 

@@ -9,7 +9,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-use super::call::{Action, Call, UNSET, Val};
+use super::{
+    call::{Action, Call, UNSET, Val},
+    shortage::Comeback,
+};
 use crate::budget::{Budget, Limit};
 
 /// What the calls placed so far demand of the register before them.
@@ -104,6 +107,30 @@ pub(super) fn confirms(calls: &[Call], witness: &[u32], budget: &Budget) -> Resu
     Ok(true)
 }
 
+/// Whether the `comebacks` are what they claim to be, and more than the stores that could make them.
+pub(super) fn confirms_shortage(calls: &[Call], comebacks: &[Comeback]) -> bool {
+    let pairs: Vec<_> =
+        comebacks.iter().map(|c| (&calls[c.away as usize], &calls[c.back as usize])).collect();
+    let Some(value) = pairs.first().and_then(|(_, back)| back.action.needs()) else { return false };
+    let is_comeback = |(away, back): &(&Call, &Call)| {
+        let left = away.action.stores().or(away.action.needs());
+        away.required
+            && back.required
+            && away.end < back.start
+            && left.is_some_and(|left| left != value)
+            && back.action.needs() == Some(value)
+    };
+    let are_apart = pairs.windows(2).all(|pair| pair[0].1.end < pair[1].0.start);
+    let could_serve = |store: &&Call| {
+        let first_not_over = pairs.get(pairs.partition_point(|(_, back)| back.end < store.start));
+        store.action.stores() == Some(value)
+            && first_not_over.is_some_and(|(away, _)| away.start <= store.end)
+    };
+    pairs.iter().all(is_comeback)
+        && are_apart
+        && calls.iter().filter(could_serve).count() < pairs.len()
+}
+
 /// Every way to put one more call in front of `tail`.
 fn extensions(calls: &[Call], others: &Others, tail: &Tail) -> Vec<Tail> {
     let last_start = tail.unplaced.iter().map(|&index| calls[index].start).max().unwrap_or(0);
@@ -149,7 +176,13 @@ fn extensions(calls: &[Call], others: &Others, tail: &Tail) -> Vec<Tail> {
 mod tests {
     use std::time::Duration;
 
-    use super::{super::call::NEVER, *};
+    use super::{
+        super::{
+            call::{Flow, NEVER},
+            shortage,
+        },
+        *,
+    };
 
     fn confirms_among(calls: &[(u64, u64, Action)], witness: &[u32]) -> bool {
         let call =
@@ -176,6 +209,41 @@ mod tests {
         assert!(!confirms_beside((0, 3, Action::Write(1))));
         assert!(confirms_beside((0, NEVER, Action::Swap(3, 1))));
         assert!(confirms_beside((7, NEVER, Action::Write(1))));
+    }
+
+    #[test]
+    fn a_shortage_is_confirmed_only_if_brute_force_agrees() {
+        let (mut found, mut made_up) = (0, 0);
+        for seed in 0..5000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut call = |start: u64| {
+                let (old, new) = (rng.u32(1..3), rng.u32(1..3));
+                let (action, end) = match rng.u8(..8) {
+                    0 => (Action::Write(new), NEVER),
+                    1 => (Action::Write(new), start + rng.u64(..5)),
+                    2 => (Action::Swap(old, new), start + rng.u64(..5)),
+                    _ => (Action::Read(old), start + rng.u64(..4)),
+                };
+                Call { start, end, action, required: end != NEVER, row: 0 }
+            };
+            let calls: Vec<Call> = (0..10).map(|step| call(2 * step)).collect();
+            let is_proof = |comebacks: &[Comeback]| {
+                let witness: Vec<u32> = comebacks.iter().flat_map(|c| [c.away, c.back]).collect();
+                confirms(&calls, &witness, &Budget::new(Duration::MAX, u64::MAX)).unwrap()
+            };
+            if let Some(comebacks) = shortage::find(&Flow::new(&calls, 3)) {
+                assert!(
+                    confirms_shortage(&calls, &comebacks) && is_proof(&comebacks),
+                    "seed {seed}"
+                );
+                found += usize::from(comebacks.len() > 1);
+            }
+            let guess = [0, 5]
+                .map(|from| Comeback { away: from + rng.u32(..3), back: from + rng.u32(2..5) });
+            assert!(!confirms_shortage(&calls, &guess) || is_proof(&guess), "seed {seed}");
+            made_up += usize::from(confirms_shortage(&calls, &guess));
+        }
+        assert!(found > 50 && made_up > 20, "{found} found, {made_up} made up");
     }
 
     /// The checker offers only true witnesses, so false ones have to be made up.

@@ -1,5 +1,6 @@
 //! A claimed violation, before it is confirmed and put into words.
 
+use super::shortage::Comeback;
 use crate::report::Merit;
 
 /// Why some calls cannot all be true. Numbers are indices of calls.
@@ -18,6 +19,8 @@ pub(super) enum Witness {
     },
     /// Two cas replaced a value that was stored once. The `proofs` show that both took effect.
     Fork { swaps: [u32; 2], proofs: [u32; 2] },
+    /// One value came back more often than it can have been stored.
+    Shortage(Vec<Comeback>),
     /// These calls have no legal order.
     Conflict(Vec<u32>),
 }
@@ -31,6 +34,9 @@ impl Witness {
                 sighting.into_iter().chain([overwrite, read]).collect()
             }
             Self::Fork { proofs, .. } => proofs.to_vec(),
+            Self::Shortage(ref comebacks) => {
+                comebacks.iter().flat_map(|c| [c.away, c.back]).collect()
+            }
             Self::Conflict(ref calls) => calls.clone(),
         };
         core.sort_unstable();
