@@ -18,6 +18,7 @@
 //! # Ok::<(), landfall_checker::Error>(())
 //! ```
 
+mod anomaly;
 mod budget;
 mod error;
 mod format;
@@ -33,6 +34,7 @@ mod transactions;
 
 use std::io::BufRead;
 
+pub use anomaly::is_anomaly;
 use budget::Budget;
 pub use error::Error;
 pub use history::History;
@@ -48,8 +50,7 @@ pub use report::{Report, Validity, Violation};
 /// # Errors
 ///
 /// [`Error::Malformed`] if an operation does not fit the model, and [`Error::Unfit`] if the
-/// level does not. Reaching a limit is no error: it
-/// gives [`Validity::Unknown`].
+/// level does not. Reaching a limit is no error: it gives [`Validity::Unknown`].
 pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
     check_within(history, options, &options.budget())
 }

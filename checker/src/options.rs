@@ -51,7 +51,8 @@ impl Options {
     /// Where several witnesses exist, shows first the one whose operations rank highest.
     ///
     /// The ranks of the operations that contradict each other are added up: for a stale read, the
-    /// read and the overwrite that it missed. Ranks never change the result.
+    /// read and the overwrite that it missed. Ranks never change the result, and only checks
+    /// of linearizability use them.
     pub fn prefer(mut self, rank: impl Fn(&Operation) -> u32 + Send + Sync + 'static) -> Self {
         self.preference = Some(Arc::new(rank));
         self

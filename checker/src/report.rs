@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Consistency, History, Model, Operation};
+use crate::{Consistency, History, Model, Operation, is_anomaly};
 
 /// How many violations a report shows, unless it has more kinds of anomaly than this.
 pub(crate) const VIOLATIONS_SHOWN: usize = 3;
@@ -111,6 +111,11 @@ impl Findings {
     ) -> Report {
         let violations: Vec<_> = self.violations.into_iter().map(|(_, found)| found).collect();
         let anomalies: BTreeSet<_> = violations.iter().map(|v| v.anomaly.clone()).collect();
+        // Every test that provokes an anomaly thereby checks that its name is listed.
+        debug_assert!(
+            model == Model::Other || anomalies.iter().all(|name| is_anomaly(name)),
+            "{anomalies:?}"
+        );
         let (result, reason) = match self.undecided {
             undecided if !violations.is_empty() => {
                 let gap = undecided.map(|why| format!("There may be other anomalies: {why}."));
@@ -231,7 +236,21 @@ fn cells(op: &Operation) -> [String; COLUMNS.len()] {
         op.fault_epoch.clone().unwrap_or_default(),
         op.invoke_ts.to_string(),
         op.complete_ts.map_or("never".to_owned(), |time| time.to_string()),
-        call,
-        result,
+        shortened(call),
+        shortened(result),
     ]
+}
+
+/// Keeps both ends of a long value. The report's data has it whole.
+fn shortened(cell: String) -> String {
+    const END: usize = 40;
+    let symbols: Vec<char> = cell.chars().collect();
+    match symbols.len().checked_sub(END).filter(|tail| *tail > END + 5) {
+        Some(tail) => format!(
+            "{} ... {}",
+            String::from_iter(&symbols[..END]),
+            String::from_iter(&symbols[tail..])
+        ),
+        None => cell,
+    }
 }

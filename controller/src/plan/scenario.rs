@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use landfall_checker::{Consistency, Model};
+use landfall_checker::{Consistency, Model, is_anomaly};
 use landfall_drivers::Driver;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
@@ -157,6 +157,10 @@ impl Written {
             let cause = "a control names an anomaly if it expects a FAIL, and only then";
             let cure = "write { verdict = \"FAIL-reproducible\", anomaly = \"stale-read\" }";
             require(verdict.is_fail() != anomalies.is_empty(), expect, cause, cure)?;
+            for name in anomalies {
+                let cure = "use a name such as \"stale-read\"; docs/checkers.md leads to them all";
+                require(is_anomaly(name), expect, format!("there is no anomaly {name:?}"), cure)?;
+            }
         }
 
         let budgets = self.budget.check()?;

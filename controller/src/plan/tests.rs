@@ -87,6 +87,12 @@ fn each_mistake_names_its_line_and_its_cause() {
         ("[\"linearizable\"]", "[]", 18, "could never fail"),
         ("\"12s\", seeds = 3", "\"9s\", seeds = 3", 20, "smaller than the smoke budget"),
         ("\"isolation\"", "\"x\"\nexpect = { verdict = \"FAIL-reproducible\" }", 16, "an anomaly"),
+        (
+            "\"isolation\"",
+            "\"x\"\nexpect = { verdict = \"FAIL-reproducible\", anomaly = \"stale_read\" }",
+            16,
+            "no anomaly",
+        ),
         ("\"isolate\"", "\"isolat\"", 23, "unknown variant `isolat`"),
         ("kind = \"isolate\"", fail, 25, "\"EOI\" is not an errno"),
         ("\"leader\"", "\"n4\"", 24, "no node \"n4\""),
