@@ -66,6 +66,16 @@ pub(crate) trait Machine: Sync + Sized {
         false
     }
 
+    /// Whether a step from `before` to `after` makes `action` illegal for good.
+    fn strands(&self, _before: &Self::State, _after: &Self::State, _action: &Self::Action) -> bool {
+        false
+    }
+
+    /// Whether `action` has a result that few states give. Only guides the search.
+    fn observes(&self, action: &Self::Action) -> bool {
+        self.is_read_only(action)
+    }
+
     /// Whether an update that leads to `state`, and satisfies no read, can as well be put off.
     fn can_wait(&self, _state: &Self::State, _reads_are_waiting: bool) -> bool {
         false

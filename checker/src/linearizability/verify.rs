@@ -140,3 +140,36 @@ fn extend<M: Machine>(
     extended.sort_by_key(|prefix| prefix.others.len());
     Ok(extended)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        budget::Budget,
+        history::ValueId,
+        linearizability::{
+            machine::NEVER,
+            models::queue::{Action, Queue},
+        },
+    };
+
+    /// The checker offers only true claims, so false ones have to be made up.
+    #[test]
+    fn a_claim_that_another_call_explains_is_rejected() {
+        let has_order_beside = |start, action, core: &[usize]| {
+            let value = ValueId::TRUE;
+            let calls = [(1, 2, Action::Enqueue(value)), (5, 6, Action::FindEmpty)];
+            let call =
+                |(start, end, action)| Call { start, end, required: end != NEVER, row: 0, action };
+            let calls = Vec::from_iter(calls.into_iter().chain([(start, NEVER, action)]).map(call));
+            let meter = Meter::new(Budget::new(Duration::MAX, u64::MAX), usize::MAX);
+            has_order(&Queue, &calls, &Claim::new(core.to_vec(), true), &meter).unwrap()
+        };
+        assert!(!has_order_beside(7, Action::Discard, &[0, 1]));
+        assert!(has_order_beside(6, Action::Discard, &[0, 1]));
+        assert!(has_order_beside(7, Action::Discard, &[1]));
+        assert!(has_order_beside(7, Action::Discard, &[]));
+    }
+}

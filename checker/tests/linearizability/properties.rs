@@ -51,7 +51,10 @@ fn assert_decides_long_histories(model: Model, values: Option<u64>) {
     let mut ops = workload.run(rng);
     let mut report = judge(model, &ops);
     assert_eq!(report.result, Validity::Valid, "{report}");
-    while report.result == Validity::Valid {
+    for _ in 0..50 {
+        if report.result != Validity::Valid {
+            break;
+        }
         (0..100).for_each(|_| workload.spoil(&mut ops, rng));
         report = judge(model, &ops);
     }

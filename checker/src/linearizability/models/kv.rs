@@ -85,15 +85,22 @@ fn end_timeouts<'a>(calls: &mut [Call<Action<'a>>], last_seen: &HashMap<&[u8], u
     texts.sort_unstable();
     texts.dedup();
     let Some(Ok(finder)) = (!texts.is_empty()).then(|| AhoCorasick::new(&texts)) else { return };
-    let mut ends = vec![0; texts.len()];
+    // For each text, the last get that contains it and the last that begins with it.
+    let mut ends = vec![(0, 0); texts.len()];
     for (result, &end) in last_seen {
         for found in finder.find_overlapping_iter(result) {
-            ends[found.pattern()] = end.max(ends[found.pattern()]);
+            let (anywhere, in_front) = &mut ends[found.pattern()];
+            *anywhere = end.max(*anywhere);
+            if found.start() == 0 {
+                *in_front = end.max(*in_front);
+            }
         }
     }
     for call in calls {
         if let Some(Ok(index)) = text_of(call).map(|text| texts.binary_search(&text)) {
-            call.end = ends[index].max(call.start);
+            let (anywhere, in_front) = ends[index];
+            let end = if matches!(call.action, Action::Put(_)) { in_front } else { anywhere };
+            call.end = end.max(call.start);
         }
     }
 }

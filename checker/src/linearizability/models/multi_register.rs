@@ -22,6 +22,8 @@ pub enum Content {
     /// Any value that no transaction reads from this register.
     Unseen,
     Value(ValueId),
+    /// Was unknown until it was read.
+    Inferred(ValueId),
 }
 
 /// Registers are numbered across the history while it is decoded, and then within their object.
@@ -32,6 +34,8 @@ pub struct Transaction {
     /// The last write to each register.
     writes: SmallVec<[(usize, Content); 2]>,
     misreads_itself: bool,
+    /// The positions in `reads` of the values that only one transaction writes.
+    scarce: SmallVec<[usize; 2]>,
 }
 
 impl Transaction {
@@ -52,6 +56,7 @@ pub fn decode(history: &History) -> Result<Vec<Object<Registers>>, Error> {
         })
     })?;
     blur_unseen(&mut calls);
+    mark_scarce(&mut calls);
 
     let mut parents: Vec<usize> = (0..numbers.len()).collect();
     for call in &mut calls {
@@ -137,6 +142,17 @@ fn blur_unseen(calls: &mut [Call<Transaction>]) {
     }
 }
 
+fn mark_scarce(calls: &mut [Call<Transaction>]) {
+    let mut writers = HashMap::<_, usize>::default();
+    for &write in calls.iter().flat_map(|call| &call.action.writes) {
+        *writers.entry(write).or_default() += 1;
+    }
+    for Call { action: Transaction { reads, scarce, .. }, .. } in calls {
+        let writers_of = |(register, value)| writers.get(&(register, Content::Value(value)));
+        scarce.extend((0..reads.len()).filter(|&read| writers_of(reads[read]) == Some(&1)));
+    }
+}
+
 impl Machine for Registers {
     type State = SmallVec<[Content; 4]>;
     type Action = Transaction;
@@ -150,9 +166,9 @@ impl Machine for Registers {
         for &(register, value) in &txn.reads {
             let is_blank = value == ValueId::NULL || value.as_small() == Some(0);
             match state[register] {
-                Content::Unknown if !is_blank => state[register] = Content::Value(value),
+                Content::Unknown if !is_blank => state[register] = Content::Inferred(value),
                 Content::Unknown | Content::Unwritten if is_blank => {}
-                content if content == Content::Value(value) => {}
+                Content::Value(held) | Content::Inferred(held) if held == value => {}
                 _ => return None,
             }
         }
@@ -176,6 +192,16 @@ impl Machine for Registers {
                 && later.reads.iter().all(|read| read.0 != register)
         };
         earlier.reads.is_empty() && !earlier.misreads_itself && earlier.writes.iter().all(is_hidden)
+    }
+
+    fn strands(&self, before: &Self::State, after: &Self::State, txn: &Transaction) -> bool {
+        txn.scarce.iter().map(|&read| txn.reads[read]).any(|(register, value)| {
+            before[register] == Content::Value(value) && after[register] != before[register]
+        })
+    }
+
+    fn observes(&self, txn: &Transaction) -> bool {
+        !txn.reads.is_empty()
     }
 
     fn heap_bytes(&self, state: &Self::State) -> usize {

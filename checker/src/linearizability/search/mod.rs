@@ -11,7 +11,7 @@ use sweep::{Problem, Scratch, Sweep};
 use super::machine::{Claim, Machine, Object};
 use crate::budget::{Limit, Meter};
 
-const WIDTH_MIN: usize = 32;
+const WIDTH_MIN: usize = 8;
 /// The steps between checkpoints, and the least that a retry goes back.
 const STRIDE: usize = 32;
 
@@ -25,6 +25,7 @@ pub(super) fn conflict<M: Machine>(
     let (mut sweep, mut scratch) = (Sweep::new(&problem), Scratch::new());
     let mut checkpoints: Vec<Sweep<M>> = Vec::new();
     let (mut boost, mut furthest) = (1usize, 0);
+    let mut left_at_last_proof = meter.left();
     while !sweep.is_finished() {
         if sweep.steps.is_multiple_of(STRIDE) {
             // The older they are the fewer stay, which leaves O(log n).
@@ -40,10 +41,12 @@ pub(super) fn conflict<M: Machine>(
         if !sweep.is_stuck() {
             continue;
         }
-        // Most dead ends give way to one retry, which is cheaper than looking for a proof.
-        if sweep.is_exhaustive || boost > 1 {
+        // Most dead ends give way to a retry or two, which is cheaper than looking for a proof.
+        if sweep.is_exhaustive || boost > 4 {
             let budget = meter.budget.reserve(scratch.held)?;
-            let prover = || Prover::new(object, boost, budget);
+            // Proofs get as much work as the sweep has had, so that neither starves the other.
+            let work = std::mem::replace(&mut left_at_last_proof, meter.left()) - meter.left();
+            let prover = || Prover::new(object, work, budget);
             // Calls that are still open matter only if a read was ruled out ahead of its end.
             for suspects in [sweep.ended(), sweep.begun()] {
                 if let Some(claim) = prover().window(&suspects)? {

@@ -59,11 +59,15 @@ pub(super) fn place<M: Machine>(
     marks.set(slot, if placed.is_read { Mark::Free } else { Mark::Spent });
     let mut reads = Reads { some_satisfied: placed.is_read, ..Reads::default() };
     for group in groups {
+        if group.ending().all(|member| marks.get(member.slot) != Mark::Owed) {
+            continue;
+        }
+        if machine.strands(&order.state, &state, group.action) {
+            return None;
+        }
         let is_traceless =
             || machine.hides(placed.action, group.action) || machine.absorbs(&state, group.action);
-        if !group.is_read && !is_traceless()
-            || group.ending().all(|member| marks.get(member.slot) != Mark::Owed)
-        {
+        if !group.is_read && !is_traceless() {
             continue;
         }
         if group.is_read && !satisfies(machine, &state, group.action) {

@@ -8,24 +8,24 @@ use crate::{
     linearizability::machine::{Claim, Machine, Object},
 };
 
-/// The work that one attempt at a proof may take, and that all attempts together may take.
-const WORK_EACH: usize = 1 << 20;
-const WORK_IN_ALL: usize = 1 << 25;
-/// The most calls before a dead end that are tried on their own.
-const WINDOW_MAX: usize = 512;
+/// The least work for finding a proof, and for shrinking it.
+const WORK_TO_FIND: usize = 1 << 21;
+const WORK_TO_SHRINK: usize = 1 << 24;
 /// A core that stays larger is no use to a reader, and harder to confirm than the one it came from.
 const SHRUNK_MAX: usize = 64;
 
 pub(super) struct Prover<'a, M: Machine> {
     object: &'a Object<M>,
-    boost: usize,
+    /// What one attempt may take.
+    work_each: usize,
     budget: Budget,
     work_left: Cell<usize>,
 }
 
 impl<'a, M: Machine> Prover<'a, M> {
-    pub fn new(object: &'a Object<M>, boost: usize, budget: Budget) -> Self {
-        Self { object, boost, budget, work_left: Cell::new(WORK_IN_ALL.saturating_mul(boost)) }
+    pub fn new(object: &'a Object<M>, work: usize, budget: Budget) -> Self {
+        let work = work.max(WORK_TO_FIND);
+        Self { object, work_each: work / 4, budget, work_left: Cell::new(work) }
     }
 
     /// Looks for a proof among the first few of the `suspects`.
@@ -33,7 +33,7 @@ impl<'a, M: Machine> Prover<'a, M> {
         let has_vague_state = self.object.machine.any_state().is_some();
         for needs_past in [false, true].into_iter().skip(usize::from(!has_vague_state)) {
             let mut count = 4;
-            while count <= WINDOW_MAX.saturating_mul(self.boost) && count / 2 < suspects.len() {
+            while self.work_left.get() > 0 && count / 2 < suspects.len() {
                 let claim = Claim::new(suspects[..count.min(suspects.len())].to_vec(), needs_past);
                 if self.proves(&claim)? {
                     return self.shrink(claim).map(Some);
@@ -45,7 +45,7 @@ impl<'a, M: Machine> Prover<'a, M> {
     }
 
     fn proves(&self, claim: &Claim) -> Result<bool, Limit> {
-        let allowance = WORK_EACH.saturating_mul(self.boost).min(self.work_left.get());
+        let allowance = self.work_each.min(self.work_left.get());
         let meter = Meter::new(self.budget, allowance);
         let exhaust = || {
             meter.spend(claim.core.last().map_or(0, |last| last / 8))?;
@@ -66,7 +66,7 @@ impl<'a, M: Machine> Prover<'a, M> {
 
     /// Frees ever smaller parts of the core, as long as the claim can still be proven.
     pub fn shrink(&self, whole: Claim) -> Result<Claim, Limit> {
-        self.work_left.set(WORK_IN_ALL.saturating_mul(self.boost));
+        self.work_left.set(WORK_TO_SHRINK.max(self.work_each.saturating_mul(8)));
         let (mut claim, mut part) = (whole.clone(), whole.core.len());
         while part > 1 {
             part = part.div_ceil(2);

@@ -1,5 +1,7 @@
 //! Moves a set of orders through time, placing a call only when it or another is about to end.
 
+use std::{cmp::Reverse, collections::BinaryHeap};
+
 use super::{
     frontier::{Frontier, Mark, Marks, Order},
     open::{Group, Member, place, satisfies},
@@ -9,8 +11,10 @@ use crate::{
     linearizability::machine::{Call, Claim, Machine, NEVER, Object},
 };
 
-/// Unfinished orders that one step may hold, per unit of width.
-const DRAFTS_PER_WIDTH: usize = 32;
+/// Unfinished orders per unit of width after which a step settles for the orders that it has.
+const DRAFTS_ENOUGH: usize = 4;
+/// The same, after which a step gives up even if it has none.
+const DRAFTS_MOST: usize = 256;
 const STEPS_BETWEEN_TIDYING: usize = 16;
 
 /// The calls that matter to a claim.
@@ -228,6 +232,23 @@ impl<'a, M: Machine> Sweep<'a, M> {
         }
     }
 
+    /// An order is promising if it has few results left to explain and has used up few timeouts,
+    /// and then if the calls that it placed early would have had to go soon anyway.
+    fn cost(&self, marks: &Marks) -> (usize, u64) {
+        let (mut debts, mut latest_spent) = (0, 0);
+        for Group { action, members, .. } in &self.groups {
+            for &Member { index, end, slot } in members {
+                match marks.get(slot) {
+                    Mark::Owed => debts += usize::from(self.problem.machine.observes(action)),
+                    Mark::Spent if !self.problem.calls[index].required => debts += 1,
+                    Mark::Spent => latest_spent = end.max(latest_spent),
+                    Mark::Free => {}
+                }
+            }
+        }
+        (debts, latest_spent)
+    }
+
     /// Extends the orders by every run of open calls that finishes with the one in `slot`.
     fn end(
         &mut self,
@@ -240,7 +261,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
         let (machine, groups) = (self.problem.machine, &self.groups);
         let ending = &groups[group];
         let mut work = 0;
-        let mut finish = |mut order: Order<M::State>, work: &mut usize| {
+        let finish = |finished: &mut Frontier<_>, mut order: Order<M::State>, work: &mut usize| {
             order.marks.set(slot, Mark::Free);
             finished.add(order, work);
         };
@@ -250,22 +271,28 @@ impl<'a, M: Machine> Sweep<'a, M> {
                 drafts.add(order.clone(), &mut work);
             }
             if mark != Mark::Owed {
-                finish(order, &mut work);
+                finish(finished, order, &mut work);
             }
             meter.spend(std::mem::take(&mut work))?;
         }
         swapped.resize(drafts.orders.len(), None);
 
-        let mut next = 0;
-        while let Some(draft) = drafts.orders.get(next).cloned() {
-            next += 1;
-            let Some(draft) = draft else { continue };
+        let burdens = drafts.orders.iter().map(|draft| draft.as_ref().map(|d| d.marks.burden()));
+        let mut queue: BinaryHeap<_> = burdens.zip(0..).map(Reverse).collect();
+        while let Some(Reverse((_, next))) = queue.pop() {
+            let Some(draft) = drafts.orders[next].clone() else { continue };
             let after = machine.step(&draft.state, ending.action);
             // If the last two calls commute, the shorter order covers this one.
-            if let Some(state) = after.clone().filter(|_| after != swapped[next - 1])
+            if let Some(state) = after.clone().filter(|_| after != swapped[next])
                 && let Some((order, _)) = place(machine, groups, &draft, (ending, slot), state)
             {
-                finish(order, &mut work);
+                finish(finished, order, &mut work);
+            }
+            let most = if finished.orders.is_empty() { DRAFTS_MOST } else { DRAFTS_ENOUGH };
+            if drafts.orders.len() > width.saturating_mul(most) {
+                self.is_exhaustive = false;
+                meter.spend(std::mem::take(&mut work) + groups.len())?;
+                continue;
             }
             // A call like the ending one gains nothing by going first.
             let others = groups.iter().filter(|other| !std::ptr::eq(*other, ending));
@@ -276,14 +303,15 @@ impl<'a, M: Machine> Sweep<'a, M> {
                     continue;
                 };
                 if ending.is_read && order.marks.get(slot) == Mark::Free {
-                    finish(order, &mut work);
+                    finish(finished, order, &mut work);
                 } else if !reads.some_satisfied
                     && machine.can_wait(&order.state, reads.some_waiting)
                 {
                     continue;
-                } else if drafts.orders.len() >= width.saturating_mul(DRAFTS_PER_WIDTH) {
-                    self.is_exhaustive = false;
-                } else if drafts.add(order, &mut work) {
+                } else if let burden = order.marks.burden()
+                    && drafts.add(order, &mut work)
+                {
+                    queue.push(Reverse((Some(burden), swapped.len())));
                     let before = after.as_ref().filter(|_| !reads.some_satisfied);
                     swapped.push(before.and_then(|state| machine.step(state, choice.0.action)));
                 }
@@ -296,7 +324,9 @@ impl<'a, M: Machine> Sweep<'a, M> {
         self.orders.extend(finished.orders.iter_mut().filter_map(Option::take));
         if self.orders.len() > width {
             self.is_exhaustive = false;
-            self.orders.sort_by_cached_key(|order| order.marks.burden());
+            let mut orders = std::mem::take(&mut self.orders);
+            orders.sort_by_cached_key(|order| self.cost(&order.marks));
+            self.orders = orders;
             self.orders.truncate(width);
         }
         drafts.clear();

@@ -106,3 +106,38 @@ impl Evidence<'_> {
         (end.saturating_sub(first) - taken, spares.collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_fault_is_confirmed_in_a_legal_history() {
+        let [one, two] = [ValueId::FALSE, ValueId::TRUE];
+        let both = [one, two];
+        let actions = [
+            Action::Append { value: one, offset: Some(0) },
+            Action::Read { from: 0, values: &both[..1] },
+            Action::Append { value: two, offset: None },
+            Action::Read { from: 0, values: &both },
+            Action::Append { value: ValueId::NULL, offset: None },
+            Action::Append { value: one, offset: Some(3) },
+        ];
+        let call = |(action, time)| Call { start: time, end: time, required: true, row: 0, action };
+        let calls = Vec::from_iter(actions.into_iter().zip(0..).map(call));
+        let bounds = || (0..30).map(|n| Bound { length: n / 6, call: n % 6, shown_by: Some(3) });
+        for (floor, ceiling) in bounds().flat_map(|floor| bounds().map(move |other| (floor, other)))
+        {
+            let pair = [floor.call, ceiling.call];
+            for fault in [
+                Fault::Clash { offset: floor.length, calls: pair },
+                Fault::Surplus { value: both[floor.length % 2], calls: pair.to_vec() },
+                Fault::Shrunk { floor, ceiling },
+                Fault::Gap { ceiling: Some(ceiling), floor },
+                Fault::Lost { floor: Some(floor), appends: vec![0, 2, 4, 4], ceiling },
+            ] {
+                assert!(!confirms(&calls, &fault));
+            }
+        }
+    }
+}
