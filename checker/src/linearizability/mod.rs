@@ -35,7 +35,8 @@ pub(crate) fn check(
         Model::Kv if kv::has_appends(history) => judge.each_key(kv::decode, kv::BLIND_SPOTS),
         Model::Kv => register::check(history, Dialect::Map, preference, budget),
         Model::MultiRegister => {
-            Ok(judge.objects(multi_register::decode(history)?, multi_register::BLIND_SPOTS))
+            Ok(judge
+                .objects(multi_register::decode(history)?, multi_register::blind_spots(history)))
         }
         Model::Mutex => judge.each_key(mutex::decode, mutex::BLIND_SPOTS),
         Model::Lease => judge.each_key(lease::decode, lease::BLIND_SPOTS),

@@ -66,6 +66,19 @@ fn multi_register_torn_transaction() {
 }
 
 #[test]
+fn multi_register_nil_in_a_jepsen_history_matches_anything() {
+    let result = |read| {
+        let edn = format!(
+            "{{:type :invoke :value [[:write :x 1]]}} {{:type :ok :value [[:write :x 1]]}}
+             {{:type :invoke :value [[:read :x nil]]}} {{:type :ok :value [[:read :x {read}]]}}"
+        );
+        let report = landfall_checker::check_reader(edn.as_bytes(), &options(Model::MultiRegister));
+        report.unwrap().result.to_string()
+    };
+    assert_eq!(["nil", "1", "0"].map(result), ["valid", "valid", "invalid"]);
+}
+
+#[test]
 fn mutex_double_grant() {
     let text = "1 2 acquire; 3 4 release; 5 6 acquire; 7 8 acquire";
     assert_finds(Model::Mutex, text, "double-grant", &[3, 4]);

@@ -5,11 +5,21 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::{
     Error, History,
-    history::ValueId,
+    history::{Clock, ValueId},
     linearizability::machine::{Call, Machine, Object, Record, decode_calls},
 };
 
-pub const BLIND_SPOTS: &[&str] = &["A register that was never written may read as null or as 0."];
+pub fn blind_spots(history: &History) -> &'static [&'static str] {
+    match null_is_wild(history) {
+        true => &["A read of nil matches anything, as in Knossos. A register starts at 0."],
+        false => &["A register that was never written may read as null or as 0."],
+    }
+}
+
+/// In Jepsen's histories nil stands for a value that was not observed.
+fn null_is_wild(history: &History) -> bool {
+    history.clock == Clock::Positions
+}
 
 pub struct Registers {
     count: usize,
@@ -109,6 +119,7 @@ fn transaction(
             (Some("read" | "r"), _) if !has_result => {
                 return Err("reads, so its output must repeat its steps with the values".to_owned());
             }
+            (Some("read" | "r"), _) if value == ValueId::NULL && null_is_wild(record.history) => {}
             (Some("read" | "r"), Some((_, content))) => {
                 txn.misreads_itself |= *content != Content::Value(value);
             }
