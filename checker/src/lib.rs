@@ -77,8 +77,11 @@ pub fn check_reader(mut reader: impl BufRead, options: &Options) -> Result<Repor
 fn check_within(history: &History, options: &Options, budget: &Budget) -> Result<Report, Error> {
     let (model, preference) = (options.model, options.preference.as_deref());
     let level = model.level(options.consistency)?;
+    if model == Model::Other {
+        return Err(Error::NoSpecification);
+    }
+    history.refuse_slips()?;
     let findings = match (model, level) {
-        (Model::Other, _) => return Err(Error::NoSpecification),
         (_, Some(Consistency::Linearizable)) => {
             linearizability::check(history, model, preference, budget)?
         }

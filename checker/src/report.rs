@@ -116,6 +116,11 @@ impl Findings {
             model == Model::Other || anomalies.iter().all(|name| is_anomaly(name)),
             "{anomalies:?}"
         );
+        if history.skipped > 0 {
+            let count = history.skipped;
+            self.blind_spots
+                .push(format!("Events whose process is not a number were skipped: {count}."));
+        }
         let (result, reason) = match self.undecided {
             undecided if !violations.is_empty() => {
                 let gap = undecided.map(|why| format!("There may be other anomalies: {why}."));
@@ -123,9 +128,10 @@ impl Findings {
                 (Validity::Invalid, None)
             }
             Some(why) => (Validity::Unknown, Some(why)),
-            None if !history.has_events => {
-                (Validity::Unknown, Some("there is nothing to check: the history is empty".into()))
-            }
+            None if !history.has_events => (
+                Validity::Unknown,
+                Some("there is nothing to check: the history has no client's operation".into()),
+            ),
             None if self.checked == 0 => {
                 let warning = "No operation is known to have succeeded, so this says nothing about \
                                the system.";

@@ -46,7 +46,7 @@ fn tuples_are_recognised_for_every_model() {
     assert_eq!(key_and_input("{:type :invoke :f :acquire :value [3 nil]}"), "3 null");
     assert_eq!(
         key_and_input("{:type :invoke :f :txn :value [3 [[:r 1 nil]]]}"),
-        r#"3 [["r",1,null]]"#
+        r#"null [["r",[3,1],null]]"#
     );
     assert_eq!(key_and_input("{:type :invoke :f :add :value [3 4]}"), "null [3,4]");
     assert_eq!(

@@ -8,13 +8,16 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
+use super::STEPS;
 use crate::{
-    History,
+    History, Operation,
     history::{Outcome, ValueId},
 };
 
-/// The first words of the steps of a transaction, which Elle and Knossos want as keywords.
-const STEPS: [&str; 5] = ["r", "w", "append", "read", "write"];
+/// Operations whose output of `false` is a refusal.
+const REFUSABLE: [&str; 6] = ["cas", "acquire", "lock", "release", "unlock", "renew"];
+/// Operations whose output of null is a result.
+const READING: [&str; 6] = ["read", "get", "dequeue", "drain", "balance", "view"];
 
 pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()> {
     // Equal times are concurrent, so at a tie the invocations go first. An unknown outcome can be
@@ -31,13 +34,13 @@ pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()
     let mut process_of = vec![0; history.len()];
     for (index, (time, completes, row)) in events.into_iter().enumerate() {
         let operation = history.operation(row);
-        let is_cas = operation.op_type == "cas";
+        let is_refused = operation.output == false && REFUSABLE.contains(&&*operation.op_type);
         let (kind, value) = match history.outcome[row] {
             _ if !completes => ("invoke", &operation.input),
             Outcome::Unknown => ("info", &operation.input),
             Outcome::Failed => ("fail", &operation.input),
-            Outcome::Ok if is_cas && operation.output == false => ("fail", &operation.input),
-            Outcome::Ok if is_cas || operation.output.is_null() => ("ok", &operation.input),
+            Outcome::Ok if is_refused => ("fail", &operation.input),
+            Outcome::Ok if echoes(&operation) => ("ok", &operation.input),
             Outcome::Ok => ("ok", &operation.output),
         };
         if !completes {
@@ -66,6 +69,14 @@ pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()
         writeln!(out, "}}")?;
     }
     out.flush()
+}
+
+/// Where there is no result to tell, Jepsen repeats the arguments.
+fn echoes(operation: &Operation) -> bool {
+    let mut steps = operation.input.as_array().into_iter().flatten();
+    let reads = READING.contains(&&*operation.op_type)
+        || steps.any(|step| step[0] == "r" || step[0] == "read");
+    operation.op_type == "cas" || operation.output.is_null() && !reads
 }
 
 /// Jepsen's processes do one thing at a time, and end with an unknown outcome. A recorded process

@@ -2,16 +2,56 @@
 
 use foldhash::HashMap;
 
+use super::tuples;
 use crate::{
     Error, History,
     budget::Budget,
     history::{Builder, Clock, Entry, Outcome, ValueId, Values},
 };
 
-/// One entry of a Jepsen history, made by a client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Process {
+    Client(u64),
+    /// A history in which no event names one is that of a single client.
+    Unnamed,
+    Nemesis,
+    Other,
+}
+
+impl Process {
+    /// From how it is written, as a number, a keyword or a string, or from nothing.
+    #[inline]
+    pub fn from_text(text: &str) -> Self {
+        if let Ok(number) = text.parse::<i64>() {
+            return Self::Client(number.cast_unsigned());
+        }
+        match text.trim_matches(['"', ':']) {
+            "" | "nil" | "null" => Self::Unnamed,
+            "nemesis" => Self::Nemesis,
+            name => name
+                .trim_end_matches('N')
+                .trim_end_matches(".0")
+                .parse::<i64>()
+                .map_or(Self::Other, |number| Self::Client(number.cast_unsigned())),
+        }
+    }
+
+    /// The other fields of an event that is skipped need not even be values.
+    pub fn is_skipped(self) -> bool {
+        matches!(self, Self::Nemesis | Self::Other)
+    }
+}
+
+impl Event {
+    pub fn skipped(process: Process) -> Self {
+        let [kind, function, key, value, error, node] = [ValueId::NULL; 6];
+        Self { process, kind, function, key, value, error, node }
+    }
+}
+
+/// One entry of a Jepsen history.
 pub(super) struct Event {
-    /// A history in which no event has one is that of a single process.
-    pub process: Option<u64>,
+    pub process: Process,
     pub kind: ValueId,
     pub function: ValueId,
     pub key: ValueId,
@@ -44,13 +84,12 @@ impl Pairing {
         self.builder.check_budget()
     }
 
-    /// Takes `None` for an entry that no client made, such as the nemesis's.
-    pub fn add(&mut self, line: u64, event: Result<Option<Event>, String>) -> Result<(), Error> {
+    pub fn add(&mut self, line: u64, event: Result<Event, String>) -> Result<(), Error> {
         let malformed = |cause| Error::malformed(line, cause);
         let event = event.map_err(malformed)?;
-        let invoked = event.map(|event| self.pair(line, &event)).transpose().map_err(malformed)?;
+        let invoked = self.pair(line, &event).map_err(malformed)?;
         self.position += 1;
-        match invoked.flatten() {
+        match invoked {
             Some(entry) => self.builder.push(entry),
             None => self.pass_over(),
         }
@@ -58,11 +97,18 @@ impl Pairing {
 
     /// Returns a new operation, or completes an earlier one.
     fn pair(&mut self, line: u64, event: &Event) -> Result<Option<Entry>, String> {
-        let is_named = event.process.is_some();
+        let (is_named, process) = match event.process {
+            Process::Client(number) => (true, number),
+            Process::Unnamed => (false, 0),
+            skipped => {
+                self.builder.history.skipped += u64::from(skipped == Process::Other);
+                return Ok(None);
+            }
+        };
         if *self.names_processes.get_or_insert(is_named) != is_named {
             return Err(":process is missing on some events, but not on all".to_owned());
         }
-        let (history, process) = (&mut self.builder.history, event.process.unwrap_or(0));
+        let history = &mut self.builder.history;
         let values = &history.values;
         let outcome = match values.as_text(event.kind) {
             Some("invoke") => return self.invoke(line, process, event).map(Some),
@@ -122,13 +168,10 @@ impl Pairing {
 
     pub fn finish(self) -> Result<History, Error> {
         let mut history = self.builder.finish()?;
-        history.has_events = self.position > 0;
+        history.has_events |= self.position > history.skipped;
+        tuples::split(&mut history)?;
         let [read, write, cas] = ["read", "write", "cas"].map(|name| history.values.add_text(name));
-        let is_keyed = has_key_tuples(&history, cas) && reads_return_tuples(&history, read);
         for row in 0..history.len() {
-            if is_keyed {
-                split_key(&mut history, row, read)?;
-            }
             let History { values, op_type, outcome, input, output, .. } = &mut history;
             let (input, output) = (&mut input[row], &mut output[row]);
             // Some clients choose their arguments late, and report them on completion.
@@ -137,7 +180,8 @@ impl Pairing {
             }
             // Jepsen repeats the arguments where Landfall records the result. A read's argument
             // means nothing, unless it is the offset from which a list was read.
-            let is_offset = input.as_small().is_some() && values.as_list(*output).is_some();
+            let is_list = *output == ValueId::NULL || values.as_list(*output).is_some();
+            let is_offset = input.as_small().is_some() && is_list;
             match op_type[row] {
                 name if name == read && !is_offset => *input = ValueId::NULL,
                 name if name == write && output == input => *output = ValueId::NULL,
@@ -147,45 +191,4 @@ impl Pairing {
         }
         Ok(history)
     }
-}
-
-/// Whether values are the `[key value]` tuples of `jepsen.independent`. All must be pairs, and one
-/// must show that they are not plain values: it is `[key nil]`, a cas of `[key [old new]]` or a
-/// transaction `[key [[...]]]`, or the event's `:key` repeats its first half.
-fn has_key_tuples(history: &History, cas: ValueId) -> bool {
-    let values = &history.values;
-    let is_list = |value| values.as_list(value).is_some();
-    let mut has_sign = false;
-    for (row, &input) in history.input.iter().enumerate() {
-        let Some([key, value]) = values.as_pair(input) else { return false };
-        let is_nested = values.as_list(value).is_some_and(|items| {
-            history.op_type[row] == cas || items.first().copied().is_some_and(is_list)
-        });
-        has_sign |= key != ValueId::NULL
-            && (value == ValueId::NULL || key == history.key[row] || is_nested && !is_list(key));
-    }
-    has_sign
-}
-
-/// A few reads that do not are malformed. If most do not, the pairs were plain values after all.
-fn reads_return_tuples(history: &History, read: ValueId) -> bool {
-    let reads = (0..history.len())
-        .filter(|&row| history.op_type[row] == read && history.outcome[row] == Outcome::Ok);
-    let vote =
-        |row: usize| if history.values.as_pair(history.output[row]).is_some() { 1 } else { -1 };
-    reads.map(vote).sum::<i64>() >= 0
-}
-
-fn split_key(history: &mut History, row: usize, read: ValueId) -> Result<(), Error> {
-    let [key, input] = history.values.as_pair(history.input[row]).unwrap_or_default();
-    (history.key[row], history.input[row]) = (key, input);
-    match history.values.as_pair(history.output[row]) {
-        Some([same, result]) if same == key => history.output[row] = result,
-        _ if history.outcome[row] == Outcome::Ok && history.op_type[row] == read => {
-            let cause = "this read of a [key value] tuple does not complete with the same key";
-            return Err(Error::malformed(history.line[row], cause));
-        }
-        _ => {}
-    }
-    Ok(())
 }

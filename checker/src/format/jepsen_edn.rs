@@ -2,7 +2,7 @@
 
 use super::{
     edn::{self, Cursor},
-    jepsen::{Event, Pairing},
+    jepsen::{Event, Pairing, Process},
     source::{Source, Stop},
 };
 use crate::{
@@ -26,15 +26,12 @@ pub(super) struct Forms<'a> {
 }
 
 impl Forms<'_> {
-    pub fn intern(&self, values: &mut Values) -> Result<Option<Event>, String> {
-        let process = match self.process {
-            b"" | b"nil" => None,
-            digits => match str::from_utf8(digits).unwrap_or_default().parse::<i64>() {
-                Ok(process) => Some(process.cast_unsigned()),
-                Err(_) => return Ok(None),
-            },
-        };
-        Ok(Some(Event {
+    pub fn intern(&self, values: &mut Values) -> Result<Event, String> {
+        let process = Process::from_text(str::from_utf8(self.process).unwrap_or("?"));
+        if process.is_skipped() {
+            return Ok(Event::skipped(process));
+        }
+        Ok(Event {
             process,
             kind: edn::intern(self.kind, values)?,
             function: edn::intern(self.function, values)?,
@@ -43,7 +40,7 @@ impl Forms<'_> {
             // Only a diagnostic, so it need not be a value that can be compared.
             error: edn::intern(self.error, values).unwrap_or_default(),
             node: edn::intern(self.node, values)?,
-        }))
+        })
     }
 }
 

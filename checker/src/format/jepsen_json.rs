@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    jepsen::{Event, Pairing},
+    jepsen::{Event, Pairing, Process},
     json,
     source::Source,
 };
@@ -24,15 +24,15 @@ struct Object {
 }
 
 impl Object {
-    fn intern(&self, values: &mut Values) -> Result<Option<Event>, String> {
+    fn intern(&self, values: &mut Values) -> Result<Event, String> {
         if self.process.is_null() && self.kind.is_null() {
             return Err("`process` is missing; a JSON array is read as Jepsen's events".to_owned());
         }
-        let process = self.process.as_i64().map(i64::cast_unsigned);
-        if process.is_none() && !self.process.is_null() {
-            return Ok(None);
+        let process = Process::from_text(&self.process.to_string());
+        if process.is_skipped() {
+            return Ok(Event::skipped(process));
         }
-        Ok(Some(Event {
+        Ok(Event {
             process,
             kind: values.add_json(&self.kind)?,
             function: values.add_json(&self.f)?,
@@ -41,7 +41,7 @@ impl Object {
             // Only a diagnostic, so it need not be a value that can be compared.
             error: values.add_json(&self.error).unwrap_or_default(),
             node: values.add_json(&self.node)?,
-        }))
+        })
     }
 }
 

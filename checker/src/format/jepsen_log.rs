@@ -23,8 +23,8 @@ pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error
             continue;
         };
         let event = forms(message).map_err(Stop::into_cause);
-        let event = event.and_then(|forms| forms.map(|f| f.intern(pairing.values())).transpose());
-        pairing.add(line, event.map(Option::flatten))?;
+        let event = event.and_then(|forms| forms.intern(pairing.values()));
+        pairing.add(line, event)?;
         has_events = true;
     }
     if !has_events {
@@ -44,13 +44,13 @@ fn event_message<'a>(line: &'a [u8], logger: &Finder) -> Option<&'a [u8]> {
     (is_process && words.next().is_none_or(|kind| kind.starts_with(b":"))).then_some(message)
 }
 
-/// Nothing for the nemesis, whose values need not be EDN.
-fn forms(message: &[u8]) -> Result<Option<Forms<'_>>, Stop> {
+/// Only the process for the nemesis, whose values need not be EDN.
+fn forms(message: &[u8]) -> Result<Forms<'_>, Stop> {
     let mut cursor = Cursor::whole(message);
     let process = cursor.form()?;
     if process == b":nemesis" {
-        return Ok(None);
+        return Ok(Forms { process, ..Forms::default() });
     }
     let (kind, function, value) = (cursor.form()?, cursor.form()?, cursor.form()?);
-    Ok(Some(Forms { process, kind, function, value, ..Forms::default() }))
+    Ok(Forms { process, kind, function, value, ..Forms::default() })
 }

@@ -10,6 +10,7 @@ mod json;
 mod json_lines;
 mod scan;
 mod source;
+mod tuples;
 
 use std::{collections::BTreeMap, io::BufRead};
 
@@ -18,6 +19,9 @@ use serde::de::IgnoredAny;
 use source::Source;
 
 use crate::{Error, History, budget::Budget};
+
+/// The first words of the steps of a transaction.
+const STEPS: [&str; 5] = ["r", "w", "append", "read", "write"];
 
 pub(crate) fn read(reader: &mut dyn BufRead, budget: Budget) -> Result<History, Error> {
     let source = &mut Source::new(reader)?;

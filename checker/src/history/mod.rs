@@ -1,6 +1,7 @@
 //! A well-formed history, stored compactly.
 
 mod builder;
+mod slips;
 mod values;
 
 use std::{
@@ -36,8 +37,10 @@ pub(crate) enum Clock {
 pub struct History {
     pub(crate) values: Values,
     pub(crate) clock: Clock,
-    /// Whether the source held any event, if only one that no client made.
+    /// Whether the source held any event of a client or of the nemesis.
     pub(crate) has_events: bool,
+    /// Events that were left out because their process is neither.
+    pub(crate) skipped: u64,
     // One column per field, all indexed by row.
     pub(crate) line: Vec<u64>,
     pub(crate) op_id: Vec<u64>,

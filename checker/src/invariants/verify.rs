@@ -185,8 +185,12 @@ impl<'a> Facts<'a> {
             && (empty.verb == Verb::Drain || empty.items.is_empty())
             && enqueues.iter().all(|call| call.is_acknowledged_change() && call.end < empty.start)
             && !self.calls.iter().flat_map(|call| call.items).any(|item| values.contains(item))
-            && !self.unanswered().any(|call| call.verb == Verb::Drain)
-            && self.unanswered().filter(|call| call.verb == Verb::Dequeue).count() < values.len()
+            && !self.unanswered().any(|call| call.verb == Verb::Drain && call.start <= empty.end)
+            && self
+                .unanswered()
+                .filter(|call| call.verb == Verb::Dequeue && call.start <= empty.end)
+                .count()
+                < values.len()
     }
 
     fn reverted(&self, read: &Call, missed: &[Ref]) -> bool {

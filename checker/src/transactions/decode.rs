@@ -19,6 +19,13 @@ pub(super) struct Access {
 
 /// Grouped by key, then by transaction, then in the transaction's own order.
 pub(super) fn accesses(history: &History, model: Model) -> Result<Vec<Access>, Error> {
+    let mut keyed = history.key.iter().zip(0..).filter(|(key, _)| **key != ValueId::NULL);
+    if let Some((_, row)) = keyed.next().and_then(|(first, _)| keyed.find(|(key, _)| *key != first))
+    {
+        return Err(
+            history.malformed(row, "has a key of its own; a transaction's keys go in its steps")
+        );
+    }
     let mut decoder = Decoder { values: &history.values, model, verbs: [None; 2] };
     let mut accesses = Vec::new();
     for row in 0..history.len() {

@@ -139,8 +139,12 @@ impl<'a> Case<'a> {
         let delivered: Vec<_> = self.reads.iter().flat_map(|op| seen_by(op)).collect();
         let missing = self.acknowledged().filter(|op| !delivered.contains(&&op.input)).count();
         let capacity = |op: &&Operation| if op.op_type == "drain" { 100 } else { 1 };
-        self.finals().iter().any(|op| op.op_type == "drain" || op.output.is_null())
-            && missing > self.unanswered_reads.iter().map(capacity).sum()
+        let mut empties =
+            self.finals().into_iter().filter(|op| op.op_type == "drain" || op.output.is_null());
+        empties.any(|empty| {
+            let in_time = self.unanswered_reads.iter().filter(|op| !precedes(empty, op));
+            missing > in_time.map(capacity).sum()
+        })
     }
 }
 

@@ -48,7 +48,9 @@ pub(super) fn exactly_once(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), 
 
 fn final_emptiness<'a>(calls: &'a [Call]) -> Option<&'a Call<'a>> {
     let finals = final_reads(calls, observations(calls));
-    finals.into_iter().find(|call| call.verb == Verb::Drain || call.items.is_empty())
+    let empties =
+        finals.into_iter().filter(|call| call.verb == Verb::Drain || call.items.is_empty());
+    empties.min_by_key(|call| call.end)
 }
 
 /// Fails with the reason if it cannot tell whether a value was lost.
@@ -66,7 +68,9 @@ fn find_undelivered(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), &'stati
     let empty = final_emptiness(calls)
         .ok_or("values may still be in the queue: it was not drained, or seen empty, at the end")?;
     let count_unanswered = |verb| {
-        calls.iter().filter(|call| call.verb == verb && call.outcome == Outcome::Unknown).count()
+        // One that began after the queue was seen empty took nothing that was in it before.
+        let in_time = calls.iter().filter(|call| call.start <= empty.end);
+        in_time.filter(|call| call.verb == verb && call.outcome == Outcome::Unknown).count()
     };
     if count_unanswered(Verb::Drain) > 0 {
         return Err("values are missing, but an unanswered drain may have taken them");

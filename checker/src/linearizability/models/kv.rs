@@ -14,6 +14,9 @@ use crate::{
 
 pub const BLIND_SPOTS: &[&str] = &["A lost put or append shows only if a get follows it."];
 
+const TIMEOUT_BYTES_MAX: usize = 512 << 10;
+const MATCHES_MAX: usize = 1 << 25;
+
 pub struct Kv<'a> {
     /// The distinct results of gets, sorted.
     seen: Vec<&'a [u8]>,
@@ -84,11 +87,17 @@ fn end_timeouts<'a>(calls: &mut [Call<Action<'a>>], last_seen: &HashMap<&[u8], u
     let mut texts: Vec<&str> = calls.iter().filter_map(text_of).collect();
     texts.sort_unstable();
     texts.dedup();
-    let Some(Ok(finder)) = (!texts.is_empty()).then(|| AhoCorasick::new(&texts)) else { return };
+    // This only spares the search some work, so it is given up where it would cost much itself.
+    let is_affordable =
+        (1..=TIMEOUT_BYTES_MAX).contains(&texts.iter().map(|text| text.len()).sum());
+    let mut matches_left = MATCHES_MAX;
+    let Some(Ok(finder)) = is_affordable.then(|| AhoCorasick::new(&texts)) else { return };
     // For each text, the last get that contains it and the last that begins with it.
     let mut ends = vec![(0, 0); texts.len()];
     for (result, &end) in last_seen {
         for found in finder.find_overlapping_iter(result) {
+            let Some(left) = matches_left.checked_sub(1) else { return };
+            matches_left = left;
             let (anywhere, in_front) = &mut ends[found.pattern()];
             *anywhere = end.max(*anywhere);
             if found.start() == 0 {

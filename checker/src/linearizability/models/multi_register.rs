@@ -21,6 +21,8 @@ fn null_is_wild(history: &History) -> bool {
     history.clock == Clock::Positions
 }
 
+const STEPS_MAX: usize = 1024;
+
 pub struct Registers {
     count: usize,
 }
@@ -107,8 +109,22 @@ fn transaction(
     let has_result = record.is_answered && record.output != ValueId::NULL;
     let steps = if has_result { record.output } else { record.input };
     let wrong = || record.wrong_shape("steps must be [read or write, register, value]", steps);
+    let steps = values.as_list(steps).ok_or_else(wrong)?;
+    if steps.len() > STEPS_MAX {
+        return Err(format!("has more than the limit of {STEPS_MAX} steps"));
+    }
+    // A step's verb and register, and the value too if it writes.
+    let request = |step: &ValueId| {
+        let step = values.as_list(*step)?;
+        let reads = matches!(values.as_text(*step.first()?), Some("read" | "r"));
+        step.get(..if reads { 2 } else { 3 })
+    };
+    let asked = values.as_list(record.input).unwrap_or(steps);
+    if !asked.iter().map(request).eq(steps.iter().map(request)) {
+        return Err("has an output whose steps are not those of its input".to_owned());
+    }
     let mut txn = Transaction::default();
-    for &step in values.as_list(steps).ok_or_else(wrong)? {
+    for &step in steps {
         let Some(&[verb, name, value]) = values.as_list(step) else { return Err(wrong()) };
         let register = number(name);
         let written = txn.writes.iter_mut().find(|(written, _)| *written == register);

@@ -51,6 +51,11 @@ pub fn decode(history: &History, rows: &[u32]) -> Result<Object<Queue>, Error> {
                 seen.insert(record.output);
                 Action::Dequeue(record.output)
             }
+            "drain" => {
+                return Err(
+                    "is a drain, which only no-lost-ack and exactly-once can judge".to_owned()
+                );
+            }
             _ => return Err(record.wrong_type("enqueue and dequeue")),
         }))
     })?;
