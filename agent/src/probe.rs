@@ -29,7 +29,7 @@ pub fn try_out(capability: Capability) -> Probe {
         Capability::Lab => (Scratch::carry_packets, LAB_CURE),
         Capability::Drop => (
             Scratch::drop_packets,
-            "use Linux 6.6 or later, or 5.15 or later with the sch_ingress and cls_bpf modules, \
+            "use Linux 6.6 or later, or 6.1 with the sch_ingress and cls_bpf modules, \
              where root may load eBPF programs",
         ),
         Capability::Fail => (
