@@ -26,7 +26,8 @@ pub struct Audit {
     pub evidence: String,
 }
 
-pub fn audit(facts: &Facts, faults: &[JudgedFault]) -> Vec<Audit> {
+/// `timeout` is how long a client waits for an answer.
+pub fn audit(facts: &Facts, faults: &[JudgedFault], timeout: Nanos) -> Vec<Audit> {
     let audit = |id, question, (settled, evidence): (bool, String)| Audit {
         id,
         question,
@@ -34,7 +35,7 @@ pub fn audit(facts: &Facts, faults: &[JudgedFault]) -> Vec<Audit> {
         evidence,
     };
     vec![
-        audit("R1", "Was there load, also on the faulted nodes?", load(facts, faults)),
+        audit("R1", "Was there load, also on the faulted nodes?", load(facts, faults, timeout)),
         audit("R3", "Was each fault seen on both sides?", both_sides(faults)),
         audit("R5", "Could clock skew hide anything?", clocks(facts)),
         audit("R7", "Did a node die unexplained?", exits(facts, faults)),
@@ -55,7 +56,7 @@ fn successes(facts: &Facts, time: Range<Nanos>) -> (usize, usize) {
     (reads, writes)
 }
 
-fn load(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
+fn load(facts: &Facts, faults: &[JudgedFault], timeout: Nanos) -> (bool, String) {
     let ended = facts.time_of(|fact| matches!(fact, Fact::WorkloadEnded));
     let (reads, writes) = successes(facts, 0..ended.unwrap_or(0));
     let mut enough = reads.min(writes) >= ENOUGH_OF_A_KIND;
@@ -63,10 +64,16 @@ fn load(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
         "{reads} reads and {writes} writes succeeded, of {ENOUGH_OF_A_KIND} each that are needed"
     )];
     for fault in faults {
+        // A call that the fault caught under way counts: it may hold its client for the whole fault.
+        let overlaps = |op: &&Operation| {
+            let end = op.complete_ts.unwrap_or(op.invoke_ts + timeout);
+            let mut window = fault.window.iter();
+            window.any(|window| op.invoke_ts <= *window.end() && end >= *window.start())
+        };
         let mut attempts = Vec::new();
         for node in facts.nodes().iter().map(|node| &node.name) {
             let on_node = facts.operations.iter().filter(|op| op.node_seen.as_ref() == Some(node));
-            let count = on_node.filter(|op| fault.is_active(op.invoke_ts)).count();
+            let count = on_node.filter(overlaps).count();
             enough &= count > 0 || !fault.hits(node);
             attempts.push(format!("{count} attempts on {node}"));
         }

@@ -1,7 +1,7 @@
 //! What one run shows: its faults, its history and its red flags.
 
 use landfall_checker::{History, Operation, Options, Report, Validity, Violation, check};
-use landfall_protocol::Nanos;
+use landfall_protocol::{Nanos, nanos};
 use serde::Serialize;
 
 use super::{
@@ -118,7 +118,7 @@ pub fn run(scenario: &Scenario, name: &str, facts: Facts) -> JudgedRun {
     let ended = facts.time_of(|fact| matches!(fact, Fact::WorkloadEnded));
 
     let faults = faults::judge(&scenario.faults, &facts);
-    let audits = audits::audit(&facts, &faults);
+    let audits = audits::audit(&facts, &faults, nanos(scenario.workload.timeout));
     let leaders = facts.leaders().map(|(at, node, term)| (at, node.clone(), term)).collect();
     let roles = Roles { faults: faults.clone(), leaders };
     let operations = count(&facts.operations);

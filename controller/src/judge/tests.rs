@@ -355,3 +355,14 @@ fn faults_planned_together_must_have_overlapped() {
     assert_verdict(&armed_at(8), Verdict::FaultNotProven, "only after fault 1 had ended");
     assert_eq!(armed_at(8).faults[1].late_by, 2 * SECOND);
 }
+
+#[test]
+fn a_call_that_a_fault_catches_under_way_is_an_attempt() {
+    let judged = spoiled(|facts| {
+        facts.operations.iter_mut().for_each(|op| op.node_seen = Some("n2".into()));
+        let caught = &mut facts.operations[19];
+        (caught.node_seen, caught.timeout_marker) = (Some("n1".into()), true);
+        (caught.complete_ts, caught.output) = (None, Value::Null);
+    });
+    assert_eq!(judged.verdict, Verdict::PassSmoke);
+}
