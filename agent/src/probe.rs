@@ -121,15 +121,7 @@ impl Scratch {
 
     fn fail_syscall(&mut self) -> Result<String> {
         self.start_victim()?;
-        let fault = Fault::Fail(CallSelection {
-            syscalls: vec!["fsync".into()],
-            errno: "EIO".into(),
-            path: None,
-            nth: None,
-            count: None,
-            probability: 1.0,
-            seed: 0,
-        });
+        let fault = Fault::Fail(CallSelection::every(vec!["fsync".into()], "EIO"));
         let (exit, evidence) = self.during(fault, Self::await_exit)?;
         ensure!(exit == Exit::Code(libc::EIO), "the scratch process {exit} instead of seeing EIO");
         Ok(format!("{}: a running process saw its fsync fail with EIO", evidence.mechanism))

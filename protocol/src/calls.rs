@@ -43,6 +43,19 @@ pub struct ParsedCalls {
 }
 
 impl CallSelection {
+    /// Fails every call of these syscalls, on any file.
+    pub fn every(syscalls: Vec<String>, errno: &str) -> Self {
+        Self {
+            syscalls,
+            errno: errno.into(),
+            path: None,
+            nth: None,
+            count: None,
+            probability: 1.0,
+            seed: 0,
+        }
+    }
+
     /// Checks every field.
     pub fn parse(&self) -> Result<ParsedCalls, Refusal> {
         if self.nth == Some(0) || self.count == Some(0) {

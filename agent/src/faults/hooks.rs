@@ -43,7 +43,7 @@ enum Hook {
     /// Detached by the kernel when the agent dies.
     Tcx {
         program_id: u32,
-        _link: SchedClassifierLink,
+        link: SchedClassifierLink,
     },
     Clsact(clsact::Filter),
 }
@@ -100,9 +100,9 @@ impl Hooks {
         // Newest first, so that the filter which brought a qdisc is the last one on it.
         for (place, hook) in self.attached.into_iter().rev() {
             let (was_attached, is_attached) = match hook {
-                Hook::Tcx { program_id, _link } => {
+                Hook::Tcx { program_id, link } => {
                     let before = has_tcx_program(&self.netns, &place, program_id);
-                    drop(_link);
+                    drop(link);
                     (before, has_tcx_program(&self.netns, &place, program_id))
                 }
                 Hook::Clsact(mut filter) => {
@@ -134,7 +134,7 @@ impl Hook {
             match attached {
                 Ok(link) => {
                     let program_id = program.info()?.id();
-                    return Ok(Self::Tcx { program_id, _link: program.take_link(link)? });
+                    return Ok(Self::Tcx { program_id, link: program.take_link(link)? });
                 }
                 Err(error) => tracing::debug!("no tcx on {place}, trying clsact: {error:#}"),
             }

@@ -71,16 +71,7 @@ mod tests {
     use super::*;
 
     fn selection() -> CallSelection {
-        let (syscalls, errno) = (vec!["fsync".into()], "EIO".into());
-        CallSelection {
-            syscalls,
-            errno,
-            path: None,
-            nth: None,
-            count: None,
-            probability: 1.0,
-            seed: 0,
-        }
+        CallSelection::every(vec!["fsync".into()], "EIO")
     }
 
     fn hits_among_six(selection: CallSelection) -> Vec<u64> {

@@ -90,13 +90,5 @@ impl Drop for Victim {
 }
 
 pub fn calls(syscall: &str) -> CallSelection {
-    CallSelection {
-        syscalls: vec![syscall.into()],
-        errno: "EIO".into(),
-        path: None,
-        nth: None,
-        count: None,
-        probability: 1.0,
-        seed: 1,
-    }
+    CallSelection { seed: 1, ..CallSelection::every(vec![syscall.into()], "EIO") }
 }

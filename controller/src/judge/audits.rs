@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use landfall_checker::Operation;
-use landfall_protocol::{Exit, Nanos};
+use landfall_protocol::Nanos;
 use serde::Serialize;
 
 use super::JudgedFault;
@@ -122,7 +122,7 @@ fn exits(facts: &Facts, faults: &[JudgedFault]) -> (bool, String) {
         });
         let first_hit = fault.parts.iter().find(|part| part.node == node);
         let first_hit = first_hit.and_then(|part| part.evidence.first_hit_at);
-        (fault.killed(node, at) && exit == Exit::Signal(9))
+        fault.killed(node, at, exit)
             || (fault.kind == "fail" && !replaced && first_hit.is_some_and(after_error))
     };
     let unexplained: Vec<_> = facts

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use landfall_protocol::{Evidence, Nanos, nanos};
+use landfall_protocol::{Evidence, Exit, Nanos, nanos};
 use serde::Serialize;
 
 use super::witnesses::{self, JudgedWitness};
@@ -14,6 +14,7 @@ use crate::{
 
 /// A restart is over in an instant, but its node is away for a moment longer.
 const RESTART_WINDOW: Nanos = 1_000_000_000;
+const SIGKILL: i32 = 9;
 
 #[derive(Clone, Serialize)]
 pub struct JudgedFault {
@@ -41,11 +42,14 @@ impl JudgedFault {
         self.window.as_ref().is_some_and(|window| window.contains(&at))
     }
 
-    /// Whether this fault is what killed `node` at `at`.
-    pub fn killed(&self, node: &str, at: Nanos) -> bool {
+    /// Whether this fault is the cause of an exit of `node` at `at`.
+    pub fn killed(&self, node: &str, at: Nanos, exit: Exit) -> bool {
         // The exit is timed by another thread, which can be a little late.
         let near = self.evidence.armed_at..=self.evidence.ended_at + RESTART_WINDOW;
-        matches!(self.kind, "kill" | "restart") && self.hits(node) && near.contains(&at)
+        matches!(self.kind, "kill" | "restart")
+            && exit == Exit::Signal(SIGKILL)
+            && self.hits(node)
+            && near.contains(&at)
     }
 
     /// It was in force as planned, whether or not it hit anything.

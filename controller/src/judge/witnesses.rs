@@ -1,6 +1,6 @@
 //! The victim's side of a fault. A witness counts only inside its window and on its nodes.
 
-use landfall_protocol::{Exit, Nanos, nanos};
+use landfall_protocol::{Nanos, nanos};
 use serde::Serialize;
 
 use super::JudgedFault;
@@ -10,7 +10,6 @@ use crate::{
     text::{joined, seconds},
 };
 
-const SIGKILL: i32 = 9;
 /// The default window of a restart, which has no length of its own.
 const AFTER_RESTART: Nanos = 10_000_000_000;
 
@@ -51,7 +50,7 @@ pub fn judge(
             Sign::Exit => {
                 let by_another_fault = |at, exit| {
                     let mut others = faults.iter().filter(|other| other.number != fault.number);
-                    exit == Exit::Signal(SIGKILL) && others.any(|other| other.killed(node, at))
+                    others.any(|other| other.killed(node, at, exit))
                 };
                 let (at, _, exit) = facts.exits().find(|(at, exited, exit)| {
                     *exited == node && in_time(*at) && !by_another_fault(*at, *exit)

@@ -207,15 +207,7 @@ impl Written {
         let syscalls = needed(&self.kind, "syscall", &mut self.syscall)?;
         let errno = needed(&self.kind, "errno", &mut self.errno)?;
         // Checked key by key, so that a refusal points at the key that caused it.
-        let mut calls = CallSelection {
-            syscalls: syscalls.get_ref().0.clone(),
-            errno: "EIO".into(),
-            path: None,
-            nth: None,
-            count: None,
-            probability: 1.0,
-            seed: 0,
-        };
+        let mut calls = CallSelection::every(syscalls.get_ref().0.clone(), "EIO");
         add(&mut calls, Some(syscalls), |_, _| {})?;
         add(&mut calls, Some(errno), |calls, errno| calls.errno = errno)?;
         add(&mut calls, self.nth.take(), |calls, nth| calls.nth = Some(nth))?;
