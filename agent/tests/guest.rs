@@ -78,5 +78,5 @@ fn a_packet_whose_route_steers_a_tunnel_escapes_the_detour() {
     pair.near.run("ip neighbour add 10.2.0.2 lladdr 2:0:0:0:0:9 dev upper");
     let flow = pair.flow_to("10.2.0.2");
     let fault = agent.arm(pair.near.target(), delay(1).on(packets(&["10.2.0.2"])));
-    assert_eq!((flow.exchange(5), agent.heal(fault).escaped), (5, 5));
+    assert_eq!((flow.exchange(5), agent.heal(fault).escaped.unwrap()), (5, 5));
 }

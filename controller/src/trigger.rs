@@ -141,8 +141,9 @@ pub fn never_fired(patience: Duration, parts: &[Part]) -> String {
 pub fn doubts(parts: &[Part]) -> impl Iterator<Item = String> {
     parts.iter().flat_map(|Part { node, evidence, .. }| {
         let lapse = evidence.lapsed_at.map(|_| "its lease lapsed".to_owned());
-        let escapes = (evidence.escaped > 0)
-            .then(|| format!("it missed {} calls, so it fired at a later one", evidence.escaped));
+        let escapes = evidence
+            .escapes()
+            .map(|count| format!("it missed {count} calls, so it fired at a later one"));
         let all = lapse.into_iter().chain(escapes).chain(evidence.gaps.iter().cloned());
         all.map(move |doubt| format!("the trigger on {node}: {doubt}"))
     })

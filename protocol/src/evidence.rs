@@ -18,8 +18,8 @@ pub struct Evidence {
     pub landed: u64,
     /// Events left alone by the probability, nth or count rule, or whose thread died first.
     pub spared: u64,
-    /// Events that should have been hit and were not.
-    pub escaped: u64,
+    /// Events that should have been hit and were not. `None` if that was not measured.
+    pub escaped: Option<u64>,
     /// Bytes in the packets that were hit, or that a disk fault discarded or took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -95,8 +95,26 @@ pub struct Series {
 impl Evidence {
     /// Evidence with these counts, and their sum as `matched`.
     pub fn counted(mechanism: &str, landed: u64, spared: u64, escaped: u64) -> Self {
-        let matched = landed + spared + escaped;
-        Self { mechanism: mechanism.into(), matched, landed, spared, escaped, ..Self::default() }
+        let mut evidence = Self::without_escapes_measured(mechanism, landed, spared);
+        evidence.add_escaped(escaped);
+        evidence
+    }
+
+    /// The same for a mechanism that cannot see what gets past it.
+    pub fn without_escapes_measured(mechanism: &str, landed: u64, spared: u64) -> Self {
+        let matched = landed + spared;
+        Self { mechanism: mechanism.into(), matched, landed, spared, ..Self::default() }
+    }
+
+    /// Counts events that were selected and not hit.
+    pub fn add_escaped(&mut self, count: u64) {
+        self.matched += count;
+        *self.escaped.get_or_insert(0) += count;
+    }
+
+    /// How many events are known to have escaped, if any are.
+    pub fn escapes(&self) -> Option<u64> {
+        self.escaped.filter(|count| *count > 0)
     }
 
     /// Why the counts do not prove the fault. Empty when they do.
@@ -107,8 +125,8 @@ impl Evidence {
         } else if self.landed == 0 {
             doubts.push(format!("nothing landed ({} matched)", self.matched));
         }
-        if self.escaped > 0 {
-            doubts.push(format!("{} of {} escaped", self.escaped, self.matched));
+        if let Some(escaped) = self.escapes() {
+            doubts.push(format!("{escaped} of {} escaped", self.matched));
         }
         if let Some(lapsed_at) = self.lapsed_at {
             let seconds = lapsed_at.saturating_sub(self.armed_at) as f64 / 1e9;
@@ -136,7 +154,10 @@ impl Evidence {
         self.matched = self.matched.saturating_add(part.matched);
         self.landed = self.landed.saturating_add(part.landed);
         self.spared = self.spared.saturating_add(part.spared);
-        self.escaped = self.escaped.saturating_add(part.escaped);
+        // One part's zero says nothing of another that was not measured.
+        let is_measured = self.escaped.is_some() && part.escaped.is_some();
+        self.escaped = combine(self.escaped, part.escaped, u64::saturating_add)
+            .filter(|count| is_measured || *count > 0);
         self.bytes = combine(self.bytes, part.bytes, u64::saturating_add);
         self.segments = combine(self.segments, part.segments, u64::saturating_add);
         self.overflowed = combine(self.overflowed, part.overflowed, u64::saturating_add);
@@ -192,6 +213,19 @@ mod tests {
         let lapsed = Evidence { lapsed_at: Some(1_500_000_000), ..landed.clone() };
         assert_eq!(lapsed.doubts(), ["the lease lapsed 1.5 s into the fault"]);
         assert_eq!(Evidence { gaps: vec!["unhooked".into()], ..landed }.doubts(), ["unhooked"]);
+    }
+
+    #[test]
+    fn escapes_that_were_not_measured_never_read_as_zero() {
+        let blind = Evidence::without_escapes_measured("test", 1, 0);
+        assert!(serde_json::to_value(&blind).unwrap()["escaped"].is_null());
+        assert_eq!(serde_json::from_str::<Evidence>("{}").unwrap().escaped, None);
+        let beside = |escaped| {
+            let mut whole = Evidence::counted("test", 1, 0, escaped);
+            whole.absorb(&blind);
+            whole.escaped
+        };
+        assert_eq!([0, 2].map(beside), [None, Some(2)]);
     }
 
     #[test]

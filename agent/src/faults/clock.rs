@@ -63,7 +63,7 @@ impl Injector for WrongClock {
             by_process: ledger.by_process,
             gaps,
             caveats: vec![CAVEAT.into()],
-            ..Evidence::counted(MECHANISM, ledger.landed, ledger.spared, 0)
+            ..Evidence::without_escapes_measured(MECHANISM, ledger.landed, ledger.spared)
         };
         evidence.absorb(&ledger.remarks);
         evidence.series.landed = ledger.series;

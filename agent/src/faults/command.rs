@@ -113,7 +113,7 @@ impl Injector for Command {
             caveats: vec![
                 "That a command ran says nothing of its effect: its witness does.".into(),
             ],
-            ..Evidence::counted("command", 1, 0, 0)
+            ..Evidence::without_escapes_measured("command", 1, 0)
         };
         let succeeded = ending.exit == Exit::Code(0);
         if succeeded { &mut evidence.read_back } else { &mut evidence.gaps }.push(told);

@@ -143,6 +143,8 @@ impl Injector for Followed {
         let mut whole = Evidence { mechanism: mechanism.unwrap_or_default(), ..self.remarks };
         if self.finished.is_empty() {
             whole.seen_instead.push("no running process".into());
+        } else {
+            whole.escaped = Some(0);
         }
         whole.series.landed = vec![0; SLICES as usize];
         for mut part in self.finished {

@@ -197,7 +197,7 @@ fn a_slow_call_returns_late_and_healing_ends_the_wait() {
     let fault = agent.arm(victim.target(), slow(Duration::from_secs(3_000)));
     victim.begin("here", 1, 1, "log");
     eventually("a held call", || state(victim.pid()) == Some('t'));
-    assert_eq!(agent.heal(fault).escaped, 0);
+    assert_eq!(agent.heal(fault).escaped, Some(0));
     assert_eq!(victim.finish(), Seen { ok: 1, eio: 0 });
 }
 

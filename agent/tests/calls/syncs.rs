@@ -164,7 +164,7 @@ fn traps_that_a_sigcont_discards_are_counted_as_escaped() {
         work.join().unwrap()
     });
     let evidence = agent.heal(fault);
-    assert_eq!(Seen { ok: evidence.escaped, eio: evidence.landed }, seen);
+    assert_eq!(Seen { ok: evidence.escaped.unwrap(), eio: evidence.landed }, seen);
 }
 
 #[test]

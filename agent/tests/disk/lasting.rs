@@ -3,7 +3,8 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
+    process::Command,
 };
 
 use landfall_protocol::{DiskFault, Fault, Filesystem};
@@ -39,6 +40,7 @@ fn a_failed_writeback_is_reported_once_and_its_data_is_gone() {
         }
         let evidence = agent.heal(fault);
         assert_proven(&evidence);
+        assert_eq!(evidence.escaped, Some(0));
         // The filesystem can lose a write of its own too.
         assert!((8..16).contains(&evidence.landed), "{evidence:?}");
         let reader = File::open(&path).unwrap();
@@ -70,6 +72,27 @@ fn a_writeback_failure_without_writes_is_not_proven_and_bars_a_second() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_write_that_reaches_the_disk_during_a_writeback_failure_has_escaped() {
+    let agent = Agent::start();
+    let volume = Volume::new(&agent, Filesystem::Ext4);
+    let file = File::create(volume.folder().join("table")).unwrap();
+    let fault = agent.arm(volume.target(), Fault::Disk(DiskFault::WritebackFailure));
+    let device = file.metadata().unwrap().dev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    let gate = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/loop/backing_file"));
+    // The keeper would end the fault as soon as it saw the gate open.
+    let keeper = agent.helper("disk-keeper");
+    signal(keeper, Signal::SIGSTOP);
+    let opened = Command::new("blockdev").args(["--setrw", gate.unwrap().trim()]).status();
+    let errors = [0, 1, 2].map(|block| write_and_sync(&file, block, b'n'));
+    signal(keeper, Signal::SIGCONT);
+    assert!(opened.unwrap().success() && errors == [None; 3]);
+    let evidence = agent.heal(fault);
+    assert!(evidence.landed == 0 && evidence.escaped >= Some(3), "{evidence:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_full_volume_takes_no_new_block_even_after_space_is_freed() {
     let agent = Agent::start();
     for filesystem in FILESYSTEMS {
@@ -87,6 +110,7 @@ fn a_full_volume_takes_no_new_block_even_after_space_is_freed() {
         let evidence = agent.heal(fault);
         assert_proven(&evidence);
         assert!(volume.footprint() < footprint + filesystem.smallest() / 8, "the host was filled");
+        assert_eq!(evidence.escaped, None);
         assert!(evidence.landed >= 2 && evidence.bytes > Some(filesystem.smallest() / 2));
         (0..8).for_each(|block| assert_eq!(write_and_sync(&file, block, b'n'), None));
     }

@@ -283,7 +283,7 @@ fn a_packet_that_could_not_find_its_way_back_escapes_rather_than_being_lost() {
         receiver.recv(&mut [0]).unwrap();
     }
     let evidence = agent.heal(fault);
-    assert_eq!((evidence.landed, evidence.escaped), (0, 2));
+    assert_eq!((evidence.landed, evidence.escaped.unwrap()), (0, 2));
 }
 
 #[test]

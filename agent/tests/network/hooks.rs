@@ -31,7 +31,7 @@ fn a_frozen_agents_fault_lapses_and_is_not_armed_again() {
     assert_eq!(flow.exchange(10), 10);
 
     let evidence = agent.heal(fault);
-    assert_eq!(evidence.escaped, 11);
+    assert_eq!(evidence.escaped, Some(11));
     assert!(evidence.lapsed_at.unwrap() >= evidence.last_hit_at.unwrap());
     assert!(evidence.doubts().iter().any(|doubt| doubt.contains("lease lapsed")));
 }

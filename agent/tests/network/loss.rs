@@ -64,7 +64,10 @@ fn a_watcher_counts_what_crosses_and_stops_nothing() {
     let drop = agent.arm(pair.near.target(), PacketEffect::Drop.on(packets(&["10.1.0.2"])));
     assert_eq!(flow.exchange(50), 0);
     let watched = agent.heal(watch);
-    assert_eq!((watched.landed, watched.escaped, watched.escaped_by_peer["10.1.0.1"]), (0, 9, 9));
+    assert_eq!(
+        (watched.landed, watched.escaped.unwrap(), watched.escaped_by_peer["10.1.0.1"]),
+        (0, 9, 9)
+    );
     assert_eq!(agent.heal(drop).landed, 50);
 }
 
@@ -111,7 +114,7 @@ fn counts_stay_exact_and_bystanders_whole_while_faults_come_and_go_under_load() 
                     let fault = agent.arm(pair.near.target(), effect.on(packets(&["10.1.0.2"])));
                     thread::sleep(Duration::from_millis(1));
                     let evidence = agent.heal(fault);
-                    assert_eq!((evidence.escaped, &evidence.gaps), (0, &vec![]));
+                    assert_eq!((evidence.escaped.unwrap(), &evidence.gaps), (0, &vec![]));
                     landed += evidence.landed;
                 }
             })
@@ -163,7 +166,7 @@ fn a_watcher_cuts_multicast_at_once_and_reports_an_address_that_senders_do_not_k
     // On a slow host the link's own address can come as late.
     let gaps = Vec::from_iter(evidence.gaps.iter().filter(|gap| !gap.contains(" fe80::")));
     assert_eq!(gaps, ["the fault did not cover the new address 10.1.0.9"]);
-    assert_eq!((evidence.landed, evidence.escaped, arrives()), (1, 0, true));
+    assert_eq!((evidence.landed, evidence.escaped.unwrap(), arrives()), (1, 0, true));
 }
 
 #[test]

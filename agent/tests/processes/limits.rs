@@ -35,6 +35,7 @@ fn a_cpu_limit_throttles_a_busy_victim_and_goes_with_the_lab() {
     let used = lab.ask("spin 1000");
     let evidence = lab.agent.heal(fault);
     assert_proven(&evidence);
+    assert_eq!(evidence.escaped, None);
     assert!(used < 200, "it got {used} ms");
     assert_eq!(evidence.series.landed.iter().sum::<u64>(), evidence.landed);
     let file = file_of(&evidence);
@@ -64,6 +65,7 @@ fn a_memory_limit_is_proven_only_when_the_victim_runs_into_it() {
     }
     let evidence = lab.agent.heal(fault);
     assert_proven(&evidence);
+    assert_eq!(evidence.escaped, None);
     assert_eq!(evidence.oom_kills, Some(killed.into()));
 }
 

@@ -59,7 +59,7 @@ fn the_shortest_wake_up_by_somebody_else_leaves_it_unproven() {
     signal(tree.pid(), Signal::SIGSTOP);
     eventually("the new stop", || state(tree.pid()) == STOPPED);
     let evidence = agent.heal(fault);
-    assert_eq!((evidence.landed, evidence.escaped), (0, 1));
+    assert_eq!((evidence.landed, evidence.escaped.unwrap()), (0, 1));
     assert!(evidence.gaps[0].contains("woken by somebody else"), "{evidence:?}");
 }
 
@@ -87,7 +87,7 @@ fn a_node_that_is_started_during_its_pause_escapes_it() {
     let fault = lab.agent.arm(node(), Fault::Pause);
     lab.agent.heal(lab.agent.arm(node(), Fault::Restart));
     let evidence = lab.agent.heal(fault);
-    assert_eq!((evidence.landed, evidence.escaped), (1, 1), "{evidence:?}");
+    assert_eq!((evidence.landed, evidence.escaped.unwrap()), (1, 1), "{evidence:?}");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn pauses_amid_failing_calls_are_proven_and_lose_no_error() {
     }
     let (seen, evidence) = (victim.finish(), agent.heal(failing));
     // The SIGCONT that ends a pause can discard a trap that is under way.
-    assert_eq!((seen.eio, seen.ok), (evidence.landed, evidence.escaped), "{evidence:?}");
+    assert_eq!((seen.eio, seen.ok), (evidence.landed, evidence.escaped.unwrap()), "{evidence:?}");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_stop_signals_only_the_main_process_and_lets_it_end_in_order() {
 fn a_node_that_outlives_its_grace_escapes_and_is_killed() {
     let lab = Node::start("trap '' TERM; echo up; exec sleep 60");
     let evidence = carry_out(&lab.agent, node(), stop("TERM", Duration::from_millis(200)));
-    assert_eq!((evidence.landed, evidence.escaped, lab.exit()), (0, 1, Exit::Signal(9)));
+    assert_eq!((evidence.landed, evidence.escaped.unwrap(), lab.exit()), (0, 1, Exit::Signal(9)));
     assert!(evidence.gaps[0].contains("outlived SIGTERM by"), "{evidence:?}");
 }
 
@@ -38,7 +38,7 @@ fn a_node_that_outlives_its_grace_escapes_and_is_killed() {
 fn a_child_that_a_stopped_tree_leaves_behind_escapes_and_is_left_running() {
     let (agent, (tree, child)) = (Agent::start(), Tree::with_child("sleep 60 & exec sleep 60"));
     let evidence = carry_out(&agent, tree.target(), stop("TERM", Duration::from_secs(1)));
-    assert_eq!((evidence.landed, evidence.escaped, state(child)), (1, 1, Some('S')));
+    assert_eq!((evidence.landed, evidence.escaped.unwrap(), state(child)), (1, 1, Some('S')));
     assert!(evidence.gaps[0].ends_with("was left running"), "{evidence:?}");
 }
 

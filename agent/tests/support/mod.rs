@@ -81,7 +81,10 @@ impl Agent {
 
     pub fn heal(&self, fault: FaultId) -> Evidence {
         let evidence = self.connection.heal(&[fault]).unwrap().remove(0);
-        assert_eq!(evidence.matched, evidence.landed + evidence.spared + evidence.escaped);
+        assert_eq!(
+            evidence.matched,
+            evidence.landed + evidence.spared + evidence.escaped.unwrap_or(0)
+        );
         evidence
     }
 

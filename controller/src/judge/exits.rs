@@ -55,7 +55,7 @@ pub fn doubts(planned: &ProcessFault, parts: &[Part], facts: &Facts) -> Vec<Stri
 fn follows(stop: &Stop, part: &Part, exit: Exit) -> bool {
     match exit {
         Exit::Code(_) => true,
-        KILLED => part.evidence.escaped > 0,
+        KILLED => part.evidence.escapes().is_some(),
         Exit::Signal(signal) => stop.parse_signal().is_ok_and(|sent| sent as i32 == signal),
         Exit::Unknown => false,
     }

@@ -74,8 +74,10 @@ impl Intent<'_> {
         let uncovered = uncovered.map(|Link { from, to }| {
             format!("the link from {from} to {to} was not both cut and watched")
         });
-        let crossed =
-            parts.iter().filter(|part| part.watcher && part.evidence.escaped > 0).map(|part| {
+        let crossed = parts
+            .iter()
+            .filter(|part| part.watcher && part.evidence.escapes().is_some())
+            .map(|part| {
                 let senders = breakdown(&part.evidence.escaped_by_peer);
                 format!("packets still reached {} ({senders})", part.node)
             });

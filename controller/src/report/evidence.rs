@@ -24,7 +24,7 @@ pub fn evidence_rows(kind: Kind, evidence: &Evidence) -> Vec<[String; 2]> {
         ("matched", evidence.matched.to_string()),
         ("landed", evidence.landed.to_string()),
         ("spared", evidence.spared.to_string()),
-        ("escaped", evidence.escaped.to_string()),
+        ("escaped", count(evidence.escaped)),
         ("bytes", joined(evidence.bytes, "")),
         ("segments", joined(evidence.segments, "")),
         ("overflowed", joined(evidence.overflowed, "")),
@@ -51,12 +51,16 @@ pub fn evidence_rows(kind: Kind, evidence: &Evidence) -> Vec<[String; 2]> {
     known.map(|(name, value)| [name.into(), value]).collect()
 }
 
+fn count(measured: Option<u64>) -> String {
+    measured.map_or_else(|| "not measured".into(), |count| count.to_string())
+}
+
 /// What a partition adds to its evidence.
 pub fn link_rows(links: &[Link], parts: &[Part]) -> Vec<[String; 2]> {
     let by_node = |watcher: bool| {
         list(parts.iter().filter(|part| part.watcher == watcher).map(|part| {
-            let count = if watcher { part.evidence.escaped } else { part.evidence.landed };
-            format!("{}: {count}", part.node)
+            let packets = if watcher { part.evidence.escaped } else { Some(part.evidence.landed) };
+            format!("{}: {}", part.node, count(packets))
         }))
     };
     vec![
@@ -118,7 +122,8 @@ pub fn sentence(fault: &JudgedFault) -> String {
     let lost = fault.evidence.overflowed.filter(|lost| *lost > 0);
     let lost = lost.map(|lost| format!(", {lost} lost to a full queue"));
     let more = joined(holds.into_iter().chain(lost).chain(sightings), "");
-    format!("{what}: {landed} landed{files}, {escaped} escaped{more}")
+    let escaped = escaped.map_or("escapes not measured".into(), |count| format!("{count} escaped"));
+    format!("{what}: {landed} landed{files}, {escaped}{more}")
 }
 
 pub const OPERATION_HEADER: [&str; 6] = ["op", "began", "ended", "node", "operation", "result"];
@@ -214,6 +219,12 @@ mod tests {
         let means = [Kind::Delay, Kind::Bandwidth].map(|kind| mean_hold(kind, &evidence));
         assert_eq!(means, [Some(3), Some(4)]);
         assert_eq!(mean_hold(Kind::Delay, &Evidence { landed: 0, ..evidence }), None);
+    }
+
+    #[test]
+    fn escapes_that_were_not_measured_are_not_shown_as_zero() {
+        let rows = evidence_rows(Kind::Limit, &Evidence::without_escapes_measured("test", 4, 0));
+        assert!(rows.contains(&["escaped".into(), "not measured".into()]), "{rows:?}");
     }
 
     #[test]

@@ -82,14 +82,14 @@ impl Damaged {
 }
 
 fn count(evidence: &mut Evidence, file: String, change: Change, was_read_back: bool) {
-    evidence.matched += 1;
     if was_read_back {
+        evidence.matched += 1;
         evidence.landed += 1;
         evidence.last_hit_at = Some(monotonic_now());
         evidence.first_hit_at = evidence.first_hit_at.or(evidence.last_hit_at);
         *evidence.by_file.entry(file.clone()).or_default() += 1;
     } else {
-        evidence.escaped += 1;
+        evidence.add_escaped(1);
     }
     evidence.changes.push(FileChange { file, change });
 }

@@ -32,7 +32,7 @@ pub struct Filler {
 impl Filler {
     pub fn fill(volume: &Volume) -> Result<Self> {
         let file = volume.require_mounted()?.unnamed_file()?;
-        let evidence = Evidence::counted("filler file", 0, 0, 0);
+        let evidence = Evidence::without_escapes_measured("filler file", 0, 0);
         let mut filler = Self { file, free_when_full: 0, evidence };
         filler.top_up()?;
         Ok(filler)

@@ -165,7 +165,7 @@ impl Injector for PowerLoss {
             by_process: killed.by_process,
             gaps: Vec::from_iter(before.is_empty().then(|| NOTHING_AT_STAKE.into())),
             caveats,
-            ..Evidence::counted(&mechanism, 1, 0, killed.escaped)
+            ..Evidence::counted(&mechanism, 1, 0, killed.escaped.unwrap_or(0))
         };
         self.note_losses(&before, &self.inventory()?, &mut evidence);
         self.evidence = evidence;

@@ -20,6 +20,8 @@ pub struct ClosedGate {
     volume: Volume,
     mounted: Mounted,
     failed_before: u64,
+    /// The count of sectors that the gate had written once it was closed.
+    passed_before: u64,
     /// The latest count of sectors that the data device was asked to write.
     asked: u64,
     hits: Option<(Nanos, Nanos)>,
@@ -38,7 +40,10 @@ impl ClosedGate {
         mounted.data.flush()?;
         let (failed_before, asked) = (failed_sectors(&mounted)?, mounted.data.writes()?.sectors);
         mounted.gate.set_read_only(true)?;
-        Ok(Self { volume, mounted, failed_before, asked, hits: None })
+        // Writes that were under way at the closing are no escapes.
+        wait_until(LULL_PATIENCE, || !mounted.gate.writes().is_ok_and(|it| it.in_flight > 0));
+        let passed_before = mounted.gate.writes()?.sectors;
+        Ok(Self { volume, mounted, failed_before, passed_before, asked, hits: None })
     }
 
     /// The pages that failed count as clean, and would go on showing what the disk does not hold.
@@ -71,7 +76,9 @@ impl Hold for ClosedGate {
     }
 
     fn release(self: Box<Self>) -> Result<Evidence> {
+        let passed = self.mounted.gate.writes();
         self.mounted.gate.set_read_only(false)?;
+        let escaped = (passed?.sectors.wrapping_sub(self.passed_before) * SECTOR).div_ceil(BLOCK);
         let now = monotonic_now();
         let bytes = failed_sectors(&self.mounted)?.wrapping_sub(self.failed_before) * SECTOR;
         let hits = (bytes > 0).then(|| self.hits.unwrap_or((now, now)));
@@ -84,7 +91,7 @@ impl Hold for ClosedGate {
                 (bytes == 0).then(|| "no write reached the device".into()),
             ),
             gaps: Vec::from_iter(healed.err().map(|error| format!("not healed: {error:#}"))),
-            ..Evidence::counted("read-only loop device", bytes.div_ceil(BLOCK), 0, 0)
+            ..Evidence::counted("read-only loop device", bytes.div_ceil(BLOCK), 0, escaped)
         })
     }
 }

@@ -42,7 +42,7 @@ impl Injector for Pause {
     fn finish(self: Box<Self>) -> Result<Evidence> {
         Ok(self.pauser.dismiss().unwrap_or_else(|error| Evidence {
             gaps: vec![format!("{error:#} during the fault, which resumed the target")],
-            ..Evidence::counted(MECHANISM, 0, 0, 0)
+            ..Evidence::without_escapes_measured(MECHANISM, 0, 0)
         }))
     }
 }

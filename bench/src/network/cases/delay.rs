@@ -26,7 +26,11 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
     let beside_bare = |measure: fn(&Wire) -> Result<f64>| -> Result<[f64; 2]> {
         let both = || interleave(ROUNDS, [&wire, &bare], |wire| measure(wire));
         let (figures, evidence) = delayed(agent, &wire, both)?;
-        ensure!(evidence.landed > 0 && evidence.escaped == 0, "{}", evidence.doubts().join("; "));
+        ensure!(
+            evidence.landed > 0 && evidence.escaped == Some(0),
+            "{}",
+            evidence.doubts().join("; ")
+        );
         Ok(figures)
     };
     let [time, bare_time] = beside_bare(udp::one_way_time)?;

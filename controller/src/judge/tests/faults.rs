@@ -9,8 +9,8 @@ fn each_flaw_in_a_partition_leaves_it_unproven() {
     };
     unproven("nothing landed", |parts| parts.iter_mut().for_each(|part| part.evidence.landed = 0));
     unproven("nothing landed on n1", |parts| parts[0].evidence.landed = 0);
-    unproven("escaped", |parts| parts[0].evidence.escaped = 1);
-    unproven("packets still reached n2", |parts| parts[3].evidence.escaped = 1);
+    unproven("escaped", |parts| parts[0].evidence.escaped = Some(1));
+    unproven("packets still reached n2", |parts| parts[3].evidence.escaped = Some(1));
     unproven("n2: unhooked", |parts| parts[2].evidence.gaps.push("unhooked".into()));
     unproven("from n2 to n1 was not both cut and watched", |parts| drop(parts.remove(2)));
     unproven("from n1 to n3 was not both cut and watched", |parts| parts[5].evidence.ended_at = 0);
