@@ -84,6 +84,15 @@ impl Nodes {
         Ok(node.ok_or_else(unknown)?)
     }
 
+    /// For work that mounts or unmounts on the host, which a lab's namespace would keep to itself.
+    pub fn require_host_mounts(&self) -> Result<()> {
+        if self.lab.as_ref().is_some_and(|lab| lab.mounts.is_some()) {
+            let cause = "this connection's lab has volumes, so it cannot change the host's mounts";
+            bail!(Refusal::bad_request(cause, "use another connection"));
+        }
+        Ok(())
+    }
+
     pub fn lab_node(&self, target: &Target) -> Result<(&Lab, &Arc<Node>)> {
         let (Some(lab), Target::Node(name)) = (&self.lab, target) else {
             let cause = format!("the agent did not start {target}");

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{
     CallEffect, CallSelection, Capability, ClockFault, Event, Evidence, Exit, Fault, Filesystem,
-    FunctionCall, LEASE, LabNetwork, Launch, PacketEffect, PacketSelection, Probe, Resource,
+    FunctionCall, LEASE, LabNetwork, Launch, PacketEffect, PacketSelection, Probe, Refusal, Resource,
     Target, monotonic_now, nanos,
 };
 
@@ -21,6 +21,7 @@ use crate::{
     faults::{disk::probe as disk, limit},
     helper,
     netns::Netns,
+    server,
     session::Session,
 };
 
@@ -78,12 +79,11 @@ pub fn try_out(capability: Capability) -> Probe {
     let scratch = Scratch::new().map_err(|error| (error, LAB_CURE));
     match scratch.and_then(|mut scratch| attempt(&mut scratch).map_err(|error| (error, cure))) {
         Ok(detail) => Probe { capability, works: true, detail, cure: None },
-        Err((error, cure)) => Probe {
-            capability,
-            works: false,
-            detail: format!("{error:#}"),
-            cure: Some(cure.into()),
-        },
+        Err((error, usual_cure)) => {
+            let Refusal { cause, cure, .. } = server::refusal(&error);
+            let cure = cure.unwrap_or_else(|| usual_cure.into());
+            Probe { capability, works: false, detail: cause, cure: Some(cure) }
+        }
     }
 }
 

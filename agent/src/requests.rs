@@ -23,7 +23,10 @@ pub fn carry_out(session: &mut Session, request: Request) -> Result<Reply> {
             Reply::Program(host::find_program(&name, &search_path)?)
         }
         Request::Adopt(adoption) => Reply::Adopted(session.adopt(adoption)?),
-        Request::Cleanup => Reply::Cleanup(journal::recover()?),
+        Request::Cleanup => {
+            session.require_host_mounts()?;
+            Reply::Cleanup(journal::recover()?)
+        }
         Request::CreateLab { nodes, network, limits } => {
             Reply::Lab(session.create_lab(&nodes, network, &limits)?)
         }

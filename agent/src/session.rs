@@ -94,9 +94,12 @@ impl Session {
     }
 
     pub fn add_volume(&mut self, node: &str, spec: VolumeSpec) -> Result<Volume> {
-        let (volume, entry) = Volume::create(&self.node(node)?.description.data, spec)?;
-        self.nodes.lab.as_mut().expect("it has the node").volumes.push(entry);
-        Ok(volume)
+        let folder = self.node(node)?.description.data.clone();
+        self.nodes.lab.as_mut().expect("it has the node").add_volume(&folder, spec)
+    }
+
+    pub fn require_host_mounts(&self) -> Result<()> {
+        self.nodes.require_host_mounts()
     }
 
     pub fn prepare(&mut self, target: &Target, mut fault: Fault) -> Result<FaultId> {

@@ -23,8 +23,8 @@ pub enum Undo {
     Folder(PathBuf),
     /// Unmount it and remove its images.
     Volume(Volume),
-    /// Let a volume's device take writes again.
-    ClosedGate(Volume),
+    /// Let a volume's gate, which is this device, take writes again.
+    ClosedGate(Volume, PathBuf),
     /// Thaw the target of a power loss, or kill it if the power is gone.
     Outage(Outage),
     /// Mount a volume anew if it has lost power.
@@ -48,7 +48,7 @@ impl Undo {
                 Ok(unless_gone(fs::remove_dir_all(path))?)
             }
             Self::Volume(volume) => volume.discard(),
-            Self::ClosedGate(volume) => volume.open_gate().map(drop),
+            Self::ClosedGate(volume, gate) => volume.open_gate_at(gate),
             Self::Outage(outage) => outage.end(),
             Self::Shutdown(volume) => volume.restore_power(),
             Self::Down(manager) => manager.start_unless_removed(),
@@ -65,7 +65,7 @@ impl fmt::Display for Undo {
             Self::Cgroup(Cgroup(path)) => write!(formatter, "cgroup {}", path.display()),
             Self::Folder(path) => write!(formatter, "folder {}", path.display()),
             Self::Volume(volume) => volume.fmt(formatter),
-            Self::ClosedGate(volume) => write!(formatter, "the writeback failure of {volume}"),
+            Self::ClosedGate(volume, _) => write!(formatter, "the writeback failure of {volume}"),
             Self::Outage(outage) => outage.fmt(formatter),
             Self::Shutdown(volume) => write!(formatter, "the shutdown of {volume}"),
             Self::Down(manager) => write!(formatter, "the downtime of {manager}"),

@@ -5,7 +5,7 @@ mod support;
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
-    process::Command,
+    process::{self, Command},
 };
 
 use nix::sys::signal::Signal;
@@ -121,4 +121,16 @@ fn a_power_loss_inside_a_kill_leaves_the_node_down() {
     let started = events.iter().rfind(|event| event["event"] == "node_started").unwrap();
     let killed_at = number(&turn.report()["scenarios"][0]["faults"][0]["armed_at"]);
     assert!(number(&started["at"]) > killed_at + 1_400_000_000);
+}
+
+#[test]
+#[ignore = "needs root and etcd"]
+fn an_oracles_command_finds_the_data_that_the_host_does_not_have_mounted() {
+    let turn = Turn::take();
+    let loss = r#"{ kind = "power-loss", target = "all", at = "300ms", for = "100ms" }"#;
+    let look = format!("test -d {{data}}/member && ! grep {{data}} /proc/{}/mounts", process::id());
+    let oracle = format!("oracle = [{{ kind = 'final-state', run = ['sh', '-c', '{look}'] }}]");
+    let plan = support::etcd_plan("2s", loss) + &oracle;
+    let run = Running::start(&mut turn.command(&plan)).finish();
+    assert_eq!(run.code, Some(0), "{}{}", run.stderr, run.stdout);
 }

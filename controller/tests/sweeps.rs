@@ -2,7 +2,7 @@
 
 mod support;
 
-use std::{fs, process::Command};
+use std::{env, fs, os::unix::fs::symlink, process::Command};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -28,6 +28,8 @@ const CARELESS: &str = concat!(
 /// Interrupted once it has printed each of these.
 fn sweep_until(turn: &Turn, plan: &str, options: &str, wanted: &[&str]) -> Finished {
     let mut command = Command::new(LANDFALL);
+    // A test can put stand-ins for programs in its folder.
+    command.env("PATH", format!("{}:{}", turn.folder.path().display(), env::var("PATH").unwrap()));
     command.current_dir(&turn.folder).args(["sweep", plan, "--out=out", "--json"]);
     let (mut running, mut wanted) =
         (Running::start(command.args(options.split(' '))), wanted.to_vec());
@@ -131,4 +133,17 @@ fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
     again.await_line("to see if the violation recurs");
     again.signal(Signal::SIGINT);
     assert_eq!(again.finish().code, Some(1));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_sweep_names_the_points_that_its_host_cannot_try() {
+    let turn = Turn::take();
+    fs::write(turn.path("plan.toml"), CARELESS.replace("careless", "none")).unwrap();
+    symlink("/bin/false", turn.path("mkfs.ext4")).unwrap();
+    let sweep = sweep_until(&turn, "plan.toml", "--seed=1 --jobs=1", &["left out, since"]);
+    assert_eq!(sweep.code, Some(3), "{}", sweep.stdout);
+    let headline = sweep.json()["headline"].to_string();
+    assert!(headline.contains("points were left out, since this host lacks"), "{headline}");
+    assert!(headline.contains("mkfs.ext4 failed") && !headline.contains("install"), "{headline}");
 }

@@ -126,6 +126,9 @@ pub struct VolumeInfo {
     pub spec: VolumeSpec,
     /// The loop device that is mounted there, unless it has been unmounted.
     pub device: Option<PathBuf>,
+    /// If it is mounted only in its lab's namespace: the folder in `/proc` of a thread there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen_by: Option<PathBuf>,
 }
 
 /// A fault on a lab node's data folder, or on a [`crate::Target::Folder`].

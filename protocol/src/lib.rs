@@ -13,6 +13,7 @@ mod file_class;
 mod filters;
 pub mod frame;
 mod message;
+mod mounts;
 mod observation;
 mod packets;
 mod process;
@@ -35,6 +36,7 @@ pub use message::{
     Capability, Cleanup, Event, Exit, FaultId, FromAgent, Lab, LabNetwork, LabNode, Launch, Probe,
     Refusal, RefusalKind, Reply, Request, ToAgent,
 };
+pub use mounts::MountView;
 pub use observation::{FileCalls, FileUse, Observation, PeerUse, SyscallUse};
 pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection};
 pub use process::{Command, Limit, Resource, Stop};

@@ -13,14 +13,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{self as protocol, Event, LabNetwork, LabNode, Refusal, Resource};
+use landfall_protocol::{self as protocol, Event, LabNetwork, LabNode, Refusal, Resource, VolumeSpec};
 
 use self::limits::Limitable;
 pub use self::node::Node;
 use crate::{
     journal::{self, Entry},
+    mounts::PrivateMounts,
     netns::Netns,
     undo::Undo,
+    volume::Volume,
 };
 
 pub type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
@@ -37,8 +39,10 @@ pub struct Lab {
     // Fields drop in this order: the processes go before their files.
     cgroup: Entry,
     limitable: Limitable,
-    pub volumes: Vec<Entry>,
+    volumes: Vec<Entry>,
     folder: Entry,
+    /// From its first volume on.
+    pub mounts: Option<PrivateMounts>,
 }
 
 impl Lab {
@@ -95,7 +99,19 @@ impl Lab {
             limitable,
             volumes: Vec::new(),
             folder,
+            mounts: None,
         })
+    }
+
+    /// Call it on the thread that starts the nodes and ends the lab.
+    pub fn add_volume(&mut self, folder: &Path, spec: VolumeSpec) -> Result<Volume> {
+        // On a host, the plan's commands come in over ssh and have to find the data.
+        if self.mounts.is_none() && self.network != LabNetwork::Host {
+            self.mounts = Some(PrivateMounts::enter()?);
+        }
+        let (volume, entry) = Volume::create(folder, spec, self.mounts.as_ref())?;
+        self.volumes.push(entry);
+        Ok(volume)
     }
 
     pub fn describe(&self) -> protocol::Lab {

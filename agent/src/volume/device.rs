@@ -49,6 +49,8 @@ impl Loop {
             let path = PathBuf::from(format!("/dev/loop{}", sys::free_loop_number(&control)?));
             let attached = File::options().read(true).write(true).open(&path).and_then(|file| {
                 sys::configure_loop(&file, backing, flags | LO_FLAGS_AUTOCLEAR as u32)?;
+                // Its last user may have died with the flag set.
+                sys::set_read_only(&file, false)?;
                 Ok(file)
             });
             match attached {
@@ -111,11 +113,23 @@ impl Loop {
 /// Whether a file in a folder of this name backs any loop device.
 pub fn any_backed_from(folder_name: &Path) -> io::Result<bool> {
     let mut devices = unless_gone(fs::read_dir("/sys/block").map(Some))?.into_iter().flatten();
-    Ok(devices.any(|device| {
-        let backing = device.and_then(|it| fs::read_to_string(it.path().join("loop/backing_file")));
-        backing
-            .is_ok_and(|file| Path::new(&file).parent().is_some_and(|it| it.ends_with(folder_name)))
-    }))
+    let is_ours = |device: &Path| is_backed_from(device, folder_name) == Some(true);
+    Ok(devices.any(|device| device.is_ok_and(|it| is_ours(&it.path()))))
+}
+
+/// The read-only flag outlasts a device's use. One that serves someone else by now is left alone.
+pub fn make_writable(device: &Path, folder_name: &Path) -> Result<()> {
+    let Some(file) = unless_gone(File::open(device).map(Some))? else { return Ok(()) };
+    if is_backed_from(&in_sysfs(file.metadata()?.rdev()), folder_name) != Some(false) {
+        sys::set_read_only(&file, false)?;
+    }
+    Ok(())
+}
+
+/// Given its folder in sysfs. `None` if nothing backs it.
+fn is_backed_from(device: &Path, folder_name: &Path) -> Option<bool> {
+    let file = fs::read_to_string(device.join("loop/backing_file")).ok()?;
+    Some(Path::new(&file).parent().is_some_and(|it| it.ends_with(folder_name)))
 }
 
 fn in_sysfs(number: u64) -> PathBuf {

@@ -37,6 +37,7 @@ pub use self::{mounted::Mounted, sys::dirty_pages};
 use crate::{
     cgroup::unless_gone,
     journal::{self, Entry},
+    mounts::{self, PrivateMounts},
     session::Session,
     undo::Undo,
     wait_until,
@@ -49,6 +50,8 @@ const DATA_IMAGE: &str = "data.img";
 const LOG_IMAGE: &str = "log.img";
 /// A process that has died or forked lets go of its files a moment later.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
+/// A volume that outlasts its unmounting by this much has copies in other mount namespaces.
+const COPY_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
@@ -57,6 +60,8 @@ pub struct Volume {
     pub spec: VolumeSpec,
     /// The name of the folder that holds its images and its record.
     home: PathBuf,
+    /// The mount namespace that it belongs in, unless that is the host's.
+    namespace: Option<u64>,
 }
 
 pub fn carry_out(session: &mut Session, request: VolumeRequest) -> Result<Vec<VolumeInfo>> {
@@ -73,8 +78,9 @@ pub fn carry_out(session: &mut Session, request: VolumeRequest) -> Result<Vec<Vo
             vec![volume]
         }
         VolumeRequest::Create { folder, spec } => {
+            session.require_host_mounts()?;
             let _claim = session.claims.on_folder(&folder)?;
-            let (volume, entry) = Volume::create(&folder, spec)?;
+            let (volume, entry) = Volume::create(&folder, spec, None)?;
             entry.keep()?;
             vec![volume]
         }
@@ -88,6 +94,7 @@ pub fn carry_out(session: &mut Session, request: VolumeRequest) -> Result<Vec<Vo
             return carry_out(session, VolumeRequest::Sync(folder));
         }
         VolumeRequest::Remove(folder) => {
+            session.require_host_mounts()?;
             let (_claim, volume) = (session.claims.on_folder(&folder)?, known(&folder)?);
             volume.unmount()?;
             volume.discard()?;
@@ -100,13 +107,17 @@ pub fn carry_out(session: &mut Session, request: VolumeRequest) -> Result<Vec<Vo
 
 impl Volume {
     /// Dropping the entry removes the volume.
-    pub fn create(folder: &Path, spec: VolumeSpec) -> Result<(Self, Entry)> {
+    pub fn create(
+        folder: &Path,
+        spec: VolumeSpec,
+        among: Option<&PrivateMounts>,
+    ) -> Result<(Self, Entry)> {
         let (spec, folder) = (spec.check()?, vacant(folder)?);
         let log_size = format::log_size(spec.filesystem);
         require_room(spec.size.saturating_add(log_size))?;
         let covered = fs::metadata(&folder)?;
         let home = format!("{HOME_PREFIX}{:016x}", fastrand::u64(..)).into();
-        let volume = Self { folder, spec, home };
+        let volume = Self { folder, spec, home, namespace: among.map(|mounts| mounts.id) };
 
         let entry = journal::record(Undo::Volume(volume.clone()))?;
         DirBuilder::new().mode(0o700).create(volume.home())?;
@@ -126,7 +137,7 @@ impl Volume {
         Ok((volume, entry))
     }
 
-    /// Those of every agent on the host.
+    /// Those of every agent on the host, except what is mounted in another's lab.
     fn all() -> Result<Vec<Self>> {
         let read = |home: fs::DirEntry| {
             let is_named = home.file_name().to_str()?.starts_with(HOME_PREFIX);
@@ -135,6 +146,7 @@ impl Volume {
             serde_json::from_slice::<Self>(&fs::read(home.path().join(RECORD)).ok()?).ok()
         };
         let mut volumes = Vec::from_iter(fs::read_dir(HOMES)?.flatten().filter_map(read));
+        volumes.retain(|volume| volume.is_in_reach() || volume.is_free());
         volumes.sort_by(|a, b| a.folder.cmp(&b.folder));
         Ok(volumes)
     }
@@ -147,6 +159,20 @@ impl Volume {
 
     pub fn exists(&self) -> bool {
         self.home().join(RECORD).exists()
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.namespace.is_none()
+    }
+
+    /// A lab's is not from outside, as for the watchdog, and ends with the lab's last process.
+    fn is_in_reach(&self) -> bool {
+        self.namespace.is_none_or(|id| mounts::namespace().is_ok_and(|here| here == id))
+    }
+
+    /// Whether the kernel has let go of the images.
+    fn is_free(&self) -> bool {
+        device::any_backed_from(&self.home).is_ok_and(|any| !any)
     }
 
     pub fn mounted(&self) -> Result<Option<Mounted>> {
@@ -176,14 +202,20 @@ impl Volume {
             ensure!(result != Err(Errno::EBUSY), in_use(""));
             result.with_context(|| format!("cannot unmount {self}"))?;
         }
-        let is_free = || device::any_backed_from(&self.home).is_ok_and(|any| !any);
-        ensure!(wait_until(RELEASE_PATIENCE, is_free), in_use(" through another mount"));
+        if wait_until(COPY_PATIENCE, || self.is_free()) {
+            return Ok(());
+        }
+        let detached = mounts::detach_copies(&self.folder);
+        let why = detached.err().map(|error| format!(": {error:#}")).unwrap_or_default();
+        let is_free = wait_until(RELEASE_PATIENCE, || self.is_free());
+        ensure!(is_free, in_use(&format!(" through another mount{why}")));
         Ok(())
     }
 
     /// Mounts it anew, unless it works or is gone. That replays the log, as after a boot.
     pub fn restore_power(&self) -> Result<()> {
-        if !self.exists() || self.mounted()?.is_some_and(|mounted| !mounted.is_shut_down()) {
+        let works = self.mounted()?.is_some_and(|mounted| !mounted.is_shut_down());
+        if works || !self.exists() || !self.is_in_reach() {
             return Ok(());
         }
         self.unmount()?;
@@ -200,10 +232,15 @@ impl Volume {
     }
 
     /// Says whether it is mounted. A loop device would stay read-only for its next user.
-    pub fn open_gate(&self) -> Result<bool> {
+    fn open_gate(&self) -> Result<bool> {
         let Some(mounted) = self.mounted()? else { return Ok(false) };
         mounted.gate.set_read_only(false)?;
         Ok(true)
+    }
+
+    /// Opens the gate by its path, since the mount can be out of reach or gone.
+    pub fn open_gate_at(&self, gate: &Path) -> Result<()> {
+        device::make_writable(gate, &self.home)
     }
 
     /// The data device, which keeps its gate attached, and the log device.
@@ -214,7 +251,9 @@ impl Volume {
 
     fn describe(&self) -> Result<VolumeInfo> {
         let device = self.mounted()?.map(|mounted| mounted.data.path);
-        Ok(VolumeInfo { folder: self.folder.clone(), spec: self.spec, device })
+        let is_private = device.is_some() && !self.is_on_host();
+        let seen_by = is_private.then(|| fs::canonicalize(mounts::THIS_THREAD)).transpose()?;
+        Ok(VolumeInfo { folder: self.folder.clone(), spec: self.spec, device, seen_by })
     }
 
     fn home(&self) -> PathBuf {

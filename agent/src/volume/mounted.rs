@@ -12,11 +12,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::makedev;
-use procfs::process::{MountInfo, Process};
+use procfs::process::MountInfo;
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::{device::Loop, sys};
-use crate::cgroup::unless_gone;
+use crate::{cgroup::unless_gone, mounts};
 
 pub struct Mounted {
     folder: PathBuf,
@@ -67,7 +67,7 @@ fn device_under(folder: &Path) -> Result<Option<u64>> {
     let Some(place) = unless_gone(opened.map(Some))? else { return Ok(None) };
     let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd()))?;
     let id = about.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-    let mounts = Process::myself()?.mountinfo()?;
+    let mounts = mounts::list()?;
     Ok(mounts.iter().find(|mount| Some(mount.mnt_id) == id).and_then(device_of))
 }
 

@@ -2,33 +2,39 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
 use nix::sys::stat::{major, makedev, minor};
-use procfs::process::{FDPermissions, FDTarget, MountOptFields, Process, all_processes};
+use procfs::process::{FDPermissions, FDTarget, MountInfo, MountInfos, Process, all_processes};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
 use super::mounted::device_of;
+use crate::mounts;
 
-/// The processes that have a file of this device open or mapped, stand in it, or hold a copy of
-/// its mount that would outlast the agent's.
+/// The processes that have a file of this device open or mapped, stand in it, or have it mounted
+/// at a place of their own. A copy of the agent's mount is no use: each new namespace gets one.
 pub fn of(device: u64) -> Result<Vec<u32>> {
-    let own_namespace = fs::read_link("/proc/self/ns/mnt")?;
+    let (own_namespace, own_places) = (mounts::namespace()?, places_of(device, &mounts::list()?));
+    let has_own_mount = |process: &Process| {
+        let places = process.mountinfo().map(|mounts| places_of(device, &mounts));
+        places.is_ok_and(|places| places.iter().any(|place| !own_places.contains(place)))
+    };
     let uses = |process: &Process| {
         let folder = Path::new("/proc").join(process.pid.to_string());
-        let is_elsewhere = fs::read_link(folder.join("ns/mnt")).is_ok_and(|it| it != own_namespace);
+        let is_elsewhere = fs::metadata(folder.join("ns/mnt")).is_ok_and(|it| it.ino() != own_namespace);
         has_open(&folder, device)
             || has_mapped(&folder, device)
-            || (is_elsewhere && has_private_mount(process, device))
+            || (is_elsewhere && has_own_mount(process))
     };
     Ok(all_processes()?.flatten().filter(uses).map(|user| user.pid.cast_unsigned()).collect())
 }
 
 /// Another mount of this device, or one inside it. Either would keep it from being unmounted.
 pub fn other_mount(device: u64) -> Result<Option<PathBuf>> {
-    let mounts = Process::myself()?.mountinfo()?;
+    let mounts = mounts::list()?;
     let own = Vec::from_iter(mounts.iter().filter(|mount| device_of(mount) == Some(device)));
     let inside = mounts.iter().find(|mount| own.iter().any(|own| own.mnt_id == mount.pid));
     Ok(own.get(1).copied().or(inside).map(|mount| mount.mount_point.clone()))
@@ -70,9 +76,12 @@ fn has_mapped(process: &Path, device: u64) -> bool {
     String::from_utf8_lossy(&maps).lines().any(|line| line.split(' ').nth(3) == Some(&wanted))
 }
 
-fn has_private_mount(process: &Process, device: u64) -> bool {
-    let follows =
-        |field: &_| matches!(field, MountOptFields::Shared(_) | MountOptFields::Master(_));
-    let mut mounts = process.mountinfo().into_iter().flatten();
-    mounts.any(|mount| device_of(&mount) == Some(device) && !mount.opt_fields.iter().any(follows))
+/// What each mount of the device covers: a filesystem and a path in it, the same from any root.
+fn places_of(device: u64, mounts: &MountInfos) -> Vec<(String, PathBuf)> {
+    let place = |mount: &MountInfo| {
+        let parent = mounts.iter().find(|parent| parent.mnt_id == mount.pid)?;
+        let below = mount.mount_point.strip_prefix(&parent.mount_point).ok()?;
+        Some((parent.majmin.clone(), Path::new(&parent.root).join(below)))
+    };
+    mounts.iter().filter(|mount| device_of(mount) == Some(device)).filter_map(place).collect()
 }

@@ -9,7 +9,7 @@ use landfall_protocol::{
 use crate::{
     fixtures::{Daemon, Lab, cause, create_lab, shell},
     support::{
-        Agent, assert_proven, children, eventually, in_guest,
+        Agent, as_its_lab_sees, assert_proven, children, eventually, in_guest,
         network::{Pair, packets},
         state,
         victim::{self, calls},
@@ -100,10 +100,11 @@ fn volumes_that_one_controller_owns_or_faults_are_refused_to_another() {
         assert!(stranger.refusal(Target::Folder(folder.into()), full).ends_with(CLAIMED));
     };
     let data = create_lab(&owner.connection, &[]);
-    owner.connection.volumes(VolumeRequest::ForNode { node: "a".into(), spec }).unwrap();
+    let made = owner.connection.volumes(VolumeRequest::ForNode { node: "a".into(), spec }).unwrap();
     assert_refused(&data);
     let device = |folder: &Path| fs::metadata(folder).unwrap().dev();
-    assert_ne!(device(&data), device(data.parent().unwrap()));
+    assert_ne!(device(&as_its_lab_sees(&made[0])), device(data.parent().unwrap()));
+    owner.connection.destroy_lab().unwrap();
 
     let folder = folder.path();
     stranger.connection.volumes(VolumeRequest::Create { folder: folder.into(), spec }).unwrap();

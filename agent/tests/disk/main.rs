@@ -2,6 +2,7 @@
 
 mod damage;
 mod lasting;
+mod namespaces;
 mod power;
 #[path = "../support/mod.rs"]
 mod support;

@@ -18,7 +18,7 @@ use nix::mount::{MsFlags, mount, umount};
 use nix::sys::signal::Signal;
 
 use crate::{
-    support::{AGENT, Agent, Reaped, assert_proven, eventually, in_guest, signal, state},
+    support::{AGENT, Agent, Reaped, as_its_lab_sees, assert_proven, eventually, in_guest, signal, state},
     volumes::{FILESYSTEMS, Volume, smallest},
 };
 
@@ -27,7 +27,7 @@ fn scribe() -> PathBuf {
 }
 
 /// It ends when its lines are dropped.
-fn start_scribe(folder: &Path) -> (Reaped, Lines<BufReader<ChildStdout>>) {
+pub fn start_scribe(folder: &Path) -> (Reaped, Lines<BufReader<ChildStdout>>) {
     let mut process =
         Command::new(scribe()).current_dir(folder).stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(process.stdout.take().unwrap()).lines();
@@ -35,13 +35,13 @@ fn start_scribe(folder: &Path) -> (Reaped, Lines<BufReader<ChildStdout>>) {
 }
 
 /// A line of the scribe: how many bytes it has synced, and when.
-fn parse(line: &str) -> (u64, u64) {
+pub fn parse(line: &str) -> (u64, u64) {
     let numbers = line.split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
     numbers.unwrap_or_else(|| panic!("the scribe saw an error: {line}"))
 }
 
 #[track_caller]
-fn assert_only_synced_data_is_left(folder: &Path, acknowledged: u64, evidence: &Evidence) {
+pub fn assert_only_synced_data_is_left(folder: &Path, acknowledged: u64, evidence: &Evidence) {
     assert_proven(evidence);
     let [synced, unsynced] = ["synced", "unsynced"].map(|it| fs::read(folder.join(it)).unwrap());
     assert!(synced.len() as u64 >= acknowledged && synced.iter().all(|byte| *byte == b's'));
@@ -75,10 +75,11 @@ fn a_process_keeps_what_it_synced_and_loses_the_rest() {
 #[ignore = "needs root"]
 fn every_node_stands_still_before_the_first_loses_power() {
     let (agent, names) = (Agent::start(), ["a", "b"].map(String::from));
-    let lab = agent.connection.create_lab(names.to_vec(), LabNetwork::Loopback).unwrap();
+    agent.connection.create_lab(names.to_vec(), LabNetwork::Loopback).unwrap();
+    let mut volumes = Vec::new();
     for (node, filesystem) in names.iter().zip(FILESYSTEMS) {
         let request = VolumeRequest::ForNode { node: node.clone(), spec: smallest(filesystem) };
-        agent.connection.volumes(request).unwrap();
+        volumes.extend(agent.connection.volumes(request).unwrap());
         let launch = Launch { program: scribe(), arguments: Vec::new(), environment: [].into() };
         agent.connection.start_node(node, Some(launch)).unwrap();
     }
@@ -113,14 +114,14 @@ fn every_node_stands_still_before_the_first_loses_power() {
     }
     assert_eq!(exits, [Exit::Signal(libc::SIGKILL); 2]);
     let first_shutdown = evidence.iter().filter_map(|part| part.first_hit_at).min().unwrap();
-    for (node, evidence) in lab.nodes.iter().zip(&evidence) {
-        let (acknowledged, last_sign_of_life) = latest[&node.name];
+    for ((node, volume), evidence) in names.iter().zip(&volumes).zip(&evidence) {
+        let (acknowledged, last_sign_of_life) = latest[node];
         assert!(last_sign_of_life < first_shutdown);
-        assert_only_synced_data_is_left(&node.data, acknowledged, evidence);
+        assert_only_synced_data_is_left(&as_its_lab_sees(volume), acknowledged, evidence);
     }
 }
 
-fn sleeper(folder: &Path) -> Reaped {
+pub fn sleeper(folder: &Path) -> Reaped {
     Reaped(Command::new("sleep").arg("60").current_dir(folder).spawn().unwrap())
 }
 

@@ -94,7 +94,7 @@ impl Drop for StandIn {
 }
 
 /// The folder of a volume's images, as the kernel names it.
-fn home_of(device: &Path) -> PathBuf {
+pub fn home_of(device: &Path) -> PathBuf {
     let backing = |device: &Path| {
         let about = Path::new("/sys/block").join(device.file_name().unwrap());
         PathBuf::from(fs::read_to_string(about.join("loop/backing_file")).unwrap().trim_end())
@@ -102,7 +102,7 @@ fn home_of(device: &Path) -> PathBuf {
     backing(&backing(device)).parent().unwrap().into()
 }
 
-fn is_gone(home: &Path, folder: &Path) -> bool {
+pub fn is_gone(home: &Path, folder: &Path) -> bool {
     let backing =
         |device: fs::DirEntry| fs::read_to_string(device.path().join("loop/backing_file"));
     let mut files = fs::read_dir("/sys/block").unwrap().flatten().flat_map(backing);

@@ -14,7 +14,7 @@ use std::{
 
 use landfall_protocol::{
     Connection, ConnectionError, Event, Evidence, Fault, FaultId, LabNetwork, Launch, RefusalKind,
-    Target, monotonic_now, nanos,
+    Target, VolumeInfo, monotonic_now, nanos,
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -157,4 +157,9 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_proven(evidence: &Evidence) {
     assert!(evidence.doubts().is_empty(), "{:?} in {evidence:?}", evidence.doubts());
+}
+
+/// A path to a node's volume that works outside the lab's mount namespace.
+pub fn as_its_lab_sees(volume: &VolumeInfo) -> PathBuf {
+    volume.seen_by.as_ref().unwrap().join("root").join(volume.folder.strip_prefix("/").unwrap())
 }

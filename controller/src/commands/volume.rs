@@ -55,7 +55,7 @@ pub fn run(Arguments { command, reach }: Arguments, output: Output) -> Result<Ou
         Command::List => (VolumeRequest::List, None),
     };
     let volumes = reach.agent(output)?.volumes(request)?;
-    let row = |VolumeInfo { folder, spec, device }: &VolumeInfo| {
+    let row = |VolumeInfo { folder, spec, device, .. }: &VolumeInfo| {
         let device = device.as_ref().map_or("not mounted".into(), |it| it.display().to_string());
         let (folder, size) = (folder.display().to_string(), format!("{} MiB", spec.size >> 20));
         [folder, spec.filesystem.to_string(), size, done.map_or(device, Into::into)]

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use landfall_protocol::nanos;
+use landfall_protocol::{MountView, nanos};
 use nix::sched::{CloneFlags, setns};
 
 use super::{
@@ -125,7 +125,7 @@ impl Trial<'_> {
         nemesis::warm_up(&self.scenario.faults, &cluster)?;
         let volume = self.scenario.volume;
         let to_make = volume.filter(|_| !plan.runs_already());
-        to_make.map_or(Ok(()), |spec| nemesis::disk::mount_volumes(spec, &cluster))?;
+        let mounts = to_make.map_or(Ok(None), |it| nemesis::disk::mount_volumes(it, &cluster))?;
         let (watch, (turn, held_down, in_hand)) =
             (&Watch::new(fleet, plan, self.files, self.manner.by_phase), Default::default());
         let nemesis = Nemesis {
@@ -139,7 +139,7 @@ impl Trial<'_> {
             in_hand,
         };
 
-        in_namespace(client_netns.as_deref(), || {
+        in_lab(client_netns.as_deref(), mounts, || {
             let clients = Clients::new(&cluster, &self.scenario.workload, recorder);
             self.start_up(&nemesis, &clients)?;
             if volume.is_some() && plan.sync_setup {
@@ -256,11 +256,12 @@ fn watched_for_stalls<T>(recorder: &Recorder, work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// Threads that `work` starts are in the namespace too. The rest of the controller stays outside.
-fn in_namespace(netns: Option<&Path>, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+/// Threads that `work` starts are in its namespaces too. The rest of the controller stays outside.
+fn in_lab(netns: Option<&Path>, mounts: Option<MountView>, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     let Some(netns) = netns else { return work() };
     let inside = || {
         setns(File::open(netns)?, CloneFlags::CLONE_NEWNET).context("cannot enter the lab")?;
+        mounts.map_or(Ok(()), |view| view.enter()).context("cannot enter the lab's mounts")?;
         work()
     };
     thread::scope(|scope| scope.spawn(inside).join())

@@ -71,16 +71,18 @@ impl Case {
         (1..).zip(&self.judged.runs).find(|(_, run)| !run.interrupted || run.violated())
     }
 
+    /// What the host lacks, if that kept it from running.
+    pub fn lack(&self) -> Option<&String> {
+        let JudgedScenario { verdict, reason, .. } = &self.judged;
+        (*verdict == Verdict::InconclusiveEnv && self.first_run().is_none()).then_some(reason)
+    }
+
     /// With the reason, unless it passed.
     pub fn state(&self, attempt: &Attempt) -> (State, String) {
         let JudgedScenario { verdict, reason, .. } = &self.judged;
         let Some((_, first)) = self.first_run() else {
-            let is_barred = *verdict == Verdict::InconclusiveEnv;
-            return if is_barred {
-                (State::NotReached, reason.clone())
-            } else {
-                (State::Untried, String::new())
-            };
+            let not_reached = self.lack().map(|lack| (State::NotReached, lack.clone()));
+            return not_reached.unwrap_or((State::Untried, String::new()));
         };
         // A run that broke off decides nothing, and its fault can have landed all the same.
         let JudgedRun { faults, events, .. } = self.judged.deciding().unwrap_or(first);

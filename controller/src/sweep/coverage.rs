@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Sweep,
-    case::State,
+    case::{Case, State},
     order::{self, Motive},
     point::Attempt,
 };
@@ -182,6 +182,8 @@ impl Sweep {
         headline.extend((undecided > 0).then(|| format!("undecided: {undecided}")));
         headline
             .extend((uncovered_kinds > 0).then(|| format!("kinds not covered: {uncovered_kinds}")));
+        let lacks = BTreeSet::from_iter(self.cases.iter().skip(1).filter_map(Case::lack));
+        headline.extend(lacks.iter().map(|lack| format!("points were left out, since {lack}")));
         let is_unsettled = !observed.verdict.is_pass() && !observed.verdict.is_fail();
         headline.extend(
             is_unsettled
@@ -194,7 +196,7 @@ impl Sweep {
             Status::Blocked
         } else if covered == 0 {
             Status::Inconclusive
-        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled {
+        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled || !lacks.is_empty() {
             Status::DoneWithConcerns
         } else {
             Status::Done

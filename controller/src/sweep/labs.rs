@@ -253,7 +253,12 @@ impl Desk<'_> {
             };
             work = open(Chore::FollowUp).find(|(number, _)| leads(*number));
             if let Some(next) = next.filter(|_| work.is_none()) {
-                work = Some((self.sweep.add(script, Some(next))?, Chore::Try));
+                let number = self.sweep.add(script, Some(next))?;
+                let case = &self.sweep.cases[number];
+                if let Some(lack) = case.lack() {
+                    self.tell(&case.judged.id, &format!("left out, since {lack}"));
+                }
+                work = Some((number, Chore::Try));
             }
         }
         self.taken.extend(work);

@@ -20,7 +20,7 @@ use self::{
 use crate::folders;
 
 /// Parts of tests' names: those that only a guest can run, and some for each mechanism that differs by kernel.
-const BRIEF: [&str; 24] = [
+const BRIEF: &[&str] = &[
     "_a_tunnel",
     "_doubly_tagged_vlan",
     "the_users_netem",
@@ -42,6 +42,7 @@ const BRIEF: [&str; 24] = [
     "effects::every_way_to_read_the_date",
     "effects::landed_equals_the_wrong_reads",
     "power::a_process_keeps_what_it_synced",
+    "namespaces::a_labs_volume",
     "lasting::a_failed_writeback",
     "limits::a_cpu_limit",
     "limits::a_memory_limit",
@@ -98,7 +99,7 @@ fn brief(shell: &Shell, binaries: &Binaries) -> Result<Vec<String>> {
     for name in BRIEF {
         ensure!(listed.contains(name), "no test is named {name:?}; correct BRIEF");
     }
-    Ok(BRIEF.map(String::from).into())
+    Ok(BRIEF.iter().map(ToString::to_string).collect())
 }
 
 /// Whether the guest passed, and a line that says so.

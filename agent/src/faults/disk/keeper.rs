@@ -69,8 +69,10 @@ impl Injector for Kept {
 
     fn strike(&mut self) -> Result<()> {
         if let Task::FailWrites(volume) = &self.task {
-            writeback::require_open_gate(volume, &volume.require_mounted()?)?;
-            self.journalled = Some(journal::record(Undo::ClosedGate(volume.clone()))?);
+            let mounted = volume.require_mounted()?;
+            writeback::require_open_gate(volume, &mounted)?;
+            let undo = Undo::ClosedGate(volume.clone(), mounted.gate.path);
+            self.journalled = Some(journal::record(undo)?);
         }
         self.keeper = Some(Helper::start("disk-keeper", &(&self.task, self.lease_map))?);
         Ok(())

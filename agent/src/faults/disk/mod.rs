@@ -32,6 +32,9 @@ pub fn prepare(nodes: &Nodes, target: &Target, fault: DiskFault) -> Result<Box<d
         DiskFault::PowerLoss { volume } => {
             let folder = volume.map_or_else(|| nodes.folder(target), Ok)?;
             let volume = volume_at(&folder, MAKE_A_VOLUME)?;
+            if volume.is_on_host() {
+                nodes.require_host_mounts()?;
+            }
             Box::new(PowerLoss::new(volume, nodes.processes(target)?)?)
         }
         DiskFault::WritebackFailure => {

@@ -10,10 +10,10 @@ use landfall_protocol::{DiskFault, Fault, Filesystem, Target, VolumeSpec, monoto
 
 use crate::session::Session;
 
-pub const EXT4_CURE: &str = "install e2fsprogs, and use a kernel with ext4 and loop devices; a \
-                             container must be privileged and see the host's /dev";
-pub const XFS_CURE: &str = "install xfsprogs, and use a kernel with XFS and loop devices; plans \
-                            that ask for no XFS volume run without";
+pub const EXT4_CURE: &str = "use a kernel with ext4 and loop devices; a container must be \
+                             privileged and see the host's /dev";
+pub const XFS_CURE: &str = "use a kernel with XFS and loop devices; plans that ask for no XFS \
+                            volume run without";
 const TEXT: &[u8] = b"probe";
 
 pub fn lose_power(session: &mut Session, node: &str, filesystem: Filesystem) -> Result<String> {
