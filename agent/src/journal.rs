@@ -32,7 +32,7 @@ struct Journal {
 }
 
 /// A journalled change. Dropping it undoes the change.
-pub struct Entry(Option<(Undo, PathBuf)>);
+pub struct Entry(Option<(Box<Undo>, PathBuf)>);
 
 /// Writes down a change that is about to be made.
 pub fn record(undo: Undo) -> Result<Entry> {
@@ -47,7 +47,7 @@ pub fn record(undo: Undo) -> Result<Entry> {
     fs::write(&unfinished, serde_json::to_vec(&undo)?)?;
     fs::rename(unfinished, &path)?;
     journal.pending += 1;
-    Ok(Entry(Some((undo, path))))
+    Ok(Entry(Some((undo.into(), path))))
 }
 
 impl Entry {
@@ -195,7 +195,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (made, record) = (folder.path().join("made"), folder.path().join("record"));
         fs::create_dir(&made).and_then(|()| fs::write(&record, "")).unwrap();
-        Entry(Some((Undo::Folder(made.clone()), record.clone()))).undo().unwrap();
+        Entry(Some((Undo::Folder(made.clone()).into(), record.clone()))).undo().unwrap();
         assert!(!made.exists() && !record.exists());
     }
 }

@@ -84,8 +84,8 @@ pub fn detach_below(path: &Path) -> Result<()> {
     while is_mount(path) {
         // Or the copy of a shared tree would take the original's mounts with it.
         set_propagation(path, MsFlags::MS_PRIVATE)
-        .and_then(|()| umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW))
-        .with_context(|| format!("cannot unmount {}", path.display()))?;
+            .and_then(|()| umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW))
+            .with_context(|| format!("cannot unmount {}", path.display()))?;
     }
     if fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()) {
         for entry in unless_gone(fs::read_dir(path).map(Some))?.into_iter().flatten() {

@@ -1,18 +1,10 @@
 //! Where the running kernel keeps the fields that the programs read.
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, hash_map::Entry},
-    fs::File,
-    io,
-    os::fd::AsRawFd,
-    sync::OnceLock,
-};
+use std::{collections::HashMap, fs, io::Read, sync::OnceLock};
 
-use anyhow::{Context, Result};
-use btf_rs::{Backend, Btf, Struct, Type};
+use anyhow::{Context, Result, anyhow};
+use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
 use landfall_agent_common::{calls::Scope, files::FileOffsets, lineage::Lineage};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
@@ -34,16 +26,12 @@ fn look_up() -> Result<(Scope, [u32; 4])> {
     let btf = kernel_types().with_context(|| {
         format!("cannot read {KERNEL_TYPES}, which needs CONFIG_DEBUG_INFO_BTF")
     })?;
-    // Each search by name goes through all types.
-    let searched = RefCell::new(HashMap::new());
-    let offset = |structure: &'static str, field: &str| -> Result<u32> {
-        let mut searched = searched.borrow_mut();
-        let types = match searched.entry(structure) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(btf.resolve_types_by_name(structure)?),
-        };
-        let found = types.iter().find_map(|found| match found {
-            Type::Struct(found) => find_field(&btf, found, field),
+    let structures = structures(&btf);
+    let offset = |structure: &str, field: &str| -> Result<u32> {
+        // It looks in unnamed members too, where layout randomisation puts most of `task_struct`.
+        let mut named = structures.get(structure).into_iter().flatten();
+        let found = named.find_map(|id| match btf.offset_of(*id, field) {
+            Ok((_, Offset::ByteOffset(bytes))) => Some(bytes),
             _ => None,
         });
         found.with_context(|| format!("this kernel's {structure} has no field {field}"))
@@ -86,26 +74,28 @@ fn look_up() -> Result<(Scope, [u32; 4])> {
     Ok(*FOUND.get_or_init(|| (scope, arguments)))
 }
 
-/// Mapped types are parsed only when asked for, and older kernels do not let their file be mapped.
-fn kernel_types() -> Result<Btf> {
-    let mut copy = File::from(memfd_create("types", MemfdFlags::CLOEXEC)?);
-    io::copy(&mut File::open(KERNEL_TYPES)?, &mut copy)?;
-    Ok(Btf::from_file_with_backend(format!("/proc/self/fd/{}", copy.as_raw_fd()), Backend::Mmap)?)
+fn kernel_types() -> Result<TypeInformation> {
+    let bytes = Bytes(fs::read(KERNEL_TYPES)?);
+    TypeInformation::new(&bytes).map_err(|error| anyhow!("{}", error.message()))
 }
 
-/// Looks inside unnamed members too, where layout randomisation puts most of `task_struct`.
-fn find_field(btf: &Btf, structure: &Struct, field: &str) -> Option<u32> {
-    structure.members.iter().find_map(|member| {
-        let start = member.bit_offset() / 8;
-        match (btf.resolve_name(member).unwrap_or_default().as_str(), member) {
-            (name, _) if name == field => Some(start),
-            ("", member) => match btf.resolve_chained_type(member).ok()? {
-                Type::Struct(inner) | Type::Union(inner) => {
-                    Some(start + find_field(btf, &inner, field)?)
-                }
-                _ => None,
-            },
-            _ => None,
+/// The ids for each name. The crate's own index has one, which can be a function's.
+fn structures(btf: &TypeInformation) -> HashMap<&str, Vec<u32>> {
+    let mut by_name = HashMap::<_, Vec<_>>::new();
+    for (id, found) in btf.get() {
+        if let TypeVariant::Struct(structure) = found
+            && let Some(name) = structure.name()
+        {
+            by_name.entry(name.as_str()).or_default().push(*id);
         }
-    })
+    }
+    by_name
+}
+
+struct Bytes(Vec<u8>);
+
+impl Readable for Bytes {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+        Ok(self.0.get(offset as usize..).unwrap_or_default().read_exact(buffer)?)
+    }
 }

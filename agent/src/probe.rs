@@ -13,8 +13,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{
     CallEffect, CallSelection, Capability, ClockFault, Event, Evidence, Exit, Fault, Filesystem,
-    FunctionCall, LEASE, LabNetwork, Launch, PacketEffect, PacketSelection, Probe, Refusal, Resource,
-    Target, monotonic_now, nanos,
+    FunctionCall, LEASE, LabNetwork, Launch, PacketEffect, PacketSelection, Probe, Refusal,
+    Resource, Target, monotonic_now, nanos,
 };
 
 use crate::{

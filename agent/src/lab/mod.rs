@@ -13,7 +13,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{self as protocol, Event, LabNetwork, LabNode, Refusal, Resource, VolumeSpec};
+use landfall_protocol::{
+    self as protocol, Event, LabNetwork, LabNode, Refusal, Resource, VolumeSpec,
+};
 
 use self::limits::Limitable;
 pub use self::node::Node;

@@ -24,7 +24,8 @@ pub fn of(device: u64) -> Result<Vec<u32>> {
     };
     let uses = |process: &Process| {
         let folder = Path::new("/proc").join(process.pid.to_string());
-        let is_elsewhere = fs::metadata(folder.join("ns/mnt")).is_ok_and(|it| it.ino() != own_namespace);
+        let is_elsewhere =
+            fs::metadata(folder.join("ns/mnt")).is_ok_and(|it| it.ino() != own_namespace);
         has_open(&folder, device)
             || has_mapped(&folder, device)
             || (is_elsewhere && has_own_mount(process))

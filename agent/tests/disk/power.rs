@@ -18,7 +18,9 @@ use nix::mount::{MsFlags, mount, umount};
 use nix::sys::signal::Signal;
 
 use crate::{
-    support::{AGENT, Agent, Reaped, as_its_lab_sees, assert_proven, eventually, in_guest, signal, state},
+    support::{
+        AGENT, Agent, Reaped, as_its_lab_sees, assert_proven, eventually, in_guest, signal, state,
+    },
     volumes::{FILESYSTEMS, Volume, smallest},
 };
 

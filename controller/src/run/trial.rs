@@ -257,7 +257,11 @@ fn watched_for_stalls<T>(recorder: &Recorder, work: impl FnOnce() -> T) -> T {
 }
 
 /// Threads that `work` starts are in its namespaces too. The rest of the controller stays outside.
-fn in_lab(netns: Option<&Path>, mounts: Option<MountView>, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+fn in_lab(
+    netns: Option<&Path>,
+    mounts: Option<MountView>,
+    work: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
     let Some(netns) = netns else { return work() };
     let inside = || {
         setns(File::open(netns)?, CloneFlags::CLONE_NEWNET).context("cannot enter the lab")?;

@@ -1,7 +1,9 @@
 //! Puts nodes' data folders on volumes, and lays out disk faults on them.
 
 use anyhow::{Context, Result};
-use landfall_protocol::{Damage, DiskFault, Fault, MountView, VolumeInfo, VolumeRequest, VolumeSpec};
+use landfall_protocol::{
+    Damage, DiskFault, Fault, MountView, VolumeInfo, VolumeRequest, VolumeSpec,
+};
 
 use crate::run::cluster::Cluster;
 
