@@ -1,4 +1,4 @@
-//! A static, stripped Go program that is already running.
+//! A stripped Go program that is already running. It is static, unless a test links it otherwise.
 
 use std::{
     fs,
@@ -15,14 +15,18 @@ use tempfile::TempDir;
 
 use crate::{during, ended, started, support::inject};
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("exe", "internal"));
+
+fn build(mode: &str, linker: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (program, cache) = (folder.join("go-victim"), TempDir::new().unwrap());
+    let program = folder.join(format!("go-victim-{mode}-{linker}"));
     let mut build = Command::new("go");
-    build.args(["build", "-ldflags=-s -w", "-o"]).arg(&program).arg("tests/calls/victim.go");
-    assert!(build.env("CGO_ENABLED", "0").env("GOCACHE", cache.path()).status().unwrap().success());
+    build.args(["build", "-buildmode", mode, &format!("-ldflags=-s -w -linkmode={linker}"), "-o"]);
+    build.arg(&program).arg("tests/calls/victim.go").env("GOCACHE", folder.join("go-cache"));
+    build.env("CGO_ENABLED", if linker == "external" { "1" } else { "0" });
+    assert!(build.status().unwrap().success());
     program
-});
+}
 
 struct Victim {
     process: Child,
@@ -31,13 +35,18 @@ struct Victim {
 
 impl Victim {
     fn start() -> Self {
+        let victim = Self::of(&PROGRAM);
+        let maps = fs::read_to_string(format!("/proc/{}/maps", victim.process.id())).unwrap();
+        assert!(!maps.contains(".so"), "{maps}");
+        victim
+    }
+
+    fn of(program: &Path) -> Self {
         let folder = TempDir::new_in("/dev/shm").unwrap();
-        let mut command = Command::new(&*PROGRAM);
+        let mut command = Command::new(program);
         command.arg(folder.path().join("log")).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut victim = Self { process: command.spawn().unwrap(), folder };
         assert_eq!(victim.commit(1, 0), Some(0));
-        let maps = fs::read_to_string(format!("/proc/{}/maps", victim.process.id())).unwrap();
-        assert!(!maps.contains(".so"), "{maps}");
         victim
     }
 
@@ -93,6 +102,21 @@ fn a_kill_lands_at_the_very_call_that_triggers_it() {
         assert_eq!(victim.commit(1, 1_000), None);
         assert_eq!(victim.process.wait().unwrap().signal(), Some(9));
         assert_eq!((running.finish().code, victim.commits()), (Some(0), commits), "{trigger}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and Go"]
+fn a_function_is_found_in_a_program_that_was_linked_externally() {
+    for mode in ["exe", "pie"] {
+        let program = build(mode, "external");
+        let mut victim = Victim::of(&program);
+        let pid = victim.process.id();
+        let words = format!("inject kill --pid {pid} --when-function main.commit --when-nth 4");
+        let running = started(&words, "waiting");
+        assert_eq!(victim.commit(1, 1_000), None);
+        assert_eq!(victim.process.wait().unwrap().signal(), Some(9));
+        assert_eq!((running.finish().code, victim.commits()), (Some(0), 3), "{mode}");
     }
 }
 

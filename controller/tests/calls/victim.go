@@ -12,9 +12,13 @@ import (
 	"time"
 )
 
+// Its frame is so large that a goroutine's first call has to grow the stack, and then begins anew.
+//
 //go:noinline
 func commit(file *os.File) error {
-	file.WriteString(".")
+	var frame [32 << 10]byte
+	frame[file.Fd()] = '.'
+	file.WriteString(string(frame[file.Fd():][:1]))
 	return file.Sync()
 }
 

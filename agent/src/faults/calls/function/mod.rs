@@ -1,5 +1,7 @@
 //! Finds a function, by name, in the files that a target's processes run.
 
+mod go;
+
 use std::{
     collections::{BTreeSet, HashMap},
     fs,
@@ -9,7 +11,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use landfall_protocol::Refusal;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use procfs::process::{MMPermissions, Process};
 
 use crate::processes::Processes;
@@ -76,32 +78,13 @@ fn offsets(bytes: &[u8], name: &str) -> Option<BTreeSet<u64>> {
             && symbol.is_definition()
             && symbol.name().is_ok_and(is_named)
     });
-    let addresses = symbols.map(|symbol| symbol.address()).chain(go_function(&file, name));
+    let in_go = go::functions(&file, name).filter(|found| !found.is_empty());
+    let addresses = in_go.unwrap_or_else(|| symbols.map(|symbol| symbol.address()).collect());
     let offset = |address: u64| {
         file.segments().find_map(|segment| {
             let (start, size) = segment.file_range();
             Some(start + address.checked_sub(segment.address()).filter(|into| *into < size)?)
         })
     };
-    Some(addresses.filter_map(offset).collect())
-}
-
-/// A stripped Go program still has the table that its stack traces come from. This reads that of
-/// Go 1.18 and later.
-fn go_function(file: &object::File, name: &str) -> Option<u64> {
-    let sections = [".gopclntab", ".data.rel.ro.gopclntab"];
-    let table = sections.iter().find_map(|section| file.section_by_name(section))?.data().ok()?;
-    let number = |at: usize| Some(u32::from_le_bytes(*table.get(at..)?.first_chunk()?) as usize);
-    matches!(number(0)?, 0xffff_fff0 | 0xffff_fff1).then_some(())?;
-    let (count, names, functions) = (number(8)?, number(32)?, number(64)?);
-    // A position-independent program gets the start of its code only when it is loaded.
-    let code = match u64::from_le_bytes(*table.get(24..)?.first_chunk()?) {
-        0 => file.section_by_name(".text")?.address(),
-        start => start,
-    };
-    (0..count).map_while(|index| number(functions + 8 * index + 4)).find_map(|record| {
-        let text = table.get(names + number(functions + record + 4)?..)?;
-        let is_named = text.strip_prefix(name.as_bytes())?.first() == Some(&0);
-        is_named.then_some(code + number(functions + record)? as u64)
-    })
+    Some(addresses.into_iter().filter_map(offset).collect())
 }
