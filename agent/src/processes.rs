@@ -8,7 +8,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use procfs::{FromRead, process::Status};
 use procfs::{
     ProcError,
-    process::{Process, Stat, StatFlags, all_processes},
+    process::{FDInfo, FDPermissions, FDTarget, Process, Stat, StatFlags, all_processes},
 };
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +149,22 @@ pub fn is_ending(pid: u32) -> bool {
     // A thread that has taken the signal is marked so until it begins to exit.
     let leaving = (StatFlags::PF_SIGNALED | StatFlags::PF_EXITING).bits();
     is_doomed || stat(pid).is_none_or(|stat| stat.flags & leaving != 0)
+}
+
+/// Whether a process has written to a disk, or has a socket or a file open for writing beside its
+/// standard streams. One that cannot be examined may have done anything.
+pub fn may_have_worked(pid: u32) -> bool {
+    let is_at_work = |open: FDInfo| match open.target {
+        _ if open.fd <= libc::STDERR_FILENO => false,
+        FDTarget::Socket(_) => true,
+        FDTarget::Path(_) => open.mode().contains(FDPermissions::WRITE),
+        _ => false,
+    };
+    let examine = || -> Result<bool> {
+        let process = Process::new(pid.cast_signed())?;
+        Ok(process.io()?.write_bytes > 0 || process.fd()?.flatten().any(is_at_work))
+    };
+    examine().unwrap_or(true) || is_ending(pid)
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {

@@ -104,13 +104,15 @@ fn the_etcd_example_runs_on_containers_and_leaves_them_running() {
     let faults = "{ kind = 'delay', target = 'n1', by = '5ms', at = '100ms', for = '5s' },
         { kind = 'kill', target = 'n1', at = '500ms', for = '1500ms' }";
     let session = project.start(Some(("6s", faults)), &[]).finish();
-    assert_eq!(session.code, Some(0), "{:?}\n{}", verdicts(&session), session.stderr);
     let [delay, kill] = &session.json()["scenarios"][0]["faults"].as_array().unwrap().clone()[..]
     else {
         panic!()
     };
     assert!(number(&delay["last_hit_at"]) > number(&kill["armed_at"]) + 2_500_000_000, "{delay}");
-    assert!(delay["caveats"].to_string().contains("n1 was started meanwhile"), "{delay}");
+    // Whether etcd is at work before the delay is back is a race.
+    let (told_in, code) = if delay["proven"] == true { ("caveats", 0) } else { ("gaps", 3) };
+    assert!(delay[told_in].to_string().contains("n1 was started meanwhile"), "{delay}");
+    assert_eq!(session.code, Some(code), "{:?}\n{}", verdicts(&session), session.stderr);
 
     let faults = "{ kind = 'limit', target = 'n3', cpu = '1%', at = '100ms', for = '1500ms' },
         { kind = 'kill', target = 'n3', at = '1s', for = '800ms' }";

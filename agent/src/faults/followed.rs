@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use landfall_agent_common::lease::SLICES;
-use landfall_protocol::{CallEffect, Evidence, Fault, Nanos, monotonic_now};
+use landfall_protocol::{
+    CallEffect, CallFault, Evidence, Fault, Nanos, PacketEffect, monotonic_now,
+};
 
 use super::{Injector, network};
 use crate::{
     lease::{Lease, LeaseMap, Leases},
+    processes,
     service::{Life, Lives},
 };
 
@@ -17,6 +20,7 @@ use crate::{
 const PACKET_FAULTS_KEPT: usize = 3;
 
 pub struct Followed {
+    /// What is left of it: a count of calls goes on from one life to the next.
     pub fault: Fault,
     pub lives: Arc<Lives>,
     lease: Arc<Lease>,
@@ -28,31 +32,61 @@ pub struct Followed {
     /// Oldest first.
     copies: Vec<Box<dyn Injector>>,
     finished: Vec<Evidence>,
+    holes: Vec<Hole>,
     remarks: Evidence,
 }
 
+/// From a restart until the fault was in force again.
+struct Hole {
+    span: [Nanos; 2],
+    /// The service showed signs of work by then, or could not be examined.
+    has_worked: bool,
+}
+
+impl Hole {
+    /// A service that met the fault as soon as that was back was at work before, too.
+    fn was_worked_in(&self, parts: &[Evidence]) -> bool {
+        let [since, until] = self.span;
+        let mut next = parts.iter().filter(|part| (since..=until).contains(&part.armed_at));
+        self.has_worked || next.any(|it| it.first_hit_at.is_some_and(|at| at < 2 * until - since))
+    }
+}
+
 impl Followed {
-    /// A count of calls would begin again with each life, and a trigger has only one.
+    /// A trigger has only one life.
     pub fn suits(fault: &Fault) -> bool {
         match fault {
-            Fault::Packets(_) | Fault::Observe | Fault::Clock(_) => true,
-            Fault::Calls(fault) => {
-                let is_counted = fault.calls.nth.is_some() || fault.calls.count.is_some();
-                !is_counted && !matches!(fault.effect, CallEffect::Hold { .. })
-            }
+            Fault::Packets(_) | Fault::Observe | Fault::Clock(_) | Fault::Limit(_) => true,
+            Fault::Calls(fault) => !matches!(fault.effect, CallEffect::Hold { .. }),
             _ => false,
         }
     }
 
     pub fn new(fault: Fault, lives: Arc<Lives>, leases: Arc<Leases>) -> Result<Self> {
-        let (lease, (copies, finished, remarks)) = (LeaseMap::single()?.0, Default::default());
-        Ok(Self { fault, lives, lease, leases, life: 0, seen_at: 0, copies, finished, remarks })
+        let (lease, (copies, finished, holes, remarks)) =
+            (LeaseMap::single()?.0, Default::default());
+        Ok(Self {
+            fault,
+            lives,
+            lease,
+            leases,
+            life: 0,
+            seen_at: 0,
+            copies,
+            finished,
+            holes,
+            remarks,
+        })
     }
 
     /// A life that it has yet to be made for. What would be in that copy's way is finished.
     pub fn uncovered(&mut self) -> Option<Arc<Life>> {
         let life = self.lives.latest();
         let is_armed = self.lease.record().start != 0;
+        // One that was over before the fault began needed no cover.
+        if !is_armed && !life.goes_on() {
+            (self.life, self.seen_at) = (life.number, monotonic_now());
+        }
         if life.number == self.life && life.goes_on() {
             self.seen_at = monotonic_now();
         }
@@ -64,7 +98,11 @@ impl Followed {
         }
         let kept = if matches!(self.fault, Fault::Packets(_)) { PACKET_FAULTS_KEPT } else { 0 };
         self.finish_all_but(kept);
-        Some(life)
+        Some(life).filter(|_| !self.is_used_up())
+    }
+
+    fn is_used_up(&self) -> bool {
+        matches!(&self.fault, Fault::Calls(fault) if fault.calls.count == Some(0))
     }
 
     pub fn cover(&mut self, life: &Life, copy: Result<Box<dyn Injector>>) {
@@ -88,10 +126,25 @@ impl Followed {
         let since = if has_missed_some { self.seen_at } else { life.began_at }
             .max(self.lease.record().start);
         if since < until {
-            let (node, length) = (&self.lives.node, (until - since) / 1_000_000);
-            let caveat = format!("{node} was started meanwhile, and {length} ms were not covered.");
-            self.remarks.caveats.push(caveat);
-            self.remarks.uncovered.push([since, until]);
+            let is_idle = |pids: Vec<u32>| !pids.into_iter().any(processes::may_have_worked);
+            let is_idle = life.processes.list().is_ok_and(is_idle) && life.goes_on();
+            self.holes.push(Hole { span: [since, until], has_worked: has_missed_some || !is_idle });
+        }
+    }
+
+    fn report_holes(&self, whole: &mut Evidence) {
+        // What a receiver did not watch was cut at its sender, or the link is in doubt for that.
+        let only_watches = matches!(&self.fault, Fault::Packets(it) if matches!(it.effect, PacketEffect::Watch { .. }));
+        for hole in &self.holes {
+            let (node, length) = (&self.lives.node, (hole.span[1] - hole.span[0]) / 1_000_000);
+            let told = format!("{node} was started meanwhile, and {length} ms were not covered");
+            if hole.was_worked_in(&self.finished) && !only_watches {
+                whole.gaps.push(format!("{told}, in which it was at work"));
+                whole.escaped = whole.escapes();
+            } else {
+                whole.caveats.push(format!("{told}."));
+            }
+            whole.uncovered.push(hole.span);
         }
     }
 
@@ -107,7 +160,14 @@ impl Followed {
     fn finish_all_but(&mut self, kept: usize) {
         let ended = Vec::from_iter(self.copies.drain(..self.copies.len().saturating_sub(kept)));
         ended.iter().for_each(|copy| copy.disarm());
-        self.finished.extend(ended.into_iter().map(super::finish));
+        for part in ended.into_iter().map(super::finish) {
+            if let Fault::Calls(CallFault { calls, .. }) = &mut self.fault {
+                let most = calls.count.or(calls.nth.and(Some(1)));
+                calls.count = most.map(|most| most.saturating_sub(part.landed));
+                calls.nth = calls.nth.map(|nth| nth.saturating_sub(part.matched).max(1));
+            }
+            self.finished.push(part);
+        }
     }
 }
 
@@ -134,20 +194,21 @@ impl Injector for Followed {
 
     fn finish(mut self: Box<Self>) -> Result<Evidence> {
         let (latest, end) = (self.lives.catch_up(), self.lease.record().end.min(monotonic_now()));
-        if latest.number != self.life && (self.life != 0 || latest.goes_on()) {
+        self.finish_all_but(0);
+        if latest.number != self.life && !self.is_used_up() {
             self.note_hole(&latest, end);
         }
-        self.finish_all_but(0);
         let (window, node) = (self.lease.record(), &self.lives.node);
         let mechanism = self.finished.first().map(|first| first.mechanism.clone());
-        let mut whole = Evidence { mechanism: mechanism.unwrap_or_default(), ..self.remarks };
+        let mut whole =
+            Evidence { mechanism: mechanism.unwrap_or_default(), ..self.remarks.clone() };
         if self.finished.is_empty() {
             whole.seen_instead.push("no running process".into());
         } else {
             whole.escaped = Some(0);
         }
         whole.series.landed = vec![0; SLICES as usize];
-        for mut part in self.finished {
+        for mut part in self.finished.iter().cloned() {
             part.gaps.retain(|gap| *gap != network::made_anew(node));
             let series = std::mem::take(&mut part.series);
             for (landed, slice) in series.landed.into_iter().zip(0..) {
@@ -159,6 +220,7 @@ impl Injector for Followed {
             }
             whole.absorb(&part);
         }
+        self.report_holes(&mut whole);
         Ok(whole)
     }
 }

@@ -72,7 +72,7 @@ fn the_etcd_example_runs_on_units_and_leaves_them_running() {
 
 #[test]
 #[ignore = "needs root, sshd, systemd and etcd"]
-fn a_unit_stays_down_for_its_fault_and_a_fault_follows_it_through_a_restart() {
+fn a_unit_stays_down_for_its_fault() {
     let site = etcd_site(1, "always", |_| ());
     let faults = "{ kind = 'kill', target = 'n1', at = '300ms', for = '1s' },
         { kind = 'stop', target = 'n1', at = '4s', for = '1s' },
@@ -80,30 +80,50 @@ fn a_unit_stays_down_for_its_fault_and_a_fault_follows_it_through_a_restart() {
     let session = Run::of(&site, "units.toml", ONE, Some(("8s", faults))).start(&site).finish();
     scenario(&session, "PASS-smoke");
     assert_ne!(main_pid(site.host(1), "needy"), "0");
+}
 
-    // It counts for itself, and begins each life with a pause for the fault to catch up in.
-    let script = "import os, sys, time\ntime.sleep(1)\nfile = os.open('/tmp/f', os.O_CREAT | os.O_WRONLY)\n\
-                  for _ in range(7):\n try: os.fsync(file)\n except OSError: print('x', file=open('/tmp/errors', 'a'))\n";
+/// Makes seven syncs in each life, and notes each result. A later life first pauses as `/tmp/pause`
+/// says, and the second stays.
+const SYNCER: &str = "import os, time
+is_first = not os.path.exists('/tmp/f')
+while not os.path.exists('/tmp/pause'): time.sleep(0.01)
+time.sleep(0 if is_first else int(open('/tmp/pause').read()))
+file = os.open('/tmp/f', os.O_CREAT | os.O_WRONLY)
+for _ in range(7):
+    try: result = os.fsync(file) or 'o'
+    except OSError: result = 'x'
+    print(result, end='', file=open('/tmp/results', 'a'))
+time.sleep(0 if is_first else 600)
+";
+
+#[test]
+#[ignore = "needs root, sshd and systemd"]
+fn a_fault_follows_a_restart_and_is_proven_only_if_the_unit_did_no_work_without_it() {
+    let site = etcd_site(1, "always", |_| ());
     let host = site.host(1);
-    fs::write(host.path("/tmp/syncer.py"), script).unwrap();
-    let unit = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nExecStart=/usr/bin/python3 /tmp/syncer.py\n";
+    fs::write(host.path("/tmp/syncer.py"), SYNCER).unwrap();
+    let unit = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nRestart=always\nExecStart=/usr/bin/python3 -B /tmp/syncer.py\n";
     fs::write(host.path("/etc/systemd/system/syncer.service"), unit).unwrap();
-    host.shell("touch /tmp/errors && systemctl start syncer");
-    let running = loop {
-        let mut running =
-            on_host(&site, "h1", "inject fail --unit syncer --syscall fsync --errno EIO --for 1m");
-        // Between two lives it is refused.
-        if running.next_line() == "armed" {
-            break running;
-        }
+    let results = || fs::read_to_string(host.path("/tmp/results")).unwrap_or_default();
+    let through_a_restart = |options: &str, pause: u32| {
+        host.shell("rm -f /tmp/f /tmp/pause /tmp/results && systemctl start syncer");
+        let words = format!("inject fail --unit syncer --syscall fsync --errno EIO {options}");
+        let mut running = on_host(&site, "h1", &words);
+        running.await_line("armed");
+        host.shell(&format!("echo {pause} > /tmp/next && mv /tmp/next /tmp/pause"));
+        eventually("both lives have synced", || results().len() == 14);
+        running.signal(Signal::SIGINT);
+        let evidence = running.finish().json();
+        host.shell("systemctl stop syncer");
+        assert_eq!(number(&evidence["landed"]), results().matches('x').count() as u64);
+        evidence
     };
-    let errors = || fs::read_to_string(host.path("/tmp/errors")).unwrap().lines().count() as u64;
-    eventually("three lives have had errors", || errors() > 14);
-    host.shell("systemctl stop syncer");
-    running.signal(Signal::SIGINT);
-    let evidence = running.finish().json();
-    assert!(evidence["proven"] == true && number(&evidence["landed"]) == errors(), "{evidence}");
-    assert!(evidence["caveats"].to_string().contains("was started meanwhile"), "{evidence}");
+
+    let idle = through_a_restart("--count 10 --for 1m", 3);
+    assert!(idle["proven"] == true && results() == "xxxxxxxxxxoooo", "{}: {idle}", results());
+    assert!(idle["caveats"].to_string().contains("was started meanwhile"), "{idle}");
+    let busy = through_a_restart("--for 1m", 0);
+    assert!(busy["proven"] == false || !results().contains('o'), "{}: {busy}", results());
 }
 
 #[test]
