@@ -125,6 +125,8 @@ impl Order {
         let mechanism = format!("{} by pidfd", self.signal);
         let is_tree = matches!(self.target, Processes::Tree { .. });
         let caveats = Vec::from_iter(is_tree.then(|| ORPHAN_CAVEAT.into()));
-        Ok(Evidence { gaps, caveats, ..read_back(&mechanism, armed_at, ended, alive.len() as u64) })
+        let counted = read_back(&mechanism, armed_at, ended, alive.len() as u64);
+        let escaped = if is_tree { counted.escapes() } else { counted.escaped };
+        Ok(Evidence { gaps, caveats, escaped, ..counted })
     }
 }

@@ -149,6 +149,23 @@ fn the_old_value_is_back_when_the_agent_is_frozen_or_killed() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_process_that_leaves_the_limited_cgroup_leaves_the_limit_unproven() {
+    let lab = Node::with_load(Some(Resource::Cpu));
+    let (target, fault) = (Target::Process(lab.pid), limit(Resource::Cpu, 50_000));
+    let file = file_of(&lab.agent.heal(lab.agent.arm(target.clone(), fault.clone())));
+    let beside = file.parent().unwrap().with_file_name("beside");
+    fs::create_dir(&beside).unwrap();
+    let armed = lab.agent.arm(target, fault);
+    lab.ask("spin 200");
+    fs::write(beside.join("cgroup.procs"), lab.pid.to_string()).unwrap();
+    let gaps = lab.agent.heal(armed).gaps;
+    fs::write(file.with_file_name("cgroup.procs"), lab.pid.to_string()).unwrap();
+    fs::remove_dir(beside).unwrap();
+    assert!(gaps.concat().contains("left the cgroup"), "{gaps:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_cgroup_that_holds_others_is_refused_and_a_limit_is_lifted_when_one_enters() {
     let (lab, stranger) = (Node::with_load(Some(Resource::Cpu)), Tree::start("exec sleep 60"));
     let (target, fault) = (Target::Process(lab.pid), limit(Resource::Cpu, 500_000));

@@ -127,10 +127,8 @@ impl Watch {
         let identity = launch::identity(&self.scope.cgroup.0).ok();
         for tick in 1.. {
             let goes_on = bell.wait(None, Some(TICK));
-            let looked = self
-                .meter
-                .new_hits()
-                .and_then(|hits| Ok((hits, self.flaw(tick % TICKS_BETWEEN_ROLL_CALLS == 0)?)));
+            let call_roll = tick % TICKS_BETWEEN_ROLL_CALLS == 0;
+            let looked = self.meter.new_hits().and_then(|hits| Ok((hits, self.flaw(call_roll)?)));
             if launch::identity(&self.scope.cgroup.0).ok() != identity {
                 evidence
                     .caveats
@@ -144,8 +142,15 @@ impl Watch {
                 evidence.first_hit_at.get_or_insert(now);
                 evidence.last_hit_at = Some(now);
             }
+            let is_last = !goes_on || !self.lease.is_live();
+            if (call_roll || is_last)
+                && let Some(absentee) = self.scope.absentee()?
+            {
+                evidence.gaps.push(format!("{absentee} left the cgroup that was limited"));
+                break;
+            }
             // Looked at after the settings, which the keeper restores when the lease is over.
-            if !goes_on || !self.lease.is_live() {
+            if is_last {
                 break;
             }
             if let Some(flaw) = flaw {

@@ -54,6 +54,16 @@ impl Scope {
         Ok(())
     }
 
+    /// A process of a tree that has left the cgroup, and with it the limit.
+    pub fn absentee(&self) -> Result<Option<String>> {
+        if self.members.as_cgroup().is_some() {
+            return Ok(None);
+        }
+        let (members, inside) = (self.members.list()?, self.cgroup.processes()?);
+        let is_absent = |pid: &u32| !inside.contains(pid) && !processes::is_ending(*pid);
+        Ok(members.into_iter().find(is_absent).map(processes::label))
+    }
+
     /// A process in the cgroup that is not the target's.
     pub fn stranger(&self) -> Result<Option<String>> {
         // Listed on both sides of the members, so that one which just came or went is not taken.
