@@ -1,5 +1,5 @@
 //! A program for the tests to give a wrong clock. It holds each read against a direct syscall, which
-//! has the true time, and counts for itself.
+//! has the true time and so escapes the fault, and counts for itself.
 //!
 //! Each line on stdin is `HOW THREADS TIMES CLOCK`: every thread reads CLOCK that many times, or for
 //! 0 until the next line. HOW is `here`, `child` (in a fork), `program` (in a new program), or here

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use landfall_protocol::{ClockFault, Evidence};
 
-use super::Injector;
+use super::{Injector, counted};
 use crate::{
     lab::Node,
     lease::{Lease, LeaseMap},
@@ -14,8 +14,7 @@ use crate::{
 };
 
 const MECHANISM: &str = "vDSO redirect";
-const CAVEAT: &str = "The kernel's timers, file times and packet stamps keep the true time, as does \
-                      a clock that is read by a direct syscall or from the processor.";
+const SPAN_CAVEAT: &str = "A sleep or a timeout that is given as a span lasts its true length.";
 
 pub struct WrongClock {
     fault: ClockFault,
@@ -62,10 +61,15 @@ impl Injector for WrongClock {
             last_hit_at: ledger.last_hit_at,
             by_process: ledger.by_process,
             gaps,
-            caveats: vec![CAVEAT.into()],
+            caveats: Vec::from_iter((self.fault.rate != 1.0).then(|| SPAN_CAVEAT.into())),
             ..Evidence::without_escapes_measured(MECHANISM, ledger.landed, ledger.spared)
         };
-        evidence.absorb(&ledger.remarks);
+        evidence.absorb(&Evidence { escaped: None, ..ledger.remarks.clone() });
+        ledger.remarks.escaped.into_iter().for_each(|count| evidence.add_escaped(count));
+        if let Some(count) = evidence.escapes() {
+            let calls = counted(count, "direct syscall");
+            evidence.gaps.push(format!("the true clock was read or waited on in {calls}"));
+        }
         evidence.series.landed = ledger.series;
         if evidence.matched == 0 {
             evidence.seen_instead.push("no read of that clock through the vDSO".into());

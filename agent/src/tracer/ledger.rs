@@ -37,6 +37,8 @@ pub struct Ledger {
     pub shared_traps: bool,
     /// For a clock: what was read back, and the gaps and caveats.
     pub remarks: Evidence,
+    /// The tracer stays, for the waits on a monotonic clock that is still ahead.
+    pub lingers: bool,
     /// The fault ended in order.
     pub complete: bool,
     /// If the tracer ends with it: the processes that somebody else had stopped by then.

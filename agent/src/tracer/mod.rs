@@ -99,7 +99,7 @@ struct Tracer {
     threads: Threads,
     jobs: Vec<Job>,
     effects: Effects,
-    /// For the one job that is about clocks.
+    /// For the one job that is about clocks. It outlasts the job while a monotonic clock is ahead.
     skew: Option<Skew>,
     child_signals: SignalFd,
     fuse: Fuse,
@@ -127,13 +127,17 @@ pub fn run() -> Result<()> {
         reported_at: Instant::now(),
     };
     tracer.take_order()?;
-    while !tracer.jobs.is_empty() {
+    while tracer.has_work() {
         tracer.tick()?;
     }
     Ok(())
 }
 
 impl Tracer {
+    fn has_work(&self) -> bool {
+        !self.jobs.is_empty() || self.skew.is_some()
+    }
+
     fn take_order(&mut self) -> Result<()> {
         match self.orders.as_mut().and_then(|orders| frame::read(orders).ok()?) {
             Some(Order::Begin(id, assignment)) => {
@@ -166,9 +170,13 @@ impl Tracer {
         }
         let skew = match assignment.task {
             Task::Clock(_) if self.skew.is_some() => {
-                let (cause, cure) =
-                    ("the target already has a clock fault", "let one end before the next begins");
-                return Err(Refusal::bad_request(cause, cure).into());
+                let left = self.skew.as_ref().and_then(Skew::catches_up_for);
+                let cause = left.map_or("the target already has a clock fault".into(), |left| {
+                    format!("an earlier fault keeps it wrong for {:.1} s more", left as f64 / 1e9)
+                });
+                return Err(
+                    Refusal::bad_request(cause, "let one end before the next begins").into()
+                );
             }
             Task::Clock(fault) => Some(Skew::new(id, fault, &self.target)?),
             _ => None,
@@ -193,6 +201,7 @@ impl Tracer {
     fn install(&mut self, skew: Skew) -> Result<()> {
         let (id, began) = (skew.job, Instant::now());
         self.skew = Some(skew);
+        self.fit_stepping();
         let failure = loop {
             self.fuse.postpone()?;
             self.serve(Duration::from_millis(1))?;
@@ -225,7 +234,8 @@ impl Tracer {
     fn tick(&mut self) -> Result<()> {
         self.fuse.postpone()?;
         self.check_leases()?;
-        if let Some(Ok(members)) = self.target.as_cgroup().map(|cgroup| cgroup.processes()) {
+        let cgroup = self.target.as_cgroup().filter(|_| !self.jobs.is_empty());
+        if let Some(Ok(members)) = cgroup.map(|cgroup| cgroup.processes()) {
             // The syscalls of one that cannot be seized are counted as escaped.
             self.threads.seize_newcomers(&members);
             self.skew.iter_mut().for_each(|skew| skew.confine(&members, &self.threads));
@@ -235,18 +245,24 @@ impl Tracer {
         let drained = self.drained();
         let has_order = self.serve(if drained.is_empty() { TICK } else { Duration::ZERO })?;
         drained.into_iter().for_each(|id| self.complete(id));
+        let is_over =
+            |skew: &mut Skew| skew.winds_up() && self.jobs.iter().all(|it| it.id != skew.job);
+        if self.skew.take_if(is_over).is_some() && self.jobs.is_empty() {
+            self.threads.part();
+        }
         if self.reported_at.elapsed() >= REPORT_INTERVAL {
             self.reported_at = Instant::now();
             for job in self.jobs.iter().filter(|job| job.ledger.landed + job.ledger.spared > 0) {
                 self.tell(job.id, Progress::Counted(Box::new(job.ledger.clone())));
             }
         }
-        if has_order && !self.jobs.is_empty() { self.take_order() } else { Ok(()) }
+        if has_order && self.has_work() { self.take_order() } else { Ok(()) }
     }
 
     fn fit_stepping(&mut self) {
         let steps = |job: &Job| job.ended_at.is_none() && !job.before.is_empty();
-        self.threads.set_stepping(self.jobs.iter().any(steps) || self.effects.has_repairs());
+        let is_needed = self.skew.is_some() || self.effects.has_repairs();
+        self.threads.set_stepping(is_needed || self.jobs.iter().any(steps));
     }
 
     /// The ended jobs for which no trap is under way any more, except those that have stopped.
@@ -263,10 +279,16 @@ impl Tracer {
 
     fn complete(&mut self, id: JobId) {
         let Some(mut job) = self.jobs.extract_if(.., |job| job.id == id).next() else { return };
-        if let Some(skew) = self.skew.take_if(|skew| skew.job == id) {
+        if let Some(skew) = self.skew.as_mut().filter(|skew| skew.job == id) {
             skew.finish(&mut job, &mut self.threads);
+            job.ledger.lingers = !skew.winds_up();
+            self.skew.take_if(|_| !job.ledger.lingers);
         }
-        let parting = self.jobs.is_empty().then(|| self.threads.part());
+        if job.ledger.lingers {
+            // Whoever reads the agent's errors to their end would wait for the tracer.
+            _ = File::create("/dev/null").map(nix::unistd::dup2_stderr);
+        }
+        let parting = (!self.has_work()).then(|| self.threads.part());
         self.tell(
             id,
             Progress::Counted(Box::new(Ledger { complete: true, parting, ..job.ledger })),
@@ -307,8 +329,8 @@ impl Tracer {
     }
 
     fn on_change(&mut self, tid: u32, change: Change) -> Result<()> {
-        if let (Change::Executed { .. }, Some(skew)) = (change, &mut self.skew) {
-            skew.note_exec(tid, &mut self.threads);
+        if let Some(skew) = &mut self.skew {
+            skew.note(tid, change, &mut self.threads);
         }
         if self.threads.follow(tid, change)? {
             self.jobs.iter_mut().for_each(|job| job.ledger.traps_were_lost = true);

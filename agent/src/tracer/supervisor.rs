@@ -85,7 +85,7 @@ impl Tracers {
                 None => tracer.await_exit(),
             }
         }
-        let tracer = Arc::new(Tracer::start(target)?);
+        let tracer = Tracer::start(target)?;
         self.running.push(Arc::downgrade(&tracer));
         tracer
             .begin(id, assignment, lease, &on_fire)?
@@ -94,20 +94,21 @@ impl Tracers {
 }
 
 impl Tracer {
-    fn start(target: Processes) -> Result<Self> {
+    fn start(target: Processes) -> Result<Arc<Self>> {
         let stopped_before = stopped(&target);
         let mut process =
             helper::command("tracer").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let output = process.stdout.take().context("no pipe from the tracer")?;
         let inboxes = Arc::new(Mutex::new(Some(HashMap::new())));
-        let tracer = Self {
+        let tracer = Arc::new(Self {
             target,
             process: process.into(),
             inboxes: inboxes.clone(),
             stopped_before,
             has_trapped: false.into(),
-        };
-        thread::spawn(move || follow(output, &inboxes));
+        });
+        let weak = Arc::downgrade(&tracer);
+        thread::spawn(move || follow(output, &inboxes, &weak));
         tracer.send(&tracer.target);
         Ok(tracer)
     }
@@ -153,9 +154,18 @@ impl Drop for Tracer {
     }
 }
 
-fn follow(output: ChildStdout, inboxes: &Mutex<Option<HashMap<JobId, Inbox>>>) {
+fn follow(
+    output: ChildStdout,
+    inboxes: &Mutex<Option<HashMap<JobId, Inbox>>>,
+    tracer: &Weak<Tracer>,
+) {
     let (mut output, mut begun) = (BufReader::new(output), Vec::new());
+    // Kept here, one that lingers can take the target's next fault, and nobody else waits for it.
+    let mut lingering = Vec::new();
     while let Ok(Some((id, progress))) = frame::read::<(JobId, Progress)>(&mut output) {
+        if matches!(&progress, Progress::Counted(ledger) if ledger.lingers) {
+            lingering.extend(tracer.upgrade());
+        }
         let mut inboxes = lock(inboxes);
         let Some((mut inbox, inboxes)) =
             inboxes.as_mut().and_then(|all| Some((all.remove(&id)?, all)))
@@ -224,6 +234,8 @@ impl Work {
 impl Drop for Work {
     fn drop(&mut self) {
         self.tracer.send(&Order::End(self.id));
+        // The last ledger says whether the tracer lingers.
+        _ = self.answers.recv();
     }
 }
 

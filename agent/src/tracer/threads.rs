@@ -118,6 +118,10 @@ impl Threads {
         self.processes.keys().copied()
     }
 
+    pub fn process_of(&self, tid: u32) -> Option<u32> {
+        self.held.get(&tid).map(|thread| thread.pid)
+    }
+
     pub fn holds(&self, pid: u32) -> bool {
         self.processes.contains_key(&pid)
     }

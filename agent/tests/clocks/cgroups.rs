@@ -1,11 +1,11 @@
-use std::{fs, path::Path, thread::sleep, time::Duration};
+use std::{fs, path::Path, process::Command, thread::sleep, time::Duration};
 
 use landfall_protocol::{Clock, ClockFault, Fault, Target};
 use nix::{sys::ptrace, unistd::Pid};
 
 use crate::{
-    HOUR, MONOTONIC, SECOND, Timekeeper, WALL, ahead, an_hour_ahead,
-    support::{Agent, assert_proven, eventually},
+    HOUR, MONOTONIC, SECOND, Timekeeper, WALL, ahead, an_hour_ahead, assert_landed,
+    support::{Agent, eventually},
 };
 
 fn put(victim: &Timekeeper, cgroup: &Path) {
@@ -44,7 +44,7 @@ fn one_that_leaves_with_a_lead_catches_up_while_the_fault_goes_on() {
     sleep(Duration::from_millis(500));
     assert_eq!(victim.finish().backwards, 0);
     eventually("the true time", || victim.is_off_by(WALL, 0) && victim.is_off_by(MONOTONIC, 0));
-    assert_proven(&agent.heal(fault));
+    assert_landed(&agent.heal(fault));
 }
 
 #[test]
@@ -59,6 +59,21 @@ fn a_newcomer_that_cannot_be_traced_is_a_gap_and_keeps_no_other_out() {
     sleep(Duration::from_millis(1_200));
     let gaps = agent.heal(fault).gaps.join("; ");
     assert!(gaps.contains(&format!("({}) had the true time", debugged.pid())), "{gaps}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_newcomer_that_was_at_work_with_the_true_time_is_a_gap_however_briefly() {
+    let agent = Agent::start();
+    let [inside, _] = agent.two_cgroups();
+    let mut command = Command::new("sh");
+    let mut busy =
+        Timekeeper::of(command.args(["-c", "exec $0 3>/dev/null"]).arg(Timekeeper::program()));
+    let fault = agent.arm(Target::Cgroup(inside.clone()), an_hour_ahead());
+    put(&busy, &inside);
+    eventually("the wrong time", || busy.is_off_by(WALL, HOUR));
+    let gaps = agent.heal(fault).gaps.join("; ");
+    assert!(gaps.contains(&format!("({}) had the true time", busy.pid())), "{gaps}");
 }
 
 #[test]

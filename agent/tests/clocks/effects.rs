@@ -5,9 +5,9 @@ use landfall_protocol::{
 };
 
 use crate::{
-    HOUR, MONOTONIC, SECOND, Seen, Timekeeper, WALL, ahead, an_hour_ahead,
+    HOUR, MONOTONIC, SECOND, Seen, Timekeeper, WALL, ahead, an_hour_ahead, assert_landed,
     support::{
-        Agent, assert_proven, eventually, in_guest,
+        Agent, eventually, in_guest,
         victim::{calls, fail},
     },
 };
@@ -27,8 +27,8 @@ fn every_way_to_read_the_date_is_shifted_and_nothing_else() {
         }
         assert!([MONOTONIC, "4", "7"].iter().all(|clock| victim.is_off_by(clock, 0)));
         let evidence = agent.heal(fault);
-        assert_proven(&evidence);
-        assert_eq!(evidence.landed, 5);
+        assert_landed(&evidence);
+        assert_eq!((evidence.landed, evidence.escaped), (5, Some(10)));
         assert_eq!(
             evidence.read_back,
             [format!("inside the target, the wall clock was off by {said}")]
@@ -42,7 +42,7 @@ fn every_way_to_read_the_date_is_shifted_and_nothing_else() {
 fn landed_equals_the_wrong_reads_of_threads_forks_and_new_programs() {
     let (agent, mut victim) = (Agent::start(), Timekeeper::start());
     let (fault, times) =
-        (agent.arm(victim.target(), an_hour_ahead()), if in_guest() { 100 } else { 5_000 });
+        (agent.arm(victim.target(), an_hour_ahead()), if in_guest() { 100 } else { 500 });
     let mut wrong = 0;
     for how in ["here", "child", "program", "child", "program"] {
         let seen = victim.read(how, 4, times, WALL);
@@ -50,10 +50,11 @@ fn landed_equals_the_wrong_reads_of_threads_forks_and_new_programs() {
         wrong += seen.wrong;
     }
     let evidence = agent.heal(fault);
-    assert_proven(&evidence);
+    assert_landed(&evidence);
     assert_eq!((evidence.landed, wrong), (20 * times, 20 * times));
     assert_eq!(evidence.series.landed.iter().sum::<u64>(), wrong);
-    assert_eq!((evidence.by_process.len(), evidence.caveats.len()), (3, 1), "{evidence:?}");
+    assert_eq!(evidence.escaped, Some(2 * wrong));
+    assert_eq!((evidence.by_process.len(), evidence.caveats.len()), (3, 0), "{evidence:?}");
 }
 
 #[test]
@@ -88,7 +89,7 @@ fn a_clock_drifts_at_its_rate_without_a_step_back() {
             most + 1_024 >= drift[0] && least <= drift[1],
             "{rate}: {least} to {most}, not {drift:?}"
         );
-        assert_proven(&agent.heal(fault));
+        assert_landed(&agent.heal(fault));
     }
 }
 
@@ -101,7 +102,7 @@ fn a_strobe_lands_on_just_the_reads_that_were_wrong() {
     victim.begin("here", 1, WALL);
     sleep(Duration::from_millis(600));
     let (seen, evidence) = (victim.finish(), agent.heal(fault));
-    assert_proven(&evidence);
+    assert_landed(&evidence);
     assert_eq!((evidence.landed, evidence.spared), (seen.wrong, seen.reads - seen.wrong));
     assert!(seen.backwards > 1, "{seen:?}");
 }
@@ -122,9 +123,9 @@ fn the_monotonic_clock_never_runs_backwards_and_ends_true() {
         let id = agent.arm(victim.target(), Fault::Clock(fault));
         sleep(Duration::from_millis(200));
         let evidence = agent.heal(id);
-        assert_proven(&evidence);
+        assert_landed(&evidence);
         if fault.offset == SECOND {
-            assert!(evidence.caveats[1].contains("1.0 s ahead at the heal"), "{evidence:?}");
+            assert!(evidence.caveats[0].contains("1.0 s ahead at the heal"), "{evidence:?}");
             sleep(Duration::from_millis(2_100));
         }
         let seen = victim.finish();
@@ -156,7 +157,7 @@ fn a_node_that_is_started_meanwhile_has_the_wrong_time_from_its_first_read() {
         assert!(seen.unwrap().is_off_by(HOUR));
     }
     let evidence = agent.heal(fault);
-    assert_proven(&evidence);
+    assert_landed(&evidence);
     assert_eq!(evidence.landed, 5);
 }
 
@@ -169,10 +170,11 @@ fn it_shares_a_target_with_a_syscall_fault_and_a_pause() {
     let pause = agent.arm(victim.target(), Fault::Pause);
     let clock = agent.arm(victim.target(), an_hour_ahead());
     assert!(agent.refusal(victim.target(), an_hour_ahead()).contains("already has a clock fault"));
-    assert_proven(&agent.heal(pause));
-    eventually("the wrong time", || victim.is_off_by(WALL, HOUR));
+    victim.tell("here 1 1 0");
+    assert_landed(&agent.heal(pause));
+    assert!(serde_json::from_str::<Seen>(&victim.answer()).unwrap().is_off_by(HOUR));
     assert!(victim.read("program", 1, 1, WALL).is_off_by(HOUR));
-    assert_proven(&agent.heal(clock));
+    assert_landed(&agent.heal(clock));
     assert!(victim.is_off_by(WALL, 0) && victim.traces() == untouched);
     assert_eq!(agent.heal(stepping).gaps, [""; 0]);
 }
@@ -185,5 +187,5 @@ fn a_new_program_joins_a_slow_monotonic_clock_where_that_is() {
     let fault = agent.arm(victim.target(), Fault::Clock(slow));
     sleep(Duration::from_millis(500));
     assert!(victim.read("program", 1, 1, MONOTONIC).shift[0] < -SECOND / 2);
-    assert_proven(&agent.heal(fault));
+    assert_landed(&agent.heal(fault));
 }

@@ -5,6 +5,7 @@ mod effects;
 mod safety;
 #[path = "../support/mod.rs"]
 mod support;
+mod waits;
 
 use std::{
     fs::{self, File},
@@ -14,7 +15,7 @@ use std::{
     process::{Child, ChildStdout, Command, Stdio},
 };
 
-use landfall_protocol::{ClockFault, Fault, Target};
+use landfall_protocol::{ClockFault, Evidence, Fault, Target};
 use serde::Deserialize;
 
 const SECOND: i64 = 1_000_000_000;
@@ -42,7 +43,10 @@ impl Timekeeper {
     }
 
     fn start() -> Self {
-        let mut command = Command::new(Self::program());
+        Self::of(&mut Command::new(Self::program()))
+    }
+
+    fn of(command: &mut Command) -> Self {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut started = Self { process, answers };
@@ -59,7 +63,15 @@ impl Timekeeper {
     }
 
     fn ask(&mut self, command: &str) -> String {
+        self.tell(command);
+        self.answer()
+    }
+
+    fn tell(&self, command: &str) {
         self.process.stdin.as_ref().unwrap().write_all(format!("{command}\n").as_bytes()).unwrap();
+    }
+
+    fn answer(&mut self) -> String {
         self.answers.next().expect("it has died").unwrap()
     }
 
@@ -106,6 +118,17 @@ impl Seen {
     fn is_off_by(&self, shift: i64) -> bool {
         (self.shift[0]..=self.shift[1]).contains(&shift)
     }
+}
+
+/// The timekeeper's own syscalls for the true time escape, and nothing else may be in doubt.
+#[track_caller]
+fn assert_landed(evidence: &Evidence) {
+    assert!(evidence.landed > 0 && evidence.lapsed_at.is_none(), "{evidence:?}");
+    assert_eq!(other_gaps(evidence), [""; 0]);
+}
+
+fn other_gaps(evidence: &Evidence) -> Vec<&str> {
+    evidence.gaps.iter().map(String::as_str).filter(|gap| !gap.contains("direct syscall")).collect()
 }
 
 fn ahead(offset: i64) -> ClockFault {

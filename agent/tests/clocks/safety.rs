@@ -8,8 +8,8 @@ use landfall_protocol::{Clock, ClockFault, Fault, LEASE, Target};
 use nix::sys::signal::Signal;
 
 use crate::{
-    HOUR, MONOTONIC, SECOND, Timekeeper, WALL, ahead, an_hour_ahead,
-    support::{Agent, assert_proven, children, eventually, in_guest, signal, state},
+    HOUR, MONOTONIC, SECOND, Timekeeper, WALL, ahead, an_hour_ahead, assert_landed, other_gaps,
+    support::{Agent, children, eventually, in_guest, signal, state},
 };
 
 fn trials(on_a_host: u64) -> u64 {
@@ -23,13 +23,13 @@ fn a_busy_program_with_signals_lives_through_many_cycles_and_collects_nothing() 
     let (untouched, mut landed) = (victim.traces(), 0);
     victim.begin("deep", 4, WALL);
     for _ in 0..trials(30) {
-        assert_eq!(agent.heal(agent.arm(victim.target(), an_hour_ahead())).gaps, [""; 0]);
+        assert_eq!(other_gaps(&agent.heal(agent.arm(victim.target(), an_hour_ahead()))), [""; 0]);
     }
     victim.finish();
     victim.begin("signalled", 4, WALL);
     for _ in 0..trials(200) {
         let evidence = agent.heal(agent.arm(victim.target(), an_hour_ahead()));
-        assert_eq!(evidence.gaps, [""; 0]);
+        assert_eq!(other_gaps(&evidence), [""; 0]);
         landed += evidence.landed;
     }
     let seen = victim.finish();
@@ -131,7 +131,7 @@ fn what_cannot_be_done_is_refused() {
 
     let fault = agent.arm(victim.target(), monotonic(100 * SECOND));
     assert!(victim.read("here", 1, 1, MONOTONIC).shift[1] > 99 * SECOND);
-    assert_proven(&agent.heal(fault));
+    assert_landed(&agent.heal(fault));
     let refusal = agent.connection.prepare(victim.target(), an_hour_ahead()).unwrap_err();
     assert!(refusal.to_string().contains("an earlier fault keeps it wrong"), "{refusal}");
     assert!(

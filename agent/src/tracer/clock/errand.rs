@@ -14,9 +14,12 @@ use anyhow::{Result, ensure};
 use nix::errno::Errno;
 
 use super::patch::ERRAND_ROOM;
-use crate::tracer::{
-    sys::{self, Register, Registers},
-    threads::Still,
+use crate::{
+    processes,
+    tracer::{
+        sys::{self, Register, Registers},
+        threads::Still,
+    },
 };
 
 /// A thread whose cgroup is frozen just then does not get to run, and is called back.
@@ -47,7 +50,8 @@ pub fn run(
     syscall: i64,
     arguments: [u64; 6],
 ) -> Result<Option<Result<u64, Errno>>> {
-    let is_free = |tid: &u32| !is_in_a_restartable_sequence(memory, *tid);
+    let is_free =
+        |tid: &u32| !runs_only_in_the_kernel(*tid) && !is_in_a_restartable_sequence(memory, *tid);
     let Some(tid) = still.borrow(is_free) else { return Ok(None) };
     let before = Registers::of(tid)?;
     memory.write_all_at(&code(&before), place)?;
@@ -99,6 +103,13 @@ fn stops_at_a_call(tid: u32, began: Instant) -> Result<bool> {
         ensure!(began.elapsed() < PATIENCE, "it does not get to run");
         thread::sleep(Duration::from_micros(20));
     }
+}
+
+/// The threads that io_uring and vhost add to a process stop like others, but run none of its code.
+fn runs_only_in_the_kernel(tid: u32) -> bool {
+    const IO_WORKER: u32 = 0x10;
+    const USER_WORKER: u32 = 0x4000;
+    processes::stat(tid).is_some_and(|stat| stat.flags & (IO_WORKER | USER_WORKER) != 0)
 }
 
 /// The kernel aborts one when its thread is stopped, but not if the thread leaves it for an errand.

@@ -1,6 +1,6 @@
 //! One process under a clock fault: stopping it, and making its vDSO what it should be.
 
-use std::{fs, time::Duration};
+use std::{fs, ops::Range, time::Duration};
 
 use anyhow::{Result, ensure};
 use landfall_protocol::{Nanos, monotonic_now, nanos};
@@ -31,6 +31,10 @@ pub struct Member {
     pid: u32,
     /// That of its page, while its calls go to a stub of this fault.
     pub token: Option<u64>,
+    /// The page on which it catches up, if it has left the target with a lead.
+    parting_page: Option<Page>,
+    /// Where its vDSO is.
+    pub vdso: Range<u64>,
     /// The fault is not over, and the process has not left the target.
     pub is_to_be_wrong: bool,
     /// Its vDSO is as it should be, or cannot be made so.
@@ -68,10 +72,25 @@ impl Member {
 
     pub fn turn(&mut self, is_to_be_wrong: bool, shared: &mut Shared) {
         if is_to_be_wrong != self.is_to_be_wrong {
-            shared.remarks.hole(self.pid, self.uncovered_since, shared.window);
+            let since = self.uncovered_since.filter(|_| !self.is_held_up);
+            shared.remarks.hole(self.pid, since, shared.window);
             (self.is_to_be_wrong, self.is_settled, self.is_held_up) =
                 (is_to_be_wrong, false, false);
             (self.uncovered_since, self.retry_at) = (is_to_be_wrong.then(monotonic_now), 0);
+        }
+    }
+
+    /// The one that its stub reads.
+    pub fn page<'a>(&'a self, shared: &'a Shared) -> Option<&'a Page> {
+        self.token.and_then(|token| shared.tally.page(token)).or(self.parting_page.as_ref())
+    }
+
+    /// At the end of a pause, before the tracer lets any of its threads go on.
+    pub fn catch_waking(&mut self, threads: &mut Threads) {
+        if self.is_to_be_wrong && !self.is_settled {
+            threads.gather(self.pid);
+            (self.gathered_at, self.is_held_up) = (Some(monotonic_now()), false);
+            self.uncovered_since = None;
         }
     }
 
@@ -124,7 +143,7 @@ impl Member {
         let (pid, now) = (self.pid, monotonic_now());
         self.retry_at = now + nanos(TICK);
         // While it runs, an error may only mean that it is loading another program.
-        if let Ok(stub) = Vdso::of(pid).and_then(|vdso| vdso.stub(&shared.patch)) {
+        if let Ok(stub) = Vdso::of(pid).and_then(|vdso| self.stub(&vdso, shared)) {
             let page = self.own_page(stub, shared);
             self.is_settled = page.is_some() == self.is_to_be_wrong;
             // A fork has had its parent's stub all along.
@@ -153,6 +172,11 @@ impl Member {
         !self.is_held_up && !parent().is_some_and(|parent| sys::share_memory(pid, parent))
     }
 
+    fn stub(&mut self, vdso: &Vdso, shared: &Shared) -> Result<Option<Stub>> {
+        self.vdso = vdso.place.clone();
+        vdso.stub(&shared.patch)
+    }
+
     fn own_page<'a>(&mut self, stub: Option<Stub>, shared: &'a Shared) -> Option<&'a Page> {
         let stub = stub.filter(|stub| stub.is_entered);
         let page = stub.and_then(|stub| shared.tally.page(stub.token));
@@ -164,9 +188,12 @@ impl Member {
     fn change(&mut self, shared: &mut Shared, still: &mut Still) -> Result<bool> {
         // Its first thread may have ended.
         let (vdso, now) = (Vdso::of(still.threads[0])?, monotonic_now());
-        let stub = vdso.stub(&shared.patch)?;
+        let stub = self.stub(&vdso, shared)?;
         let window = match (self.own_page(stub, shared), self.is_to_be_wrong) {
-            (Some(_), true) | (None, false) => return Ok(true),
+            (Some(_), true) | (None, false) => {
+                self.uncovered_since = None;
+                return Ok(true);
+            }
             (Some(page), false) if !page.is_ahead_at(now) => {
                 vdso.withdraw(&shared.patch)?;
                 self.token = None;
@@ -196,6 +223,8 @@ impl Member {
         self.token = self.is_to_be_wrong.then_some(token);
         if self.is_to_be_wrong {
             shared.tally.add(token, page, processes::label(self.pid));
+        } else {
+            self.parting_page = Some(page);
         }
         Ok(true)
     }

@@ -2,8 +2,10 @@
 //! at the end sends them back.
 //!
 //! A fork inherits the stub and its page. A new program gets its own before its first instruction.
-//! A vDSO is changed only while all threads of its process stand still.
+//! A vDSO is changed only while all threads of its process stand still. The threads are stepped
+//! from call to call meanwhile, so that their [waits] follow the wrong clock.
 
+mod course;
 mod errand;
 mod member;
 mod page;
@@ -11,7 +13,9 @@ mod patch;
 mod remarks;
 mod stub;
 mod tally;
+mod uses;
 mod vdso;
+mod waits;
 
 use std::collections::HashMap;
 
@@ -19,13 +23,15 @@ use anyhow::{Context, Result};
 use landfall_protocol::{ClockFault, Nanos, monotonic_now, nanos};
 
 use self::{
+    course::Course,
     member::Member,
     patch::Patch,
     remarks::{Remarks, Window},
     tally::Tally,
     vdso::Vdso,
+    waits::{Clocks, Waits},
 };
-use super::{JobId, TICK, effects::Effects, job::Job, threads::Threads};
+use super::{JobId, TICK, effects::Effects, job::Job, sys::Change, threads::Threads};
 use crate::{
     cgroup::Cgroup,
     fuse::Fuse,
@@ -41,6 +47,8 @@ pub struct Skew {
     /// Processes in the cgroup that the tracer does not hold, each with when it was first seen.
     strangers: HashMap<u32, Nanos>,
     shared: Shared,
+    waits: Waits,
+    planned_end: Nanos,
 }
 
 /// What all members work with.
@@ -58,7 +66,8 @@ impl Skew {
         let patch = Patch::of(Vdso::of(std::process::id()).context("the agent")?.read()?)?;
         let (members, strangers, tally, remarks, window, is_ending) = Default::default();
         let shared = Shared { fault, patch, tally, remarks, window, is_ending };
-        Ok(Self { job, cgroup: target.as_cgroup().cloned(), members, strangers, shared })
+        let (cgroup, waits) = (target.as_cgroup().cloned(), Waits::default());
+        Ok(Self { job, cgroup, members, strangers, shared, waits, planned_end: 0 })
     }
 
     /// A process for which there is still something to do now.
@@ -68,7 +77,26 @@ impl Skew {
     }
 
     pub fn is_healed(&self, threads: &Threads) -> bool {
-        self.shared.is_ending && self.unsettled(threads).is_none()
+        let is_repaired = self.catches_up_for().is_some() || !self.waits.have_repairs();
+        self.shared.is_ending && self.unsettled(threads).is_none() && is_repaired
+    }
+
+    /// For how much longer a monotonic clock is ahead, once the fault is over.
+    pub fn catches_up_for(&self) -> Option<Nanos> {
+        let now = monotonic_now();
+        let pages = self.members.values().filter_map(|member| member.page(&self.shared));
+        let ahead = pages.filter(|page| self.shared.is_ending && page.is_ahead_at(now));
+        ahead.map(|page| page.is_true_at().saturating_sub(now)).max()
+    }
+
+    /// Whether the fault is over and no wait needs the tracer any more. Hurries those that do.
+    pub fn winds_up(&self) -> bool {
+        let is_true = self.shared.is_ending && self.catches_up_for().is_none();
+        if is_true && self.waits.have_repairs() {
+            self.waits.recall();
+            return false;
+        }
+        is_true
     }
 
     /// Why some process cannot have a wrong clock.
@@ -76,8 +104,43 @@ impl Skew {
         self.shared.remarks.0.gaps.first()
     }
 
-    pub fn note_exec(&mut self, pid: u32, threads: &mut Threads) {
-        self.members.insert(pid, Member::at_exec(pid, self.is_to_be_wrong(pid), threads));
+    /// For a thread that the tracer has yet to let go on.
+    pub fn note(&mut self, tid: u32, change: Change, threads: &mut Threads) {
+        let pid = threads.process_of(tid).unwrap_or(tid);
+        match change {
+            Change::Executed { .. } => {
+                self.waits.forget(tid);
+                self.members.insert(tid, Member::at_exec(tid, self.is_to_be_wrong(tid), threads));
+            }
+            Change::Died => self.waits.forget(tid),
+            Change::Woken | Change::Paused if !self.shared.is_ending => {
+                waits::make_anew(tid);
+                let wakes = change == Change::Woken && threads.is_paused(pid);
+                if let Some(member) = self.members.get_mut(&pid).filter(|_| wakes) {
+                    member.catch_waking(threads);
+                }
+            }
+            Change::Stepped => self.on_step(tid, pid),
+            _ => {}
+        }
+    }
+
+    fn on_step(&mut self, tid: u32, pid: u32) {
+        let member = self.members.get(&pid);
+        let page = member.and_then(|member| member.page(&self.shared));
+        // One that has left the target is about to lose its stub.
+        let is_inside = member.is_some_and(|member| member.is_to_be_wrong);
+        let course = |clock| {
+            let course = page?.course(clock, monotonic_now())?;
+            (is_inside || matches!(course, Course::CatchingUp { .. })).then_some(course)
+        };
+        let clocks = Clocks {
+            course: &course,
+            vdso: member.map(|member| member.vdso.clone()).unwrap_or_default(),
+            lease_deadline: page.map_or(0, |page| page.deadline()),
+            planned_end: self.planned_end,
+        };
+        self.waits.on_step(tid, &clocks);
     }
 
     fn is_to_be_wrong(&self, pid: u32) -> bool {
@@ -87,6 +150,9 @@ impl Skew {
     /// Passes the lease on to the pages, and counts.
     pub fn follow(&mut self, job: &mut Job) {
         let (now, shared) = (monotonic_now(), &mut self.shared);
+        let stage = |shared: &Shared| (shared.window.is_some(), shared.is_ending);
+        let before = stage(shared);
+        self.planned_end = job.lease.end;
         shared.window = match (shared.window, job.ended_at) {
             (None, None) => (job.lease.deadline != 0).then_some((now, job.lease.deadline)),
             (Some((start, _)), None) => Some((start, job.lease.deadline)),
@@ -100,6 +166,9 @@ impl Skew {
         if job.ended_at.is_some() {
             shared.is_ending = true;
             self.members.values_mut().for_each(|member| member.turn(false, shared));
+        }
+        if stage(shared) != before {
+            self.waits.recall();
         }
     }
 
@@ -144,17 +213,19 @@ impl Skew {
     }
 
     /// Lets go of every process, and completes the ledger.
-    pub fn finish(mut self, job: &mut Job, threads: &mut Threads) {
+    pub fn finish(&mut self, job: &mut Job, threads: &mut Threads) {
         self.follow(job);
-        let Shared { mut remarks, window, tally, .. } = self.shared;
-        self.strangers.into_iter().for_each(|(pid, since)| remarks.hole(pid, Some(since), window));
-        for (pid, member) in self.members {
+        let (mut remarks, window) = (std::mem::take(&mut self.shared.remarks), self.shared.window);
+        self.strangers.drain().for_each(|(pid, since)| remarks.hole(pid, Some(since), window));
+        for (&pid, member) in &mut self.members {
             threads.release(pid);
             if !member.is_settled && member.token.is_some() {
                 remarks.left_redirected(pid);
             }
+            member.is_settled = true;
         }
-        remarks.0.read_back = tally.read_back();
+        remarks.0.read_back = self.shared.tally.read_back();
+        remarks.0.escaped = self.waits.escaped();
         job.ledger.remarks = remarks.0;
     }
 }

@@ -13,6 +13,8 @@ use landfall_protocol::{Clock, ClockFault, Nanos, nanos};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::time::{ClockId, clock_gettime};
 
+use super::course::Course;
+
 pub const SIZE: usize = 4_096;
 
 // The offsets of its words. Times are those of CLOCK_MONOTONIC, and a set of clocks has a bit for each id.
@@ -118,6 +120,22 @@ impl Page {
         };
         let [offset, drift] = [OFFSET, DRIFT].map(|at| i128::from(self.get(at).cast_signed()));
         (offset + ((drift * i128::from(length)) >> 32)).clamp(0, i64::MAX.into()) as Nanos
+    }
+
+    /// `None` if the clock with this id is true from `now` on, or is not wrong yet.
+    pub fn course(&self, clock: i32, now: Nanos) -> Option<Course> {
+        let bit = (0..CLOCK_IDS).contains(&clock).then(|| 1 << clock)?;
+        let age = now.checked_sub(self.get(START)).filter(|_| self.get(WRONG) & bit != 0)?;
+        let Some(since_the_end) = now.checked_sub(self.get(DEADLINE)) else {
+            let [offset, drift] = [OFFSET, DRIFT].map(|at| self.get(at).cast_signed());
+            return Some(Course::Wrong { offset, drift, phase: self.get(PHASE), age });
+        };
+        let lead = self.lead().saturating_sub(since_the_end / 2);
+        (lead > 0 && MONOTONIC_CLOCKS & bit != 0).then_some(Course::CatchingUp { lead })
+    }
+
+    pub fn deadline(&self) -> Nanos {
+        self.get(DEADLINE)
     }
 
     /// Whether the monotonic clock would step back if the stub were taken out.

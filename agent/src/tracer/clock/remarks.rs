@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use landfall_protocol::{Evidence, Nanos, monotonic_now, nanos};
 
-use crate::processes::label;
+use crate::processes::{label, may_have_worked};
 
-/// A process that ran with the true time for longer was not under the fault as planned.
+/// A process that had the true time for longer was not under the fault as planned, even if idle.
 const LONGEST_HOLE: Duration = Duration::from_secs(1);
 /// Of each sort, so that a ledger always fits a frame.
 const MOST_LINES: usize = 16;
@@ -27,8 +27,8 @@ impl Remarks {
         let Some((since, (start, deadline))) = since.zip(window) else { return };
         let length = deadline.min(monotonic_now()).saturating_sub(since.max(start));
         if length > 0 {
-            let is_long = length > nanos(LONGEST_HOLE);
-            let lines = if is_long { &mut self.0.gaps } else { &mut self.0.caveats };
+            let matters = length > nanos(LONGEST_HOLE) || may_have_worked(pid);
+            let lines = if matters { &mut self.0.gaps } else { &mut self.0.caveats };
             let (name, length) = (label(pid), length.div_ceil(1_000_000));
             add(lines, format!("{name} had the true time for up to {length} ms of the fault"));
         }
@@ -38,7 +38,7 @@ impl Remarks {
         let lead = lead as f64 / 1e9;
         let caveat = format!(
             "The monotonic clock was {lead:.1} s ahead at the heal. It runs at half speed for {:.1} s, \
-             and its redirect then stays and no longer acts. A new program has the true one at once.",
+             during which the process stays traced. A new program has the true one at once.",
             2.0 * lead
         );
         add(&mut self.0.caveats, caveat);

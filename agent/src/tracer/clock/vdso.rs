@@ -32,7 +32,7 @@ const USER_CODE_SEGMENT: u16 = 0x33;
 pub struct Vdso {
     pid: u32,
     memory: File,
-    place: Range<u64>,
+    pub place: Range<u64>,
     /// Where each mapping of the process ends, in order.
     ends: Vec<u64>,
 }

@@ -1,0 +1,80 @@
+//! How a wrong clock goes on from now, worked out as the [stub](super::stub) does it.
+
+use landfall_protocol::Nanos;
+
+/// A rate of 1, in the unit of a drift.
+const TRUE_RATE: i128 = 1 << 32;
+/// The stub rounds a clock down by up to this much.
+const STEP: i128 = 1_024;
+
+/// All values are nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub enum Course {
+    /// Under the fault, which has lasted for `age`. `phase` is a strobe's, or 0.
+    Wrong { offset: i64, drift: i64, phase: Nanos, age: Nanos },
+    /// After the heal, at half speed.
+    CatchingUp { lead: Nanos },
+}
+
+impl Course {
+    /// How long the clock takes to show a time that the true clock shows in `ahead`. One that stands
+    /// still takes for ever, which is `i64::MAX`.
+    pub fn time_until(self, ahead: i128) -> i128 {
+        match self {
+            Self::CatchingUp { lead } => ahead.min(2 * (ahead + STEP - i128::from(lead))).max(0),
+            Self::Wrong { offset, drift, phase, age } => {
+                let (drift, phase, age) = (i128::from(drift), i128::from(phase), i128::from(age));
+                let left = ahead + STEP - i128::from(offset) - ((drift * age) >> 32);
+                let wrong = match TRUE_RATE + drift {
+                    _ if left <= 0 => 0,
+                    ..=0 => i64::MAX.into(),
+                    rate => left * TRUE_RATE / rate + 1,
+                };
+                // The even phases of a strobe are the wrong ones.
+                let in_phase = |span: i128, parity| match (age + span) / phase {
+                    number if number % 2 == parity => span,
+                    number => (number + 1) * phase - age,
+                };
+                if phase == 0 { wrong } else { in_phase(wrong, 0).min(in_phase(ahead.max(0), 1)) }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLISECOND: i64 = 1_000_000;
+
+    /// How far past the true time of now the clock is after `span`.
+    fn shown(course: Course, span: i64) -> i64 {
+        span + match course {
+            Course::CatchingUp { lead } => (lead as i64 - span / 2).max(0),
+            Course::Wrong { offset, drift, phase, age } => {
+                let age = age as i64 + span;
+                let is_true = phase != 0 && age / phase as i64 % 2 == 1;
+                let gained = (drift as f64 / TRUE_RATE as f64 * age as f64) as i64;
+                if is_true { 0 } else { offset + gained }
+            }
+        }
+    }
+
+    #[test]
+    fn a_wait_ends_when_the_clock_first_shows_its_deadline() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let mut time = |from: i64| random.i64(from * MILLISECOND..200 * MILLISECOND);
+            let (ahead, offset, age, phase) = (time(-200), time(-200), time(0) as u64, time(5));
+            let (drift, phase) = (random.i64(-3 << 30..8 << 32), random.u64(0..2) * phase as u64);
+            let wrong = Course::Wrong { offset, drift, phase, age };
+            for course in [wrong, Course::CatchingUp { lead: age }] {
+                let span = course.time_until(ahead.into()) as i64;
+                assert!(shown(course, span) >= ahead, "{course:?} for {ahead}: {span} is early");
+                let mut before = (0..span - 10_000).step_by(MILLISECOND as usize);
+                let has_passed = |at| shown(course, at) >= ahead + STEP as i64 + 2;
+                assert!(!before.any(has_passed), "{course:?} for {ahead}: {span} is late");
+            }
+        }
+    }
+}
