@@ -4,6 +4,8 @@
 mod plans;
 #[path = "commands/scenarios.rs"]
 mod scenarios;
+#[path = "commands/sessions.rs"]
+mod sessions;
 #[path = "commands/skills.rs"]
 mod skills;
 mod support;

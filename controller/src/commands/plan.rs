@@ -1,7 +1,6 @@
 //! `landfall plan`
 
 use std::{
-    fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
 };
@@ -18,6 +17,7 @@ use crate::{
         lint::{self, Finding, Linted, Rule},
         schema,
     },
+    session::Access,
     text::{joined, list, shell_word},
 };
 
@@ -120,9 +120,11 @@ fn write(folder: &Path, files: &[(&str, &str)]) -> Result<Vec<String>> {
     if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
         bail!(Problem::new(format!("{} exists already", taken.display()), "give another folder"));
     }
+    let access = Access::new(false);
     for (path, (_, text)) in paths.iter().zip(files) {
-        fs::create_dir_all(folder)
-            .and_then(|()| File::create_new(path)?.write_all(text.as_bytes()))
+        access
+            .make_folder(folder)
+            .and_then(|()| access.create_new(path)?.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(paths.iter().map(|path| path.display().to_string()).collect())

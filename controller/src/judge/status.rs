@@ -12,6 +12,9 @@ use crate::{
     text::list,
 };
 
+/// That of `report.json`, whatever the session folder's is.
+const FORMAT: u32 = 1;
+
 /// This is `report.json`.
 #[derive(Serialize)]
 pub struct JudgedSession {
@@ -51,7 +54,7 @@ pub fn session(plan: &Plan, manifest: &Manifest, leaves: &[JudgedScenario]) -> J
     not_selected.retain(|id| scenarios.iter().all(|scenario| scenario.id != *id));
     let (status, headline) = status(&scenarios);
     JudgedSession {
-        format: manifest.format,
+        format: FORMAT,
         status,
         headline,
         title: plan.title.clone(),

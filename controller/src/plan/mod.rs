@@ -48,6 +48,7 @@ pub use self::{
     random::Draw,
     scenario::{Expectation, Scenario, Waivers},
     sites::Site,
+    source::is_private,
     values::{Offset, OneOrMore, parse_duration},
     workload::{DriverChoice, Rate, Workload},
 };
@@ -66,6 +67,8 @@ const MOST_SCENARIOS: usize = 256;
 pub struct Plan {
     /// The file's TOML, which the session keeps.
     pub text: String,
+    /// Not everybody may read its files, so the same goes for all that is made from them.
+    pub is_private: bool,
     pub title: Option<String>,
     /// What is under test, in the author's words.
     pub version: Option<String>,
@@ -114,7 +117,13 @@ impl Plan {
     pub fn load(path: &Path) -> Result<Self> {
         let absolute = std::path::absolute(path)?;
         let home = absolute.parent().unwrap_or(&absolute);
-        Ok(Self::of_text(&borrowing::resolve(source::read(path)?, path, home)?, path, home)?)
+        let text = source::read(path)?;
+        let lender = borrowing::lender(&text).map(|name| home.join(name));
+        let is_private = is_private(path) || lender.is_some_and(|lender| is_private(&lender));
+        Ok(Self {
+            is_private,
+            ..Self::of_text(&borrowing::resolve(text, path, home)?, path, home)?
+        })
     }
 
     /// A session's copy, of a plan whose file was in `home`.
@@ -197,6 +206,15 @@ impl Plan {
             scenarios.extend(scenario.check(&context)?);
         }
         let Written { title, version, .. } = written;
-        Ok(Self { text: text.into(), title, version, folder, claims, hypotheses, scenarios })
+        Ok(Self {
+            text: text.into(),
+            is_private: false,
+            title,
+            version,
+            folder,
+            claims,
+            hypotheses,
+            scenarios,
+        })
     }
 }

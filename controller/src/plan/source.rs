@@ -1,6 +1,6 @@
 //! A plan as a file: reading it however it was saved, and pointing at mistakes in it.
 
-use std::{fs::File, io::Read, ops::Range, path::Path};
+use std::{fs::File, io::Read, ops::Range, os::unix::fs::MetadataExt, path::Path};
 
 use crate::outcome::Problem;
 
@@ -16,6 +16,11 @@ pub fn read(path: &Path) -> Result<String, Problem> {
 /// With the prose, if it is Markdown.
 pub fn read_whole(path: &Path) -> Result<String, Problem> {
     text_of(&read_bytes(path)?, path)
+}
+
+/// Whether some user may not read the file.
+pub fn is_private(path: &Path) -> bool {
+    path.metadata().is_ok_and(|about| about.mode() & 0o044 != 0o044)
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>, Problem> {

@@ -4,6 +4,7 @@ mod case;
 
 use std::{
     fs,
+    io::Write,
     path::Path,
     time::{Duration, Instant},
 };
@@ -118,7 +119,8 @@ impl<'a> Reducer<'a> {
 
         let own = self.session.folder.path(&format!("artifacts/{}/reduced.toml", self.failed.id));
         let path = out.unwrap_or(&own);
-        fs::write(path, case.text()?)
+        let (text, file) = (case.text()?, self.session.folder.access.replace(path));
+        file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
         let reproduce = format!(
             "landfall run {} --seed {}",

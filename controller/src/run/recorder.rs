@@ -62,10 +62,10 @@ pub struct Slot {
 impl Recorder {
     pub fn create(files: &RunFiles, nodes: &[String], progress: Progress) -> io::Result<Self> {
         files.create_folders()?;
-        fs::create_dir_all(files.under_way())?;
-        let logs = nodes.iter().map(|node| Ok((node.clone(), File::create(files.log(node))?)));
+        let logs =
+            nodes.iter().map(|node| Ok((node.clone(), files.access.replace(&files.log(node))?)));
         let state = State {
-            events: File::create(files.events())?,
+            events: files.access.replace(&files.events())?,
             logs: logs.collect::<io::Result<_>>()?,
             first_failure: None,
             active_faults: BTreeSet::new(),
@@ -76,8 +76,7 @@ impl Recorder {
             progress,
             files: files.clone(),
             origin: monotonic_now(),
-            history: File::create(files.history())
-                .and_then(|_| File::options().append(true).open(files.history()))?,
+            history: files.access.replace(&files.history())?,
             last_op_id: 0.into(),
             outcomes: Default::default(),
             breakages: 0.into(),
@@ -138,7 +137,8 @@ impl Recorder {
 
     /// `name` is one that no other client of the run has.
     pub fn slot(&self, name: u64) -> Slot {
-        let made = File::create(self.files.under_way().join(format!("{name}.json")));
+        let path = self.files.under_way().join(format!("{name}.json"));
+        let made = File::create(&path).inspect(|_| self.files.access.give(&path));
         Slot { file: made.map_err(|error| self.state().notice(Err(error))).ok(), line: Vec::new() }
     }
 
@@ -224,7 +224,7 @@ impl Recorder {
             return Ok(fs::remove_dir_all(self.files.under_way())?);
         };
         // Without its events, no later command takes it for a run.
-        _ = fs::rename(self.files.events(), self.files.artifact("events.incomplete"));
+        _ = fs::rename(self.files.events(), self.files.abandoned_events());
         Err(failure).context("the run could not be recorded whole, so it is not judged")
     }
 
@@ -243,7 +243,7 @@ impl State {
                 return Err(io::Error::other(format!("{:?} cannot name a log", slot.key())));
             }
             Entry::Vacant(slot) => {
-                let file = File::create(files.log(slot.key()))?;
+                let file = files.access.replace(&files.log(slot.key()))?;
                 slot.insert(file)
             }
         })

@@ -1,34 +1,42 @@
 //! The layout of a session folder.
 
 use std::{
-    env,
     fs::{self, File, TryLockError},
-    io,
-    os::unix::fs::lchown,
+    io::{self, Write},
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Mutex, MutexGuard, OnceLock},
 };
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::outcome::Problem;
+use super::{
+    Access,
+    inventory::{self, Contents, Inventory},
+    unlisted::LastReport,
+};
+use crate::{outcome::Problem, plan};
 
-/// Under sudo, dropping it hands what was made to the user who asked for the run.
+/// The audit log of a run's private agent. Only root can read it until the session ends.
+const REQUESTS: &str = "requests.jsonl";
+
 pub struct Folder {
     root: PathBuf,
-    /// The folders above the root that were made for it.
-    made_above: Vec<PathBuf>,
+    pub access: Access,
     /// A run that is still being written looks like one that was killed.
     _lock: File,
     /// Over the one file that [`Self::write`] goes through.
     writing: Mutex<()>,
+    inventory: Mutex<Inventory>,
+    /// As it was before this process wrote one.
+    last_report: OnceLock<LastReport>,
 }
 
 /// The files of one run of one scenario.
 #[derive(Clone)]
 pub struct RunFiles {
     root: PathBuf,
+    pub access: Access,
     /// Such as `S1/run-2`.
     pub name: String,
 }
@@ -43,7 +51,12 @@ pub enum Phase {
 }
 
 impl Folder {
-    pub fn create(chosen: Option<&Path>, plan: &Path, started: &str) -> Result<Self> {
+    pub fn create(
+        chosen: Option<&Path>,
+        plan: &Path,
+        started: &str,
+        access: Access,
+    ) -> Result<Self> {
         let root = chosen.map_or_else(|| default_root(plan, started), Path::to_path_buf);
         let cannot_make = |error: io::Error| {
             let cause = format!("cannot make the session folder {}: {error}", root.display());
@@ -53,16 +66,18 @@ impl Folder {
         let made_above: Vec<PathBuf> =
             root.ancestors().take_while(missing).map(Into::into).collect();
         // Made before it is looked into, because a path such as `new/..` cannot be read until then.
-        fs::create_dir_all(&root).map_err(cannot_make)?;
+        let above = root.parent().map_or(Ok(()), |parent| Access::new(false).make_folder(parent));
+        above.and_then(|()| access.make_folder(&root)).map_err(cannot_make)?;
         if fs::read_dir(&root).map_err(cannot_make)?.next().is_some() {
             made_above.iter().for_each(|made| _ = fs::remove_dir(made));
             let cause = format!("{} is not empty", root.display());
             bail!(Problem::new(cause, "give --out a new folder, so that nothing is overwritten"));
         }
         for part in ["logs", "metrics", "artifacts", "findings"] {
-            fs::create_dir(root.join(part)).map_err(cannot_make)?;
+            access.make_folder(&root.join(part)).map_err(cannot_make)?;
         }
-        Ok(Self { _lock: lock(&root)?, root, made_above, writing: Mutex::default() })
+        let folder = Self::at(&root, access)?;
+        folder.save_inventory().map(|()| folder)
     }
 
     pub fn open(root: &Path) -> Result<Self> {
@@ -70,12 +85,58 @@ impl Folder {
             let cause = format!("{} is not a session folder", root.display());
             bail!(Problem::new(cause, "give the folder that holds session.json"));
         }
-        Ok(Self {
-            _lock: lock(root)?,
-            root: root.into(),
-            made_above: Vec::new(),
-            writing: Mutex::default(),
-        })
+        Self::at(root, Access::new(plan::is_private(&root.join("plan.toml"))))
+    }
+
+    fn at(root: &Path, access: Access) -> Result<Self> {
+        let (writing, inventory, last_report) = Default::default();
+        Ok(Self { _lock: lock(root)?, root: root.into(), access, writing, inventory, last_report })
+    }
+
+    /// Fails if a file that the inventory lists is not as its run left it.
+    pub(super) fn check_inventory(&self, is_required: bool) -> Result<()> {
+        let (listed, path) = (self.read(inventory::FILE)?, self.path(inventory::FILE));
+        let is_gone = is_required && listed.is_none();
+        inventory::require_none(is_gone.then(|| format!("{} is gone", path.display())))?;
+        *self.inventory() = listed.unwrap_or_default();
+        Ok(inventory::check(&self.inventory(), &self.root)?)
+    }
+
+    pub(super) fn lists(&self, files: &RunFiles) -> bool {
+        self.inventory().contains_key(&format!("artifacts/{}/events.jsonl", files.name))
+    }
+
+    /// Enters a finished run's files in the inventory. Folders among them are a command's own.
+    pub(super) fn list(&self, files: &RunFiles) -> Result<()> {
+        let mut listed = Inventory::new();
+        for folder in files.folders() {
+            for entry in fs::read_dir(self.path(&folder)).into_iter().flatten() {
+                let (entry, cannot_read) =
+                    (entry?, |path: &Path| format!("cannot read {}", path.display()));
+                if entry.file_type()?.is_file() && entry.file_name() != REQUESTS {
+                    let path = entry.path();
+                    let contents = Contents::of(&path).with_context(|| cannot_read(&path))?;
+                    listed.insert(format!("{folder}/{}", entry.file_name().display()), contents);
+                }
+            }
+        }
+        // They have nothing to lose, and some ways of copying leave them out.
+        listed.retain(|_, contents| contents.bytes > 0);
+        self.inventory().append(&mut listed);
+        self.save_inventory()
+    }
+
+    fn save_inventory(&self) -> Result<()> {
+        let inventory = self.inventory();
+        self.write(inventory::FILE, &(serde_json::to_string_pretty(&*inventory)? + "\n"))
+    }
+
+    fn inventory(&self) -> MutexGuard<'_, Inventory> {
+        self.inventory.lock().expect("no holder panics")
+    }
+
+    pub(super) fn last_report(&self) -> &LastReport {
+        self.last_report.get_or_init(|| LastReport::of(self))
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -87,8 +148,8 @@ impl Folder {
         let _writing = self.writing.lock().expect("no holder panics");
         let (path, unfinished) = (self.path(relative), self.path(".unfinished"));
         path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(&unfinished, text))
+            .map_or(Ok(()), |parent| self.access.make_folder(parent))
+            .and_then(|()| self.access.replace(&unfinished)?.write_all(text.as_bytes()))
             .and_then(|()| fs::rename(&unfinished, &path))
             .with_context(|| format!("cannot write {}", path.display()))
     }
@@ -106,17 +167,17 @@ impl Folder {
 
     /// Runs are numbered from 1.
     pub fn run(&self, scenario: &str, number: usize) -> RunFiles {
-        RunFiles { root: self.root.clone(), name: format!("{scenario}/run-{number}") }
+        RunFiles {
+            root: self.root.clone(),
+            access: self.access,
+            name: format!("{scenario}/run-{number}"),
+        }
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        let id = |variable| env::var(variable).ok()?.parse::<u32>().ok();
-        let Some(owner) = id("SUDO_UID").zip(id("SUDO_GID")) else { return };
-        // Ownership is a convenience; the files are readable either way.
-        _ = give_contents(&self.root, owner);
-        self.made_above.iter().for_each(|made| _ = lchown(made, Some(owner.0), Some(owner.1)));
+        self.access.give_contents(&self.root);
     }
 }
 
@@ -127,17 +188,6 @@ fn lock(root: &Path) -> Result<File> {
         bail!(Problem::new(cause, "wait for it; a run rewrites its reports as it goes"));
     }
     Ok(folder)
-}
-
-fn give_contents(folder: &Path, owner: (u32, u32)) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            give_contents(&entry.path(), owner)?;
-        }
-        lchown(entry.path(), Some(owner.0), Some(owner.1))?;
-    }
-    Ok(())
 }
 
 /// Named after the plan, or after its folder if the file is just `plan.toml`.
@@ -158,13 +208,21 @@ fn default_root(plan: &Path, started: &str) -> PathBuf {
 
 impl RunFiles {
     pub fn create_folders(&self) -> io::Result<()> {
-        let folders =
-            ["artifacts", "logs", "metrics"].map(|part| self.root.join(part).join(&self.name));
-        folders.iter().try_for_each(fs::create_dir_all)
+        let folders = self.folders().map(|folder| self.root.join(folder));
+        folders.iter().chain([&self.under_way()]).try_for_each(|it| self.access.make_folder(it))
+    }
+
+    fn folders(&self) -> [String; 3] {
+        ["artifacts", "logs", "metrics"].map(|part| format!("{part}/{}", self.name))
     }
 
     pub fn events(&self) -> PathBuf {
         self.artifact("events.jsonl")
+    }
+
+    /// Where the events go of a run that could not be recorded whole, and is to be made again.
+    pub fn abandoned_events(&self) -> PathBuf {
+        self.artifact("events.incomplete")
     }
 
     pub fn history(&self) -> PathBuf {

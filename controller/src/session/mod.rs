@@ -1,9 +1,12 @@
 //! The session folder: where `run` puts raw facts, and all that `judge` knows of them.
 
+mod access;
 mod facts;
 mod folder;
+mod inventory;
 mod repair;
 mod stored;
+mod unlisted;
 
 use std::{
     collections::BTreeMap,
@@ -16,17 +19,18 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::{
+    access::Access,
     facts::{
         COMMAND_LOG, Difference, Fact, Facts, HostClock, Link, LogLine, Part, Purpose, Replay,
         Stamped, command_log,
     },
     folder::{Folder, Phase, RunFiles},
-    repair::close_if_killed,
     stored::Session,
 };
 use crate::{agent::Origin, plan::Tier};
 
-pub const FORMAT: u32 = 1;
+/// That of new sessions. Every earlier one is read too.
+pub const FORMAT: u32 = 2;
 
 /// `session.json`: what was asked for, and on what kind of host.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -18,7 +18,9 @@ pub fn close_if_killed(files: &RunFiles) -> Result<()> {
     if !files.under_way().exists() {
         return Ok(());
     }
-    let logs = fs::read_dir(files.logs())?.flatten().map(|entry| entry.path());
+    // After sudo, the logs of drivers and oracles are root's. They are not judged.
+    let logs = fs::read_dir(files.logs()).into_iter().flatten().flatten().map(|entry| entry.path());
+    let logs = logs.filter(|path| File::options().write(true).open(path).is_ok());
     for path in logs.chain([files.history(), files.events()]) {
         drop_torn_line(&path).with_context(|| format!("cannot repair {}", path.display()))?;
     }
@@ -42,8 +44,8 @@ pub fn close_if_killed(files: &RunFiles) -> Result<()> {
     }
 
     let events: Vec<Stamped> = read_lines(&files.events(), |line| Ok(serde_json::from_str(line)?))?;
-    let is_end = |event: &Stamped| matches!(event.fact, Fact::TearingDown | Fact::CutShort { .. });
-    if !events.iter().any(is_end) {
+    // Even if it was only cleaning up, nothing shows that its logs are whole.
+    if !events.iter().any(|event| matches!(event.fact, Fact::CutShort { .. })) {
         let at = events.iter().map(|event| event.at).fold(last_time, u64::max);
         let fact = Fact::CutShort { cause: "the controller was killed".into(), interrupted: true };
         let line = serde_json::to_string(&Stamped { at, fact })? + "\n";

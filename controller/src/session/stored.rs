@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use super::{FORMAT, Facts, Folder, Manifest, close_if_killed};
+use super::{Access, FORMAT, Facts, Folder, Manifest, RunFiles, repair::close_if_killed};
 use crate::{
     judge::{self, JudgedRun, JudgedScenario, JudgedSession, Reduction},
     outcome::Problem,
@@ -35,7 +35,8 @@ struct Version {
 impl Session {
     pub fn create(out: Option<&Path>, plan: Plan, manifest: Manifest) -> Result<Self> {
         let manifest = Manifest { plan_sha256: super::sha256(plan.text.as_bytes())?, ..manifest };
-        let folder = Folder::create(out, manifest.plan.as_ref(), &manifest.started)?;
+        let access = Access::new(plan.is_private);
+        let folder = Folder::create(out, manifest.plan.as_ref(), &manifest.started, access)?;
         folder.write("plan.toml", &plan.text)?;
         folder.write("session.json", &serde_json::to_string_pretty(&manifest)?)?;
         Ok(Self { folder: folder.into(), plan: plan.into(), manifest })
@@ -44,8 +45,11 @@ impl Session {
     pub fn open(root: &Path) -> Result<Self> {
         let folder = Folder::open(root)?;
         let version: Option<Version> = folder.read("session.json")?;
-        if let Some(Version { format }) = version.filter(|version| version.format != FORMAT) {
-            let cause = format!("this release reads sessions of format {FORMAT}, not {format}");
+        if let Some(Version { format }) =
+            version.filter(|version| !(1..=FORMAT).contains(&version.format))
+        {
+            let cause =
+                format!("this release reads sessions of formats 1 to {FORMAT}, not {format}");
             bail!(Problem::new(cause, "use a release that reads it"));
         }
         let manifest: Manifest = folder.read("session.json")?.context("session.json is gone")?;
@@ -55,6 +59,7 @@ impl Session {
             let cause = format!("{} has changed since the run", folder.path("plan.toml").display());
             bail!(Problem::new(cause, "put it back; to settle an audit, use `report --settle`"));
         }
+        folder.check_inventory(manifest.format > 1)?;
         let mut session = Self { folder: folder.into(), plan: plan.into(), manifest };
         for (id, reasons) in session.folder.read::<Settlements>(SETTLED)?.unwrap_or_default() {
             for (audit, reason) in reasons {
@@ -96,17 +101,40 @@ impl Session {
     /// Judges the runs that are stored of a scenario.
     pub fn runs_of(&self, scenario: &Scenario) -> Result<Vec<JudgedRun>> {
         let mut runs = Vec::new();
-        while self.folder.run(&scenario.id, runs.len() + 1).events().exists() {
-            runs.push(self.judge_next(scenario, &runs)?);
+        loop {
+            let files = self.folder.run(&scenario.id, runs.len() + 1);
+            let run = if self.folder.lists(&files) {
+                judge_run(scenario, &files, &runs)?
+            } else if self.folder.last_report().has_trace_of(&files) {
+                self.judge_unlisted(scenario, &files, &runs)?
+            } else {
+                return Ok(runs);
+            };
+            runs.push(run);
         }
-        Ok(runs)
     }
 
-    /// Judges the stored run that follows `earlier`.
+    /// Enters the run that has just been made after `earlier` in the inventory, and judges it.
     pub fn judge_next(&self, scenario: &Scenario, earlier: &[JudgedRun]) -> Result<JudgedRun> {
         let files = self.folder.run(&scenario.id, earlier.len() + 1);
-        close_if_killed(&files)?;
-        Ok(judge::run(scenario, &files.name, Facts::load(&files)?, earlier))
+        self.folder.list(&files)?;
+        judge_run(scenario, &files, earlier)
+    }
+
+    fn judge_unlisted(
+        &self,
+        scenario: &Scenario,
+        files: &RunFiles,
+        earlier: &[JudgedRun],
+    ) -> Result<JudgedRun> {
+        let last_report = self.folder.last_report();
+        last_report.check_files(files)?;
+        close_if_killed(files)?;
+        let run = judge_run(scenario, files, earlier)?;
+        last_report.check_signs(files, &run)?;
+        // A folder that cannot be written can still be judged.
+        _ = self.folder.list(files);
+        Ok(run)
     }
 
     pub fn judge_scenario(
@@ -133,6 +161,10 @@ impl Session {
     pub fn note_reduction(&self, id: &str, reduction: &Reduction) -> Result<()> {
         self.folder.write(&reduction_file(id), &(serde_json::to_string_pretty(reduction)? + "\n"))
     }
+}
+
+fn judge_run(scenario: &Scenario, files: &RunFiles, earlier: &[JudgedRun]) -> Result<JudgedRun> {
+    Ok(judge::run(scenario, &files.name, Facts::load(files)?, earlier))
 }
 
 fn reduction_file(id: &str) -> String {

@@ -48,8 +48,9 @@ pub struct Sweep {
 }
 
 impl Sweep {
+    /// Also if its ledger is lost.
     pub fn is_in(session: &Session) -> bool {
-        session.folder.path(ledger::FILE).exists()
+        [ledger::FILE, &case::plan_file(0)].iter().any(|file| session.folder.path(file).exists())
     }
 
     pub fn create(session: Session) -> Result<Self> {
