@@ -14,6 +14,7 @@ mod fault;
 #[cfg(any(test, fuzzing))]
 mod fuzzing;
 pub mod lint;
+mod markdown;
 mod oracle;
 mod patterns;
 mod random;

@@ -2,11 +2,12 @@
 
 use std::{fs::File, io::Read, ops::Range, os::unix::fs::MetadataExt, path::Path};
 
+use landfall_agent::secrets::hide_in_text;
+
+use super::markdown;
 use crate::outcome::Problem;
 
 const MAX_BYTES: u64 = 1 << 20;
-
-pub const HOW_TO_FENCE: &str = "put the plan in blocks that begin with ```toml landfall";
 
 /// The file's TOML.
 pub fn read(path: &Path) -> Result<String, Problem> {
@@ -43,17 +44,12 @@ pub fn decode(bytes: &[u8], path: &Path) -> Result<String, Problem> {
     if !is_markdown(path) {
         return Ok(text);
     }
-    fenced_toml(&text)
-        .ok_or_else(|| Problem::new(format!("{} holds no plan", path.display()), HOW_TO_FENCE))
+    markdown::toml_of(&text).map_err(|mistake| mistake.locate(path, &text))
 }
 
 pub fn is_markdown(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
-}
-
-/// Whether a block with this after its fence is part of the plan.
-pub fn is_executable(info: &str) -> bool {
-    info.split_whitespace().eq(["toml", "landfall"])
+    path.extension()
+        .is_some_and(|own| ["md", "markdown"].iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
 fn text_of(bytes: &[u8], path: &Path) -> Result<String, Problem> {
@@ -66,27 +62,6 @@ fn text_of(bytes: &[u8], path: &Path) -> Result<String, Problem> {
     let text =
         text.ok_or_else(|| Problem::new(format!("{name} is not UTF-8"), "save it as UTF-8"))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// The blocks marked `toml landfall`. Every other line is left empty, so that errors keep theirs.
-pub fn fenced_toml(markdown: &str) -> Option<String> {
-    let (mut toml, mut open) = (String::new(), None::<(&str, bool)>);
-    for line in markdown.lines() {
-        let trimmed = line.trim();
-        let info = trimmed.trim_start_matches(['`', '~']);
-        let fence = &trimmed[..trimmed.len() - info.len()];
-        match open {
-            // More backticks on the line make it inline code.
-            None if fence.len() >= 3 && !info.contains('`') => {
-                open = Some((fence, is_executable(info)));
-            }
-            Some((opening, _)) if info.is_empty() && fence.starts_with(opening) => open = None,
-            Some((_, true)) => toml += line,
-            _ => {}
-        }
-        toml.push('\n');
-    }
-    (!toml.trim().is_empty()).then_some(toml)
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
@@ -118,7 +93,7 @@ pub struct Mistake {
 
 impl Mistake {
     pub fn new(place: Range<usize>, cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { place, cause: cause.into(), cure: cure.into() }
+        Self { place, cause: hide_in_text(&cause.into()), cure: cure.into() }
     }
 
     pub fn line(&self, text: &str) -> usize {
@@ -128,7 +103,7 @@ impl Mistake {
     pub fn locate(self, path: &Path, text: &str) -> Problem {
         let start = text.floor_char_boundary(self.place.start);
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
-        let line = text[line_start..].lines().next().unwrap_or_default();
+        let line = hide_in_text(text[line_start..].lines().next().unwrap_or_default());
         let number = self.line(text);
         let column = text[line_start..start].chars().count() + 1;
         let (name, cause) = (path.display(), self.cause);

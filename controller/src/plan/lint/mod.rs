@@ -16,7 +16,7 @@ use std::{
 use serde::Serialize;
 
 use self::{blocks::Places, outline::Outline};
-use super::{Plan, borrowing, source};
+use super::{Plan, borrowing, markdown, source};
 use crate::outcome::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -83,22 +83,17 @@ pub fn lint(path: &Path) -> anyhow::Result<Linted> {
 fn of_text(text: &str, path: &Path, home: &Path) -> Result<Vec<Finding>, Problem> {
     let mut findings = Findings::default();
     let outline = source::is_markdown(path).then(|| Outline::of(text));
-    let toml = if outline.is_some() { source::fenced_toml(text) } else { Some(text.into()) };
-    let plan = match toml.as_deref().map(|toml| (toml, Plan::parse(toml, home))) {
-        Some((_, Ok(plan))) => Some(plan),
-        Some((toml, Err(mistake))) => {
-            findings.add(mistake.line(toml), Rule::Invalid, &mistake.cause, &mistake.cure);
-            None
-        }
-        None => {
-            findings.add(1, Rule::Invalid, "it holds no plan", source::HOW_TO_FENCE);
-            None
-        }
+    let toml = if outline.is_some() { markdown::toml_of(text) } else { Ok(text.into()) };
+    let mut note = |mistake: &source::Mistake, text: &str| {
+        findings.add(mistake.line(text), Rule::Invalid, &mistake.cause, &mistake.cure);
     };
+    let toml = toml.inspect_err(|mistake| note(mistake, text)).ok();
+    let plan =
+        toml.and_then(|toml| Plan::parse(&toml, home).inspect_err(|it| note(it, &toml)).ok());
 
     prose::placeholders(text, outline.as_ref(), &mut findings);
     if let Some(outline) = &outline {
-        prose::fences(outline, toml.as_deref().unwrap_or_default(), &mut findings);
+        prose::fences(outline, &mut findings);
         prose::check(outline, plan.as_ref(), &mut findings);
     }
     if let Some(plan) = &plan {

@@ -2,10 +2,13 @@
 
 use std::{ops::Range, sync::LazyLock};
 
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{Event, Tag, TagEnd};
 use regex::Regex;
 
-use crate::plan::source::{Lines, is_executable};
+use crate::plan::{
+    markdown::{Role, parser},
+    source::Lines,
+};
 
 /// Such as `7b. Adequacy`, `§7b Adequacy` and `7.M.S`.
 static NUMBER: LazyLock<Regex> =
@@ -35,7 +38,7 @@ pub struct Passage {
 pub struct Block {
     /// With its fences.
     pub lines: Range<usize>,
-    pub is_executable: bool,
+    pub role: Role,
     pub text: String,
 }
 
@@ -51,7 +54,7 @@ impl Outline {
         let lines = Lines::of(markdown);
         let mut outline = Self { end: markdown.lines().count() + 1, ..Self::default() };
         let (mut text, mut start) = (String::new(), 1);
-        for (event, span) in Parser::new_ext(markdown, Options::ENABLE_TABLES).into_offset_iter() {
+        for (event, span) in parser(markdown).into_offset_iter() {
             let line = lines.at(span.start);
             match event {
                 Event::Text(words) | Event::Code(words) => {
@@ -70,10 +73,12 @@ impl Outline {
                 }
                 Event::Start(Tag::CodeBlock(kind)) => {
                     outline.end_passage(&mut text, start);
-                    let is_executable =
-                        matches!(kind, CodeBlockKind::Fenced(info) if is_executable(&info));
                     let lines = line..lines.at(span.end - 1) + 1;
-                    outline.blocks.push(Block { lines, is_executable, text: String::new() });
+                    outline.blocks.push(Block {
+                        lines,
+                        role: Role::of(&kind),
+                        text: String::new(),
+                    });
                 }
                 Event::End(TagEnd::CodeBlock) => {
                     let block = outline.blocks.last_mut().expect("it has begun");
@@ -188,7 +193,9 @@ impl<'a> Part<'a> {
 
     pub fn has_block(&self, is_executable: bool) -> bool {
         let mut blocks = self.outline.blocks.iter();
-        blocks.any(|it| self.lines.contains(&it.lines.start) && it.is_executable == is_executable)
+        blocks.any(|it| {
+            self.lines.contains(&it.lines.start) && (it.role == Role::Plan) == is_executable
+        })
     }
 
     pub fn is_empty(&self) -> bool {

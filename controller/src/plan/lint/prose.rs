@@ -9,7 +9,11 @@ use super::{
     outline::{Outline, Part, words},
 };
 use crate::{
-    plan::{Plan, audits::is_a_reason, source::HOW_TO_FENCE},
+    plan::{
+        Plan,
+        audits::is_a_reason,
+        markdown::{HOW_TO_FENCE, Role},
+    },
     text::list,
 };
 
@@ -82,7 +86,8 @@ static PLAN_TABLE: LazyLock<Regex> =
 
 pub fn placeholders(text: &str, outline: Option<&Outline>, findings: &mut Findings) {
     // A skeleton is meant to have gaps.
-    let examples = outline.iter().flat_map(|it| &it.blocks).filter(|block| !block.is_executable);
+    let examples =
+        outline.iter().flat_map(|it| &it.blocks).filter(|block| block.role != Role::Plan);
     let exempt = BTreeSet::from_iter(examples.flat_map(|block| block.lines.clone()));
     for (line, text) in (1..).zip(text.lines()).filter(|(line, _)| !exempt.contains(line)) {
         if let Some(word) = PLACEHOLDER.captures_iter(text).find_map(|found| found.get(1)) {
@@ -92,30 +97,19 @@ pub fn placeholders(text: &str, outline: Option<&Outline>, findings: &mut Findin
     }
 }
 
-/// What a reader takes for the plan has to be what runs. `toml` is that, on its own lines.
-pub fn fences(outline: &Outline, toml: &str, findings: &mut Findings) {
-    let runs = (1..).zip(toml.lines()).filter(|(_, text)| !text.trim().is_empty());
-    let mut runs = BTreeSet::from_iter(runs.map(|(line, _)| line));
+/// What a reader may take for the plan, though the plan can be read without it.
+pub fn fences(outline: &Outline, findings: &mut Findings) {
     for block in &outline.blocks {
-        let is_run = block.lines.clone().filter(|line| runs.remove(line)).count() > 0;
-        let seems_to = match block.is_executable {
-            true => !block.text.trim().is_empty(),
-            false => PLAN_TABLE.is_match(&block.text),
+        let (message, help) = match block.role {
+            Role::Plan if block.text.lines().any(|line| line.starts_with("```")) => {
+                ("this block is not closed", "end it with ```")
+            }
+            Role::Other if PLAN_TABLE.is_match(&block.text) => {
+                ("this block does not run", HOW_TO_FENCE)
+            }
+            _ => continue,
         };
-        if block.is_executable && block.text.lines().any(|line| line.starts_with("```")) {
-            findings.add(
-                block.lines.start,
-                Rule::Fence,
-                "this block is not closed",
-                "end it with ```",
-            );
-        } else if seems_to && !is_run {
-            findings.add(block.lines.start, Rule::Fence, "this block does not run", HOW_TO_FENCE);
-        }
-    }
-    for line in runs.iter().filter(|line| !runs.contains(&(**line - 1))) {
-        let help = "take the block out of the comment or the HTML around it, or delete it";
-        findings.add(*line, Rule::Fence, "this runs, though it is not shown as a block", help);
+        findings.add(block.lines.start, Rule::Fence, message, help);
     }
 }
 

@@ -67,18 +67,18 @@ fn each_gap_is_one_finding_at_its_line() {
         ("\"7s\", seeds = 2", "\"7s\"", Budget, "\"S8\""),
         ("service_returns_after", "each_shard_returns_after", Surfaces, "\"S6\""),
         ("a reader may believe", "this proves", Confidence, "this proves"),
-        ("## 8. Not covered\n", "## 8. Not covered\n```toml\n[[claim]]\n```\n", Fence, "```toml"),
+        ("## 8. Not covered\n", "## 8. Not covered\n```toml\n[cluster]\n```\n", Fence, "```toml"),
         (
             "## 8. Not covered\n",
             "## 8. Not covered\n> ```toml landfall\n> x = 1\n> ```\n",
-            Fence,
-            "> ```toml",
+            Invalid,
+            "> x = 1",
         ),
         (
             "## 8. Not covered\n",
             "## 8. Not covered\n<!--\n```toml landfall\nsettled.W8 = 'Just so.'\n```\n-->\n",
-            Fence,
-            "Just so",
+            Invalid,
+            "```toml",
         ),
     ] {
         println!("{from} -> {to}");
