@@ -18,10 +18,13 @@ use rustix::{
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{admission::Peer, complain, faults::without_secrets, lock};
+use crate::{
+    admission::Peer,
+    complain, lock,
+    secrets::{HIDDEN, hide_in_arguments, hide_in_text},
+};
 
 const MODE: u32 = 0o600;
-const HIDDEN: &str = "***";
 
 #[derive(Clone)]
 pub struct Log(PathBuf);
@@ -140,14 +143,12 @@ impl Entry<'_> {
 /// may one string.
 fn hide_secrets(json: &mut Value) {
     match json {
-        Value::String(text) => {
-            *text = without_secrets(&Vec::from_iter(text.split(' ').map(Into::into))).join(" ");
-        }
+        Value::String(text) => *text = hide_in_text(text),
         Value::Array(items) => {
             items.iter_mut().for_each(hide_secrets);
             let words = items.iter().map(|item| item.as_str().map(String::from));
             if let Some(words) = words.collect::<Option<Vec<_>>>() {
-                *json = without_secrets(&words).into();
+                *json = hide_in_arguments(&words).into();
             }
         }
         Value::Object(fields) => {

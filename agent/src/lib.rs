@@ -33,6 +33,7 @@ mod processes;
 mod program;
 mod reception;
 mod requests;
+pub mod secrets;
 mod server;
 mod service;
 mod session;

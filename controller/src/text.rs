@@ -1,5 +1,7 @@
 //! Small pieces of wording that the terminal and the reports share.
 
+pub mod secrets;
+
 use std::{collections::BTreeMap, fmt::Display};
 
 use landfall_protocol::Nanos;
@@ -25,9 +27,10 @@ pub fn breakdown(counts: &BTreeMap<String, u64>) -> String {
     list(counts.iter().map(|(name, count)| format!("{name}: {count}")))
 }
 
-/// Keeps a node's output from sending commands to the terminal.
+/// Keeps a node's output from sending commands to the terminal, and from showing the plan's secrets.
 pub fn printable(text: &str) -> String {
-    text.replace(|symbol: char| symbol.is_control() && !matches!(symbol, '\n' | '\t'), "\u{fffd}")
+    secrets::hide(text)
+        .replace(|symbol: char| symbol.is_control() && !matches!(symbol, '\n' | '\t'), "\u{fffd}")
 }
 
 /// Rows with their columns lined up.

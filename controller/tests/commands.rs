@@ -2,6 +2,8 @@
 
 #[path = "commands/plans.rs"]
 mod plans;
+#[path = "commands/privacy.rs"]
+mod privacy;
 #[path = "commands/scenarios.rs"]
 mod scenarios;
 #[path = "commands/sessions.rs"]

@@ -21,7 +21,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use landfall_protocol::{Evidence, Nanos, monotonic_now};
 
-pub use self::{followed::Followed, kill::Kill, restart::without_secrets, workshop::Workshop};
+pub use self::{followed::Followed, kill::Kill, workshop::Workshop};
 use crate::lease::Lease;
 
 /// A prepared fault. One that lasts ends with its lease.

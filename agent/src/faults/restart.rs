@@ -10,11 +10,8 @@ use crate::{
     lab::Node,
     launch::{self, Image},
     processes,
+    secrets::hide_in_arguments,
 };
-
-/// An option with one of these in its name has its value kept out of the evidence.
-const SECRET_WORDS: [&str; 6] = ["pass", "secret", "token", "key", "auth", "credential"];
-const HIDDEN: &str = "***";
 
 pub struct Restart {
     node: Arc<Node>,
@@ -78,7 +75,7 @@ fn describe(node: &str, before: Option<&Launch>, launch: &Launch, image: &Image)
     if is_script(launch, image) {
         program = format!("{} under {program}", launch.program.display());
     }
-    let words = [vec![program], without_secrets(&launch.arguments)].concat().join(" ");
+    let words = [vec![program], hide_in_arguments(&launch.arguments)].concat().join(" ");
     let old = before.map(|before| before.environment.clone()).unwrap_or_default();
     let new = &launch.environment;
     let set = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
@@ -89,35 +86,9 @@ fn describe(node: &str, before: Option<&Launch>, launch: &Launch, image: &Image)
     format!("{node} runs {words}{}", String::from_iter(set.chain(unset).chain(same)))
 }
 
-pub fn without_secrets(arguments: &[String]) -> Vec<String> {
-    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-    let mut follows_secret = false;
-    let show = |argument: &String| {
-        let shown = match argument.split_once('=') {
-            _ if follows_secret && !argument.starts_with("--") => HIDDEN.into(),
-            Some((name, _)) if is_secret(name) => format!("{name}={HIDDEN}"),
-            _ => match argument.split_once("://").zip(argument.rsplit_once('@')) {
-                Some(((scheme, _), (_, host))) => format!("{scheme}://{HIDDEN}@{host}"),
-                None => argument.clone(),
-            },
-        };
-        follows_secret = shown.starts_with('-') && !shown.contains('=') && is_secret(&shown);
-        shown
-    };
-    arguments.iter().map(show).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn values_that_look_secret_are_hidden() {
-        let words = "--port 1 --requirepass a=b --Token=c --auth --db=pg://me:d@host/x";
-        let arguments = Vec::from_iter(words.split(' ').map(String::from));
-        let shown = "--port 1 --requirepass *** --Token=*** --auth --db=pg://***@host/x";
-        assert_eq!(without_secrets(&arguments).join(" "), shown);
-    }
 
     #[test]
     fn an_image_that_differs_from_its_launch_is_a_gap() {

@@ -66,7 +66,11 @@ impl fmt::Display for Host {
         match &self.route {
             Route::Local | Route::Socket(_) => formatter.write_str("this host"),
             Route::Ssh { destination, .. } => destination.fmt(formatter),
-            Route::Via(words) => write!(formatter, "`{}`", joined(words, " ")),
+            Route::Via(words) => write!(
+                formatter,
+                "`{}`",
+                joined(landfall_agent::secrets::hide_in_arguments(words), " ")
+            ),
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     run::{self, Program, Runner, Survey},
     session::{self, Manifest, Session},
     sweep::Sweep,
+    text::secrets,
 };
 
 pub const ANEW: &str = "run it anew, into another folder";
@@ -67,6 +68,7 @@ pub fn manifest_for(
     scenarios: Vec<String>,
     output: Output,
 ) -> Result<(Manifest, Program)> {
+    secrets::learn(&plan.text);
     let program = Program::find(plan, &scenarios);
     let selected = run::selected(plan, &scenarios);
     run::require_root_for(&selected)?;

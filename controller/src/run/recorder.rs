@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     fs::{self, File},
-    io::{self, Write},
+    io,
     os::unix::fs::FileExt,
     sync::{
         Mutex, MutexGuard, RwLock,
@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use landfall_agent::secrets::hide_in_arguments;
 use landfall_checker::Operation;
 use landfall_drivers::{CallError, Fate, Request};
 use landfall_protocol::{Event, Exit, Nanos, monotonic_now};
@@ -20,7 +21,7 @@ use serde_json::Value;
 use super::progress::Progress;
 use crate::{
     agent::News,
-    session::{Fact, LogLine, RunFiles, Stamped},
+    session::{Appended, Fact, LogLine, RunFiles, Stamped},
     text::joined,
 };
 
@@ -32,8 +33,7 @@ pub struct Recorder {
     pub files: RunFiles,
     /// When the run began, on the controller's clock.
     pub origin: Nanos,
-    /// Opened for appending, so that clients need not wait for one another.
-    history: File,
+    history: Appended,
     last_op_id: AtomicU64,
     /// Operations that succeeded, failed, and ended unknown.
     outcomes: [AtomicU64; 3],
@@ -44,8 +44,8 @@ pub struct Recorder {
 }
 
 struct State {
-    events: File,
-    logs: BTreeMap<String, File>,
+    events: Appended,
+    logs: BTreeMap<String, Appended>,
     /// A history with a hole could show a violation that never happened.
     first_failure: Option<io::Error>,
     active_faults: BTreeSet<String>,
@@ -63,9 +63,9 @@ impl Recorder {
     pub fn create(files: &RunFiles, nodes: &[String], progress: Progress) -> io::Result<Self> {
         files.create_folders()?;
         let logs =
-            nodes.iter().map(|node| Ok((node.clone(), files.access.replace(&files.log(node))?)));
+            nodes.iter().map(|node| Ok((node.clone(), Appended::create(files, files.log(node))?)));
         let state = State {
-            events: files.access.replace(&files.events())?,
+            events: Appended::create(files, files.events())?,
             logs: logs.collect::<io::Result<_>>()?,
             first_failure: None,
             active_faults: BTreeSet::new(),
@@ -76,7 +76,7 @@ impl Recorder {
             progress,
             files: files.clone(),
             origin: monotonic_now(),
-            history: files.access.replace(&files.history())?,
+            history: Appended::create(files, files.history())?,
             last_op_id: 0.into(),
             outcomes: Default::default(),
             breakages: 0.into(),
@@ -94,7 +94,10 @@ impl Recorder {
         self.record_at(self.now(), fact);
     }
 
-    pub fn record_at(&self, at: Nanos, fact: Fact) {
+    pub fn record_at(&self, at: Nanos, mut fact: Fact) {
+        if let Fact::CommandStarted { words, .. } = &mut fact {
+            *words = hide_in_arguments(words);
+        }
         let stamped = Stamped { at, fact };
         let mut state = self.state();
         match &stamped.fact {
@@ -104,7 +107,7 @@ impl Recorder {
             _ => {}
         }
         let line = serde_json::to_string(&stamped).map_err(io::Error::from);
-        let written = line.and_then(|line| state.events.write_all((line + "\n").as_bytes()));
+        let written = line.and_then(|line| state.events.append((line + "\n").as_bytes()));
         state.notice(written);
         let show = !state.tearing_down;
         // A stalled terminal must not hold up the clients.
@@ -129,7 +132,7 @@ impl Recorder {
                 let line = format!("{}\n", LogLine { at, text: line });
                 let mut state = self.state();
                 let written =
-                    state.log(node, &self.files).and_then(|log| log.write_all(line.as_bytes()));
+                    state.log(node, &self.files).and_then(|log| log.append(line.as_bytes()));
                 state.notice(written);
             }
         }
@@ -137,8 +140,7 @@ impl Recorder {
 
     /// `name` is one that no other client of the run has.
     pub fn slot(&self, name: u64) -> Slot {
-        let path = self.files.under_way().join(format!("{name}.json"));
-        let made = File::create(&path).inspect(|_| self.files.access.give(&path));
+        let made = self.files.create_under_way(&format!("{name}.json"));
         Slot { file: made.map_err(|error| self.state().notice(Err(error))).ok(), line: Vec::new() }
     }
 
@@ -175,7 +177,7 @@ impl Recorder {
         operation.fault_epoch = operation.fault_epoch.take().or_else(|| self.epoch());
         operation.error = result.as_ref().err().map(|error| error.message.clone());
         let result = result.map(|output| operation.output = output);
-        let written = slot.fill(&operation).and_then(|slot| (&self.history).write_all(&slot.line));
+        let written = slot.fill(&operation).and_then(|slot| self.history.append(&slot.line));
         if let Err(error) = ahead.and(written) {
             self.state().notice(Err(error));
         }
@@ -217,10 +219,13 @@ impl Recorder {
         self.state().exited.clone()
     }
 
-    /// Fails if anything could not be written.
+    /// Fails if anything could not be written, or was lost meanwhile.
     pub fn finish(&self) -> Result<()> {
         self.progress.finish();
-        let Some(failure) = self.state().first_failure.take() else {
+        let mut state = self.state();
+        let loss =
+            state.logs.values().chain([&state.events, &self.history]).find_map(Appended::loss);
+        let Some(failure) = state.first_failure.take().or(loss.map(io::Error::other)) else {
             return Ok(fs::remove_dir_all(self.files.under_way())?);
         };
         // Without its events, no later command takes it for a run.
@@ -235,7 +240,7 @@ impl Recorder {
 
 impl State {
     /// A command's log is made with its first line.
-    fn log(&mut self, name: String, files: &RunFiles) -> io::Result<&mut File> {
+    fn log(&mut self, name: String, files: &RunFiles) -> io::Result<&mut Appended> {
         Ok(match self.logs.entry(name) {
             Entry::Occupied(log) => log.into_mut(),
             // The name comes from the agent, and must not lead out of the folder.
@@ -243,7 +248,7 @@ impl State {
                 return Err(io::Error::other(format!("{:?} cannot name a log", slot.key())));
             }
             Entry::Vacant(slot) => {
-                let file = files.access.replace(&files.log(slot.key()))?;
+                let file = Appended::create(files, files.log(slot.key()))?;
                 slot.insert(file)
             }
         })

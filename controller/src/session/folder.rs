@@ -15,7 +15,7 @@ use super::{
     inventory::{self, Contents, Inventory},
     unlisted::LastReport,
 };
-use crate::{outcome::Problem, plan};
+use crate::{outcome::Problem, plan, text::secrets};
 
 /// The audit log of a run's private agent. Only root can read it until the session ends.
 const REQUESTS: &str = "requests.jsonl";
@@ -25,7 +25,7 @@ pub struct Folder {
     pub access: Access,
     /// A run that is still being written looks like one that was killed.
     _lock: File,
-    /// Over the one file that [`Self::write`] goes through.
+    /// Over the one file that [`Self::store`] goes through.
     writing: Mutex<()>,
     inventory: Mutex<Inventory>,
     /// As it was before this process wrote one.
@@ -128,7 +128,7 @@ impl Folder {
 
     fn save_inventory(&self) -> Result<()> {
         let inventory = self.inventory();
-        self.write(inventory::FILE, &(serde_json::to_string_pretty(&*inventory)? + "\n"))
+        self.store(inventory::FILE, &(serde_json::to_string_pretty(&*inventory)? + "\n"))
     }
 
     fn inventory(&self) -> MutexGuard<'_, Inventory> {
@@ -143,8 +143,13 @@ impl Folder {
         self.root.join(relative)
     }
 
-    /// Replaces a file in one step, so that a killed run leaves a whole one.
+    /// Stores a report, without the plan's secrets.
     pub fn write(&self, relative: &str, text: &str) -> Result<()> {
+        self.store(relative, &secrets::hide(text))
+    }
+
+    /// Replaces a file in one step, so that a killed run leaves a whole one.
+    pub fn store(&self, relative: &str, text: &str) -> Result<()> {
         let _writing = self.writing.lock().expect("no holder panics");
         let (path, unfinished) = (self.path(relative), self.path(".unfinished"));
         path.parent()
@@ -229,9 +234,16 @@ impl RunFiles {
         self.artifact("history.jsonl")
     }
 
-    /// Holds each client's latest call from before it is made. It is removed when a run ends.
+    /// Holds each client's latest call from before it is made, and each file's length. It is removed
+    /// when a run ends.
     pub fn under_way(&self) -> PathBuf {
         self.artifact("under-way")
+    }
+
+    /// A file there, to be written over again and again.
+    pub fn create_under_way(&self, name: &str) -> io::Result<File> {
+        let path = self.under_way().join(name);
+        File::create(&path).inspect(|_| self.access.give(&path))
     }
 
     pub fn artifact(&self, name: &str) -> PathBuf {

@@ -1,6 +1,7 @@
 //! The session folder: where `run` puts raw facts, and all that `judge` knows of them.
 
 mod access;
+mod appended;
 mod facts;
 mod folder;
 mod inventory;
@@ -20,6 +21,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::{
     access::Access,
+    appended::Appended,
     facts::{
         COMMAND_LOG, Difference, Fact, Facts, HostClock, Link, LogLine, Part, Purpose, Replay,
         Stamped, command_log,

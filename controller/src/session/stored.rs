@@ -13,6 +13,7 @@ use crate::{
         Plan, Scenario,
         audits::{self, Reasons},
     },
+    text::secrets,
 };
 
 const SETTLED: &str = "settled.json";
@@ -37,8 +38,8 @@ impl Session {
         let manifest = Manifest { plan_sha256: super::sha256(plan.text.as_bytes())?, ..manifest };
         let access = Access::new(plan.is_private);
         let folder = Folder::create(out, manifest.plan.as_ref(), &manifest.started, access)?;
-        folder.write("plan.toml", &plan.text)?;
-        folder.write("session.json", &serde_json::to_string_pretty(&manifest)?)?;
+        folder.store("plan.toml", &plan.text)?;
+        folder.store("session.json", &serde_json::to_string_pretty(&manifest)?)?;
         Ok(Self { folder: folder.into(), plan: plan.into(), manifest })
     }
 
@@ -59,6 +60,7 @@ impl Session {
             let cause = format!("{} has changed since the run", folder.path("plan.toml").display());
             bail!(Problem::new(cause, "put it back; to settle an audit, use `report --settle`"));
         }
+        secrets::learn(&plan.text);
         folder.check_inventory(manifest.format > 1)?;
         let mut session = Self { folder: folder.into(), plan: plan.into(), manifest };
         for (id, reasons) in session.folder.read::<Settlements>(SETTLED)?.unwrap_or_default() {
@@ -74,7 +76,7 @@ impl Session {
         self.adopt(id, audit, reason)?;
         let mut all = self.folder.read::<Settlements>(SETTLED)?.unwrap_or_default();
         all.entry(id.into()).or_default().insert(audit.into(), reason.trim().into());
-        self.folder.write(SETTLED, &(serde_json::to_string_pretty(&all)? + "\n"))
+        self.folder.store(SETTLED, &(serde_json::to_string_pretty(&all)? + "\n"))
     }
 
     fn adopt(&mut self, id: &str, audit: &str, reason: &str) -> Result<(), Problem> {
@@ -159,7 +161,7 @@ impl Session {
     }
 
     pub fn note_reduction(&self, id: &str, reduction: &Reduction) -> Result<()> {
-        self.folder.write(&reduction_file(id), &(serde_json::to_string_pretty(reduction)? + "\n"))
+        self.folder.store(&reduction_file(id), &(serde_json::to_string_pretty(reduction)? + "\n"))
     }
 }
 

@@ -13,7 +13,7 @@ use anyhow::Result;
 use landfall_checker::Validity;
 use serde::Deserialize;
 
-use super::{COMMAND_LOG, Fact, Folder, RunFiles, Stamped, inventory::require_none};
+use super::{Appended, COMMAND_LOG, Fact, Folder, RunFiles, Stamped, inventory::require_none};
 use crate::{judge::JudgedRun, text::joined};
 
 /// The runs in `report.json`, by name.
@@ -85,6 +85,7 @@ impl LastReport {
     pub fn check_files(&self, files: &RunFiles) -> Result<()> {
         let gone = |path: PathBuf| (!path.exists()).then(|| format!("{} is gone", path.display()));
         require_none(gone(files.events()))?;
+        require_none(Appended::losses(files))?;
         let events = lines(&files.events()).map_while(|line| serde_json::from_slice(&line).ok());
         let (mut expected, mut ends, mut is_cut_short, mut is_command) =
             (vec![], false, false, false);

@@ -119,7 +119,7 @@ impl Sweep {
             Some((attempt, _)) => script.attempt(&case::name(number), attempt)?,
             None => script.observation(&case::name(number))?,
         };
-        self.session.folder.write(&case::plan_file(number), &text)?;
+        self.session.folder.store(&case::plan_file(number), &text)?;
         let plan_sha256 = sha256(text.as_bytes())?;
         self.cases.push(Case::open(&self.session, number, &plan_sha256)?);
         self.ledger.entries.push(Entry { attempt, plan_sha256, judged_after: None });
@@ -139,6 +139,6 @@ impl Sweep {
     }
 
     fn save(&self) -> Result<()> {
-        self.session.folder.write(ledger::FILE, &(serde_json::to_string(&self.ledger)? + "\n"))
+        self.session.folder.store(ledger::FILE, &(serde_json::to_string(&self.ledger)? + "\n"))
     }
 }

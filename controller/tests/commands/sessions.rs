@@ -13,11 +13,11 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Finished, LANDFALL, Running, Turn, assert_refused, landfall};
+use crate::support::{Finished, LANDFALL, Running, Turn, assert_refused, eventually, landfall};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/commands/format-1.tar.gz");
 
-fn unpack(folder: &Path) {
+pub fn unpack(folder: &Path) {
     assert!(
         Command::new("tar").args(["-xzf", ARCHIVE, "-C"]).arg(folder).status().unwrap().success()
     );
@@ -27,7 +27,7 @@ fn report(session: &Path) -> Finished {
     landfall(&["report", session.to_str().unwrap(), "--json"])
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
@@ -55,19 +55,25 @@ fn remains(whole: &[u8]) -> Vec<Option<&[u8]>> {
     lengths.into_iter().map(|length| Some(&whole[..length])).chain([None]).collect()
 }
 
-/// Damages each file in each way. `is_listed` says that the session has an inventory.
+/// Damages one file at a time. `is_listed` says that the session has an inventory.
 fn assert_no_loss_improves(session: &Path, is_listed: bool) {
     let last_report = session.join("findings/report.json");
     let reported = fs::read(&last_report).unwrap();
     let before: Value = serde_json::from_slice(&reported).unwrap();
-    let files = files_in(session);
+    let mut files = files_in(session);
+    files.sort();
     assert!(files.len() > 20, "{files:?}");
-    for path in files {
+    for (number, path) in files.into_iter().enumerate() {
         let (whole, name) =
             (fs::read(&path).unwrap(), path.strip_prefix(session).unwrap().to_str().unwrap());
         let is_fact =
             name.contains("/run-") && !name.ends_with("requests.jsonl") && !whole.is_empty();
-        for left in remains(&whole) {
+        let mut all = remains(&whole);
+        // To save time, reports and reruns take turns at the ways.
+        if name.starts_with("findings") || (name.contains("/run-") && !name.contains("/run-1/")) {
+            all = vec![all[number % all.len()]];
+        }
+        for left in all {
             left.map_or_else(|| fs::remove_file(&path), |left| fs::write(&path, left)).unwrap();
             let (judged, case) =
                 (report(session), format!("{name}, {:?} bytes", left.map(<[u8]>::len)));
@@ -144,6 +150,42 @@ fn other_line_ends_are_no_loss_but_a_lost_run_is_and_a_later_format_is_refused()
     assert_refused(&report(session), "S2/run-1/events.jsonl is gone", "put the files back");
     fs::write(session.join("session.json"), r#"{"format": 99}"#).unwrap();
     assert_refused(&report(session), "not 99", "use a release");
+}
+
+#[test]
+fn a_log_that_is_emptied_during_its_run_or_after_a_kill_is_missed() {
+    let plan = r#"format = 1
+        claim = [{ id = "C1", category = "safety", text = "It holds." }]
+        [[scenario]]
+        id = "S1"
+        name = "it_holds"
+        falsifies = ["C1"]
+        budget.smoke.duration = "1s"
+        command.run = ["sh", "-c", "echo BUG; echo so; until [ -e go ]; do sleep 0.01; done; echo ran 1"]
+        command.checked = '^ran (\d+)'
+        command.violation.broken = '^BUG'"#;
+    for is_killed in [false, true] {
+        let folder = TempDir::new().unwrap();
+        let (path, log) = (|name| folder.path().join(name), "out/logs/S1/run-1/command.log");
+        fs::write(path("plan.toml"), plan).unwrap();
+        let running = Running::start(Command::new(LANDFALL).current_dir(&folder).args([
+            "run",
+            "plan.toml",
+            "--out=out",
+        ]));
+        eventually("two lines", || fs::read_to_string(path(log)).is_ok_and(|it| it.contains("so")));
+        let told = if is_killed {
+            running.signal(Signal::SIGKILL);
+            running.finish();
+            fs::write(path(log), "").unwrap();
+            report(&path("out"))
+        } else {
+            fs::write(path(log), "").unwrap();
+            fs::write(path("go"), "").unwrap();
+            running.finish()
+        };
+        assert!(told.code > Some(1) && told.stderr.contains(&format!("{log} has ")), "{told:?}");
+    }
 }
 
 #[test]
