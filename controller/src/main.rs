@@ -95,6 +95,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    landfall_drivers::keeper::serve_if_asked();
     let CommandLine { output, command } = CommandLine::parse();
     let result = match command {
         Command::Run(arguments) => commands::run::run(&arguments, output),

@@ -6,6 +6,7 @@
 //! The items serve Landfall's controller and may change in any release.
 
 mod etcd;
+pub mod keeper;
 mod model;
 mod nats;
 mod postgres;

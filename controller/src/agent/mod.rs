@@ -3,36 +3,25 @@
 
 mod fleet;
 mod host;
+mod process;
 mod remote;
 
 use std::{
-    ffi::OsStr,
-    net::IpAddr,
-    ops::Deref,
-    os::unix::process::CommandExt,
-    path::Path,
-    process::{Child, Command, Stdio},
-    sync::{Mutex, MutexGuard},
-    thread,
-    time::{Duration, Instant},
+    ffi::OsStr, net::IpAddr, ops::Deref, os::unix::process::CommandExt, path::Path,
+    process::Command,
 };
 
 use anyhow::{Context, Result, bail};
 use landfall_protocol::{Connection, Event};
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
 use serde::{Deserialize, Serialize};
 
+use self::process::Process;
 pub use self::{
     fleet::{Fleet, News, Station},
     host::{Host, Route, Upload},
 };
 use crate::{outcome::Problem, text};
 
-/// After this an agent that has not exited is killed, which sets off its watchdog.
-const EXIT_PATIENCE: Duration = Duration::from_secs(15);
 const SOCKET: &str = "/run/landfall-agent.sock";
 
 /// Dropping it returns when the agent has healed and cleaned up.
@@ -61,9 +50,6 @@ pub struct SshEnds {
     pub client: IpAddr,
     pub server: IpAddr,
 }
-
-/// The agent, or what carries its frames.
-struct Process(Mutex<Child>);
 
 pub fn require_root() -> Result<()> {
     if nix::unistd::geteuid().is_root() {
@@ -111,7 +97,7 @@ impl Agent {
     ) -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("landfall").arg("agent").args(mode).args(verbose.then_some("--verbose"));
-        let process = Process::start(&mut command).context("cannot start the agent")?;
+        let process = Process::agent(&mut command).context("cannot start the agent")?;
         let (reader, writer) = process.pipes()?;
         Ok(Self {
             connection: Connection::open(reader, writer, on_event)?,
@@ -132,43 +118,5 @@ impl Deref for Agent {
 
     fn deref(&self) -> &Connection {
         &self.connection
-    }
-}
-
-impl Process {
-    /// In its own group, Ctrl-C does not reach it: it has to outlive us to clean up.
-    fn start(command: &mut Command) -> std::io::Result<Self> {
-        let child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn()?;
-        Ok(Self(Mutex::new(child)))
-    }
-
-    fn pipes(&self) -> Result<(std::process::ChildStdout, std::process::ChildStdin)> {
-        let child = &mut *self.child();
-        child.stdout.take().zip(child.stdin.take()).context("no pipes to the agent")
-    }
-
-    /// With its group, which holds a jump host's connection.
-    fn kill(&self) {
-        let mut child = self.child();
-        if matches!(child.try_wait(), Ok(None)) {
-            _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
-        }
-    }
-
-    fn child(&self) -> MutexGuard<'_, Child> {
-        self.0.lock().expect("no holder panics")
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let deadline = Instant::now() + EXIT_PATIENCE;
-        while matches!(self.child().try_wait(), Ok(None)) {
-            if Instant::now() >= deadline {
-                self.kill();
-            }
-            thread::sleep(Duration::from_millis(2));
-        }
     }
 }

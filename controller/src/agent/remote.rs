@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
     path::Path,
-    process::{ChildStderr, Command, Stdio},
+    process::{ChildStderr, Command},
     sync::{
         Arc, Mutex,
         mpsc::{self, RecvTimeoutError},
@@ -41,14 +41,14 @@ pub fn reach(
     verbose: bool,
     on_event: impl FnMut(Event) + Send + 'static,
 ) -> Result<Agent> {
-    let mut command = command(host);
-    let process = Process::start(command.stderr(Stdio::piped())).map_err(|error| {
-        let cause = format!("cannot run {} for {host}: {error}", command.get_program().display());
+    let (command, is_ssh) = (command(host), matches!(host.route, Route::Ssh { .. }));
+    let program = command.get_program().to_owned();
+    let process = Process::carrier(command, !is_ssh).map_err(|error| {
+        let cause = format!("cannot run {} for {host}: {error}", program.display());
         Problem::new(cause, "install it, or correct the command")
     })?;
     let complaints = Arc::new(Mutex::new(Some(VecDeque::new())));
-    let (stderr, name, kept) =
-        (process.child().stderr.take(), host.to_string(), complaints.clone());
+    let (stderr, name, kept) = (process.stderr(), host.to_string(), complaints.clone());
     let listener = thread::spawn(move || stderr.map(|stderr| relay(stderr, &name, &kept)));
 
     let (reader, mut writer) = process.pipes()?;
@@ -79,8 +79,11 @@ fn command(host: &Host) -> Command {
     let there = ["sh", "-c", &script, "sh", if host.sudo { "sudo -n" } else { "" }];
     let words = match &host.route {
         Route::Ssh { command, destination } => {
-            // A prompt would hang, since the terminal is not ssh's.
-            let options = ["-T", "-o", "BatchMode=yes", "--", destination].map(String::from);
+            // A prompt would hang, since the terminal is not ssh's. A shared connection that it
+            // began would end with it, under the user's other sessions.
+            let options =
+                ["-T", "-o", "BatchMode=yes", "-o", "ControlMaster=no", "--", destination]
+                    .map(String::from);
             [command, &options[..], &[joined(there.map(shell_word), " ")]].concat()
         }
         Route::Via(command) => [command, &there.map(String::from)[..]].concat(),
@@ -223,8 +226,11 @@ mod tests {
         let route = Route::ssh(None, "me@db1").unwrap();
         let command = command(&Host { route, sudo: true, ..Host::default() });
         let words = Vec::from_iter(command.get_args().map(|word| word.to_str().unwrap()));
-        assert_eq!(words[..5], ["-T", "-o", "BatchMode=yes", "--", "me@db1"]);
-        assert!(!words[5].contains(['\n', '\\', '!']) && words[5].ends_with("' sh 'sudo -n'"));
+        assert_eq!(
+            words[..7],
+            ["-T", "-o", "BatchMode=yes", "-o", "ControlMaster=no", "--", "me@db1"]
+        );
+        assert!(!words[7].contains(['\n', '\\', '!']) && words[7].ends_with("' sh 'sudo -n'"));
         for name in ["", "-oProxyCommand=x", "a b", "a;b", "$(a)", "`a`", "a%h"] {
             assert!(Route::ssh(None, name).is_err(), "{name}");
         }

@@ -186,8 +186,8 @@ fn hardening_takes_the_whole_duration_and_a_reason_for_what_landfall_cannot_see(
 }
 
 #[test]
-fn nothing_of_its_group_outlives_a_command() {
-    let project = Project::new("sleep 600 & echo $! >pid; echo ran 1", "");
+fn nothing_that_it_started_outlives_a_command() {
+    let project = Project::new("setsid sleep 600 & echo $! >pid; echo ran 1", "");
     assert_verdict(&project.run("").1, "PASS-smoke", "a count of 1 ");
     project.await_end();
     let (_, slow) = Project::new("echo ran 1; sleep 600", "command.grace = '0s'").run("");
@@ -195,9 +195,9 @@ fn nothing_of_its_group_outlives_a_command() {
 }
 
 #[test]
-fn an_interrupted_or_killed_run_ends_its_group_accuses_nobody_and_resumes() {
+fn an_interrupted_or_killed_run_ends_its_command_accuses_nobody_and_resumes() {
     let script = "if [ -e pid ]; then echo ran 1; exit; fi
-        trap 'echo BUG; exit 1' TERM; (trap '' TERM; exec sleep 600) & echo $! >new; mv new pid; wait";
+        trap 'echo BUG; exit 1' TERM; (trap '' TERM; exec setsid sleep 600) & echo $! >new; mv new pid; wait";
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let project = Project::new(script, "");
         let mut running = Running::start(&mut project.command("run plan.toml --out out"));

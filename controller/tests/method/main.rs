@@ -1,6 +1,7 @@
 //! The method from end to end, on a small real server whose flaws each test chooses.
 
 mod blame;
+mod leftovers;
 mod moments;
 mod oracles;
 mod reports;

@@ -1,12 +1,14 @@
 //! One run of a command scenario: its program, for a bounded time and with bounded output.
 
-mod group;
 mod output;
 mod user;
 
 use std::{
     fs, io,
-    os::unix::fs::{fchown, lchown},
+    os::unix::{
+        fs::{fchown, lchown},
+        process::ExitStatusExt,
+    },
     path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -14,8 +16,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
+use landfall_drivers::keeper::{Kept, Terms};
+use landfall_protocol::Exit;
 
-use self::{group::Group, output::Output, user::Invoker};
+use self::{output::Output, user::Invoker};
 use super::{Trial, progress::Progress, recorder::Recorder, utc_now};
 use crate::{
     interrupt,
@@ -39,12 +43,12 @@ impl Trial<'_> {
             recorder.record(Fact::CutShort { cause, interrupted });
         };
         match self.start(job, folder, &recorder) {
-            Ok((group, mut output)) => {
-                self.follow(job, &group, &mut output, &recorder).unwrap_or_else(cut_short);
+            Ok((mut kept, mut output)) => {
+                self.follow(job, &mut kept, &mut output, &recorder).unwrap_or_else(cut_short);
                 output.end_lines();
                 recorder.record(Fact::TearingDown);
-                // The verdict is settled, and dropping the group ends it in any case.
-                _ = wind_down(&group, &mut output);
+                // The verdict is settled, and dropping it ends the command in any case.
+                _ = wind_down(&mut kept, &mut output);
             }
             Err(error) => cut_short(error.context(format!("{} cannot be started", job.program))),
         }
@@ -56,7 +60,7 @@ impl Trial<'_> {
         job: &Job,
         folder: &Path,
         recorder: &'a Recorder,
-    ) -> Result<(Group, Output<'a>)> {
+    ) -> Result<(Kept, Output<'a>)> {
         let artifacts = &std::path::absolute(self.files.artifact("files"))?;
         fs::create_dir_all(artifacts)?;
         let setting = Setting { seed: self.seed, duration: self.duration, artifacts, folder };
@@ -69,11 +73,9 @@ impl Trial<'_> {
             lchown(artifacts, uid, gid)?;
             // Only a pipe's owner can open it again as /dev/stdout.
             [&stdout, &stderr].into_iter().try_for_each(|pipe| fchown(pipe, uid, gid))?;
-            invoker.impersonate_in(&mut command);
         }
         command
             .args(&arguments)
-            .envs(job.environment.iter().map(|(name, value)| (name, setting.fill(value))))
             .current_dir(folder)
             .stdin(Stdio::null())
             .stdout(its_stdout)
@@ -81,18 +83,21 @@ impl Trial<'_> {
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         // Taken first, so that a command which lasts just as long as it is told to is not short.
         let at = recorder.now();
-        let group = Group::start(command)?;
+        let kept = Kept::start_with(command, Terms::default(), |command| {
+            invoker.iter().for_each(|invoker| invoker.impersonate_in(command));
+            command.envs(job.environment.iter().map(|(name, value)| (name, setting.fill(value))));
+        })?;
         let words = [vec![job.program.clone()], arguments].concat();
         let user = user::name_of(invoker.map_or_else(nix::unistd::geteuid, |it| it.uid));
         recorder.record_at(at, Fact::CommandStarted { words, user });
-        Ok((group, Output::new([stdout, stderr], job.max_output, recorder)))
+        Ok((kept, Output::new([stdout, stderr], job.max_output, recorder)))
     }
 
     /// Until it has exited and all that it printed is read, or else says why it has to be stopped.
     fn follow(
         &self,
         job: &Job,
-        group: &Group,
+        kept: &mut Kept,
         output: &mut Output,
         recorder: &Recorder,
     ) -> Result<()> {
@@ -101,9 +106,10 @@ impl Trial<'_> {
         loop {
             output.read()?;
             recorder.progress.note_lines(started.elapsed(), output.lines);
-            if let Some(exit) = group.exit()? {
+            if let Some(status) = kept.keeper.try_wait()? {
+                let exit = status.code().map(Exit::Code).or(status.signal().map(Exit::Signal));
+                let exit = exit.context("it has no exit status")?;
                 recorder.record(Fact::CommandEnded { exit });
-                group.kill();
                 while output.read()? {}
                 output.end_lines();
                 ensure!(!output.is_full(), too_much);
@@ -120,13 +126,14 @@ impl Trial<'_> {
     }
 }
 
-fn wind_down(group: &Group, output: &mut Output) -> Result<()> {
+fn wind_down(kept: &mut Kept, output: &mut Output) -> Result<()> {
     let deadline = Instant::now() + TIME_TO_END;
-    group.terminate();
-    while group.exit()?.is_none() && Instant::now() < deadline {
+    kept.terminate();
+    while kept.keeper.try_wait()?.is_none() && Instant::now() < deadline {
         output.read()?;
     }
-    group.kill();
+    kept.kill();
+    kept.keeper.wait()?;
     while output.read()? {}
     output.end_lines();
     Ok(())

@@ -45,7 +45,7 @@ impl<'a> Output<'a> {
     }
 
     /// Waits a moment, and says whether there may be more to keep. It does not wait for the pipes'
-    /// end, since a process that has left the group can hold them open.
+    /// end, since the command can have handed them to a process that it did not start.
     pub fn read(&mut self) -> io::Result<bool> {
         let (ready, mut buffer) = (self.ready()?, [0; 1 << 16]);
         for &stream in &ready {

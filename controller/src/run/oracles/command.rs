@@ -2,20 +2,13 @@
 
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
     path::Path,
-    process::{Child, Stdio},
+    process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    sys::{
-        signal::{Signal, killpg},
-        wait::{Id, WaitPidFlag, WaitStatus, waitid},
-    },
-    unistd::Pid,
-};
+use landfall_drivers::keeper::Kept;
 
 use super::Oracles;
 use crate::{interrupt, plan::Command, session::Fact};
@@ -44,20 +37,16 @@ impl Oracles<'_> {
         let (stdout, stderr) =
             (self.recorder.files.output(&output), self.recorder.files.log(&output));
         let run = || {
-            let mut child = std::process::Command::new(&cluster.program.paths[&command.words[0]])
+            let mut process = std::process::Command::new(&cluster.program.paths[&command.words[0]]);
+            process
                 .args(command.words[1..].iter().map(fill))
                 .current_dir(&cluster.plan.folder)
                 .stdin(Stdio::null())
                 .stdout(File::create(&stdout)?)
-                .stderr(File::create(&stderr)?)
-                .process_group(0)
-                .spawn()
-                .context("it cannot be started")?;
-            let ended = await_exit(&child, command.timeout, [&stdout, &stderr]);
-            // It has not been waited for, so the group is still its own.
-            _ = killpg(pid_of(&child), Signal::SIGKILL);
-            let status = child.wait()?;
-            ended.and_then(|()| status.code().with_context(|| format!("it died of {status}")))
+                .stderr(File::create(&stderr)?);
+            let kept = Kept::start(process).context("it cannot be started")?;
+            let status = await_exit(kept, command.timeout, [&stdout, &stderr])?;
+            status.code().with_context(|| format!("it died of {status}"))
         };
         let ending = run().map_err(|error| format!("{error:#}"));
         let has_succeeded = ending == Ok(0);
@@ -66,24 +55,17 @@ impl Oracles<'_> {
     }
 }
 
-fn await_exit(child: &Child, timeout: Duration, outputs: [&Path; 2]) -> Result<()> {
-    let (deadline, peek) = (
-        Instant::now() + timeout,
-        WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT,
-    );
+fn await_exit(mut kept: Kept, timeout: Duration, outputs: [&Path; 2]) -> Result<ExitStatus> {
+    let deadline = Instant::now() + timeout;
     loop {
-        let has_exited = waitid(Id::Pid(pid_of(child)), peek)? != WaitStatus::StillAlive;
+        let status = kept.keeper.try_wait()?;
         for output in outputs {
             ensure!(fs::metadata(output)?.len() <= LONGEST_OUTPUT, "it printed over 512 MiB");
         }
-        if has_exited {
-            return Ok(());
+        if let Some(status) = status {
+            return Ok(status);
         }
         ensure!(Instant::now() < deadline, "it took over {}", humantime::format_duration(timeout));
         ensure!(interrupt::sleep(POLL_INTERVAL), "interrupted");
     }
-}
-
-fn pid_of(child: &Child) -> Pid {
-    Pid::from_raw(child.id().cast_signed())
 }
