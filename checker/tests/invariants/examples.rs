@@ -147,6 +147,15 @@ fn lost_message() {
 }
 
 #[test]
+fn a_gap_in_a_log_loses_only_what_was_acknowledged_there() {
+    let gaps = "append 6 ?; append 7 ?; append 8 -> 2; read -> [null,null,8]";
+    for level in ["no-lost-ack", "exactly-once", "prefix-order"] {
+        expect(&format!("log {level}"), gaps, "valid");
+    }
+    expect("log no-lost-ack", "append 7 -> 0; append 8 -> 1; read -> [null,8]", "lost-write");
+}
+
+#[test]
 fn duplicate_message() {
     expect("queue exactly-once", "enqueue 1 ?; enqueue 1; drain -> [1,1]", "duplicate");
     expect("queue exactly-once", "enqueue 1; enqueue 1; drain -> [1]", "valid");

@@ -38,10 +38,20 @@ impl<'a> Sources<'a> {
 }
 
 pub(super) fn find_phantoms(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+    find_phantoms_but(None, inquiry, calls)
+}
+
+/// `blank` stands in a read for no value, so nobody has to have written it.
+pub(super) fn find_phantoms_but(
+    blank: Option<ValueId>,
+    inquiry: &mut Inquiry,
+    calls: &[Call],
+) -> Result<(), Limit> {
     let sources = Sources::new(calls);
     for read in observations(calls) {
         inquiry.spend(read.items.len())?;
-        for claim in read.items.iter().filter_map(|&value| sources.phantom(read, value)) {
+        let values = read.items.iter().filter(|value| Some(**value) != blank);
+        for claim in values.filter_map(|&value| sources.phantom(read, value)) {
             inquiry.accuse(calls, claim);
         }
     }

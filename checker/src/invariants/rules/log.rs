@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    elements::{find_losses, find_phantoms, note_repeated_values, table_bytes},
+    elements::{find_losses, find_phantoms_but, note_repeated_values, table_bytes},
     timeline::{acknowledged, observations},
 };
 use crate::{
@@ -16,10 +16,12 @@ use crate::{
     },
 };
 
+/// What a read has at an offset that holds nothing.
+const GAP: ValueId = ValueId::NULL;
 const NO_WHOLE_READ: &str = "no read from the start began after the last acknowledged append";
 
 pub(super) fn no_lost_ack(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
+    find_phantoms_but(Some(GAP), inquiry, calls)?;
     note_repeated_values(inquiry, calls);
     if !find_losses(inquiry, calls)? {
         inquiry.undecided(NO_WHOLE_READ);
@@ -28,12 +30,12 @@ pub(super) fn no_lost_ack(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), L
 }
 
 pub(super) fn exactly_once(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
+    find_phantoms_but(Some(GAP), inquiry, calls)?;
     let mut places = HashMap::<ValueId, Sighting>::default();
     for call in calls {
         inquiry.spend(call.items.len())?;
         inquiry.budget.reserve(table_bytes::<(ValueId, Sighting)>(places.len(), call))?;
-        for (offset, value) in call.placements() {
+        for (offset, value) in call.placements().filter(|(_, value)| *value != GAP) {
             let first = *places.entry(value).or_insert((call, offset));
             if first.1 != offset {
                 inquiry.accuse(calls, Claim::Relogged { value, first, second: (call, offset) });
@@ -52,13 +54,13 @@ pub(super) fn exactly_once(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), 
 }
 
 pub(super) fn prefix_order(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
+    find_phantoms_but(Some(GAP), inquiry, calls)?;
     let mut slots = HashMap::<i128, (Ref, ValueId)>::default();
     let mut has_compared = false;
     for call in calls {
         inquiry.spend(call.items.len())?;
         inquiry.budget.reserve(table_bytes::<(i128, Ref, ValueId)>(slots.len(), call))?;
-        for (offset, value) in call.placements() {
+        for (offset, value) in call.placements().filter(|(_, value)| *value != GAP) {
             let first = *slots.entry(offset).or_insert((call, value));
             has_compared |=
                 first.0.row != call.row && (first.0.is_observation() || call.is_observation());
