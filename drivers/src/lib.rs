@@ -79,9 +79,12 @@ impl CallError {
         Self { fate: Fate::Unknown, message: message.to_string() }
     }
 
-    fn unsupported(request: &Request) -> Self {
-        let message = format!("the driver has no operation {:?}", request.op_type);
+    fn driver_broke(message: String) -> Self {
         Self { fate: Fate::DriverBroke, message }
+    }
+
+    fn unsupported(request: &Request) -> Self {
+        Self::driver_broke(format!("the driver has no operation {:?}", request.op_type))
     }
 }
 
@@ -132,6 +135,11 @@ pub trait Driver: Send + Sync {
 
     /// Whether a healthy node refuses writes unless it leads.
     fn writes_only_on_leader(&self) -> bool {
+        false
+    }
+
+    /// Whether the leader answers every read, so that no read shows another node's own state.
+    fn reads_only_on_leader(&self) -> bool {
         false
     }
 

@@ -39,7 +39,7 @@ pub struct Options {
     isolation: Isolation,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Isolation {
     ReadCommitted,
@@ -72,8 +72,15 @@ impl Driver for Postgres {
 struct Pinned {
     postgres: Postgres,
     endpoint: Endpoint,
-    /// The runtime has no thread of its own. Dropping it closes the connection.
-    connected: Option<(tokio_postgres::Client, Runtime)>,
+    connected: Option<Connected>,
+}
+
+struct Connected {
+    client: tokio_postgres::Client,
+    /// It has no thread of its own. Dropping it closes the connection.
+    runtime: Runtime,
+    /// A server becomes a standby only by a restart, which ends the connection.
+    is_known_primary: bool,
 }
 
 struct Transaction<'a> {
@@ -82,7 +89,7 @@ struct Transaction<'a> {
 }
 
 impl Pinned {
-    fn connect(&self) -> Result<(tokio_postgres::Client, Runtime), String> {
+    fn connect(&self) -> Result<Connected, String> {
         let Options { port, user, database, .. } = &self.postgres.options;
         let mut config = Config::new();
         config.hostaddr(self.endpoint.ip).port(*port).user(user).dbname(database);
@@ -92,58 +99,82 @@ impl Pinned {
         let connected = runtime.block_on(connecting).map_err(|_| "no connection in time")?;
         let (client, connection) = connected.map_err(|error| describe(&error))?;
         runtime.spawn(connection);
-        Ok((client, runtime))
+        Ok(Connected { client, runtime, is_known_primary: false })
     }
 
     fn transact<T>(
         &mut self,
+        isolation: Isolation,
         work: impl AsyncFnOnce(Transaction) -> Result<T, Error>,
     ) -> Result<T, CallError> {
         let connected = self.connected.take().map_or_else(|| self.connect(), Ok);
-        let (client, runtime) = connected.map_err(CallError::definite)?;
-        let (begin, model) = (self.postgres.options.isolation.begin(), self.postgres.model);
-        let mut is_committing = false;
+        let connected = connected.map_err(CallError::definite)?;
+        let (Connected { client, runtime, .. }, model) = (&connected, self.postgres.model);
+        let (mut is_committing, mut is_idle) = (false, false);
         let attempt = async {
-            client.batch_execute(begin).await?;
-            let result = work(Transaction { client: &client, model }).await;
+            let result = match client.batch_execute(isolation.begin()).await {
+                Ok(()) => work(Transaction { client, model }).await,
+                Err(error) => Err(error),
+            };
             is_committing = result.is_ok();
             let end = client.batch_execute(if is_committing { "COMMIT" } else { "ROLLBACK" }).await;
+            is_idle = end.as_ref().err().is_none_or(is_abort);
             result.and_then(|result| end.map(|()| result))
         };
         let ended = runtime.block_on(async { timeout(self.endpoint.timeout, attempt).await });
+        self.connected = is_idle.then_some(connected);
         let (is_abort, message) = match ended {
-            Ok(Ok(result)) => {
-                self.connected = Some((client, runtime));
-                return Ok(result);
-            }
+            Ok(Ok(result)) => return Ok(result),
             Ok(Err(error)) => (is_abort(&error), describe(&error)),
             Err(_) => (false, "timed out".into()),
         };
-        self.connected = is_abort.then_some((client, runtime));
         // A COMMIT that reports an IO error can have been made durable all the same.
         let is_definite = is_abort || !is_committing;
         Err(if is_definite { CallError::definite(message) } else { CallError::unknown(message) })
+    }
+
+    /// A standby refuses SERIALIZABLE, because a snapshot of several keys can show a state that no
+    /// serial order has. A snapshot of one key cannot, so there REPEATABLE READ is as strong.
+    fn isolation_for(&mut self, request: &Request) -> Result<Isolation, CallError> {
+        let asked = self.postgres.options.isolation;
+        let is_known_primary = self.connected.as_ref().is_some_and(|it| it.is_known_primary);
+        if asked != Isolation::Serializable || is_known_primary || !reads_one_key(request) {
+            return Ok(asked);
+        }
+        let is_standby =
+            self.inquire("SELECT pg_is_in_recovery()::text")?.as_deref() == Some("true");
+        self.connected.iter_mut().for_each(|connected| connected.is_known_primary = !is_standby);
+        Ok(if is_standby { Isolation::RepeatableRead } else { asked })
+    }
+
+    /// A question about the server, which changes nothing whatever becomes of it.
+    fn inquire(&mut self, query: &str) -> Result<Option<String>, CallError> {
+        let rows =
+            self.transact(Isolation::ReadCommitted, async |txn| txn.column(query, &[]).await);
+        rows.map(|mut rows| rows.pop()).map_err(|error| CallError::definite(error.message))
     }
 }
 
 impl Client for Pinned {
     fn ready(&mut self) -> Result<(), CallError> {
-        self.transact(async |_| Ok(()))
+        self.transact(Isolation::ReadCommitted, async |_| Ok(()))
     }
 
     fn prepare(&mut self, _: &[String]) -> Result<(), CallError> {
-        self.transact(async |txn| txn.client.batch_execute(TABLES).await)
+        self.transact(Isolation::ReadCommitted, async |txn| txn.client.batch_execute(TABLES).await)
     }
 
     fn leads_in_term(&mut self) -> Result<Option<u64>, CallError> {
+        // The name of the file being written begins with the timeline. The control file's lags behind
+        // a promotion until the next checkpoint has ended.
         const TIMELINE: &str =
-            "SELECT timeline_id::text FROM pg_control_checkpoint() WHERE NOT pg_is_in_recovery()";
-        let timelines = self.transact(async |txn| txn.column(TIMELINE, &[]).await)?;
-        Ok(timelines.first().and_then(|timeline| timeline.parse().ok()))
+            "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) WHERE NOT pg_is_in_recovery()";
+        Ok(self.inquire(TIMELINE)?.and_then(|timeline| u64::from_str_radix(&timeline, 16).ok()))
     }
 
     fn call(&mut self, request: &Request) -> Result<Value, CallError> {
-        let output = self.transact(async |txn| txn.perform(request).await)?;
+        let isolation = self.isolation_for(request)?;
+        let output = self.transact(isolation, async |txn| txn.perform(request).await)?;
         output.ok_or_else(|| CallError::unsupported(request))
     }
 }
@@ -216,6 +247,14 @@ impl Isolation {
             Self::RepeatableRead => "BEGIN ISOLATION LEVEL REPEATABLE READ",
             Self::Serializable => "BEGIN ISOLATION LEVEL SERIALIZABLE",
         }
+    }
+}
+
+fn reads_one_key(Request { op_type, input, .. }: &Request) -> bool {
+    let reads_the_first_key = |step: &Value| step[0] == "r" && step[1] == input[0][1];
+    match input.as_array().filter(|_| op_type == "txn") {
+        Some(steps) => steps.iter().all(reads_the_first_key),
+        None => op_type == "read",
     }
 }
 

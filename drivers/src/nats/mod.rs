@@ -12,6 +12,8 @@ use crate::{CallError, Client, Driver, Endpoint, Request, stored_value};
 
 const NO_SUCH_MESSAGE: u64 = 10037;
 const LARGEST_BATCH: u64 = 128;
+/// A damaged sequence number is not to fill the memory with nulls.
+const LONGEST_GAP: u64 = 1 << 20;
 /// The stream whose leader is taken for the cluster's.
 const FIRST_KEY: &str = "k1";
 
@@ -36,6 +38,10 @@ impl Driver for Nats {
 
     fn serves(&self, model: Model) -> bool {
         model == Model::Log
+    }
+
+    fn reads_only_on_leader(&self) -> bool {
+        true
     }
 }
 
@@ -63,21 +69,30 @@ impl Pinned {
         self.ask_all(subject, &[payload])?.pop().map_or(Ok(Value::Null), unless_error)
     }
 
-    /// Every message from there to the first that is missing.
+    /// Every message from there on, with null for each sequence number that has none.
     fn read(&mut self, key: &str, offset: u64) -> Result<Value, CallError> {
         let (subject, mut values) = (format!("$JS.API.STREAM.MSG.GET.{key}"), Vec::new());
         loop {
             let next = offset + 1 + values.len() as u64;
             let batch = next..next + (values.len() as u64).clamp(8, LARGEST_BATCH);
-            let requests = Vec::from_iter(batch.map(|seq| json!({ "seq": seq }).to_string()));
-            for answer in self.ask_all(&subject, &requests)? {
+            // Asked for just one number, the server gives the same answer for a gap as for the end.
+            let from = |seq| json!({ "seq": seq, "next_by_subj": ">" }).to_string();
+            let answers = self.ask_all(&subject, &Vec::from_iter(batch.clone().map(from)))?;
+            for (asked, answer) in batch.zip(answers) {
                 if answer["error"]["err_code"] == NO_SUCH_MESSAGE {
                     return Ok(values.into());
                 }
-                let answer = unless_error(answer)?;
-                let data = answer["message"]["data"].as_str().map(|it| BASE64_STANDARD.decode(it));
-                let data = data.and_then(Result::ok);
-                values.push(stored_value(&data.ok_or_else(|| CallError::unknown("no message"))?));
+                let message = &unless_error(answer)?["message"];
+                let data = message["data"].as_str().and_then(|it| BASE64_STANDARD.decode(it).ok());
+                let gap = message["seq"].as_u64().and_then(|found| found.checked_sub(asked));
+                let (data, gap) = data.zip(gap).ok_or_else(|| CallError::unknown("no message"))?;
+                if gap > LONGEST_GAP {
+                    return Err(CallError::unknown(format!("{gap} messages in a row are missing")));
+                }
+                values.extend((0..gap).map(|_| Value::Null).chain([stored_value(&data)]));
+                if gap > 0 {
+                    break;
+                }
             }
         }
     }
@@ -113,7 +128,7 @@ impl Client for Pinned {
         if key.is_empty()
             || !key.chars().all(|symbol| symbol.is_ascii_alphanumeric() || symbol == '-')
         {
-            return Err(CallError::definite(format!("{key:?} cannot name a stream")));
+            return Err(CallError::driver_broke(format!("{key:?} cannot name a stream")));
         }
         match op_type.as_str() {
             "read" => self.read(key, input.as_u64().unwrap_or(0)),

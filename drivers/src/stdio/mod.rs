@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::process::Process;
-use crate::{CallError, Client, Driver, Endpoint, Fate, Request};
+use crate::{CallError, Client, Driver, Endpoint, Request};
 
 const FORMAT: u32 = 1;
 /// An interpreter or a virtual machine has to start.
@@ -97,9 +97,7 @@ impl Pinned {
             Ok(result)
         });
         // A process that broke the protocol has been dropped, and the next call starts another.
-        answered.unwrap_or_else(|flaw| {
-            Err(CallError { fate: Fate::DriverBroke, message: format!("the driver {flaw}") })
-        })
+        answered.unwrap_or_else(|flaw| Err(CallError::driver_broke(format!("the driver {flaw}"))))
     }
 
     fn start(&mut self) -> Result<Process, String> {
@@ -155,7 +153,13 @@ impl Client for Pinned {
     }
 
     fn leads_in_term(&mut self) -> Result<Option<u64>, CallError> {
-        self.ask(json!({ "type": "leader" })).map(|term| term.as_u64())
+        let term = self.ask(json!({ "type": "leader" }))?;
+        Option::deserialize(&term).map_err(|_| {
+            let term = term.to_string();
+            CallError::driver_broke(format!(
+                "the driver gave {term:.200} for `leader`, which takes a whole number or null"
+            ))
+        })
     }
 
     fn call(&mut self, Request { op_type, key, input }: &Request) -> Result<Value, CallError> {

@@ -1,0 +1,122 @@
+//! Redis checks for each of its refusals before it runs a command, or a script with a shebang.
+
+use std::fs;
+
+use landfall_checker::Model;
+use landfall_drivers::{Fate, Request};
+use serde_json::{Value, json};
+
+use crate::{
+    assert_fails, assert_only_an_unsent_write_is_definite, eventually, request,
+    server::{PORT, Server, System},
+};
+
+const REDIS: System = System { driver: "redis", model: Model::Set };
+const START: &str = r#"mkdir -p data
+    exec redis-server --bind "$IP" --port "$PORT" --dir data --save "" --protected-mode no \
+        --enable-debug-command yes"#;
+
+/// A command without the driver.
+fn tell(server: &Server, words: &str) -> String {
+    let mut client = redis::Client::open((server.ip.to_string(), PORT)).unwrap();
+    let answer: redis::Value =
+        redis::Cmd::new().arg(Vec::from_iter(words.split('|'))).query(&mut client).unwrap();
+    format!("{answer:?}")
+}
+
+/// One of each that the driver has. Each would change something on a server from `with_a_lock`.
+fn writes() -> [Request; 8] {
+    let lease = json!({ "owner": 1, "ttl": 1_000_000_000_000_u64 });
+    [
+        request("write", "a", json!(1)),
+        request("cas", "b", json!([null, 1])),
+        request("add", "c", json!(1)),
+        request("inc", "d", json!(1)),
+        request("append", "e", json!(1)),
+        request("acquire", "f", lease.clone()),
+        request("renew", "lock", lease.clone()),
+        request("release", "lock", lease),
+    ]
+}
+
+fn with_a_lock() -> Server {
+    let server = Server::start(REDIS, START);
+    tell(&server, "SET|lock|1");
+    server
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn only_an_unsent_write_is_definite() {
+    assert_only_an_unsent_write_is_definite(Server::start(REDIS, START), "add", "SADD");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_refused_write_is_definite_and_changes_nothing() {
+    let server = with_a_lock();
+    let (before, mut client) =
+        (tell(&server, "DEBUG|DIGEST"), server.client(Model::Set, json!({})));
+    let mut assert_refused = |code| {
+        writes().iter().for_each(|write| assert_fails(client.call(write), Fate::Definite, code));
+        assert_eq!(tell(&server, "DEBUG|DIGEST"), before);
+    };
+    // Nobody listens on the next port.
+    let follow_nobody = format!("REPLICAOF|{}|{}", server.ip, PORT + 1);
+    for (code, cause, cure) in [
+        ("OOM", "CONFIG|SET|maxmemory|1", "CONFIG|SET|maxmemory|0"),
+        ("NOREPLICAS", "CONFIG|SET|min-replicas-to-write|1", "CONFIG|SET|min-replicas-to-write|0"),
+        ("READONLY", &follow_nobody, "REPLICAOF|NO|ONE"),
+    ] {
+        tell(&server, cause);
+        assert_refused(code);
+        tell(&server, cure);
+    }
+
+    fs::remove_dir_all(server.folder.path().join("data")).unwrap();
+    tell(&server, "CONFIG|SET|save|3600 1");
+    tell(&server, "BGSAVE");
+    eventually("the save fails", || tell(&server, "INFO").contains("bgsave_status:err"));
+    assert_refused("MISCONF");
+
+    tell(&server, "CONFIG|SET|stop-writes-on-bgsave-error|no|replica-read-only|no");
+    tell(&server, &follow_nobody);
+    tell(&server, "CONFIG|SET|replica-serve-stale-data|no");
+    assert_refused("MASTERDOWN");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_write_while_it_loads_is_definite_and_changes_nothing() {
+    let mut server = with_a_lock();
+    tell(&server, "DEBUG|POPULATE|10000|key|2000");
+    tell(&server, "CONFIG|SET|rdbcompression|no");
+    tell(&server, "SAVE");
+    let before = tell(&server, "DEBUG|DIGEST");
+    server.stop();
+    server.run(&format!(
+        "{START} --key-load-delay 20000 --loading-process-events-interval-bytes 1024"
+    ));
+    let mut client = server.client(Model::Set, json!({}));
+    eventually("it loads", || client.ready().is_err_and(|it| it.message.contains("LOADING")));
+    writes().iter().for_each(|write| assert_fails(client.call(write), Fate::Definite, "LOADING"));
+    tell(&server, "CONFIG|SET|key-load-delay|0");
+    server.await_ready();
+    assert_eq!(tell(&server, "DEBUG|DIGEST"), before);
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_write_that_no_replica_confirms_is_unknown_whatever_wait_says() {
+    let server = with_a_lock();
+    let mut client = server.client(Model::Set, json!({ "wait": 1 }));
+    assert_fails(client.call(&request("add", "k", json!(1))), Fate::Unknown, "fewer than 1");
+    assert_eq!(client.call(&request("read", "k", Value::Null)), Ok(json!([1])));
+
+    tell(&server, "ACL|SETUSER|default|-wait");
+    for write in writes() {
+        let before = tell(&server, "DEBUG|DIGEST");
+        assert_fails(client.call(&write), Fate::Unknown, "wait");
+        assert_ne!(tell(&server, "DEBUG|DIGEST"), before, "{write:?}");
+    }
+}
