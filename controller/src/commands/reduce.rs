@@ -98,7 +98,7 @@ fn summary(reduction: &Reduction) -> String {
         if reduction.is_minimal {
             "no smaller step keeps the violation"
         } else {
-            "the time was up"
+            "a smaller step was left undecided"
         }
     )
 }

@@ -15,9 +15,12 @@ use crate::{
     workload::{calibration, is_write, succeeded},
 };
 
+/// The anomalies of those levels that need no final read.
+const LASTING: [&str; 4] = ["aborted-read", "duplicate", "future-read", "unwritten-value"];
+
 /// A check for each level, or why there is none.
 pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Error>> {
-    let (scenario, operations, ending) = (scene.scenario, &scene.facts.operations, scene.ending());
+    let (scenario, operations) = (scene.scenario, &scene.facts.operations);
     let workload = &scenario.workload;
     let losses = count_losses(operations, workload.model);
     let history = match History::from_operations(operations.iter().cloned()) {
@@ -29,12 +32,8 @@ pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Error>> {
         let options = options(workload, *level).prefer(move |operation| roles.rank(operation));
         let mut found = Check::from(check(&history, &options)?);
         found.calibration = Some(calibrate(workload, *level));
-        if !has_final_reads(*level, ending) {
-            // The last read may be a stale replica's, which says nothing of what was lost.
-            (found.result, found.checked, found.ignored) = (Validity::Unknown, 0, 0);
-            (found.anomalies, found.violations) = Default::default();
-            found.summary = "nothing was checked".into();
-            found.reason = Some("the nodes never agreed at the end, so no read is final".into());
+        if matches!(scene.ending(), Ending::Unseen) && rests_on_final_reads(*level) {
+            found = without_final_reads(found);
         } else if let Some((lost, acknowledged)) =
             losses.filter(|_| *level == Consistency::NoLostAck)
         {
@@ -52,14 +51,23 @@ fn options(workload: &Workload, level: Consistency) -> Options {
     if workload.model.levels().is_empty() { options } else { options.consistency(level) }
 }
 
-fn has_final_reads(level: Consistency, ending: Ending) -> bool {
-    match level {
-        Consistency::NoLostAck | Consistency::ExactlyOnce => matches!(ending, Ending::Agreed(_)),
-        Consistency::ReplicaReconciliation => {
-            matches!(ending, Ending::Agreed(_) | Ending::Diverged(..))
-        }
-        _ => true,
+fn rests_on_final_reads(level: Consistency) -> bool {
+    use Consistency::{ExactlyOnce, NoLostAck, ReplicaReconciliation};
+    matches!(level, NoLostAck | ExactlyOnce | ReplicaReconciliation)
+}
+
+/// A run that broke off has only part of a history. Its last reads may lag, so they show no loss.
+/// What no later read could put right still stands.
+fn without_final_reads(mut found: Check) -> Check {
+    let stands = |anomaly: &String| LASTING.contains(&anomaly.as_str());
+    found.anomalies.retain(stands);
+    found.violations.retain(|violation| stands(&violation.anomaly));
+    if found.violations.is_empty() {
+        (found.result, found.checked, found.ignored) = (Validity::Unknown, 0, 0);
+        found.summary = "nothing was checked".into();
+        found.reason = Some("the run broke off before its final reads".into());
     }
+    found
 }
 
 pub fn calibrate(workload: &Workload, level: Consistency) -> Calibration {

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Blame, JudgedScenario, Verdict};
-use crate::plan::{Claim, Hypothesis, Plan, Scenario};
+use super::{Blame, JudgedRun, JudgedScenario, Verdict, bearing};
+use crate::plan::{Category, Claim, Hypothesis, Plan, Scenario};
 
 #[derive(Serialize)]
 pub struct JudgedClaim {
@@ -28,14 +28,17 @@ pub struct JudgedHypothesis {
 pub struct Test {
     pub id: String,
     pub verdict: Verdict,
-    /// It failed, and nothing points away from the system.
+    /// False for a PASS that did not look at the claim, and for a FAIL on something else.
+    pub applies: bool,
+    /// It failed on the claim, and nothing points away from the system.
     #[serde(skip)]
     accuses: bool,
 }
 
 pub fn claims(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedClaim> {
     let judge = |claim: &Claim| {
-        let tested_by = tests(plan, judged, |it| it.claims.iter().any(|own| own.id == claim.id));
+        let names_it = |scenario: &Scenario| scenario.claims.iter().any(|own| own.id == claim.id);
+        let tested_by = tests(plan, judged, &[claim.category], names_it);
         let confidence_now = match coverage(&tested_by) {
             "confirmed" => "less",
             "covered" => "more",
@@ -48,7 +51,9 @@ pub fn claims(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedClaim> {
 
 pub fn hypotheses(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedHypothesis> {
     let judge = |hypothesis: &Hypothesis| {
-        let tested_by = tests(plan, judged, |scenario| scenario.closes.contains(&hypothesis.id));
+        let claims = plan.claims.iter().filter(|claim| hypothesis.claims.contains(&claim.id));
+        let categories = Vec::from_iter(claims.map(|claim| claim.category));
+        let tested_by = tests(plan, judged, &categories, |it| it.closes.contains(&hypothesis.id));
         JudgedHypothesis {
             hypothesis: hypothesis.clone(),
             coverage: coverage(&tested_by),
@@ -58,9 +63,11 @@ pub fn hypotheses(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedHypothesi
     plan.hypotheses.iter().map(judge).collect()
 }
 
+/// `categories` are those of the claims at stake.
 fn tests(
     plan: &Plan,
     judged: &[JudgedScenario],
+    categories: &[Category],
     is_meant: impl Fn(&Scenario) -> bool,
 ) -> Vec<Test> {
     let planned =
@@ -69,21 +76,30 @@ fn tests(
     ids.dedup();
     let test = |id: &str| {
         let found = judged.iter().find(|scenario| scenario.id == id);
-        let accuses = |it: &JudgedScenario| {
-            it.verdict.is_fail() && it.blame.is_some_and(Blame::may_be_the_systems)
+        let verdict = found.map_or(Verdict::NotRun, |it| it.verdict);
+        let leaves = || found.into_iter().flat_map(JudgedScenario::leaves);
+        let has_run = |leaf: &JudgedScenario, bears: fn(&JudgedRun, Category) -> bool| {
+            let mut runs = leaf.runs.iter().filter(|run| run.purpose.is_test());
+            runs.any(|run| categories.iter().any(|category| bears(run, *category)))
         };
-        let accuses = found.is_some_and(|found| found.leaves().iter().any(accuses));
-        Test { id: id.into(), verdict: found.map_or(Verdict::NotRun, |it| it.verdict), accuses }
+        let refuting = || leaves().filter(|leaf| has_run(leaf, bearing::refutes));
+        let applies = match verdict {
+            _ if verdict.is_fail() => refuting().next().is_some(),
+            _ if verdict.is_pass() => leaves().any(|leaf| has_run(leaf, bearing::tests)),
+            _ => true,
+        };
+        let accuses = refuting().any(|leaf| leaf.blame.is_some_and(Blame::may_be_the_systems));
+        Test { id: id.into(), verdict, applies, accuses }
     };
     ids.into_iter().map(test).collect()
 }
 
 fn coverage(tests: &[Test]) -> &'static str {
-    let passed = tests.iter().filter(|test| test.verdict.is_pass()).count();
-    match passed {
+    let passes = || tests.iter().filter(|test| test.verdict.is_pass());
+    match passes().filter(|test| test.applies).count() {
         _ if tests.iter().any(|test| test.accuses) => "confirmed",
         0 => "not covered",
-        _ if passed < tests.len() => "partial",
+        _ if passes().count() < tests.len() => "partial",
         _ => "covered",
     }
 }

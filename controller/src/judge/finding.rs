@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     JudgedRun, Verdict,
-    schedule::{SECOND_DRIVER_RUNS, made_for},
+    schedule::{Retests, SECOND_DRIVER_RUNS, first_violation, made_for},
 };
 use crate::{
     plan::{Category, Fault, Kind, Scenario},
@@ -58,7 +58,7 @@ pub struct Reduction {
     pub runs: usize,
     /// Of the last runs, on the plan as it was written: how many recurred, and how many there were.
     pub confirmed: [usize; 2],
-    /// No step was left to try when it ended.
+    /// Every step that was left had been seen to lose the violation.
     pub is_minimal: bool,
     pub reproduce: String,
 }
@@ -83,7 +83,7 @@ pub fn judge(
         return of_command(planned);
     }
     let calm = made_for(runs, |purpose| purpose == Purpose::Calm).pop();
-    let calm = calm.filter(|run| run.repeats(shown) || run.is_whole());
+    let calm = calm.filter(|run| run.retests(shown));
     let recurs_without_faults =
         if shown.faults.is_empty() { Some(true) } else { calm.map(|run| run.repeats(shown)) };
     let (blame, mut evidence) = blame(planned, verdict, shown, runs);
@@ -190,8 +190,10 @@ fn blame(
         );
     }
     let driver = &planned.workload.driver;
-    let clean = seconds.iter().filter(|run| run.is_whole() && run.faults_proven()).count();
-    let (blame, evidence) = if verdict != Verdict::FailReproducible {
+    let clean = Retests::of(shown, &seconds).gone;
+    let (blame, evidence) = if first_violation(runs).is_some_and(|(_, reruns)| reruns.is_open()) {
+        (Blame::Unknown, "Too few reruns have tested whether it recurs.".into())
+    } else if verdict != Verdict::FailReproducible {
         (Blame::Unknown, "It does not recur often enough to be traced.".into())
     } else if clean >= SECOND_DRIVER_RUNS {
         (

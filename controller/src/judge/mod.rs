@@ -3,6 +3,7 @@
 
 mod arms;
 mod audits;
+mod bearing;
 mod check;
 mod checkers;
 mod command;

@@ -121,11 +121,27 @@ impl JudgedRun {
         self.workload_lasted.is_some()
     }
 
-    /// It went its whole course, so a violation that it lacks says something.
-    pub fn is_whole(&self) -> bool {
+    /// Whether it went its whole course, and a checker or oracle that accused `other` decided it.
+    pub fn has_looked_for(&self, other: &Self) -> bool {
         let is_clean =
             self.cut_short.is_none() && self.driver_flaw.is_none() && self.check_errors.is_empty();
-        is_clean && self.agreed && self.operations.ok > 0
+        let has_decided = |accuser: &Check| {
+            let is_same =
+                |own: &&Check| (&own.oracle, own.number) == (&accuser.oracle, accuser.number);
+            // The nodes' agreement has a check only where they differ.
+            let own = self.checks.iter().find(is_same);
+            own.map_or(self.agreed, |own| own.result != Validity::Unknown)
+        };
+        let has_worked = self.operations.ok > 0 || self.command.is_some();
+        let mut accusers = other.checks.iter().filter(|check| !check.anomalies.is_empty());
+        is_clean && has_worked && accusers.any(has_decided)
+    }
+
+    /// Whether it says anything of `other`'s violation: it has it too, or it would have shown it.
+    pub fn retests(&self, other: &Self) -> bool {
+        let mut faults = self.faults.iter().zip(&other.faults);
+        let has_its_faults = faults.all(|(own, other)| own.proven || !other.proven);
+        self.repeats(other) || (has_its_faults && self.has_looked_for(other))
     }
 
     /// Whether it has one of `other`'s anomalies.

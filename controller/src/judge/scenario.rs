@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Audit, Blame, Check, Finding, JudgedFault, JudgedRun, Verdict, audits, finding,
-    schedule::{RECURRENCES, first_violation, left_out, made_for, missing, next_run},
+    schedule::{Retests, first_violation, left_out, made_for, missing, next_run},
 };
 use crate::{
     plan::{Budget, Expectation, Scenario, Tier, Waivers},
@@ -105,6 +105,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         let whole = |run: &JudgedRun| match verdict.is_fail() {
             true => {
                 run.faults_proven()
+                    && first_violation(&runs).is_some_and(|(_, reruns)| !reruns.is_open())
                     && finding.as_ref().is_some_and(|it| it.blame.may_be_the_systems())
             }
             false => {
@@ -202,21 +203,33 @@ fn not_attempted<'a>(
 }
 
 fn violation(runs: &[JudgedRun]) -> Option<Decision<'_>> {
-    let (first, reruns, recurrences) = first_violation(runs)?;
-    let reproducible = recurrences >= RECURRENCES;
-    let verdict =
-        if reproducible { Verdict::FailReproducible } else { Verdict::FailNondeterministic };
+    let (first, reruns) = first_violation(runs)?;
+    let verdict = match reruns.is_reproducible() {
+        true => Verdict::FailReproducible,
+        false => Verdict::FailNondeterministic,
+    };
     let is_proof =
         |run: &&JudgedRun| run.purpose.is_test() && run.repeats(first) && run.faults_proven();
     let shown = runs.iter().find(is_proof).unwrap_or(first);
-    let mut reason = match reruns {
-        0 => format!("{}; not run again", list(first.anomalies())),
-        _ => format!("{}; recurred in {recurrences} of {reruns} reruns", list(first.anomalies())),
-    };
+    let (Retests { recurred, gone, in_vain }, mut reason) = (reruns, named_once(first));
+    match (recurred + gone, in_vain) {
+        (0, 0) => reason += "; not run again",
+        (0, _) => {}
+        (all, _) => reason += &format!("; recurred in {recurred} of {all} reruns"),
+    }
+    if in_vain > 0 {
+        reason += &format!("; reruns that lacked a fault or a result, and say nothing: {in_vain}");
+    }
     if !shown.faults_proven() {
         reason += "; not attributed to the faults, which are not proven";
     }
     Some(Decision { verdict, reason, run: Some(shown) })
+}
+
+/// Two checkers can find the same anomaly.
+fn named_once(run: &JudgedRun) -> String {
+    let mut named = BTreeSet::new();
+    list(run.anomalies().filter(|anomaly| named.insert(*anomaly)))
 }
 
 /// The first way in which runs without a violation still fall short of a PASS.

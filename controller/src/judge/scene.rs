@@ -91,9 +91,10 @@ impl<'a> Scene<'a> {
         operation.complete_ts.unwrap_or(operation.invoke_ts + nanos(self.scenario.workload.timeout))
     }
 
-    /// What the nodes printed while they were under test.
+    /// What the nodes printed while they were under test, which a fault at start-up begins.
     pub fn log_lines(self) -> impl Iterator<Item = (&'a String, &'a LogLine)> {
-        let under_test = self.facts.workload().start..self.facts.end();
+        let faults = self.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start()));
+        let under_test = faults.fold(self.facts.workload().start, Nanos::min)..self.facts.end();
         let lines = self.facts.nodes().iter().flat_map(move |node| {
             self.facts.logs.get(&node.name).into_iter().flatten().map(|line| (&node.name, line))
         });

@@ -9,8 +9,10 @@ use crate::{
 };
 
 const MOST_RERUNS: usize = 3;
+/// How many runs for one purpose can say nothing before no more are made.
+const MOST_IN_VAIN: usize = 3;
 /// This many make a violation reproducible.
-pub const RECURRENCES: usize = 2;
+const RECURRENCES: usize = 2;
 /// A violation that this many runs with the second driver lack is gone with it.
 pub const SECOND_DRIVER_RUNS: usize = 2;
 
@@ -63,11 +65,38 @@ pub fn made_for(runs: &[JudgedRun], is_meant: impl Fn(Purpose) -> bool) -> Vec<&
         .collect()
 }
 
-/// The first run with a violation, how many runs followed it, and in how many of those it recurred.
-pub fn first_violation(runs: &[JudgedRun]) -> Option<(&JudgedRun, usize, usize)> {
+/// What some runs say of an earlier violation.
+#[derive(Clone, Copy)]
+pub struct Retests {
+    pub recurred: usize,
+    /// Those that would have shown it, and did not.
+    pub gone: usize,
+    /// Those that say nothing, as when their fault did not land.
+    pub in_vain: usize,
+}
+
+impl Retests {
+    pub fn of(first: &JudgedRun, runs: &[&JudgedRun]) -> Self {
+        let recurred = runs.iter().filter(|run| run.repeats(first)).count();
+        let in_vain = runs.iter().filter(|run| !run.retests(first)).count();
+        Self { recurred, gone: runs.len() - recurred - in_vain, in_vain }
+    }
+
+    pub fn is_reproducible(self) -> bool {
+        self.recurred >= RECURRENCES
+    }
+
+    /// Whether further reruns could still go either way.
+    pub fn is_open(self) -> bool {
+        !self.is_reproducible() && self.gone + RECURRENCES <= MOST_RERUNS
+    }
+}
+
+/// The first run with a violation, and what the runs that followed it say.
+pub fn first_violation(runs: &[JudgedRun]) -> Option<(&JudgedRun, Retests)> {
     let tests = made_for(runs, Purpose::is_test);
     let (first, reruns) = tests[tests.iter().position(|run| run.violated())?..].split_first()?;
-    Some((first, reruns.len(), reruns.iter().filter(|rerun| rerun.repeats(first)).count()))
+    Some((first, Retests::of(first, reruns)))
 }
 
 /// The seed and purpose of the next run, or `None` when the runs so far settle the verdict.
@@ -80,16 +109,16 @@ pub fn next_run(
         return None;
     }
     let made = |purpose| made_for(runs, |other| other == purpose);
-    if let Some((first, reruns, recurrences)) = first_violation(runs) {
-        let within_reach = recurrences + MOST_RERUNS.saturating_sub(reruns) >= RECURRENCES;
-        let seconds = made(Purpose::SecondDriver);
-        let purpose = if recurrences < RECURRENCES && within_reach {
+    if let Some((first, reruns)) = first_violation(runs) {
+        let seconds = Retests::of(first, &made(Purpose::SecondDriver));
+        let purpose = if reruns.is_open() && reruns.in_vain < MOST_IN_VAIN {
             Purpose::Rerun
         } else if !first.faults.is_empty() && made(Purpose::Calm).is_empty() {
             Purpose::Calm
         } else if scenario.workload.second_driver.is_some()
-            && seconds.len() < SECOND_DRIVER_RUNS
-            && !seconds.iter().any(|run| run.repeats(first))
+            && seconds.recurred == 0
+            && seconds.gone < SECOND_DRIVER_RUNS
+            && seconds.in_vain < MOST_IN_VAIN
         {
             Purpose::SecondDriver
         } else {

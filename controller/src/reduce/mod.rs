@@ -25,6 +25,15 @@ use crate::{
 /// A smaller plan has to recur this often in a row before it is written.
 const CONFIRMATIONS: usize = 2;
 
+/// What runs of a case say of the violation.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Recurs,
+    Gone,
+    /// They could not have shown it, as when a fault did not land.
+    Undecided,
+}
+
 pub struct Reducer<'a> {
     session: &'a Session,
     failed: &'a JudgedScenario,
@@ -79,6 +88,7 @@ impl<'a> Reducer<'a> {
             accusers.any(|check| check.kind.is_some_and(OracleKind::is_statistical));
         let is_fair =
             |step: &Step| !(is_about_speed && matches!(step, Step::HalveClients | Step::DropNode));
+        let mut undecided = Vec::new();
         let mut is_minimal = loop {
             let current = kept[kept.len() - 1].clone();
             let mut untried =
@@ -86,13 +96,16 @@ impl<'a> Reducer<'a> {
             let Some((step, smaller)) =
                 untried.find_map(|step| Some((step.clone(), current.after(&step)?)))
             else {
-                break true;
+                break !refused.iter().any(|step| undecided.contains(step));
             };
             if !self.has_time_for(self.cost(&smaller) + self.cost(&current) * CONFIRMATIONS as u32)
             {
                 break false;
             }
-            if self.recurs(&smaller)? {
+            let outcome = self.try_case(&smaller)?;
+            undecided.retain(|earlier| *earlier != step);
+            undecided.extend((outcome == Outcome::Undecided).then(|| step.clone()));
+            if outcome == Outcome::Recurs {
                 // The faults that are left have other positions now.
                 refused.retain(|_| !matches!(step, Step::DropFaults(_)));
                 kept.push(smaller);
@@ -105,13 +118,17 @@ impl<'a> Reducer<'a> {
         let (case, confirmed) = loop {
             let (case, mut confirmed) =
                 (kept.pop().expect("the original is never given up"), [0; 2]);
-            while confirmed[0] == confirmed[1]
+            let mut outcome = Outcome::Recurs;
+            while outcome == Outcome::Recurs
                 && confirmed[1] < CONFIRMATIONS
                 && self.has_time_for(self.cost(&case))
             {
-                confirmed = [confirmed[0] + usize::from(self.recurs(&case)?), confirmed[1] + 1];
+                outcome = self.try_case(&case)?;
+                confirmed[0] += usize::from(outcome == Outcome::Recurs);
+                confirmed[1] += usize::from(outcome != Outcome::Undecided);
             }
-            if confirmed[0] == confirmed[1] || kept.is_empty() {
+            let was_interrupted = outcome == Outcome::Undecided && interrupt::requested();
+            if outcome == Outcome::Recurs || was_interrupted || kept.is_empty() {
                 break (case, confirmed);
             }
             is_minimal = false;
@@ -151,19 +168,33 @@ impl<'a> Reducer<'a> {
         !interrupt::requested() && Instant::now() + span <= self.deadline
     }
 
-    /// A violation beside a fault that is no longer proven could be another one.
-    fn recurs(&mut self, case: &Case) -> Result<bool> {
-        let Some(plan) = case.plan() else { return Ok(false) };
+    /// A run that decides nothing is made once more.
+    fn try_case(&mut self, case: &Case) -> Result<Outcome> {
+        match self.try_once(case)? {
+            Outcome::Undecided if self.has_time_for(self.cost(case)) => self.try_once(case),
+            outcome => Ok(outcome),
+        }
+    }
+
+    fn try_once(&mut self, case: &Case) -> Result<Outcome> {
+        let Some(plan) = case.plan() else { return Ok(Outcome::Gone) };
         let (scenario, size) = (&plan.scenarios[0], case.size().row(""));
         let [_, faults, under_fault, nodes, clients, duration] = size;
         self.note(&format!(
             "{faults} faults for {under_fault}, {nodes} nodes, {clients} clients, {duration}"
         ));
         let run = self.run(scenario, case.duration())?;
-        let recurs =
-            run.repeats(self.witness) && (run.faults_proven() || !self.witness.faults_proven());
-        self.note(if recurs { "it recurs\n" } else { "it does not recur\n" });
-        Ok(recurs)
+        // A violation beside a fault that is no longer proven could be another one.
+        let has_its_faults = run.faults_proven() || !self.witness.faults_proven();
+        let (outcome, told) = if has_its_faults && run.repeats(self.witness) {
+            (Outcome::Recurs, "it recurs\n")
+        } else if has_its_faults && run.has_looked_for(self.witness) {
+            (Outcome::Gone, "it does not recur\n")
+        } else {
+            (Outcome::Undecided, "it lacked a fault or a result, and says nothing\n")
+        };
+        self.note(told);
+        Ok(outcome)
     }
 
     fn run(&mut self, scenario: &Scenario, duration: Duration) -> Result<JudgedRun> {

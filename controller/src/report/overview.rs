@@ -150,7 +150,9 @@ fn claims(page: &mut Page, session: &JudgedSession) {
     let verdicts = |tests: &[Test], waived: &Option<Reason>| match (tests, waived) {
         ([], Some(Reason(reason))) => format!("NOT TESTED, waived: {reason}"),
         ([], None) => "NOT TESTED".to_owned(),
-        _ => list(tests.iter().map(|test| format!("{}: {}", test.id, test.verdict))),
+        _ => list(tests.iter().map(|Test { id, verdict, applies, .. }| {
+            format!("{id}: {verdict}{}", if *applies { "" } else { " (about something else)" })
+        })),
     };
     page.heading(2, "Claims");
     let rows = session.claims.iter().map(|judged| {

@@ -26,7 +26,7 @@ pub use self::{
 };
 use crate::{
     agent, interrupt,
-    judge::{self, JudgedRun, JudgedScenario},
+    judge::{self, JudgedScenario},
     outcome::note,
     plan::{Plan, Scenario},
     report,
@@ -45,18 +45,12 @@ impl Runner<'_> {
     pub fn run(&self, judged: &mut [JudgedScenario]) -> Result<()> {
         let Session { folder, manifest, .. } = self.session;
         report::write(folder, &self.session.sum_up(judged))?;
-        let mut stillborn: Vec<&Scenario> = Vec::new();
         for (position, scenario) in self.session.scenarios().enumerate() {
-            let starts_alike = |other: &&Scenario| {
-                other.command.is_none()
-                    && other.cluster == scenario.cluster
-                    && other.workload.driver == scenario.workload.driver
-            };
             let runs_before = judged[position].runs.len();
             while let Some((seed, purpose)) =
                 judge::next_run(scenario, manifest, &judged[position].runs)
             {
-                if interrupt::requested() || stillborn.iter().any(starts_alike) {
+                if interrupt::requested() {
                     break;
                 }
                 let mut runs = judged[position].runs.clone();
@@ -80,8 +74,6 @@ impl Runner<'_> {
             let JudgedScenario { runs, verdict, .. } = &judged[position];
             if runs.len() > runs_before {
                 note(format!("{}  {verdict}\n", scenario.id));
-                // A cluster that never came up will not for the next scenario either.
-                stillborn.extend((!runs.iter().any(JudgedRun::started)).then_some(scenario));
             }
         }
         Ok(())

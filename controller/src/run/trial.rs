@@ -24,7 +24,7 @@ use super::{
     oracles::Oracles,
     progress::Progress,
     recorder::Recorder,
-    recovery::{self, PROBE_KEY, Trouble},
+    recovery::{self, PROBE_KEY, TIME_TO_AGREE, Trouble},
     utc_now,
     watch::Watch,
     workload::Clients,
@@ -39,8 +39,6 @@ use crate::{
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// A restart's window outlasts it by this much. Successes count as recovery from then on.
 const AFTER_LAST_HEAL: Duration = Duration::from_secs(1);
-/// What the nodes still get, however long they took to serve again.
-const TIME_TO_AGREE: Duration = Duration::from_secs(5);
 /// A thread that wakes this much too late was not merely waiting for a processor.
 const STALL: Duration = Duration::from_millis(400);
 
@@ -190,7 +188,13 @@ impl Trial<'_> {
                 ready.and_then(|()| cluster.prepare(&keys, &clients.generator, patience));
             cluster.fleet.require_whole()?;
             let is_the_faults = has_struck && !interrupt::requested() && !recorder.driver_broke();
-            if is_the_faults { Ok(()) } else { prepared }
+            match prepared {
+                Err(error) if is_the_faults => {
+                    recorder.record(Fact::NotReady { cause: format!("{error:#}") });
+                    Ok(())
+                }
+                prepared => prepared,
+            }
         })
     }
 

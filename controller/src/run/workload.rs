@@ -30,7 +30,7 @@ pub struct Clients<'a> {
     pub generator: Generator,
     cluster: &'a Cluster<'a>,
     workload: &'a Workload,
-    recorder: &'a Recorder,
+    pub recorder: &'a Recorder,
     last_process_id: AtomicU64,
     /// Of each kind in the mix.
     successes: Vec<Successes>,

@@ -76,6 +76,10 @@ pub enum Fact {
     Scheduled {
         draws: Vec<Draw>,
     },
+    /// A fault at start-up kept the nodes from serving. The clients begin all the same.
+    NotReady {
+        cause: String,
+    },
     WorkloadStarted,
     /// That of a command scenario.
     CommandStarted {
@@ -139,7 +143,12 @@ pub enum Fact {
     },
     WorkloadEnded,
     Recovered,
-    /// `diverged` says that every node served, and they went on differing.
+    /// The nodes have had their time to agree on this key.
+    Differed {
+        key: String,
+    },
+    /// `diverged` says that nodes which served went on differing. Unless `Differed` names the key,
+    /// it is the one that was read last.
     NotRecovered {
         cause: String,
         diverged: bool,
@@ -441,7 +450,8 @@ impl fmt::Display for Fact {
             }
             Self::NodeStarted { node, pid } => format!("{node} started as process {pid}"),
             Self::NodeExited { node, exit } => format!("{node} {exit}"),
-            Self::WorkloadStarted => "cluster ready, workload started".into(),
+            Self::NotReady { cause } => format!("the cluster does not serve: {cause}"),
+            Self::WorkloadStarted => "workload started".into(),
             Self::CommandStarted { words, user } => {
                 format!("{} started as {user}", list(words.first()))
             }
@@ -458,6 +468,7 @@ impl fmt::Display for Fact {
             Self::FaultFailed { fault, cause } => format!("fault {fault} failed: {cause}"),
             Self::WorkloadEnded => "workload ended".into(),
             Self::Recovered => "every node serves, and all agree".into(),
+            Self::Differed { key } => format!("the nodes still differ on {key}"),
             Self::Scheduled { draws } => format!("{} random faults drawn", draws.len()),
             Self::Stalled { lasted } => {
                 format!("the controller stood still for {}", seconds(*lasted))

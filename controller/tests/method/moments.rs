@@ -39,7 +39,10 @@ fn a_node_that_a_fault_at_start_up_keeps_from_serving_fails_with_a_witness() {
     let mut running = Running::start(turn.command(&plan).arg("--json"));
     running.await_line("to see if the violation recurs");
     running.signal(Signal::SIGINT);
-    let scenario = assert_verdict(&running.finish(), "FAIL-nondeterministic", "no-recovery");
+    let session = running.finish();
+    let scenario = assert_verdict(&session, "FAIL-nondeterministic", "no-recovery");
+    let told = |words| session.stderr.contains(words);
+    assert!(told("the cluster does not serve") && !told("cluster ready"), "{}", session.stderr);
     assert_eq!(scenario["faults"][0]["proven"], true);
     let events = turn.read("artifacts/S1/run-1/events.jsonl");
     assert!((7..=12).contains(&events.matches("node_started").count()), "{events}");

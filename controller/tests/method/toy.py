@@ -34,10 +34,12 @@ def serve():
     global flaw
     is_restart = server.LOG.exists()
     server.LOG.touch()
-    if flaw == "stale-once":
+    if flaw.endswith("-once"):
         marker = Path(arguments[1])
-        flaw = "none" if marker.exists() else "stale"
+        flaw = "none" if marker.exists() else flaw.removesuffix("-once")
         marker.touch()
+    if flaw == "failing":
+        sys.exit("no port")
     if flaw != "forgetful":
         server.values.update(json.loads(line) for line in server.LOG.read_text().splitlines())
     if flaw in ("compacting", "careless"):
@@ -55,6 +57,14 @@ def serve():
             print("thread <img src=x onerror=alert(1)> panicked ]]> | `x` \x1b[2J \uffff", flush=True)
         if flaw == "crashing" and len(stored) == 5:
             os._exit(9)
+        if flaw == "wiping" and len(stored) > 5:
+            server.values.clear()
+            raise OSError("read-only from here on")
+        if flaw == "stale":
+            os.rename(server.LOG, server.LOG)
+            # A differential oracle makes too few calls on its keys to be sure to meet a rare loss.
+            if key.startswith("d"):
+                return
         if flaw == "lagging":
             threading.Timer(0.3, honest, [key, value]).start()
         elif flaw != "stale" or len(stored) % 4 or key == "recovery":

@@ -1,6 +1,6 @@
 //! Each of the ten verdicts, from a whole run.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     KILL, SOUND, Toy, assert_verdict, checker, purposes, run, start,
@@ -41,6 +41,75 @@ fn a_violation_that_does_not_recur_is_nondeterministic() {
     let scenario =
         assert_verdict(&run(&turn, &plan, &[]), "FAIL-nondeterministic", "0 of 2 reruns");
     assert_eq!(scenario["blame"], "unknown");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_fault_that_misses_in_reruns_or_in_reducing_is_no_sign_that_the_violation_is_gone() {
+    let turn = Turn::take();
+    // Only the flawed server renames.
+    let more = format!(
+        "cluster.arguments = [{:?}]\nfault = [{{ kind = 'slow', target = 'n1', \
+         syscall = 'rename', by = '1ms', at = '0s', for = '600ms' }}]",
+        turn.path("marker")
+    );
+    let plan = Toy { server: "stale-once", more: &more, ..SOUND }.plan();
+    let scenario = assert_verdict(&run(&turn, &plan, &[]), "FAIL-nondeterministic", "nothing: 3");
+    assert_eq!(purposes(&scenario), ["seed", "rerun", "rerun", "rerun", "calm"]);
+
+    let reduced = landfall(&["reduce", &turn.path("out").display().to_string(), "--json"]);
+    let told = reduced.json();
+    assert_eq!((&told["is_minimal"], &told["confirmed"]), (&json!(false), &json!([0, 0])));
+    assert_eq!(reduced.code, Some(3));
+}
+
+/// What `landfall check` finds in the first run's history, which has to be what the run found.
+#[track_caller]
+fn assert_check_agrees(turn: &Turn, scenario: &Value, anomaly: &str) {
+    let history = turn.path("out/artifacts/S1/run-1/history.jsonl").display().to_string();
+    let found = &scenario["runs"][0]["checks"][0];
+    let level = format!("--consistency={}", found["oracle"].as_str().unwrap());
+    let checked = landfall(&["check", "--json", "--model=register", &level, &history]).json();
+    assert_eq!([&found["anomalies"], &checked["anomalies"]], [&json!([anomaly]); 2]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_split_brain_fails_as_its_history_does() {
+    let turn = Turn::take();
+    // The toy's nodes know nothing of one another.
+    let more = "cluster.nodes = 2\nworkload.keys = 30\nrecover_within = '200ms'";
+    let plan = Toy { checkers: "'no-lost-ack'", more, ..SOUND }.plan();
+    let session = run(&turn, &plan, &[]);
+    let scenario = assert_verdict(&session, "FAIL-reproducible", "divergent-replicas");
+    assert_check_agrees(&turn, &scenario, "lost-write");
+    let reads = &scenario["runs"][0]["checks"][1]["violations"][0]["operations"];
+    assert!(reads[0]["key"] == reads[1]["key"] && reads[0]["output"] != reads[1]["output"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_that_takes_no_more_writes_is_still_asked_what_it_has_kept() {
+    let turn = Turn::take();
+    let more = "recover_within = '200ms'";
+    let plan = Toy { server: "wiping", checkers: "'no-lost-ack'", more, ..SOUND }.plan();
+    let scenario = assert_verdict(&run(&turn, &plan, &[]), "FAIL-reproducible", "lost-write");
+    assert_check_agrees(&turn, &scenario, "lost-write");
+    let history = turn.lines("artifacts/S1/run-1/history.jsonl");
+    let last = history.last().unwrap();
+    assert!(last["op_type"] == "read" && last["error"].is_null(), "{last}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cluster_that_does_not_come_up_leaves_the_next_scenario_its_turn() {
+    let turn = Turn::take();
+    let marker = format!("cluster.arguments = [{:?}]", turn.path("marker"));
+    let plan = Toy { server: "failing-once", more: &marker, ..SOUND }.plan();
+    let second = plan[plan.find("[[scenario]]").unwrap()..].replace("'S1'", "'S2'");
+    let session = run(&turn, &(plan + &second), &[]);
+    assert_verdict(&session, "NOT-RUN", "no port");
+    assert_eq!(session.json()["scenarios"][1]["verdict"], "PASS-smoke");
 }
 
 #[test]

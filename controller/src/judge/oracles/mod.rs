@@ -8,9 +8,13 @@ mod signs;
 mod state;
 mod timing;
 
+use landfall_checker::Model;
 use landfall_protocol::Nanos;
 
-use super::{Check, scene::Scene};
+use super::{
+    Check,
+    scene::{Ending, Scene},
+};
 use crate::{
     plan::{Oracle, OracleKind, Rule},
     session::Fact,
@@ -44,7 +48,19 @@ pub fn judge(scene: Scene) -> Vec<Result<Check, String>> {
         let check = check.map(|check| Check { number: Some(number), has_command, ..check });
         check.map_err(|cause| format!("oracle {number} ({kind}) did not run: {cause}"))
     };
-    scene.scenario.oracles.iter().zip(1..).map(judge).collect()
+    let planned = scene.scenario.oracles.iter().zip(1..).map(judge);
+    planned.chain(unasked_divergence(scene).map(Ok)).collect()
+}
+
+/// Every run ends by comparing the nodes, so a difference is a violation in any scenario.
+fn unasked_divergence(scene: Scene) -> Option<Check> {
+    let is_agreement = |it: &Oracle| matches!(it.rule, Rule::FinalState { command: None, .. });
+    let is_due = matches!(scene.ending(), Ending::Diverged(..))
+        && scene.is_whole()
+        // Reading a queue changes it.
+        && scene.scenario.workload.model != Model::Queue
+        && !scene.scenario.oracles.iter().any(is_agreement);
+    is_due.then(|| state::agreement(scene))
 }
 
 fn needs_a_whole_run(kind: OracleKind) -> bool {

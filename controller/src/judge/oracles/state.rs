@@ -1,5 +1,8 @@
 //! Oracles on what the nodes hold once the workload is over.
 
+use std::collections::BTreeMap;
+
+use landfall_checker::Operation;
 use serde_json::Value;
 
 use super::{Ran, brief, commands_of};
@@ -12,7 +15,7 @@ use crate::{
     plan::OracleKind::{FinalState, Replay},
     session::{Difference, Fact},
     text::seconds,
-    workload::succeeded,
+    workload::{canonical, is_write, succeeded},
 };
 
 const NOT_AT_REST: &str = "the nodes never served and agreed at the end";
@@ -20,9 +23,13 @@ const ONLY_THE_END: &str = "What was wrong only for a while is not seen.";
 
 pub fn agreement(scene: Scene) -> Check {
     let nodes = scene.facts.nodes().len();
-    let after = scene.facts.workload().end;
+    let (after, model) = (scene.facts.workload().end, scene.scenario.workload.model);
     let reads = Vec::from_iter(
-        scene.facts.operations.iter().filter(|op| op.invoke_ts >= after && succeeded(op)),
+        scene
+            .facts
+            .operations
+            .iter()
+            .filter(|op| op.invoke_ts >= after && succeeded(op) && !is_write(op, model)),
     );
     let check = match scene.ending() {
         _ if nodes < 2 => Check::idle(FinalState, "one node has nobody to agree with: give `run`"),
@@ -30,24 +37,48 @@ pub fn agreement(scene: Scene) -> Check {
             Check::of(FinalState, reads.len(), format!("all {nodes} nodes agree on every key"))
         }
         Ending::Diverged(at, cause) => {
+            let key = scene.facts.events.iter().find_map(|event| match &event.fact {
+                Fact::Differed { key } => Some(key.as_str()),
+                _ => None,
+            });
             let sentence = format!("{} after the workload, {cause}.", seconds(at - after));
-            let last_round = reads.iter().rev().take(nodes).copied();
-            Check::of(FinalState, reads.len(), &sentence).with([Violation::new(
-                "divergent-replicas",
-                &sentence,
-            )
-            .shown_by(last_round)])
+            let check = Check::of(FinalState, reads.len(), &sentence);
+            let last_reads = last_on_each_node(&reads, key);
+            let mut values = last_reads.iter().map(|read| canonical(read.output.clone(), model));
+            let first = values.next();
+            match values.any(|value| Some(value) != first) {
+                true => check.with([Violation {
+                    key: key.into(),
+                    ..Violation::new("divergent-replicas", &sentence).shown_by(last_reads)
+                }]),
+                false => check.undecided(Some("no two last reads in the history differ".into())),
+            }
         }
         _ => Check::idle(FinalState, NOT_AT_REST),
     };
     check.blind_to(ONLY_THE_END)
 }
 
+/// Of `key`, or without one of the key that was read last.
+fn last_on_each_node<'a>(reads: &[&'a Operation], key: Option<&str>) -> Vec<&'a Operation> {
+    // A transaction names its key in its step.
+    let key_of = |read: &'a Operation| read.key.as_str().or(read.input[0][1].as_str());
+    let key = key.or(reads.last().and_then(|read| key_of(read)));
+    let of_key = reads.iter().filter(|read| key_of(read) == key);
+    BTreeMap::from_iter(of_key.map(|read| (&read.node_seen, *read))).into_values().collect()
+}
+
 pub fn invariant(scene: Scene, number: usize, equals: Option<&str>) -> Result<Check, String> {
-    let (mut violations, mut checked) = (Vec::new(), 0);
+    let (mut violations, mut checked, mut broken) = (Vec::new(), 0, None);
     for Ran { step, at, result } in commands_of(scene, number) {
-        let ((code, printed), node) = (result?, step.trim_start_matches("run-"));
-        let printed = printed.trim();
+        let node = step.trim_start_matches("run-");
+        let (code, printed) = match result {
+            Ok((code, printed)) => (code, printed.trim()),
+            Err(cause) => {
+                broken.get_or_insert(cause);
+                continue;
+            }
+        };
         let sentence = match (code, equals) {
             (0, Some(wanted)) if printed != wanted.trim() => {
                 Some(format!("For {node} the command should have printed {wanted:?}."))
@@ -57,11 +88,19 @@ pub fn invariant(scene: Scene, number: usize, equals: Option<&str>) -> Result<Ch
             (1, None) if !printed.is_empty() => {
                 Some(format!("The command found fault with {node}."))
             }
-            _ => return Err(format!("for {node} it exited with code {code}, and gave no finding")),
+            _ => {
+                let cause = format!("for {node} it exited with code {code}, and gave no finding");
+                broken.get_or_insert(cause);
+                continue;
+            }
         };
         let sighting = Sighting { node: node.into(), at, text: format!("{printed:.2000}") };
         violations.extend(sentence.map(|it| Violation::new("broken-invariant", it).seen(sighting)));
         checked += 1;
+    }
+    // What it found on one node stands, however it fared on another.
+    if let Some(cause) = broken.filter(|_| violations.is_empty()) {
+        return Err(cause);
     }
     if checked < scene.facts.nodes().len() && violations.is_empty() {
         return Ok(Check::idle(FinalState, NOT_AT_REST));

@@ -1,6 +1,7 @@
 //! Each test spoils one thing about a run that would otherwise pass.
 
 mod audits;
+mod claims;
 mod faults;
 mod oracles;
 mod verdicts;

@@ -99,18 +99,103 @@ fn a_write_that_lands_late_is_no_replay_divergence() {
     );
 }
 
+fn end_with(facts: &mut Facts, fact: Fact) {
+    replace(facts, |fact| matches!(fact, Fact::Recovered), 13 * SECOND, fact);
+}
+
+fn not_recovered(diverged: bool) -> Fact {
+    Fact::NotRecovered { cause: "n3 is behind".into(), diverged }
+}
+
+/// Each node in turn is read after the workload.
+fn read_at_the_end(facts: &mut Facts, key: &str, values: [u64; 3]) {
+    for (value, node) in values.into_iter().zip(1..) {
+        let op_id = facts.operations.len() as u64 + 1;
+        facts.operations.push(Operation {
+            op_id,
+            invoke_ts: op_id * SECOND / 10,
+            complete_ts: Some(op_id * SECOND / 10 + 1),
+            op_type: "read".into(),
+            key: key.into(),
+            output: value.into(),
+            node_seen: Some(format!("n{node}")),
+            ..Operation::default()
+        });
+    }
+}
+
 #[test]
-fn without_agreement_no_read_is_final_and_nothing_counts_as_lost() {
+fn a_lost_write_is_a_fail_however_the_nodes_ended() {
     let plan = PLAN.replace("\"linearizable\"", "'no-lost-ack'");
-    let lost = |ending: Fact| {
-        play(&plan, &manifest(Tier::Smoke), |_, facts| {
+    for ending in [Fact::Recovered, not_recovered(true), not_recovered(false)] {
+        let judged = play(&plan, &manifest(Tier::Smoke), |_, facts| {
             go_stale(facts);
-            replace(facts, |fact| matches!(fact, Fact::Recovered), 13 * SECOND, ending.clone());
+            end_with(facts, ending.clone());
+        });
+        assert_verdict(&judged, Verdict::FailReproducible, "lost-write");
+    }
+}
+
+#[test]
+fn a_run_that_broke_off_shows_what_nobody_wrote_but_no_loss() {
+    let plan = PLAN.replace("\"linearizable\"", "'no-lost-ack'");
+    let last_read = |value: u64| {
+        play(&plan, &manifest(Tier::Smoke), |_, facts| {
+            facts.operations[119].output = value.into();
+            end_with(facts, Fact::CutShort { cause: "n3 is gone".into(), interrupted: false });
         })
     };
-    assert_verdict(&lost(Fact::Recovered), Verdict::FailReproducible, "lost-write");
-    let behind = Fact::NotRecovered { cause: "n3 is behind".into(), diverged: true };
-    assert_verdict(&lost(behind), Verdict::OracleTooWeak, "n3 is behind");
+    assert_verdict(&last_read(58), Verdict::OracleTooWeak, "n3 is gone");
+    assert_verdict(&last_read(999), Verdict::FailReproducible, "unwritten-value");
+}
+
+#[test]
+fn nodes_that_never_agree_fail_any_scenario_with_their_reads_as_the_witness() {
+    let plan = PLAN.replace("checkers = [\"linearizable\"]", "oracle = [{ kind = 'exits' }]");
+    let differing_on = |key: Option<&str>| {
+        play(&plan, &manifest(Tier::Smoke), |_, facts| {
+            read_at_the_end(facts, "k1", [1, 1, 2]);
+            read_at_the_end(facts, "k2", [3, 3, 3]);
+            end_with(facts, not_recovered(true));
+            let named = key.map(|key| Fact::Differed { key: key.into() });
+            facts.events.extend(named.map(|fact| Stamped { at: 13 * SECOND, fact }));
+        })
+    };
+    let judged = differing_on(Some("k1"));
+    assert_verdict(&judged, Verdict::FailReproducible, "divergent-replicas");
+    let shown = &judged.deciding().unwrap().violations().next().unwrap().operations;
+    assert_eq!(Vec::from_iter(shown.iter().map(|read| read.output.clone())), [1, 1, 2]);
+    assert_verdict(&differing_on(None), Verdict::OracleTooWeak, "n3 is behind");
+}
+
+#[test]
+fn an_invariant_that_is_broken_on_one_node_stands_if_its_command_hangs_on_another() {
+    let check = with("kind = 'final-state', run = ['verify']", |facts| {
+        facts.outputs.insert("found".into(), "an orphan".into());
+        for (node, ending) in [("n1", Err("it hung".into())), ("n2", Ok(1))] {
+            let (step, output) = (format!("run-{node}"), "found".into());
+            let fact = Fact::Commanded { oracle: 1, step, output, ending };
+            facts.events.push(Stamped { at: 13 * SECOND, fact });
+        }
+    });
+    assert_eq!(check.anomalies, ["broken-invariant"]);
+}
+
+#[test]
+fn a_line_that_follows_a_fault_is_under_test_before_the_clients_begin() {
+    let printed_at = |at| {
+        with("kind = 'log', forbid = 'torn'", |facts| {
+            replace(
+                facts,
+                |it| matches!(it, Fact::WorkloadStarted),
+                8 * SECOND,
+                Fact::WorkloadStarted,
+            );
+            facts.logs.insert("n1".into(), vec![LogLine { at, text: "a torn page".into() }]);
+        })
+    };
+    let results = [SECOND, 3 * SECOND].map(|at| printed_at(at).result);
+    assert_eq!(results, [Validity::Valid, Validity::Invalid]);
 }
 
 #[test]

@@ -51,6 +51,51 @@ fn a_violation_needs_two_recurrences_in_three_reruns() {
     }
 }
 
+fn miss(facts: &mut Facts) {
+    parts(facts).iter_mut().for_each(|part| part.evidence.landed = 0);
+}
+
+#[test]
+fn a_rerun_that_could_not_have_shown_the_violation_does_not_count() {
+    let break_off: fn(&mut Facts) = |facts| {
+        let fact = Fact::CutShort { cause: "n1 exited at start".into(), interrupted: false };
+        facts.events.push(Stamped { at: 16 * SECOND, fact });
+    };
+    for spoil in [miss, lapse, break_off, |facts: &mut Facts| facts.operations.clear()] {
+        let judged = play(PLAN, &manifest(Tier::Smoke), |number, facts| match number {
+            1 | 2 => spoil(facts),
+            _ => go_stale(facts),
+        });
+        assert_verdict(&judged, Verdict::FailReproducible, "recurred in 2 of 2 reruns");
+        assert!(judged.reason.ends_with("say nothing: 2"), "{}", judged.reason);
+    }
+}
+
+#[test]
+fn reruns_that_all_miss_their_fault_end_and_settle_nothing() {
+    let expect = STALE_READ.replace("reproducible", "nondeterministic");
+    let plan = PLAN.replace("checkers =", &format!("expect = {expect}\ncheckers ="));
+    let judged = play(&plan, &manifest(Tier::Smoke), |number, facts| match number {
+        0 => go_stale(facts),
+        _ => miss(facts),
+    });
+    assert_verdict(&judged, Verdict::FailNondeterministic, "stale-read; reruns that lacked");
+    assert_eq!(judged.runs.len(), 5);
+    assert!(judged.finding.unwrap().evidence[0].starts_with("Too few reruns"));
+    assert!(!judged.control.unwrap().met);
+}
+
+#[test]
+fn a_second_driver_whose_fault_missed_is_run_again() {
+    let plan = PLAN.replace("clients = 8", "clients = 8, second_driver = { driver = 'redis' }");
+    let judged = play(&plan, &manifest(Tier::Smoke), |number, facts| match number {
+        0..=2 => go_stale(facts),
+        4 => miss(facts),
+        _ => {}
+    });
+    assert_eq!((judged.runs.len(), judged.blame), (7, Some(Blame::Harness)));
+}
+
 #[test]
 fn the_counterexample_is_a_faulted_read_that_misses_the_new_leaders_write() {
     let judged = spoiled(go_stale);
