@@ -5,6 +5,7 @@ mod calls;
 mod cases;
 mod clock;
 mod compare;
+mod judge;
 mod lists;
 mod measure;
 mod network;
@@ -40,6 +41,8 @@ enum Command {
     Sweep(sweep::Arguments),
     /// Measure how fast operations are recorded, and in how much memory; needs root
     Recorder(recorder::Arguments),
+    /// Measure the memory that judging a run takes, beside `check`; needs root
+    Judge(judge::Arguments),
     /// Measure a large lab, many faults in a row and an idle agent, and print a table; needs root
     Agent(scale::Arguments),
     /// Be a node of that lab
@@ -62,6 +65,7 @@ fn main() -> Result<ExitCode> {
         Command::Record(arguments) => record::run(&arguments),
         Command::Sweep(arguments) => sweep::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Recorder(arguments) => recorder::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Judge(arguments) => judge::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Agent(arguments) => scale::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Gossip(arguments) => scale::gossip::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Spin => calls::spin().map(|()| ExitCode::SUCCESS),

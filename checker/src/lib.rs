@@ -37,7 +37,7 @@ use std::io::BufRead;
 pub use anomaly::is_anomaly;
 use budget::Budget;
 pub use error::Error;
-pub use history::History;
+pub use history::{History, Row};
 pub use linearizability::{Specification, check_with};
 pub use model::{Consistency, Model};
 pub use operation::Operation;

@@ -1,6 +1,7 @@
 //! A well-formed history, stored compactly.
 
 mod builder;
+mod row;
 mod slips;
 mod values;
 
@@ -11,6 +12,7 @@ use std::{
 };
 
 pub(crate) use builder::{Builder, Entry};
+pub use row::Row;
 pub(crate) use values::{Items, NESTING_MAX, ValueId, Values, too_deep};
 
 use crate::{Error, Operation, budget::Budget};
@@ -85,7 +87,20 @@ impl History {
     ///
     /// [`Error::Malformed`], whose line is the position of the bad operation, counted from 1.
     pub fn from_operations(operations: impl IntoIterator<Item = Operation>) -> Result<Self, Error> {
-        let mut builder = Builder::new(Clock::Nanoseconds, unlimited());
+        Self::from_operations_within(operations, u64::MAX)
+    }
+
+    /// The same, in at most this many bytes.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Io`], if they do not fit.
+    pub fn from_operations_within(
+        operations: impl IntoIterator<Item = Operation>,
+        memory_limit: u64,
+    ) -> Result<Self, Error> {
+        let budget = Budget::new(Duration::MAX, memory_limit);
+        let mut builder = Builder::new(Clock::Nanoseconds, budget);
         for (operation, line) in operations.into_iter().zip(1..) {
             let entry = Entry::intern(&operation, line, builder.values());
             builder.push(entry.map_err(|cause| Error::malformed(line, cause))?)?;
@@ -109,7 +124,7 @@ impl History {
     }
 
     /// The memory in use.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         const ROW: usize = 4 * size_of::<u64>()
             + size_of::<Option<u64>>()
             + size_of::<Outcome>()

@@ -1,6 +1,6 @@
 //! What a checker or an oracle made of one run.
 
-use landfall_checker::{Consistency, Dependency, Model, Operation, Report, Validity};
+use landfall_checker::{Consistency, Dependency, Model, Operation, Report, Row, Validity};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -167,8 +167,8 @@ impl Violation {
         Self { anomaly: anomaly.into(), explanation: vec![explanation.into()], ..Self::default() }
     }
 
-    pub fn shown_by<'a>(mut self, operations: impl IntoIterator<Item = &'a Operation>) -> Self {
-        self.operations.extend(operations.into_iter().cloned());
+    pub fn shown_by<'a>(mut self, operations: impl IntoIterator<Item = Row<'a>>) -> Self {
+        self.operations.extend(operations.into_iter().map(Row::to_operation));
         self.operations.sort_by_key(|operation| operation.invoke_ts);
         self.operations.dedup_by_key(|operation| operation.op_id);
         self

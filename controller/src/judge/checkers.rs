@@ -1,8 +1,8 @@
 //! Puts a run's history to the built-in checkers.
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashSet, sync::Arc};
 
-use landfall_checker::{Consistency, Error, History, Model, Operation, Options, Validity, check};
+use landfall_checker::{Consistency, Error, History, Model, Options, Row, Validity, check};
 
 use super::{
     Check,
@@ -12,30 +12,30 @@ use super::{
 };
 use crate::{
     plan::Workload,
-    workload::{calibration, is_write, succeeded},
+    session::MEMORY_LIMIT,
+    workload::{calibration, is_write},
 };
 
 /// The anomalies of those levels that need no final read.
 const LASTING: [&str; 4] = ["aborted-read", "duplicate", "future-read", "unwritten-value"];
 
 /// A check for each level, or why there is none.
-pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Error>> {
-    let (scenario, operations) = (scene.scenario, &scene.facts.operations);
-    let workload = &scenario.workload;
-    let losses = count_losses(operations, workload.model);
-    let history = match History::from_operations(operations.iter().cloned()) {
-        Ok(history) => history,
-        Err(error) => return vec![Err(error)],
-    };
+pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Arc<Error>>> {
+    let (scenario, history) = (scene.scenario, &scene.facts.calls.history);
+    if let Some(error) = &scene.facts.calls.error {
+        return vec![Err(error.clone())];
+    }
+    let (workload, room) =
+        (&scenario.workload, MEMORY_LIMIT.saturating_sub(history.bytes() as u64));
     let judge = |level: &Consistency| {
         let roles = roles.clone();
         let options = options(workload, *level).prefer(move |operation| roles.rank(operation));
-        let mut found = Check::from(check(&history, &options)?);
+        let mut found = Check::from(check(history, &options.memory_limit(room))?);
         found.calibration = Some(calibrate(workload, *level));
         if matches!(scene.ending(), Ending::Unseen) && rests_on_final_reads(*level) {
             found = without_final_reads(found);
-        } else if let Some((lost, acknowledged)) =
-            losses.filter(|_| *level == Consistency::NoLostAck)
+        } else if *level == Consistency::NoLostAck
+            && let Some((lost, acknowledged)) = count_losses(history, workload.model)
         {
             found.summary =
                 format!("{lost} of {acknowledged} acknowledged writes lost; {}", found.summary);
@@ -84,20 +84,21 @@ pub fn calibrate(workload: &Workload, level: Consistency) -> Calibration {
 
 /// Of the acknowledged elements of sets or logs: how many their key's last whole read lacks, and how
 /// many there are. The checker's witness is one of them.
-fn count_losses(operations: &[Operation], model: Model) -> Option<(usize, usize)> {
+fn count_losses(history: &History, model: Model) -> Option<(usize, usize)> {
     matches!(model, Model::Set | Model::Log).then_some(())?;
-    let done = || operations.iter().filter(|op| succeeded(op));
-    let mut last_reads = HashMap::new();
-    for read in done().filter(|op| op.op_type == "read" && op.input.is_null()) {
-        let last = last_reads.entry(&read.key).or_insert(read);
-        if read.invoke_ts > last.invoke_ts {
-            *last = read;
+    let is_whole_read = |op: &Row| op.op_type() == "read" && op.input().is_null();
+    let done = history.rows().filter(|op| op.succeeded());
+    let mut done = Vec::from_iter(done.filter(|op| is_write(*op, model) || is_whole_read(op)));
+    done.sort_unstable_by_key(|op| op.key_name());
+    let (mut lost, mut acknowledged) = (0, 0);
+    for of_key in done.chunk_by(|one, other| one.key_name() == other.key_name()) {
+        let last = of_key.iter().copied().filter(is_whole_read).max_by_key(|op| op.invoke_ts());
+        let held = last.map(Row::output).unwrap_or_default();
+        let held = HashSet::<_>::from_iter(held.as_array().into_iter().flatten());
+        for write in of_key.iter().filter(|op| is_write(**op, model)) {
+            acknowledged += 1;
+            lost += usize::from(!held.contains(&write.input()));
         }
     }
-    let kept = last_reads.into_iter().flat_map(|(key, read)| {
-        read.output.as_array().into_iter().flatten().map(move |element| (key, element))
-    });
-    let (kept, writes) =
-        (HashSet::<_>::from_iter(kept), || done().filter(|op| is_write(op, model)));
-    Some((writes().filter(|op| !kept.contains(&(&op.key, &op.input))).count(), writes().count()))
+    Some((lost, acknowledged))
 }

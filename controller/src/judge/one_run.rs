@@ -14,9 +14,8 @@ use super::{
 };
 use crate::{
     plan::{Fault, Job, Kind, Period, Scenario},
-    session::{Fact, Facts, HostClock, Purpose, Stamped},
+    session::{Fact, Facts, HostClock, Outcomes, Purpose, Stamped},
     text::seconds,
-    workload::succeeded,
 };
 
 /// A node's last answer, and the news of its death, take a moment to arrive.
@@ -68,13 +67,6 @@ pub struct JudgedRun {
     /// The last phase saw every node serve and agree.
     #[serde(skip)]
     agreed: bool,
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Outcomes {
-    pub ok: u64,
-    pub failed: u64,
-    pub unknown: u64,
 }
 
 /// What each node was at each time.
@@ -215,7 +207,7 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     let of_checkers = checkers::judge(scene, &roles).into_iter().map(|check| {
         check.map_err(|error| {
             // Landfall makes the requests, so what does not fit the model is an answer.
-            if matches!(error, Error::Malformed { .. }) {
+            if matches!(*error, Error::Malformed { .. }) {
                 driver_flaw
                     .get_or_insert(format!("the driver's answers do not fit the model: {error}"));
             }
@@ -237,7 +229,7 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         driver_flaw,
         hosts: facts.hosts(),
         command: None,
-        operations: count(&facts.operations),
+        operations: facts.calls.outcomes,
         audits: if planned.command.is_none() { audits::of_run(scene, &checks) } else { Vec::new() },
         stalls: facts.stalls().collect(),
         timeline: Timeline::of(scene),
@@ -263,15 +255,9 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     judged
 }
 
-fn count(operations: &[Operation]) -> Outcomes {
-    let ok = operations.iter().filter(|operation| succeeded(operation)).count() as u64;
-    let unknown = operations.iter().filter(|operation| operation.timeout_marker).count() as u64;
-    Outcomes { ok, unknown, failed: operations.len() as u64 - ok - unknown }
-}
-
 fn impossible_answer(checks: &[Check], faults: &[JudgedFault]) -> Option<String> {
     let witnesses = checks.iter().flat_map(|check| &check.violations).flat_map(|it| &it.operations);
-    witnesses.filter(|operation| succeeded(operation)).find_map(|operation| {
+    witnesses.filter(|it| it.error.is_none() && !it.timeout_marker).find_map(|operation| {
         let node = operation.node_seen.as_ref()?;
         let silences = |fault: &&JudgedFault| {
             let is_silent = fault.proven && (fault.kind.holds_down() || fault.kind == Kind::Pause);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use landfall_checker::Operation;
+use landfall_checker::Row;
 use landfall_protocol::{Exit, Nanos, nanos};
 
 use super::{JudgedFault, JudgedRun, disk, witnesses::Sighting};
@@ -68,27 +68,30 @@ impl<'a> Scene<'a> {
     }
 
     /// Those that began in these spans.
-    pub fn operations_in(self, spans: &[Range<Nanos>]) -> impl Iterator<Item = &'a Operation> {
-        self.facts.operations.iter().filter(|op| span_of(spans, op.invoke_ts).is_some())
+    pub fn operations_in(self, spans: &[Range<Nanos>]) -> impl Iterator<Item = Row<'a>> {
+        self.facts.operations().filter(|op| span_of(spans, op.invoke_ts()).is_some())
     }
 
     /// The same, without the writes that a follower is right to refuse.
-    pub fn due_in(self, spans: &[Range<Nanos>]) -> impl Iterator<Item = &'a Operation> {
+    pub fn due_in(self, spans: &[Range<Nanos>]) -> impl Iterator<Item = Row<'a>> {
         let Workload { driver, model, .. } = &self.scenario.workload;
         let has_followers = driver.make(*model).writes_only_on_leader();
         let leaders = Vec::from_iter(self.facts.leaders().filter(|_| has_followers));
         self.operations_in(spans).filter(move |op| {
             let leader =
-                leaders.iter().rfind(|(since, ..)| *since <= op.invoke_ts).or(leaders.first());
+                leaders.iter().rfind(|(since, ..)| *since <= op.invoke_ts()).or(leaders.first());
             let is_on_follower =
-                leader.is_some_and(|(_, leader, _)| op.node_seen.as_ref() != Some(leader));
-            !(is_on_follower && op.error.is_some() && !op.timeout_marker && is_write(op, *model))
+                leader.is_some_and(|(_, leader, _)| op.node_seen() != Some(leader.as_str()));
+            let has_failed = !op.succeeded() && !op.timeout_marker();
+            !(is_on_follower && has_failed && is_write(*op, *model))
         })
     }
 
     /// When its client stopped waiting, or would have.
-    pub fn end_of(self, operation: &Operation) -> Nanos {
-        operation.complete_ts.unwrap_or(operation.invoke_ts + nanos(self.scenario.workload.timeout))
+    pub fn end_of(self, operation: Row) -> Nanos {
+        operation
+            .complete_ts()
+            .unwrap_or(operation.invoke_ts() + nanos(self.scenario.workload.timeout))
     }
 
     /// What the nodes printed while they were under test, which a fault at start-up begins.

@@ -3,23 +3,29 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use landfall_checker::Operation;
+use landfall_checker::{History, Row};
 use landfall_protocol::Nanos;
 
 use super::scene::Scene;
-use crate::{plan::Metric, workload::succeeded};
+use crate::plan::Metric;
 
 const SLICES: u64 = 10;
+const OPERATIONS_SHOWN: usize = 3;
 const RESAMPLES: usize = 2_000;
 
 /// Some operations, and the time in which they began.
-#[derive(Default)]
 pub struct Sample<'a> {
+    history: &'a History,
     pub attempts: usize,
-    pub errors: Vec<&'a Operation>,
-    /// Quickest first. One that got no answer counts as its timeout, and a refusal not at all.
-    pub timed: Vec<(Nanos, &'a Operation)>,
-    pub seconds: f64,
+    pub errors: usize,
+    /// Those of the errors whose outcome is unknown.
+    pub unknown: usize,
+    /// The first few.
+    pub failures: Vec<Row<'a>>,
+    /// Each latency with its row, quickest first. An operation that got no answer counts as its
+    /// timeout, and a refusal not at all.
+    timed: Vec<(Nanos, usize)>,
+    seconds: f64,
 }
 
 /// Each metric of a tenth of some time.
@@ -31,30 +37,59 @@ pub struct Slice {
 }
 
 impl<'a> Sample<'a> {
+    pub fn new(scene: Scene<'a>, length: Nanos) -> Self {
+        let (history, seconds) = (&scene.facts.calls.history, length as f64 / 1e9);
+        let (attempts, errors, unknown, failures, timed) = Default::default();
+        Self { history, attempts, errors, unknown, failures, timed, seconds }
+    }
+
     pub fn of(
-        scene: Scene,
-        operations: impl IntoIterator<Item = &'a Operation>,
+        scene: Scene<'a>,
+        operations: impl IntoIterator<Item = Row<'a>>,
         length: Nanos,
     ) -> Self {
-        let mut sample = Self { seconds: length as f64 / 1e9, ..Self::default() };
-        for operation in operations {
-            sample.attempts += 1;
-            sample.errors.extend((!succeeded(operation)).then_some(operation));
-            if succeeded(operation) || operation.timeout_marker {
-                sample.timed.push((scene.end_of(operation) - operation.invoke_ts, operation));
-            }
+        let mut sample = Self::new(scene, length);
+        operations.into_iter().for_each(|operation| sample.add(scene, operation));
+        sample.sorted()
+    }
+
+    /// It takes `sorted` after the last.
+    pub fn add(&mut self, scene: Scene, operation: Row<'a>) {
+        self.attempts += 1;
+        if !operation.succeeded() {
+            self.failures.extend((self.errors < OPERATIONS_SHOWN).then_some(operation));
+            self.errors += 1;
+            self.unknown += usize::from(operation.timeout_marker());
         }
-        sample.timed.sort_by_key(|(latency, _)| *latency);
-        sample
+        if operation.succeeded() || operation.timeout_marker() {
+            self.timed.push((scene.end_of(operation) - operation.invoke_ts(), operation.index()));
+        }
+    }
+
+    pub fn sorted(mut self) -> Self {
+        self.timed.sort_unstable();
+        self
+    }
+
+    /// How many have a latency.
+    pub fn timed(&self) -> usize {
+        self.timed.len()
     }
 
     /// By nearest rank.
-    pub fn percentile(&self, percent: u32) -> Option<(Nanos, &'a Operation)> {
-        self.timed.get((self.timed.len() * percent as usize).div_ceil(100).checked_sub(1)?).copied()
+    pub fn percentile(&self, percent: u32) -> Option<(Nanos, Row<'a>)> {
+        let rank = (self.timed.len() * percent as usize).div_ceil(100);
+        let (latency, index) = *self.timed.get(rank.checked_sub(1)?)?;
+        Some((latency, self.history.row(index)?))
+    }
+
+    pub fn slowest(&self) -> Vec<Row<'a>> {
+        let slowest = self.timed.iter().rev().take(OPERATIONS_SHOWN);
+        slowest.filter_map(|(_, index)| self.history.row(*index)).collect()
     }
 
     pub fn throughput(&self) -> f64 {
-        (self.attempts - self.errors.len()) as f64 / self.seconds.max(f64::MIN_POSITIVE)
+        (self.attempts - self.errors) as f64 / self.seconds.max(f64::MIN_POSITIVE)
     }
 }
 
@@ -80,8 +115,8 @@ pub fn slices(scene: Scene, spans: &[Range<Nanos>]) -> Vec<Slice> {
     }
     let before = Vec::from_iter((0..spans.len()).map(|index| length(&spans[..index])));
     for operation in scene.operations_in(spans) {
-        let index = spans.partition_point(|span| span.end <= operation.invoke_ts);
-        let offset = before[index] + operation.invoke_ts - spans[index].start;
+        let index = spans.partition_point(|span| span.end <= operation.invoke_ts());
+        let offset = before[index] + operation.invoke_ts() - spans[index].start;
         parts[(offset / width) as usize].push(operation);
     }
     let slice = |operations| {

@@ -30,21 +30,19 @@ pub struct Column {
 
 impl Timeline {
     pub fn of(scene: Scene) -> Self {
-        let (workload, operations) = (scene.facts.workload(), &scene.facts.operations);
-        let end = operations.iter().map(|op| op.invoke_ts + 1).fold(workload.end, Nanos::max);
+        let (workload, operations) = (scene.facts.workload(), scene.facts.operations());
+        let end = operations.clone().map(|op| op.invoke_ts() + 1).fold(workload.end, Nanos::max);
         let width = end.saturating_sub(workload.start).div_ceil(COLUMNS).max(1);
         let lane = |node: &String| {
             let mut columns = vec![Vec::new(); COLUMNS as usize];
-            for op in operations.iter().filter(|op| op.node_seen.as_ref() == Some(node)) {
-                columns[(op.invoke_ts.saturating_sub(workload.start) / width) as usize].push(op);
+            for op in operations.clone().filter(|op| op.node_seen() == Some(node)) {
+                columns[(op.invoke_ts().saturating_sub(workload.start) / width) as usize].push(op);
             }
             let columns = columns.into_iter().map(|operations| {
                 let sample = Sample::of(scene, operations, width);
-                let unknown = sample.errors.iter().filter(|op| op.timeout_marker).count();
                 let [p50, p99] = [50, 99].map(|percent| Some(sample.percentile(percent)?.0));
-                let (ok, failed) =
-                    (sample.attempts - sample.errors.len(), sample.errors.len() - unknown);
-                Column { ok, failed, unknown, p50, p99 }
+                let Sample { attempts, errors, unknown, .. } = sample;
+                Column { ok: attempts - errors, failed: errors - unknown, unknown, p50, p99 }
             });
             (node.clone(), columns.collect())
         };

@@ -12,13 +12,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use landfall_checker::Operation;
+use landfall_checker::Row;
 use landfall_drivers::{CallError, Request};
 use landfall_protocol::{Evidence, Exit, LabNode, Nanos};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::RunFiles;
+use super::{Calls, MEMORY_LIMIT, RunFiles};
 use crate::{
     plan::{Draw, Kind},
     text::{list, milliseconds, seconds},
@@ -280,7 +280,7 @@ impl FromStr for LogLine {
 #[derive(Clone, Default)]
 pub struct Facts {
     pub events: Vec<Stamped>,
-    pub operations: Vec<Operation>,
+    pub calls: Calls,
     pub logs: BTreeMap<String, Vec<LogLine>>,
     /// What oracles' commands printed.
     pub outputs: BTreeMap<String, String>,
@@ -290,7 +290,7 @@ impl Facts {
     pub fn load(files: &RunFiles) -> Result<Self> {
         let mut facts = Self {
             events: read_lines(&files.events(), |line| Ok(serde_json::from_str(line)?))?,
-            operations: read_lines(&files.history(), |line| Ok(serde_json::from_str(line)?))?,
+            calls: read_calls(&files.history())?,
             ..Self::default()
         };
         facts.events.sort_by_key(|event| event.at);
@@ -315,6 +315,11 @@ impl Facts {
             facts.logs.insert(log, lines);
         }
         Ok(facts)
+    }
+
+    /// In the order in which they were recorded.
+    pub fn operations(&self) -> impl DoubleEndedIterator<Item = Row<'_>> + Clone {
+        self.calls.history.rows()
     }
 
     /// The first event of which `pick` makes something, with its time.
@@ -410,16 +415,31 @@ impl Facts {
     }
 }
 
-/// A file that was never written has no lines.
+/// One line at a time, since an operation takes many times more room as JSON than in a history.
+fn read_calls(path: &Path) -> Result<Calls> {
+    let (lines, mut damage) = (lines(path, |line| Ok(serde_json::from_str(line)?))?, None);
+    let operations = lines.map_while(|line| line.map_err(|error| damage = Some(error)).ok());
+    let calls = Calls::of(operations, MEMORY_LIMIT);
+    damage.map_or(Ok(calls), Err)
+}
+
 pub fn read_lines<T>(path: &Path, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    lines(path, parse)?.collect()
+}
+
+/// A file that was never written has no lines.
+fn lines<T>(
+    path: &Path,
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<impl Iterator<Item = Result<T>>> {
     let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        opened => opened.with_context(|| format!("cannot read {}", path.display()))?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        opened => Some(opened.with_context(|| format!("cannot read {}", path.display()))?),
     };
-    let parsed = BufReader::new(file).lines().zip(1..).map(|(line, number)| {
+    let lines = file.into_iter().flat_map(|file| BufReader::new(file).lines());
+    Ok(lines.zip(1..).map(move |(line, number)| {
         parse(&line?).with_context(|| format!("{}:{number} is damaged", path.display()))
-    });
-    parsed.collect()
+    }))
 }
 
 impl fmt::Display for Fact {

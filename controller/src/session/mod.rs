@@ -2,6 +2,7 @@
 
 mod access;
 mod appended;
+mod calls;
 mod facts;
 mod folder;
 mod inventory;
@@ -22,6 +23,7 @@ use sha2::{Digest, Sha256};
 pub use self::{
     access::Access,
     appended::Appended,
+    calls::{Calls, MEMORY_LIMIT, Outcomes},
     facts::{
         COMMAND_LOG, Difference, Fact, Facts, HostClock, Link, LogLine, Part, Purpose, Replay,
         Stamped, command_log,

@@ -4,7 +4,7 @@ pub mod calibration;
 mod generator;
 mod tenant;
 
-use landfall_checker::{Model, Operation};
+use landfall_checker::{Model, Row};
 use serde_json::Value;
 
 pub use self::generator::{Generator, Memory};
@@ -41,10 +41,6 @@ pub fn writes_per_key(model: Model) -> Option<u32> {
     }
 }
 
-pub fn succeeded(operation: &Operation) -> bool {
-    operation.error.is_none() && !operation.timeout_marker
-}
-
 /// Whether an operation is of this kind, or is a transaction with such a step.
 pub fn is_of_kind(op_type: &str, input: &Value, kind: &str) -> bool {
     match input.as_array().filter(|_| op_type == "txn") {
@@ -53,16 +49,23 @@ pub fn is_of_kind(op_type: &str, input: &Value, kind: &str) -> bool {
     }
 }
 
+/// The same for one that is in a history.
+pub fn has_kind(operation: Row, kind: &str) -> bool {
+    match operation.op_type() {
+        "txn" => operation.steps().any(|step| step == kind),
+        op_type => op_type == kind,
+    }
+}
+
 /// Whether an operation is a success of this kind. A cas that did not swap is none.
-pub fn is_success_of(operation: &Operation, kind: &str) -> bool {
-    let is_done = succeeded(operation) && operation.output != false;
-    is_done && is_of_kind(&operation.op_type, &operation.input, kind)
+pub fn is_success_of(operation: Row, kind: &str) -> bool {
+    operation.succeeded() && !operation.is_refusal() && has_kind(operation, kind)
 }
 
 /// Whether an operation is meant to store something.
-pub fn is_write(operation: &Operation, model: Model) -> bool {
-    let writes = operations_of(model).iter().skip(has_reads(model).into());
-    writes.clone().any(|kind| is_of_kind(&operation.op_type, &operation.input, kind))
+pub fn is_write(operation: Row, model: Model) -> bool {
+    let mut writes = operations_of(model).iter().skip(has_reads(model).into());
+    writes.any(|kind| has_kind(operation, kind))
 }
 
 /// An output in a form that equal states share.

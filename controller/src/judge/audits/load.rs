@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, slice::from_ref};
 
-use landfall_checker::{Model, Operation};
+use landfall_checker::{Model, Row};
 use landfall_protocol::Nanos;
 
 use super::Answer;
@@ -21,6 +21,9 @@ pub const ENOUGH_IN_A_PERIOD: usize = 3;
 const SECOND: Nanos = 1_000_000_000;
 
 pub fn audit(scene: Scene) -> Answer {
+    if let Some(error) = &scene.facts.calls.error {
+        return (false, error.to_string());
+    }
     let mut answers = vec![successes(scene, "in all", &[scene.facts.workload()], ENOUGH_IN_A_RUN)];
     let (outages, others): (Vec<_>, Vec<_>) =
         under_load(scene).partition(|(planned, fault)| is_outage(scene, planned, fault));
@@ -75,19 +78,11 @@ fn is_outage(scene: Scene, planned: &Fault, fault: &JudgedFault) -> bool {
 /// Those that began and ended in one of the spans.
 fn successes(scene: Scene, when: &str, spans: &[Range<Nanos>], needed: usize) -> Answer {
     let is_inside =
-        |op: &&Operation| span_of(spans, op.invoke_ts).is_some_and(|it| scene.end_of(op) <= it.end);
-    let counts = Vec::from_iter(scene.scenario.workload.mix.iter().map(|(kind, _)| {
-        (
-            scene
-                .facts
-                .operations
-                .iter()
-                .filter(is_inside)
-                .filter(|op| is_success_of(op, kind))
-                .count(),
-            kind,
-        )
-    }));
+        |op: &Row| span_of(spans, op.invoke_ts()).is_some_and(|it| scene.end_of(*op) <= it.end);
+    let inside = scene.facts.operations().filter(is_inside);
+    let count = |kind| inside.clone().filter(|op| is_success_of(*op, kind)).count();
+    let mix = &scene.scenario.workload.mix;
+    let counts = Vec::from_iter(mix.iter().map(|(kind, _)| (count(kind), kind)));
     let is_enough = counts.iter().all(|(count, _)| *count >= needed);
     let shortfall =
         if is_enough { String::new() } else { format!(", and each kind needs {needed}") };
@@ -102,10 +97,10 @@ fn attempts(scene: Scene) -> Answer {
         under_load(scene).filter_map(|(_, fault)| Some((fault, fault.window.as_ref()?)))
     {
         for node in &fault.targets {
-            let overlapping = scene.facts.operations.iter().filter(|op| {
-                op.invoke_ts <= *window.end()
-                    && scene.end_of(op) >= *window.start()
-                    && op.node_seen.as_ref() == Some(node)
+            let overlapping = scene.facts.operations().filter(|op| {
+                op.invoke_ts() <= *window.end()
+                    && scene.end_of(*op) >= *window.start()
+                    && op.node_seen() == Some(node)
             });
             let found = (overlapping.count(), fault.number, node);
             fewest = Some(fewest.map_or(found, |fewest| found.min(fewest)));
@@ -119,9 +114,9 @@ fn attempts(scene: Scene) -> Answer {
 /// A lease that nobody else wants cannot have two holders.
 fn contention(scene: Scene) -> Option<Answer> {
     (scene.scenario.workload.model == Model::Lease).then_some(())?;
-    let acquires = || scene.facts.operations.iter().filter(|op| op.op_type == "acquire");
-    let granted = acquires().filter(|op| is_success_of(op, "acquire")).count();
-    let refused = acquires().filter(|op| op.output == false).count();
+    let acquires = || scene.facts.operations().filter(|op| op.op_type() == "acquire");
+    let granted = acquires().filter(|op| is_success_of(*op, "acquire")).count();
+    let refused = acquires().filter(|op| op.is_refusal()).count();
     let is_contended = refused >= granted;
     let cure =
         if is_contended { "" } else { ", and as many have to be (use fewer keys or more clients)" };
@@ -133,7 +128,7 @@ fn rate(scene: Scene) -> Option<Answer> {
     let Rate::Planned(planned) = scene.scenario.workload.rate else { return None };
     let (workload, mut by_second) = (scene.facts.workload(), BTreeMap::<Nanos, u64>::new());
     for operation in scene.operations_in(from_ref(&workload)) {
-        *by_second.entry((operation.invoke_ts - workload.start) / SECOND).or_default() += 1;
+        *by_second.entry((operation.invoke_ts() - workload.start) / SECOND).or_default() += 1;
     }
     let length = (workload.end - workload.start).clamp(1, SECOND);
     let best = by_second.into_values().max().unwrap_or(0) * SECOND / length;

@@ -168,7 +168,7 @@ fn recovery(scene: Scene) -> Answer {
     let [before, after] = [first_fault.map(|at| 0..at), scene.last_heal().map(|at| at..Nanos::MAX)]
         .map(|span| {
             let spans = [span?];
-            let answered = scene.operations_in(&spans).filter(|op| !op.timeout_marker);
+            let answered = scene.operations_in(&spans).filter(|op| !op.timeout_marker());
             Some(Sample::of(scene, answered, 0).percentile(50)?.0)
         });
     let Some((before, after)) = before.zip(after) else { return (true, agreed) };

@@ -1,8 +1,11 @@
 //! Compares what the server says that it applied with what the clients sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
-use landfall_checker::{Model, Operation};
+use landfall_checker::{Model, Row};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,7 +13,7 @@ use super::commands_of;
 use crate::{
     judge::{Check, Violation, scene::Scene, witnesses::Sighting},
     plan::OracleKind,
-    workload::{operations_of, succeeded},
+    workload::operations_of,
 };
 
 #[derive(Deserialize)]
@@ -25,9 +28,16 @@ struct Entry {
 /// One write, as its key and the rest of it in words.
 type Write = (String, String);
 
+/// Where a write is named: in a row of the history, or in the line of the output at this offset.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mention {
+    Sent(u32),
+    Applied(u32),
+}
+
 #[derive(Default)]
 struct Tally<'a> {
-    sent: Vec<&'a Operation>,
+    sent: Vec<Row<'a>>,
     applied: usize,
 }
 
@@ -39,37 +49,63 @@ pub fn judge(scene: Scene, number: usize) -> Result<Check, String> {
     if code != 0 {
         return Err(format!("it exited with code {code}"));
     }
-    let mut tallies = BTreeMap::<Write, Tally>::new();
-    for operation in &scene.facts.operations {
-        for write in writes(model, &operation.op_type, &operation.key, &operation.input) {
-            tallies.entry(write).or_default().sent.push(operation);
+    let sent_in = |row: Row| writes(model, row.op_type(), &row.key(), &row.input());
+    let applied_in = |line: &str| {
+        serde_json::from_str(line).map(|it: Entry| writes(model, &it.op_type, &it.key, &it.input))
+    };
+    // A tally of all writes at once would take several times the history's memory. So their
+    // mentions are sorted by a hash, and only those that share one are tallied together.
+    let hash = |write: &Write| BuildHasherDefault::<DefaultHasher>::new().hash_one(write);
+    let (mut mentions, mut keys) = (Vec::new(), BTreeSet::new());
+    for (row, index) in scene.facts.operations().zip(0..) {
+        for write in sent_in(row) {
+            mentions.push((hash(&write), Mention::Sent(index)));
+            keys.insert(write.0);
         }
     }
-    // Other oracles have keys of their own.
-    let (keys, mut entries) = (BTreeSet::from_iter(tallies.keys().map(|(key, _)| key.clone())), 0);
-    for (line, number) in printed.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
-        let Entry { op_type, key, input } = serde_json::from_str(line)
+    let (sent, mut offset) = (mentions.len(), 0);
+    for (line, number) in printed.split_inclusive('\n').zip(1..) {
+        let at = u32::try_from(offset).map_err(|_| "it printed too much")?;
+        offset += line.len();
+        if line.trim().is_empty() {
+            continue;
+        }
+        let applied = applied_in(line)
             .map_err(|error| format!("its line {number} is no operation: {error}"))?;
-        for write in
-            writes(model, &op_type, &key, &input).into_iter().filter(|(key, _)| keys.contains(key))
-        {
-            tallies.entry(write).or_default().applied += 1;
-            entries += 1;
-        }
+        // Other oracles have keys of their own.
+        let applied = applied.iter().filter(|(key, _)| keys.contains(key));
+        mentions.extend(applied.map(|write| (hash(write), Mention::Applied(at))));
     }
+    let entries = mentions.len() - sent;
     if entries == 0 {
         return Err("it lists no write on any of the workload's keys".into());
     }
+    mentions.sort_unstable();
+    mentions.dedup();
+    let tallies = mentions.chunk_by(|one, other| one.0 == other.0).flat_map(|alike| {
+        let mut tallies = BTreeMap::<Write, Tally>::new();
+        for &(own, mention) in alike {
+            let (row, line) = match mention {
+                Mention::Sent(index) => (scene.facts.calls.history.row(index as usize), None),
+                Mention::Applied(at) => (None, printed[at as usize..].lines().next()),
+            };
+            let named = row.map(sent_in).or_else(|| applied_in(line?).ok()).unwrap_or_default();
+            for write in named.into_iter().filter(|write| hash(write) == own) {
+                let tally = tallies.entry(write).or_default();
+                tally.sent.extend(row);
+                tally.applied += usize::from(row.is_none());
+            }
+        }
+        tallies
+    });
     let node = ran.step.trim_start_matches("run-");
-    let violations = tallies.iter().filter_map(|((key, what), tally)| {
+    let violations = tallies.filter_map(|((key, what), tally)| {
         let (anomaly, sentence) = tally.flaw(model)?;
         let text = format!("{what} on {key}, listed {} times", tally.applied);
-        let violation =
-            Violation::new(anomaly, sentence).shown_by(tally.sent.iter().take(5).copied());
+        let violation = Violation::new(anomaly, sentence).shown_by(tally.sent.into_iter().take(5));
         Some(violation.seen(Sighting { node: node.into(), at: ran.at, text }))
     });
-    let summary =
-        format!("{entries} applied writes were compared with the {} that were sent", tallies.len());
+    let summary = format!("{entries} applied writes were compared with the {sent} that were sent");
     Ok(Check::of(OracleKind::Audit, entries, summary)
         .with(violations)
         .blind_to("Reads and order are not compared."))
@@ -91,8 +127,8 @@ fn writes(model: Model, op_type: &str, key: &Value, input: &Value) -> Vec<Write>
 
 impl Tally<'_> {
     fn flaw(&self, model: Model) -> Option<(&'static str, &'static str)> {
-        let mut least = self.sent.iter().filter(|op| succeeded(op) && op.output != false).count();
-        let mut most = least + self.sent.iter().filter(|op| op.timeout_marker).count();
+        let mut least = self.sent.iter().filter(|op| op.succeeded() && !op.is_refusal()).count();
+        let mut most = least + self.sent.iter().filter(|op| op.timeout_marker()).count();
         if model == Model::Ledger {
             (least, most) = (least.min(1), most.min(1));
         }

@@ -1,6 +1,6 @@
 //! A user's own checker. It is held to the same rules: a count for a PASS, a witness for a FAIL.
 
-use landfall_checker::{Operation, Validity};
+use landfall_checker::{History, Validity};
 use serde::Deserialize;
 
 use super::{Ran, commands_of};
@@ -44,7 +44,7 @@ pub fn judge(scene: Scene, number: usize) -> Result<Check, String> {
     let Some(told) = on("history") else {
         return Ok(Check::idle(OracleKind::Command, "the run ended first"));
     };
-    let (told, operations) = (told?, &scene.facts.operations);
+    let (told, operations) = (told?, &scene.facts.calls.history);
     if told.checked.saturating_add(told.ignored) > operations.len() as u64 {
         return Err(format!(
             "it counts more operations than the {} that there are",
@@ -93,13 +93,13 @@ fn read(Ran { result, .. }: Ran) -> Result<Told, String> {
     }
 }
 
-fn witnessed(told: ToldViolation, history: &[Operation]) -> Result<Violation, String> {
+fn witnessed(told: ToldViolation, history: &History) -> Result<Violation, String> {
     let ToldViolation { anomaly, explanation: OneOrMore(explanation), operations } = told;
     let find = |named: &Named| {
         let (Named::Id(id) | Named::Whole { op_id: id }) = named;
         history
-            .iter()
-            .find(|op| op.op_id == *id)
+            .rows()
+            .find(|op| op.op_id() == *id)
             .ok_or(format!("its witness, op {id}, is not in the history"))
     };
     let shown: Vec<_> =

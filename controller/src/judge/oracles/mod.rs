@@ -28,6 +28,9 @@ pub fn judge(scene: Scene) -> Vec<Result<Check, String>> {
             _ if needs_a_whole_run(*kind) && !scene.is_whole() => {
                 Ok(Check::idle(*kind, "the run broke off"))
             }
+            _ if needs_the_history(rule) && scene.facts.calls.error.is_some() => {
+                Err("there is no history to go on".into())
+            }
             Rule::Recovery { within } => Ok(recovery::judge(scene, *within)),
             Rule::FinalState { command: None, .. } => Ok(state::agreement(scene)),
             Rule::FinalState { equals, .. } => state::invariant(scene, number, equals.as_deref()),
@@ -65,6 +68,17 @@ fn unasked_divergence(scene: Scene) -> Option<Check> {
 
 fn needs_a_whole_run(kind: OracleKind) -> bool {
     kind.is_statistical() || matches!(kind, OracleKind::Recovery | OracleKind::Exits)
+}
+
+fn needs_the_history(rule: &Rule) -> bool {
+    !matches!(
+        rule,
+        Rule::FinalState { command: Some(_), .. }
+            | Rule::Differential { .. }
+            | Rule::Probe { .. }
+            | Rule::Log { .. }
+            | Rule::Exits { .. }
+    )
 }
 
 /// One run of an oracle's command.

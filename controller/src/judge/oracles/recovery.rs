@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use landfall_checker::Operation;
+use landfall_checker::Row;
 use landfall_protocol::{Nanos, nanos};
 
 use crate::{
     judge::{Check, Violation, scene::Scene},
     plan::{OracleKind, Period},
     text::seconds,
-    workload::{has_reads, is_write, succeeded},
+    workload::{has_reads, is_write},
 };
 
 /// Reads or writes, on one node or on any.
 struct Service<'a> {
     name: String,
     /// By the time that they began.
-    attempts: Vec<&'a Operation>,
+    attempts: Vec<Row<'a>>,
 }
 
 pub fn judge(scene: Scene, within: Duration) -> Check {
@@ -33,18 +33,18 @@ pub fn judge(scene: Scene, within: Duration) -> Check {
     let (mut violations, mut untried, mut slowest, mut checked) = (Vec::new(), None, 0, 0);
     for service in services(scene) {
         for &(heal, next_fault) in &calms {
-            let from = service.attempts.partition_point(|op| op.invoke_ts < heal);
+            let from = service.attempts.partition_point(|op| op.invoke_ts() < heal);
             let attempts = service.attempts[from..].iter().copied();
-            let attempts = attempts.take_while(|op| op.invoke_ts < next_fault);
-            let back = attempts.clone().filter(|op| succeeded(op)).min_by_key(|op| op.complete_ts);
+            let attempts = attempts.take_while(|op| op.invoke_ts() < next_fault);
+            let back =
+                attempts.clone().filter(|op| op.succeeded()).min_by_key(|op| op.complete_ts());
             let (deadline, back_at) =
                 (heal + within, back.map_or(Nanos::MAX, |op| scene.end_of(op)));
             // Time in which nobody asked is no evidence.
-            let spans_deadline = back.filter(|op| op.invoke_ts <= deadline);
-            let mut failures = attempts.filter(|op| !succeeded(op) && op.invoke_ts < back_at);
+            let spans_deadline = back.filter(|op| op.invoke_ts() <= deadline);
+            let mut failures = attempts.filter(|op| !op.succeeded() && op.invoke_ts() < back_at);
             let (first, last) = (failures.next(), failures.last());
-            let too_late =
-                |op: &&Operation| op.invoke_ts >= deadline && scene.end_of(op) < next_fault;
+            let too_late = |op: &Row| op.invoke_ts() >= deadline && scene.end_of(*op) < next_fault;
             let witness =
                 last.or(first).filter(too_late).or(spans_deadline.filter(|_| back_at < next_fault));
             if back_at <= deadline {
@@ -52,7 +52,7 @@ pub fn judge(scene: Scene, within: Duration) -> Check {
             } else if let Some(witness) = witness {
                 checked += 1;
                 let (name, heal_at) = (&service.name, seconds(heal));
-                let took = seconds(back.map_or(witness.invoke_ts, |_| back_at) - heal);
+                let took = seconds(back.map_or(witness.invoke_ts(), |_| back_at) - heal);
                 let (anomaly, told) = match back {
                     Some(_) => ("slow-recovery", format!("{name} succeeded again only {took}")),
                     None => ("no-recovery", format!("{name} were still failing {took}")),
@@ -93,11 +93,11 @@ pub fn judge(scene: Scene, within: Duration) -> Check {
 fn services(scene: Scene<'_>) -> Vec<Service<'_>> {
     let workload = &scene.scenario.workload;
     let service = |name, node: Option<&String>, writes: bool| {
-        let mut attempts = Vec::from_iter(scene.facts.operations.iter().filter(|op| {
-            is_write(op, workload.model) == writes
-                && (node.is_none() || op.node_seen.as_ref() == node)
+        let mut attempts = Vec::from_iter(scene.facts.operations().filter(|op| {
+            is_write(*op, workload.model) == writes
+                && node.is_none_or(|node| op.node_seen() == Some(node))
         }));
-        attempts.sort_by_key(|op| op.invoke_ts);
+        attempts.sort_unstable_by_key(|op| (op.invoke_ts(), op.index()));
         Service { name, attempts }
     };
     let nodes = || scene.facts.nodes().iter().map(|node| &node.name);

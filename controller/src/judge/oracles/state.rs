@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_checker::Operation;
+use landfall_checker::Row;
 use serde_json::Value;
 
 use super::{Ran, brief, commands_of};
@@ -15,7 +15,7 @@ use crate::{
     plan::OracleKind::{FinalState, Replay},
     session::{Difference, Fact},
     text::seconds,
-    workload::{canonical, is_write, succeeded},
+    workload::{canonical, is_write},
 };
 
 const NOT_AT_REST: &str = "the nodes never served and agreed at the end";
@@ -24,13 +24,8 @@ const ONLY_THE_END: &str = "What was wrong only for a while is not seen.";
 pub fn agreement(scene: Scene) -> Check {
     let nodes = scene.facts.nodes().len();
     let (after, model) = (scene.facts.workload().end, scene.scenario.workload.model);
-    let reads = Vec::from_iter(
-        scene
-            .facts
-            .operations
-            .iter()
-            .filter(|op| op.invoke_ts >= after && succeeded(op) && !is_write(op, model)),
-    );
+    let is_read = |op: &Row| op.invoke_ts() >= after && op.succeeded() && !is_write(*op, model);
+    let reads = Vec::from_iter(scene.facts.operations().filter(is_read));
     let check = match scene.ending() {
         _ if nodes < 2 => Check::idle(FinalState, "one node has nobody to agree with: give `run`"),
         Ending::Agreed(_) => {
@@ -44,7 +39,7 @@ pub fn agreement(scene: Scene) -> Check {
             let sentence = format!("{} after the workload, {cause}.", seconds(at - after));
             let check = Check::of(FinalState, reads.len(), &sentence);
             let last_reads = last_on_each_node(&reads, key);
-            let mut values = last_reads.iter().map(|read| canonical(read.output.clone(), model));
+            let mut values = last_reads.iter().map(|read| canonical(read.output(), model));
             let first = values.next();
             match values.any(|value| Some(value) != first) {
                 true => check.with([Violation {
@@ -60,12 +55,13 @@ pub fn agreement(scene: Scene) -> Check {
 }
 
 /// Of `key`, or without one of the key that was read last.
-fn last_on_each_node<'a>(reads: &[&'a Operation], key: Option<&str>) -> Vec<&'a Operation> {
+fn last_on_each_node<'a>(reads: &[Row<'a>], key: Option<&str>) -> Vec<Row<'a>> {
     // A transaction names its key in its step.
-    let key_of = |read: &'a Operation| read.key.as_str().or(read.input[0][1].as_str());
-    let key = key.or(reads.last().and_then(|read| key_of(read)));
-    let of_key = reads.iter().filter(|read| key_of(read) == key);
-    BTreeMap::from_iter(of_key.map(|read| (&read.node_seen, *read))).into_values().collect()
+    let key_of =
+        |read: &Row| read.key_name().map_or_else(|| read.input()[0][1].clone(), Value::from);
+    let key = key.map(Value::from).or(reads.last().map(key_of));
+    let of_key = reads.iter().filter(|read| Some(key_of(read)) == key);
+    BTreeMap::from_iter(of_key.map(|read| (read.node_seen(), *read))).into_values().collect()
 }
 
 pub fn invariant(scene: Scene, number: usize, equals: Option<&str>) -> Result<Check, String> {
@@ -126,14 +122,14 @@ pub fn replay(scene: Scene, number: usize) -> Result<Check, String> {
 
     // A write of unknown outcome may take effect at any time, also after the live state was read.
     let (before, after) = (numbers_in(&live), numbers_in(&replayed));
-    let open = scene.facts.operations.iter().filter(|op| op.timeout_marker);
-    let mut open = open.filter(|op| op.key == key || op.key.is_null());
+    let open = scene.facts.operations().filter(|op| op.timeout_marker());
+    let mut open = open.filter(|op| op.key_name().is_none_or(|own| own == key));
     let has_grown =
         live.as_i64().zip(replayed.as_i64()).is_some_and(|(live, replayed)| replayed > live);
     let may_be_late = open.any(|op| {
         let is_new = |number: &u64| after.contains(number) && !before.contains(number);
-        numbers_in(&op.input).iter().any(is_new)
-            || (has_grown && ["inc", "credit"].contains(&&*op.op_type))
+        numbers_in(&op.input()).iter().any(is_new)
+            || (has_grown && ["inc", "credit"].contains(&op.op_type()))
     });
     let sentence = format!(
         "{key} was {} on every node, and is {} after the replay.",

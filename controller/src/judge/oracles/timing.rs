@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_checker::Operation;
+use landfall_checker::Row;
 use landfall_protocol::nanos;
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     plan::{Fairness, Group, Metric, OracleKind, Period, Slo},
     session::Purpose,
     text::{joined, milliseconds},
-    workload::is_of_kind,
+    workload::has_kind,
 };
 
 const CLOSED_LOOP: &str = "A client that waits sends nothing, so a stall counts once for each client and not for each \
@@ -22,13 +22,10 @@ const CLOSED_LOOP: &str = "A client that waits sends nothing, so a stall counts 
 /// Fewer operations than this have no 99th percentile, and no share worth the name.
 const FEWEST_FOR_A_TAIL: usize = 100;
 const FEWEST_IN_A_GROUP: usize = 20;
-const OPERATIONS_SHOWN: usize = 3;
 
 pub fn slo(scene: Scene, slo: &Slo) -> Check {
     let spans = scene.spans(slo.period);
-    let is_meant = |op: &&Operation| {
-        slo.op_type.as_ref().is_none_or(|kind| is_of_kind(&op.op_type, &op.input, kind))
-    };
+    let is_meant = |op: &Row| slo.op_type.as_ref().is_none_or(|kind| has_kind(*op, kind));
     let sample = Sample::of(scene, scene.due_in(&spans).filter(is_meant), length(&spans));
     if sample.attempts == 0 {
         return Check::idle(OracleKind::Slo, "no such operation began in that time");
@@ -42,27 +39,26 @@ pub fn slo(scene: Scene, slo: &Slo) -> Check {
     };
     for &(percent, limit) in &slo.latencies {
         let name = if percent == 100 { "longest".into() } else { format!("p{percent}") };
-        let is_enough = percent != 99 || sample.timed.len() >= FEWEST_FOR_A_TAIL;
+        let is_enough = percent != 99 || sample.timed() >= FEWEST_FOR_A_TAIL;
         let Some((latency, operation)) = sample.percentile(percent).filter(|_| is_enough) else {
-            doubt =
-                Some(format!("{} timed operations are too few for the {name}", sample.timed.len()));
+            doubt = Some(format!("{} timed operations are too few for the {name}", sample.timed()));
             continue;
         };
         let figure = format!("{name} latency is {}", milliseconds(latency));
         if note(figure, milliseconds(nanos(limit)), latency > nanos(limit)) {
-            shown.extend([operation].into_iter().chain(slowest(&sample)));
+            shown.extend([operation].into_iter().chain(sample.slowest()));
         }
     }
     if let Some(limit) = slo.error_share {
-        let share = sample.errors.len() as f64 / sample.attempts as f64;
+        let share = sample.errors as f64 / sample.attempts as f64;
         if note(format!("share of errors is {share:.4}"), limit.to_string(), share > limit) {
-            shown.extend(sample.errors.iter().take(OPERATIONS_SHOWN));
+            shown.extend(&sample.failures);
         }
     }
     if let Some(least) = slo.throughput {
         let rate = sample.throughput();
         if note(format!("throughput is {rate:.0}/s"), format!("{least}/s"), rate < least) {
-            shown.extend(slowest(&sample));
+            shown.extend(sample.slowest());
         }
     }
     let violation = (!missed.is_empty())
@@ -97,7 +93,7 @@ pub fn baseline(scene: Scene, metric: Metric, period: Period, most: f64) -> Chec
     );
     let sample = Sample::of(scene, scene.due_in(&spans), length(&spans));
     let violation =
-        Violation::new("worse-than-baseline", format!("The {summary}.")).shown_by(slowest(&sample));
+        Violation::new("worse-than-baseline", format!("The {summary}.")).shown_by(sample.slowest());
     Check::of(OracleKind::Baseline, sample.attempts, summary)
         .with((low > most).then_some(violation))
         .undecided(
@@ -109,23 +105,23 @@ pub fn baseline(scene: Scene, metric: Metric, period: Period, most: f64) -> Chec
 
 pub fn fairness(scene: Scene, number: usize, bounds: &Fairness) -> Check {
     let spans = scene.spans(bounds.period);
-    let mut members = BTreeMap::<&str, Vec<&Operation>>::new();
+    let (mut groups, empty) = (BTreeMap::new(), || Sample::new(scene, length(&spans)));
     if let Group::Node = bounds.by {
-        members.extend(scene.facts.nodes().iter().map(|node| (node.name.as_str(), Vec::new())));
+        groups.extend(scene.facts.nodes().iter().map(|node| (node.name.as_str(), empty())));
     }
     for operation in scene.due_in(&spans) {
         let group = match bounds.by {
-            Group::Node => operation.node_seen.as_deref(),
-            Group::Key => operation.key.as_str(),
+            Group::Node => operation.node_seen(),
+            Group::Key => operation.key_name(),
         };
-        group.into_iter().for_each(|group| members.entry(group).or_default().push(operation));
+        if let Some(group) = group {
+            groups.entry(group).or_insert_with(empty).add(scene, operation);
+        }
     }
+    let groups = Vec::from_iter(groups.into_iter().map(|(name, sample)| (name, sample.sorted())));
     let all = Sample::of(scene, scene.due_in(&spans), length(&spans));
-    let groups =
-        members.into_iter().map(|(name, ops)| (name, Sample::of(scene, ops, length(&spans))));
-    let groups = Vec::from_iter(groups);
     let p99 = |sample: &Sample| sample.percentile(99).map_or(0, |(latency, _)| latency);
-    let is_enough = groups.len() > 1 && all.timed.len() >= FEWEST_IN_A_GROUP * groups.len();
+    let is_enough = groups.len() > 1 && all.timed() >= FEWEST_IN_A_GROUP * groups.len();
     let slowest_group = groups.iter().max_by_key(|(_, sample)| p99(sample)).filter(|_| is_enough);
     let poorest = groups.iter().min_by(|a, b| a.1.throughput().total_cmp(&b.1.throughput()));
     let Some(((slow_name, slow), (poor_name, poor))) = slowest_group.zip(poorest) else {
@@ -152,26 +148,25 @@ pub fn fairness(scene: Scene, number: usize, bounds: &Fairness) -> Check {
     accuse(
         ratio > bounds.p99_ratio,
         format!("{tail}, and may have {}.", bounds.p99_ratio),
-        slowest(slow),
+        slow.slowest(),
     );
     let least = format!("{poor_name} has {share:.2} of the mean throughput");
     accuse(
         share < bounds.least_share,
         format!("{least}, and needs {}.", bounds.least_share),
-        slowest(poor),
+        poor.slowest(),
     );
     accuse(
         spread > bounds.spread,
         format!("That share varies {spread:.2} times between runs."),
-        slowest(poor),
+        poor.slowest(),
     );
-    for (name, Sample { errors, .. }) in &groups {
-        let sentence =
-            format!("{name} had {} errors, and may have {}.", errors.len(), bounds.errors);
+    for (name, Sample { errors, failures, .. }) in &groups {
+        let sentence = format!("{name} had {errors} errors, and may have {}.", bounds.errors);
         accuse(
-            errors.len() as u64 > bounds.errors,
+            *errors as u64 > bounds.errors,
             sentence,
-            errors.iter().take(1).copied().collect(),
+            failures.iter().take(1).copied().collect(),
         );
     }
     let is_unfair = !violation.explanation.is_empty();
@@ -183,8 +178,4 @@ pub fn fairness(scene: Scene, number: usize, bounds: &Fairness) -> Check {
     Check { figure: Some(share), ..check }
         .with(is_unfair.then(|| violation.shown_by(shown)))
         .blind_to("A group that is offered less load also gets less throughput.")
-}
-
-fn slowest<'a>(sample: &Sample<'a>) -> Vec<&'a Operation> {
-    sample.timed.iter().rev().take(OPERATIONS_SHOWN).map(|(_, operation)| *operation).collect()
 }

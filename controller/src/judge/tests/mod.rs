@@ -6,6 +6,8 @@ mod faults;
 mod oracles;
 mod verdicts;
 
+use std::collections::BTreeMap;
+
 use landfall_checker::Operation;
 use landfall_protocol::{Capability, Evidence, Exit, Nanos, Probe};
 use serde_json::Value;
@@ -16,11 +18,29 @@ use crate::{
         Kind, Tier,
         tests::{PLAN, lab_nodes, parsed},
     },
-    session::{Fact, Facts, Link, LogLine, Manifest, Part, Purpose, Stamped},
+    session::{
+        self as stored, Calls, Fact, Link, LogLine, MEMORY_LIMIT, Manifest, Part, Purpose, Stamped,
+    },
 };
 
 const SECOND: Nanos = 1_000_000_000;
 const STALE_READ: &str = r#"{ verdict = "FAIL-reproducible", anomaly = "stale-read" }"#;
+
+/// Those of a run, with operations that can still be changed.
+#[derive(Default)]
+struct Facts {
+    events: Vec<Stamped>,
+    operations: Vec<Operation>,
+    logs: BTreeMap<String, Vec<LogLine>>,
+    outputs: BTreeMap<String, String>,
+}
+
+impl Facts {
+    fn stored(self, memory_limit: u64) -> stored::Facts {
+        let Self { events, operations, logs, outputs } = self;
+        stored::Facts { events, calls: Calls::of(operations, memory_limit), logs, outputs }
+    }
+}
 
 /// n1 is isolated from 2 s to 7 s, n2 takes over at 3 s, and each write is read back at once.
 fn good_run(seed: u64, purpose: Purpose) -> Facts {
@@ -86,7 +106,12 @@ fn play(plan: &str, manifest: &Manifest, spoil: impl Fn(usize, &mut Facts)) -> J
     while let Some((seed, purpose)) = next_run(planned, manifest, &runs) {
         let mut facts = good_run(seed, purpose);
         spoil(runs.len(), &mut facts);
-        runs.push(run(planned, &format!("run-{}", runs.len() + 1), facts, &runs));
+        runs.push(run(
+            planned,
+            &format!("run-{}", runs.len() + 1),
+            facts.stored(MEMORY_LIMIT),
+            &runs,
+        ));
     }
     scenario(planned, manifest, runs)
 }

@@ -182,6 +182,23 @@ fn an_invariant_that_is_broken_on_one_node_stands_if_its_command_hangs_on_anothe
 }
 
 #[test]
+fn an_audit_has_to_list_each_write_once() {
+    let listing = |values: Vec<u64>| {
+        with("kind = 'audit', run = ['dump']", |facts| {
+            let line = |value| format!("{{\"op_type\":\"write\",\"input\":{value}}}\r\n\n");
+            facts.outputs.insert("dump".into(), values.iter().map(line).collect());
+            let (step, output) = ("run-n1".into(), "dump".into());
+            let fact = Fact::Commanded { oracle: 1, step, output, ending: Ok(0) };
+            facts.events.push(Stamped { at: 13 * SECOND, fact });
+        })
+    };
+    assert_eq!(listing((0..60).rev().collect()).result, Validity::Valid);
+    assert_eq!(listing((1..60).collect()).anomalies, ["unaudited-write"]);
+    assert_eq!(listing((0..60).chain([7]).collect()).anomalies, ["repeated-write"]);
+    assert_eq!(listing((0..61).collect()).anomalies, ["unsent-write"]);
+}
+
+#[test]
 fn a_line_that_follows_a_fault_is_under_test_before_the_clients_begin() {
     let printed_at = |at| {
         with("kind = 'log', forbid = 'torn'", |facts| {

@@ -122,6 +122,18 @@ fn a_history_that_no_checker_can_take_is_partial() {
 }
 
 #[test]
+fn a_history_beyond_the_memory_limit_is_counted_and_decides_nothing() {
+    let plan =
+        PLAN.replace("checkers =", "oracle = [{ kind = 'slo', throughput = 5 }]\ncheckers =");
+    let planned = &parsed(&plan).scenarios[0];
+    let first = run(planned, "run-1", good_run(5, Purpose::Seed).stored(5_000), &[]);
+    assert!(first.operations.ok == 120 && first.checks.is_empty());
+    let judged = scenario(planned, &manifest(Tier::Smoke), vec![first]);
+    assert_verdict(&judged, Verdict::PartialSurface, "the memory limit of 5000 bytes");
+    assert_eq!(judged.blame, None);
+}
+
+#[test]
 fn a_missing_capability_or_cluster_runs_nothing() {
     let gap =
         Probe { capability: Capability::Drop, works: false, detail: "refused".into(), cure: None };
@@ -170,7 +182,7 @@ fn a_control_for_a_missed_fault_is_not_met_by_one_that_never_ran() {
 fn a_session_that_ends_between_seeds_does_not_pass() {
     let planned =
         &parsed(&PLAN.replace("clients = 8", "mix = { read = 1, write = 1 }")).scenarios[0];
-    let first = run(planned, "run-1", good_run(5, Purpose::Seed), &[]);
+    let first = run(planned, "run-1", good_run(5, Purpose::Seed).stored(MEMORY_LIMIT), &[]);
     let judged = scenario(planned, &manifest(Tier::Hardening), vec![first]);
     assert_verdict(&judged, Verdict::OracleTooWeak, "before the run with seed 6");
 }
