@@ -110,6 +110,8 @@ impl Folder {
     pub(super) fn list(&self, files: &RunFiles) -> Result<()> {
         let mut listed = Inventory::new();
         for folder in files.folders() {
+            // What is listed has to be readable for the user, also after a later kill.
+            self.access.give_contents(&self.path(&folder));
             for entry in fs::read_dir(self.path(&folder)).into_iter().flatten() {
                 let (entry, cannot_read) =
                     (entry?, |path: &Path| format!("cannot read {}", path.display()));

@@ -109,6 +109,8 @@ fn a_killed_sweep_under_sudo_stays_private_and_its_user_can_judge_and_delete_it(
     for name in ["", "logs", "plan.toml", "artifacts/P1/plan.toml"] {
         assert_eq!(turn.path("new/out").join(name).metadata().unwrap().mode() & 0o077, 0, "{name}");
     }
+    let finished = files_in(&turn.path("new/out/artifacts/P0"));
+    assert!(finished.iter().all(|path| path.metadata().unwrap().uid() == NOBODY), "{finished:?}");
 
     // The checkout may be out of an ordinary user's reach.
     let copy = turn.path("landfall");
