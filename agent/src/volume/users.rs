@@ -1,7 +1,7 @@
 //! Who uses a volume, and so would be hurt by its end and would keep it from being unmounted.
 
 use std::{
-    fs,
+    fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -11,7 +11,7 @@ use nix::sys::stat::{major, makedev, minor};
 use procfs::process::{FDPermissions, FDTarget, MountInfo, MountInfos, Process, all_processes};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
-use super::mounted::device_of;
+use super::{dirty_pages, mounted::device_of};
 use crate::mounts;
 
 /// The processes that have a file of this device open or mapped, stand in it, or have it mounted
@@ -42,22 +42,32 @@ pub fn other_mount(device: u64) -> Result<Option<PathBuf>> {
 }
 
 /// The regular files that a process has open for writing on other devices, apart from its output.
-pub fn written_elsewhere(pid: u32, device: u64) -> Vec<PathBuf> {
+/// With each: whether it may hold data that is not synced.
+pub fn written_elsewhere(pid: u32, device: u64) -> Vec<(PathBuf, bool)> {
     let descriptors = Process::new(pid.cast_signed()).and_then(|process| process.fd());
     let written = descriptors.into_iter().flatten().flatten().filter_map(|open| {
         let is_for_data = open.fd > 2 && open.mode().contains(FDPermissions::WRITE);
         let FDTarget::Path(path) = open.target else { return None };
-        let about = cached_status(format!("/proc/{pid}/fd/{}", open.fd).as_ref())?;
+        let link = PathBuf::from(format!("/proc/{pid}/fd/{}", open.fd));
+        let about = cached_status(&link)?;
         let is_file = FileType::from_raw_mode(about.stx_mode.into()).is_file();
         let is_stored = is_file && about.stx_nlink > 0;
-        (is_for_data && is_stored && device_with(&about) != device).then_some(path)
+        let is_elsewhere = is_for_data && is_stored && device_with(&about) != device;
+        is_elsewhere.then(|| (path, about.stx_size > 0 && !is_synced(&link, &about)))
     });
     written.collect()
 }
 
+/// Only a filesystem on a block device tells, and opening a file of another kind could hang.
+fn is_synced(file: &Path, about: &Statx) -> bool {
+    about.stx_dev_major != 0
+        && File::open(file).and_then(|file| dirty_pages(&file)).is_ok_and(|pages| pages == 0)
+}
+
 /// Asking a network filesystem for fresh attributes could hang.
 fn cached_status(path: &Path) -> Option<Statx> {
-    statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::NLINK).ok()
+    let wanted = StatxFlags::TYPE | StatxFlags::NLINK | StatxFlags::SIZE;
+    statx(CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()
 }
 
 fn device_with(file: &Statx) -> u64 {

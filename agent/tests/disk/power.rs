@@ -137,7 +137,23 @@ fn a_target_with_its_data_elsewhere_proves_nothing() {
     let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), volume.power_loss()));
     assert!(evidence.doubts()[0].contains("held no file"), "{evidence:?}");
     let spared = format!("{} was open for writing", elsewhere.path().join("synced").display());
-    assert!(evidence.caveats[0].starts_with(&spared), "{evidence:?}");
+    let mut remarks = evidence.caveats.iter().chain(&evidence.gaps);
+    assert!(remarks.any(|remark| remark.starts_with(&spared)), "{evidence:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn unsynced_data_outside_the_volume_leaves_a_power_loss_unproven() {
+    let agent = Agent::start();
+    let [volume, elsewhere] = [(); 2].map(|()| Volume::new(&agent, Filesystem::Ext4));
+    fs::write(volume.folder().join("unrelated"), "x").unwrap();
+    let (scribe, mut lines) = start_scribe(elsewhere.folder());
+    lines.nth(2);
+    let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), volume.power_loss()));
+    let kept = elsewhere.folder().join("unsynced");
+    assert_ne!(fs::read(&kept).unwrap(), b"");
+    let doubt = format!("{} was open for writing outside the volume, and kept", kept.display());
+    assert!(evidence.doubts().iter().any(|it| it.starts_with(&doubt)), "{evidence:?}");
 }
 
 #[test]

@@ -24,6 +24,9 @@ use crate::{
 const FILES_LISTED: usize = 32;
 const OUTSIDERS_LISTED: usize = 4;
 const NOTHING_AT_STAKE: &str = "the volume held no file, so the target keeps its data elsewhere";
+const KEPT_ITS_DATA: &str = "was open for writing outside the volume, and kept what was not synced; \
+                             put it on the volume, or below /var/log if it is a log";
+const NOT_FOR_DATA: [&str; 5] = ["/dev", "/proc", "/run", "/sys", "/var/log"];
 /// For a user of the volume that is only passing through.
 const BYSTANDER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -96,15 +99,16 @@ impl PowerLoss {
         stock.collect()
     }
 
-    /// Caveats about files that the target writes and the power loss cannot touch.
-    fn out_of_reach(&self, device: u64) -> Result<Vec<String>> {
+    /// Files that the target writes and the power loss cannot touch: those that a real one could
+    /// have changed, and the others.
+    fn out_of_reach(&self, device: u64) -> Result<[Vec<PathBuf>; 2]> {
         let members = self.outage.processes.list()?.into_iter();
-        let files = members.flat_map(|pid| users::written_elsewhere(pid, device));
-        let listed = BTreeSet::from_iter(files).into_iter().take(OUTSIDERS_LISTED);
-        let caveat = |file: PathBuf| {
-            format!("{} was open for writing outside the volume, and lost nothing", file.display())
-        };
-        Ok(listed.map(caveat).collect())
+        let files =
+            BTreeMap::from_iter(members.flat_map(|it| users::written_elsewhere(it, device)));
+        let (spared, others): (Vec<_>, _) = files.into_iter().partition(|(file, is_unsynced)| {
+            *is_unsynced && !NOT_FOR_DATA.iter().any(|folder| file.starts_with(folder))
+        });
+        Ok([spared, others].map(|files| files.into_iter().map(|(file, _)| file).collect()))
     }
 
     fn note_losses(&self, before: &Inventory, after: &Inventory, evidence: &mut Evidence) {
@@ -144,7 +148,11 @@ impl Injector for PowerLoss {
         // Again, since a trigger can have taken any time.
         let is_in_use = self.require_no_bystander()?;
         let (before, mounted) = (self.inventory()?, volume.require_mounted()?);
-        let mut caveats = self.out_of_reach(mounted.data.number)?;
+        let [spared, others] = self.out_of_reach(mounted.data.number)?;
+        let mut caveats =
+            about_each(&others, "was open for writing outside the volume, and lost nothing");
+        let mut gaps = Vec::from_iter(before.is_empty().then(|| NOTHING_AT_STAKE.into()));
+        gaps.extend(about_each(&spared, KEPT_ITS_DATA));
         caveats.extend((!is_in_use).then(|| "no process of the target used the volume".into()));
         let was_frozen = self.standby.as_ref().is_some_and(Standby::has_acted);
         ensure!(!was_frozen, "the agent stood still, so the power loss was called off");
@@ -163,7 +171,7 @@ impl Injector for PowerLoss {
             first_hit_at: hit_at,
             last_hit_at: hit_at,
             by_process: killed.by_process,
-            gaps: Vec::from_iter(before.is_empty().then(|| NOTHING_AT_STAKE.into())),
+            gaps,
             caveats,
             ..Evidence::counted(&mechanism, 1, 0, killed.escaped.unwrap_or(0))
         };
@@ -176,4 +184,8 @@ impl Injector for PowerLoss {
         self.end()?;
         Ok(self.evidence)
     }
+}
+
+fn about_each(files: &[PathBuf], text: &str) -> Vec<String> {
+    files.iter().take(OUTSIDERS_LISTED).map(|file| format!("{} {text}", file.display())).collect()
 }
