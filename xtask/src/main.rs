@@ -6,6 +6,7 @@ mod dist;
 mod ebpf;
 mod folders;
 mod fuzz;
+mod notices;
 mod test;
 mod vm;
 
@@ -35,6 +36,8 @@ enum Task {
     },
     /// Fuzz the parsers of frames, plans and histories
     Fuzz(fuzz::Arguments),
+    /// Check the licences of all that the programs contain, and write the notices to target/notices
+    Notices,
     /// Run every test, including those that need root and etcd
     Test {
         /// Passed on to the test binaries, such as a name to filter by
@@ -55,6 +58,7 @@ fn main() -> Result<()> {
         Task::Ebpf { check: false } => ebpf::write(&shell),
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Fuzz(arguments) => fuzz::run(&shell, &arguments),
+        Task::Notices => notices::write(&shell),
         Task::Test { arguments } => test::run(&shell, &arguments),
         Task::Vm(arguments) => vm::run(&shell, &arguments),
     }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::folders;
+use crate::{folders, notices};
 
 pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     // The build needs none of the packages. Its output waits, so that sudo's prompt is seen.
@@ -19,6 +19,8 @@ pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     install(shell).inspect_err(|_| _ = build.kill())?;
     io::copy(build.stderr.as_mut().context("cargo has no stderr")?, &mut io::stderr())?;
     ensure!(build.wait()?.success(), "the tests do not build");
+    // The tests pack these as root, who may have no cargo.
+    notices::write_if_missing(shell)?;
 
     // The list form keeps a checkout path with spaces in one piece.
     let as_root = shell.current_dir().join("scripts/as-root");

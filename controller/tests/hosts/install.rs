@@ -216,3 +216,24 @@ fn archives_bear_no_mark_of_their_builder() {
         assert!(names.is_sorted() && names.iter().any(|name| name.ends_with("LICENSE")));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn packages_name_their_maintainer_their_changes_and_others_terms() {
+    let (packages, folder) = (Packages::get(), tempfile::tempdir().unwrap());
+    let of_deb = |steps| shell(folder.path(), steps, &packages.deb());
+    let maintainer = "The Landfall maintainers <packages@example.org>";
+    assert_eq!(of_deb(r#"dpkg-deb --field "$1" Maintainer"#).trim(), maintainer);
+    let changes = of_deb(
+        r#"dpkg-deb --extract "$1" .; cd usr/share/doc/landfall; test -s CHANGELOG.md
+           zcat changelog.gz | dpkg-parsechangelog --file -"#,
+    );
+    assert!(changes.contains(maintainer) && changes.contains("Timestamp: 1000000000"), "{changes}");
+
+    let notices = of_deb("cat usr/share/doc/landfall/THIRD-PARTY-NOTICES");
+    let in_tarball = r#"tar -xOzf "$1" --wildcards '*/THIRD-PARTY-NOTICES'"#;
+    assert_eq!(shell(folder.path(), in_tarball, &packages.tarball()), notices);
+    for part in ["GNU LESSER GENERAL PUBLIC LICENSE", "\n  aya ", "\n  aya-ebpf ", "\n  redis "] {
+        assert!(notices.contains(part), "the notices lack {part:?}");
+    }
+}

@@ -28,7 +28,7 @@ impl Packages {
         let (built, out) = (Path::new(LANDFALL).parent().unwrap(), TempDir::new().unwrap());
         let mut dist = Command::new(built.join("xtask"));
         dist.arg("dist").arg("--prebuilt").arg(built).arg("--out").arg(out.path());
-        dist.env("SOURCE_DATE_EPOCH", "1000000000");
+        dist.env("SOURCE_DATE_EPOCH", "1000000000").env("DEBEMAIL", "packages@example.org");
         printed(&dist.output().expect("no xtask is built: test with --workspace"));
         Self(out)
     }

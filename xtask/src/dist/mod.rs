@@ -1,7 +1,8 @@
-//! Builds the release: a tarball, a .deb and their checksums.
+//! Builds the release: a tarball, a .deb, their sources and their checksums.
 
 mod binaries;
 mod deb;
+mod sources;
 mod tarball;
 mod tree;
 
@@ -12,6 +13,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
+
+use crate::notices;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -41,7 +44,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let time = time_of_source(shell)?;
     let built = match &arguments.prebuilt {
         Some(folder) => path::absolute(folder)?,
-        None => binaries::build_static(shell)?,
+        None => notices::write(shell).and_then(|()| binaries::build_static(shell))?,
     };
     let out = arguments.out.as_ref().map(path::absolute).transpose()?;
     let scratch = shell.create_temp_dir()?;
@@ -55,12 +58,15 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         time,
         is_quick,
     };
-    let packages = [tarball::pack(shell, &release)?, deb::pack(shell, &release)?];
+    let mut packages = vec![tarball::pack(shell, &release)?, deb::pack(shell, &release)?];
+    if !is_quick {
+        packages.extend(sources::pack(shell, &release)?);
+    }
 
     let _inside = shell.push_dir(&release.out);
     let sums = cmd!(shell, "sha256sum").args(&packages).read()?;
     shell.write_file("SHA256SUMS", sums + "\n")?;
-    for package in packages.map(|name| release.out.join(name)) {
+    for package in packages.iter().map(|name| release.out.join(name)) {
         println!("{} ({:.1} MB)", package.display(), package.metadata()?.len() as f64 / 1e6);
     }
     Ok(())

@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::binaries::PROGRAMS;
+use crate::notices;
 
 /// What running an example leaves beside it.
 const LITTER: [&str; 2] = ["__pycache__", "test-sessions"];
@@ -33,10 +34,11 @@ pub fn gather(shell: &Shell, built: &Path, prefix: &Path, is_quick: bool) -> Res
     let checkout = shell.current_dir();
     // Not below share/doc, which small images have dpkg leave out.
     copy(&checkout.join("examples"), &share.join("landfall/examples"))?;
-    for name in ["LICENSE", "README.md", "docs"] {
+    for name in ["CHANGELOG.md", "LICENSE", "README.md", "docs"] {
         copy(&checkout.join(name), &share.join("doc/landfall").join(name))?;
     }
-    Ok(())
+    notices::write_if_missing(shell)?;
+    copy(&checkout.join(notices::FOLDER), &share.join("doc/landfall"))
 }
 
 /// Adds the agent's unit to `prefix`, which is to become `installed_at`, and its settings to `root`.
