@@ -87,7 +87,9 @@ fn add_crates(shell: &Shell, tool: &Path, manifest: &str, licences: &mut Licence
         let users = licence["used_by"].as_array().into_iter().flatten().map(|it| &it["crate"]);
         // Landfall's own crates come from no registry.
         for user in users.filter(|user| !user["source"].is_null()) {
-            let name = format!("{} {}", text(&user["name"])?, text(&user["version"])?);
+            // Some crates pack no licence file, and name their authors only in their repository.
+            let facts = ["name", "version", "repository"].map(|key| user[key].as_str());
+            let name = Vec::from_iter(facts.into_iter().flatten()).join(" ");
             licences.entry(text(&licence["text"])?).or_default().insert(name);
         }
     }
