@@ -39,6 +39,17 @@ impl Course {
             }
         }
     }
+
+    /// The same for a monotonic clock whose fault is healed in `left`.
+    pub fn time_until_across_heal(self, ahead: i128, left: i128) -> i128 {
+        let span = self.time_until(ahead);
+        let Self::Wrong { offset, drift, age, .. } = self else { return span };
+        if span <= left {
+            return span;
+        }
+        let lead = i128::from(offset) + ((i128::from(drift) * (i128::from(age) + left)) >> 32);
+        left + Self::CatchingUp { lead: lead.try_into().unwrap_or(0) }.time_until(ahead - left)
+    }
 }
 
 #[cfg(test)]
@@ -58,6 +69,18 @@ mod tests {
                 if is_true { 0 } else { offset + gained }
             }
         }
+    }
+
+    #[test]
+    fn a_timer_that_is_due_after_the_heal_follows_the_catching_up() {
+        let fast = Course::Wrong { offset: 0, drift: TRUE_RATE as i64, phase: 0, age: 0 };
+        let after = |ahead: i64| {
+            let span = fast
+                .time_until_across_heal((ahead * MILLISECOND).into(), (100 * MILLISECOND).into());
+            span as i64 / MILLISECOND
+        };
+        // At the heal it shows 200 ms, and it is true again at 300 ms.
+        assert_eq!([100, 250, 1_000].map(after), [50, 200, 1_000]);
     }
 
     #[test]

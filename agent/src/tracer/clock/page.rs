@@ -181,3 +181,7 @@ impl Page {
 fn stripes() -> impl Iterator<Item = usize> {
     (0..1 << STRIPE_BITS).map(|stripe| STRIPES + stripe * STRIPE_SIZE)
 }
+
+pub fn is_monotonic(clock: i32) -> bool {
+    1_u64.checked_shl(clock.cast_unsigned()).is_some_and(|bit| MONOTONIC_CLOCKS & bit != 0)
+}

@@ -15,6 +15,7 @@ use nix::{
 
 use super::{
     course::Course,
+    page,
     uses::{self, Deadline, Kind, Use},
 };
 use crate::tracer::sys::{self, Register, Registers};
@@ -138,9 +139,13 @@ impl Wait {
         // Should the tracer die, no wait may outlast the lease because of it. A timer cannot be
         // set in stages.
         let end = if kind == Kind::Timer { clocks.planned_end } else { clocks.lease_deadline };
-        let longest = (due - now).max(end.saturating_sub(monotonic_now()).into());
-        let whole = course.time_until(due - now);
-        let span = whole.min(longest);
+        let left = i128::from(end.saturating_sub(monotonic_now()));
+        let whole = if kind == Kind::Timer && page::is_monotonic(clock) {
+            course.time_until_across_heal(due - now, left)
+        } else {
+            course.time_until(due - now)
+        };
+        let span = whole.min((due - now).max(left));
         (wait.is_shortened, wait.is_a_stage) = (span < due - now, span < whole);
 
         // A sleep for a span can go on after the heal. One with a deadline would read that again.
