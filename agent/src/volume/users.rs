@@ -8,7 +8,9 @@ use std::{
 
 use anyhow::Result;
 use nix::sys::stat::{major, makedev, minor};
-use procfs::process::{FDPermissions, FDTarget, MountInfo, MountInfos, Process, all_processes};
+use procfs::process::{
+    FDPermissions, MMPermissions, MountInfo, MountInfos, Process, all_processes,
+};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
 use super::{dirty_pages, mounted::device_of};
@@ -41,19 +43,25 @@ pub fn other_mount(device: u64) -> Result<Option<PathBuf>> {
     Ok(own.get(1).copied().or(inside).map(|mount| mount.mount_point.clone()))
 }
 
-/// The regular files that a process has open for writing on other devices, apart from its output.
-/// With each: whether it may hold data that is not synced.
+/// The regular files on other devices that a process has open or mapped for writing, apart from its
+/// output. With each: whether it may hold data that is not synced.
 pub fn written_elsewhere(pid: u32, device: u64) -> Vec<(PathBuf, bool)> {
-    let descriptors = Process::new(pid.cast_signed()).and_then(|process| process.fd());
-    let written = descriptors.into_iter().flatten().flatten().filter_map(|open| {
-        let is_for_data = open.fd > 2 && open.mode().contains(FDPermissions::WRITE);
-        let FDTarget::Path(path) = open.target else { return None };
-        let link = PathBuf::from(format!("/proc/{pid}/fd/{}", open.fd));
-        let about = cached_status(&link)?;
+    let Ok(process) = Process::new(pid.cast_signed()) else { return Vec::new() };
+    let open = process.fd().into_iter().flatten().flatten();
+    let open = open.filter(|it| it.fd > 2 && it.mode().contains(FDPermissions::WRITE));
+    let mapped = process.maps().into_iter().flatten();
+    let mapped =
+        mapped.filter(|it| it.perms.contains(MMPermissions::WRITE | MMPermissions::SHARED));
+    let links = open
+        .map(|it| format!("fd/{}", it.fd))
+        .chain(mapped.map(|it| format!("map_files/{:x}-{:x}", it.address.0, it.address.1)));
+    let written = links.filter_map(|link| {
+        let link = PathBuf::from(format!("/proc/{pid}/{link}"));
+        let (path, about) = (fs::read_link(&link).ok()?, cached_status(&link)?);
         let is_file = FileType::from_raw_mode(about.stx_mode.into()).is_file();
-        let is_stored = is_file && about.stx_nlink > 0;
-        let is_elsewhere = is_for_data && is_stored && device_with(&about) != device;
-        is_elsewhere.then(|| (path, about.stx_size > 0 && !is_synced(&link, &about)))
+        let is_stored = is_file && about.stx_nlink > 0 && path.is_absolute();
+        (is_stored && device_with(&about) != device)
+            .then(|| (path, about.stx_size > 0 && !is_synced(&link, &about)))
     });
     written.collect()
 }

@@ -26,7 +26,9 @@ const OUTSIDERS_LISTED: usize = 4;
 const NOTHING_AT_STAKE: &str = "the volume held no file, so the target keeps its data elsewhere";
 const KEPT_ITS_DATA: &str = "was open for writing outside the volume, and kept what was not synced; \
                              put it on the volume, or below /var/log if it is a log";
-const NOT_FOR_DATA: [&str; 5] = ["/dev", "/proc", "/run", "/sys", "/var/log"];
+/// How paths begin. Every JVM maps a file of counters in the last.
+const NOT_FOR_DATA: [&str; 6] =
+    ["/dev/", "/proc/", "/run/", "/sys/", "/var/log/", "/tmp/hsperfdata_"];
 /// For a user of the volume that is only passing through.
 const BYSTANDER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -106,7 +108,8 @@ impl PowerLoss {
         let files =
             BTreeMap::from_iter(members.flat_map(|it| users::written_elsewhere(it, device)));
         let (spared, others): (Vec<_>, _) = files.into_iter().partition(|(file, is_unsynced)| {
-            *is_unsynced && !NOT_FOR_DATA.iter().any(|folder| file.starts_with(folder))
+            *is_unsynced
+                && !NOT_FOR_DATA.iter().any(|start| file.to_string_lossy().starts_with(start))
         });
         Ok([spared, others].map(|files| files.into_iter().map(|(file, _)| file).collect()))
     }
