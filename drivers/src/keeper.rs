@@ -30,6 +30,8 @@ use nix::{
 const NAME: &CStr = c"process-keeper";
 /// Has a keeper kill what it keeps.
 const END: Signal = Signal::SIGUSR1;
+/// For what has left the program's group, such as the watchdog of a fault that it injected.
+const SECONDS_TO_TIDY_UP: u32 = 5;
 
 /// What a keeper kills, and when.
 #[derive(Clone, Copy, Default)]
@@ -137,12 +139,17 @@ pub fn serve_if_asked() {
     _ = killpg(program, Signal::SIGKILL);
     // A keeper can kill only its own children for certain, and each death hands it the next ones.
     let is_due = |child: &Pid| spares == 0 || *child == program;
+    let mut for_others = Signal::SIGTERM;
+    alarm::set(SECONDS_TO_TIDY_UP);
     while reap(program, &mut status) {
-        let due = children().into_iter().filter(is_due);
-        if due.filter(|child| kill(*child, Signal::SIGKILL).is_ok()).count() == 0 {
+        let end =
+            |child: Pid| kill(child, if child == program { Signal::SIGKILL } else { for_others });
+        if children().into_iter().filter(is_due).filter(|child| end(*child).is_ok()).count() == 0 {
             break;
         }
-        _ = SigSet::from(Signal::SIGCHLD).wait();
+        if SigSet::from_iter([Signal::SIGCHLD, Signal::SIGALRM]).wait() == Ok(Signal::SIGALRM) {
+            for_others = Signal::SIGKILL;
+        }
     }
     end_as(status.unwrap_or(ExitStatus::from_raw(libc::SIGKILL)));
 }

@@ -35,10 +35,10 @@ impl Process {
         Ok(Self(Mutex::new(Started::Agent(child))))
     }
 
-    /// An agent that the carrier starts on this host has a watchdog, which has to outlive it.
-    pub fn carrier(mut command: Command, may_start_agent_here: bool) -> io::Result<Self> {
+    /// An agent's watchdog, or a connection that ssh shares with the user, has to outlive it.
+    pub fn carrier(mut command: Command) -> io::Result<Self> {
         with_pipes(&mut command).stderr(Stdio::piped());
-        let terms = Terms { grace: EXIT_PATIENCE, spares_other_groups: may_start_agent_here };
+        let terms = Terms { grace: EXIT_PATIENCE, spares_other_groups: true };
         Ok(Self(Mutex::new(Started::Carrier(Kept::start_with(command, terms, |_| {})?))))
     }
 

@@ -41,9 +41,9 @@ pub fn reach(
     verbose: bool,
     on_event: impl FnMut(Event) + Send + 'static,
 ) -> Result<Agent> {
-    let (command, is_ssh) = (command(host), matches!(host.route, Route::Ssh { .. }));
+    let command = command(host);
     let program = command.get_program().to_owned();
-    let process = Process::carrier(command, !is_ssh).map_err(|error| {
+    let process = Process::carrier(command).map_err(|error| {
         let cause = format!("cannot run {} for {host}: {error}", program.display());
         Problem::new(cause, "install it, or correct the command")
     })?;

@@ -195,6 +195,15 @@ fn nothing_that_it_started_outlives_a_command() {
 }
 
 #[test]
+fn a_daemon_of_a_command_can_tidy_up() {
+    let script = r#"setsid sh -c 'trap "sleep 0.2; touch tidied; exit" TERM; touch ready; sleep 600 & wait' &
+        until [ -e ready ]; do sleep 0.01; done; echo ran 1"#;
+    let project = Project::new(script, "");
+    assert_verdict(&project.run("").1, "PASS-smoke", "a count of 1 ");
+    assert!(project.path("tidied").exists());
+}
+
+#[test]
 fn an_interrupted_or_killed_run_ends_its_command_accuses_nobody_and_resumes() {
     let script = "if [ -e pid ]; then echo ran 1; exit; fi
         trap 'echo BUG; exit 1' TERM; (trap '' TERM; exec setsid sleep 600) & echo $! >new; mv new pid; wait";

@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::{
     SOUND, Toy, driver,
@@ -22,7 +25,10 @@ echo $$ $child $daemon >"$0.new" && mv "$0.new" "$0.ids"
 wait"#;
 
 /// Kills the controller once it has started the script, which it is given as a path.
-fn assert_nothing_is_left(landfall: impl FnOnce(&Turn, &str) -> Command) {
+fn assert_only_the_spared_are_left(
+    spares_daemon: bool,
+    landfall: impl FnOnce(&Turn, &str) -> Command,
+) {
     let turn = Turn::take();
     fs::write(turn.path("hangs"), HANGS).unwrap();
     let running = Running::start(&mut landfall(&turn, turn.path("hangs").to_str().unwrap()));
@@ -35,7 +41,13 @@ fn assert_nothing_is_left(landfall: impl FnOnce(&Turn, &str) -> Command) {
     assert_eq!(count(), 3);
     running.signal(Signal::SIGKILL);
     running.finish();
-    within_a_minute(&format!("some of these are left: {ids}"), || count() == 0);
+    let spared = usize::from(spares_daemon);
+    within_a_minute(&format!("some of these are left: {ids}"), || count() == spared);
+    if spares_daemon {
+        let daemon = ids.split_whitespace().last().unwrap();
+        assert!(is_running(&daemon));
+        kill(Pid::from_raw(daemon.parse().unwrap()), Signal::SIGKILL).unwrap();
+    }
 }
 
 /// ssh has 15 s to end by itself.
@@ -51,7 +63,7 @@ fn within_a_minute(or_else: &str, holds: impl Fn() -> bool) {
 #[test]
 #[ignore = "needs root"]
 fn a_hung_driver_ends_with_its_controller() {
-    assert_nothing_is_left(|turn, script| {
+    assert_only_the_spared_are_left(false, |turn, script| {
         let run = driver("none").split_once("run = ").unwrap().1.to_owned();
         turn.command(&SOUND.plan().replace(&run, &format!("['sh', '{script}'] }}")))
     });
@@ -60,7 +72,7 @@ fn a_hung_driver_ends_with_its_controller() {
 #[test]
 #[ignore = "needs root"]
 fn a_hung_oracle_ends_with_its_controller() {
-    assert_nothing_is_left(|turn, script| {
+    assert_only_the_spared_are_left(false, |turn, script| {
         let more = &format!("oracle = [{{ kind = 'final-state', run = ['sh', '{script}'] }}]");
         turn.command(&Toy { more, ..SOUND }.plan())
     });
@@ -68,8 +80,8 @@ fn a_hung_oracle_ends_with_its_controller() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_hung_ssh_ends_with_its_controller() {
-    assert_nothing_is_left(|_, script| {
+fn a_hung_ssh_ends_with_its_controller_and_leaves_a_connection_that_it_shares() {
+    assert_only_the_spared_are_left(true, |_, script| {
         let mut command = Command::new(LANDFALL);
         command.args(["doctor", "--host", "stand-in", "--ssh", &format!("sh {script}")]);
         command
