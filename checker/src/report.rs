@@ -15,7 +15,7 @@ pub(crate) const VIOLATIONS_SHOWN: usize = 3;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Validity {
-    /// A legal order of the operations exists.
+    /// Something was observed, and a legal order of the operations exists.
     Valid,
     /// None exists, and a confirmed witness shows why.
     Invalid,
@@ -145,15 +145,9 @@ impl Findings {
                 (Validity::Invalid, None)
             }
             Some(why) => (Validity::Unknown, Some(why)),
-            None if !history.has_events => (
-                Validity::Unknown,
-                Some("there is nothing to check: the history has no client's operation".into()),
-            ),
-            None if self.checked == 0 => {
-                let warning = "No operation is known to have succeeded, so this says nothing about \
-                               the system.";
-                self.blind_spots.insert(0, warning.to_owned());
-                (Validity::Valid, None)
+            None if let Some(why) = vacuity(history, model, self.checked) => {
+                self.checked = 0;
+                (Validity::Unknown, Some(why.to_owned()))
             }
             None => (Validity::Valid, None),
         };
@@ -169,6 +163,19 @@ impl Findings {
             blind_spots: self.blind_spots,
             violations,
         }
+    }
+}
+
+/// Why a history that has a legal order proves nothing, if so.
+fn vacuity(history: &History, model: Model, checked: usize) -> Option<&'static str> {
+    if history.is_empty() {
+        Some("there is nothing to check: the history has no client's operation")
+    } else if checked == 0 {
+        Some("no operation is known to have succeeded")
+    } else if !history.has_observation(model) {
+        Some("nothing was observed: no read was answered, so a lost write could not show")
+    } else {
+        None
     }
 }
 

@@ -81,12 +81,3 @@ fn a_history_too_big_to_read_within_the_limits_is_unknown() {
         assert!(report.reason.as_ref().unwrap().contains(limit), "{report}");
     }
 }
-
-#[test]
-fn an_empty_file_is_unknown_and_a_history_of_failures_is_valid_with_a_warning() {
-    let judge = |edn: &str| check_reader(edn.as_bytes(), &Options::new(Model::Register)).unwrap();
-    assert_eq!(["", "\n", "[]"].map(|edn| judge(edn).result), [Validity::Unknown; 3]);
-    let report = judge("{:type :invoke :f :write :value 1} {:type :fail :f :write :value 1}");
-    assert_eq!((report.result, report.checked), (Validity::Valid, 0));
-    assert!(report.blind_spots[0].contains("says nothing about the system"));
-}

@@ -1,6 +1,6 @@
 //! Histories that are easy to misread into a wrong verdict.
 
-use landfall_checker::{History, Options, check_reader};
+use landfall_checker::{History, Model, Options, check_reader};
 
 /// The result, or the error.
 fn judge(model: &str, history: &str) -> String {
@@ -97,4 +97,36 @@ fn a_recorders_slip_is_not_a_verdict() {
 fn export_keeps_a_null_result_and_a_refusal() {
     assert_eq!(judge("register", &exported(&lines(&[["read", "7", "null"]]))), "valid");
     assert!(exported(&lines(&[["acquire", "null", "false"]])).contains(":type :fail"));
+}
+
+#[test]
+fn a_history_in_which_nothing_succeeded_is_unknown() {
+    let failure = "{:type :invoke :f :write :value 1} {:type :fail :f :write :value 1}";
+    let nemesis = "{:process :nemesis :type :info :f :kill}";
+    for history in ["", "\n", "[]", nemesis, failure, &lines(&[["write", "1", "?"]])] {
+        assert_eq!(judge("register", history), "unknown", "{history}");
+    }
+    let report = check_reader(failure.as_bytes(), &Options::new(Model::Register)).unwrap();
+    assert_eq!(report.reason.unwrap(), "no operation is known to have succeeded");
+}
+
+#[test]
+fn a_history_in_which_nothing_was_observed_is_unknown() {
+    let (write, read) = (r#"[["w","x",1]]"#, r#"[["r","x",null]]"#);
+    for (model, change, observation) in [
+        ("register", ["write", "1", "null"], ["read", "null", "1"]),
+        ("kv", ["append", r#""a""#, "null"], ["get", "null", r#""a""#]),
+        ("counter", ["add", "1", "null"], ["read", "null", "1"]),
+        ("counter linearizable", ["add", "1", "null"], ["read", "null", "1"]),
+        ("queue", ["enqueue", "1", "null"], ["dequeue", "null", "1"]),
+        ("log", ["append", "7", "null"], ["append", "8", "1"]),
+        ("lease", ["release", "null", "true"], ["acquire", "5", "true"]),
+        ("multi-register", ["txn", write, write], ["txn", read, r#"[["r","x",1]]"#]),
+        ("rw-register", ["txn", write, write], ["txn", read, r#"[["r","x",1]]"#]),
+    ] {
+        let unanswered = [observation[0], observation[1], "?"];
+        let histories = [&[change][..], &[change, unanswered], &[change, observation]];
+        let results = histories.map(|calls| judge(model, &lines(calls)));
+        assert_eq!(results, ["unknown", "unknown", "valid"], "{model}");
+    }
 }

@@ -38,7 +38,9 @@ fn assert_agrees_with_oracle(values: Option<u64>, mismatches: bool) {
             workload.corrupt(&mut ops, rng);
         }
         let report = judge(&ops);
-        let expected = if ops.is_empty() {
+        let observes =
+            |op: &Operation| !op.timeout_marker && op.error.is_none() && op.op_type != "write";
+        let expected = if !ops.iter().any(observes) {
             Validity::Unknown
         } else if oracle::is_linearizable(&ops) {
             Validity::Valid

@@ -37,14 +37,20 @@ fn mistake(folder: &Path, row: &str) -> Result<Option<String>, Error> {
     }
     let bytes = fs::read(folder.join(path)).unwrap();
     let report = check_reader(&bytes[..], &options)?;
+    // Other checkers call a history valid even if it shows nothing of the system.
+    let history = History::read(&bytes[..])?;
+    let is_blind = history.operations().all(|op| {
+        op.timeout_marker || op.error.is_some() || ["add", "write"].contains(&&*op.op_type)
+    });
+    let expected = if is_blind { "unknown" } else { expected };
     let is_found = |name: &str| name == "-" || report.anomalies.iter().any(|found| found == name);
     if report.result.to_string() != expected || !anomalies.split(',').all(is_found) {
         return Ok(Some(format!("{} {:?} {:?}", report.result, report.anomalies, report.reason)));
     }
 
-    let (history, mut exported) = (History::read(&bytes[..])?, Vec::new());
+    let mut exported = Vec::new();
     history.write_edn(&mut exported).unwrap();
     let again = check(&History::read(&exported[..])?, &options)?;
-    let differs = !history.is_empty() && again.result != report.result;
+    let differs = again.result != report.result;
     Ok(differs.then(|| format!("after export: {again}")))
 }

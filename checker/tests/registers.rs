@@ -176,7 +176,7 @@ fn a_cas_mismatch_is_checked() {
     assert_anomaly("non-linearizable", &[1, 2], mismatch);
     assert_valid(&format!("{mismatch} \n 5 ? write 3 -"));
     assert_valid(&format!("{mismatch} \n 5 ? cas [1,3] -"));
-    assert_valid("10 20 write 1 - \n 30 40 cas [1,2] fail");
+    assert_valid("10 20 write 1 - \n 30 40 cas [1,2] fail \n 50 60 read - 1");
 }
 
 #[test]

@@ -168,7 +168,6 @@ impl Pairing {
 
     pub fn finish(self) -> Result<History, Error> {
         let mut history = self.builder.finish()?;
-        history.has_events |= self.position > history.skipped;
         tuples::split(&mut history)?;
         let [read, write, cas] = ["read", "write", "cas"].map(|name| history.values.add_text(name));
         for row in 0..history.len() {

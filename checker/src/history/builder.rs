@@ -88,7 +88,6 @@ impl Builder {
         if u32::try_from(row + 1).is_err() {
             return Err(Error::malformed(entry.line, "a history holds fewer than 2^32 operations"));
         }
-        history.has_events = true;
         history.line.push(entry.line);
         history.op_id.push(entry.op_id);
         history.op_name.push(entry.op_name);

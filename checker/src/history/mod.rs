@@ -1,6 +1,7 @@
 //! A well-formed history, stored compactly.
 
 mod builder;
+mod observations;
 mod row;
 mod slips;
 mod values;
@@ -39,8 +40,6 @@ pub(crate) enum Clock {
 pub struct History {
     pub(crate) values: Values,
     pub(crate) clock: Clock,
-    /// Whether the source held any event of a client or of the nemesis.
-    pub(crate) has_events: bool,
     /// Events that were left out because their process is neither.
     pub(crate) skipped: u64,
     // One column per field, all indexed by row.

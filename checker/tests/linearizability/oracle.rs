@@ -11,6 +11,17 @@ fn is_answered(model: Model, op: &Operation) -> bool {
     !op.timeout_marker && op.error.is_none() && !(model == Model::Lease && op.output == false)
 }
 
+/// Whether the operation has a result that could have been wrong.
+pub fn observes(model: Model, op: &Operation) -> bool {
+    is_answered(model, op)
+        && match model {
+            Model::Other => true,
+            Model::Lease => op.op_type != "release",
+            Model::MultiRegister => op.output.to_string().contains("read"),
+            _ => op.op_type == "dequeue" || !op.output.is_null(),
+        }
+}
+
 /// Whether there is a legal order that has all the answered operations that `is_due` picks.
 pub fn has_order(model: Model, ops: &[Operation], is_due: impl Fn(&Operation) -> bool) -> bool {
     let ops: Vec<_> = ops.iter().filter(|op| op.timeout_marker || is_answered(model, op)).collect();

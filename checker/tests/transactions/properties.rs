@@ -17,6 +17,16 @@ fn judge(history: &History, model: Model, level: Consistency) -> Report {
     report
 }
 
+fn expected(txns: &[Txn], model: Model, level: Consistency) -> Validity {
+    let steps = txns.iter().filter(|txn| txn.outcome == Outcome::Ok).flat_map(|txn| &txn.steps);
+    let has_read = steps.into_iter().any(|step| matches!(step, Step::Read(..)));
+    match oracle::is_valid(txns, model, level) {
+        true if has_read => Validity::Valid,
+        true => Validity::Unknown,
+        false => Validity::Invalid,
+    }
+}
+
 fn seeds() -> u64 {
     std::env::var("LANDFALL_SEEDS").map_or(3000, |seeds| seeds.parse().unwrap())
 }
@@ -42,10 +52,7 @@ fn compare_with_oracle(model: Model) -> BTreeSet<String> {
         let history = history(&txns, model);
         for (&level, valid) in model.levels().iter().zip(&mut valid) {
             let report = judge(&history, model, level);
-            let expected = match oracle::is_valid(&txns, model, level) {
-                true => Validity::Valid,
-                false => Validity::Invalid,
-            };
+            let expected = expected(&txns, model, level);
             assert_eq!(report.result, expected, "seed {seed}\n{report}\n{txns:?}");
             *valid += u64::from(expected == Validity::Valid);
             names.extend(report.anomalies);
@@ -102,10 +109,9 @@ fn tangled_registers_agree_with_the_oracle() {
         let history = history(&txns, Model::RwRegister);
         for level in [Consistency::Serializable, Consistency::SnapshotIsolation] {
             let report = judge(&history, Model::RwRegister, level);
-            let is_valid = oracle::is_valid(&txns, Model::RwRegister, level);
-            let expected = if is_valid { Validity::Valid } else { Validity::Invalid };
+            let expected = expected(&txns, Model::RwRegister, level);
             assert_eq!(report.result, expected, "seed {seed}\n{report}\n{txns:?}");
-            valid += usize::from(is_valid);
+            valid += usize::from(expected == Validity::Valid);
             with_nested_cases += usize::from(report.to_string().contains("it cannot be that"));
         }
     }
