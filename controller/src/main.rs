@@ -28,8 +28,9 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::commands::{
-    check, cleanup, doctor, export, inject, manuals, observe, reach::Reach, volume,
+use crate::{
+    commands::{check, cleanup, doctor, export, inject, manuals, observe, reach::Reach, volume},
+    outcome::Outcome,
 };
 
 #[derive(Parser)]
@@ -96,7 +97,15 @@ enum Command {
 
 fn main() -> ExitCode {
     landfall_drivers::keeper::serve_if_asked();
-    let CommandLine { output, command } = CommandLine::parse();
+    let CommandLine { output, command } = match CommandLine::try_parse() {
+        Ok(line) => line,
+        Err(error) if error.use_stderr() => error.exit(),
+        // The help or the version, whose loss clap would ignore.
+        Err(text) => {
+            outcome::write_out(|_| text.print());
+            return outcome::conclude(Outcome::Holds);
+        }
+    };
     let result = match command {
         Command::Run(arguments) => commands::run::run(&arguments, output),
         Command::Sweep(arguments) => commands::sweep::run(&arguments, output),
@@ -114,5 +123,5 @@ fn main() -> ExitCode {
         Command::Manuals(arguments) => manuals::run(&arguments, &CommandLine::command()),
         Command::Agent(mode) => return landfall_agent::run(mode, &["agent"], output.verbose),
     };
-    result.unwrap_or_else(|error| outcome::explain(&error, output.json)).into()
+    outcome::conclude(result.unwrap_or_else(|error| outcome::explain(&error, output.json)))
 }

@@ -2,8 +2,11 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    fs::File,
+    io::{self, ErrorKind, Write},
+    os::fd::AsFd,
     process::ExitCode,
+    sync::OnceLock,
 };
 
 use landfall_protocol::{ConnectionError, Refusal, RefusalKind};
@@ -79,9 +82,33 @@ pub fn explain(error: &anyhow::Error, as_json: bool) -> Outcome {
     outcome
 }
 
-/// A result, on stdout. A reader that has gone away must not stop healing or change the exit code.
+/// Why some of the output did not arrive.
+static LOSS: OnceLock<io::Error> = OnceLock::new();
+
+/// A result, on stdout.
 pub fn print(text: impl Display) {
-    _ = writeln!(io::stdout(), "{}", printable(text.to_string().trim_end()));
+    let line = format!("{}\n", printable(text.to_string().trim_end()));
+    write_out(|out| out.write_all(line.as_bytes()));
+}
+
+/// A failure must not stop the command, which may have faults to heal, so it waits for [`conclude`].
+pub fn write_out(write: impl FnOnce(&mut File) -> io::Result<()>) {
+    // `Stdout` itself reports success for a descriptor that is not open for writing.
+    let stdout = io::stdout().lock();
+    let written = stdout.as_fd().try_clone_to_owned().and_then(|out| write(&mut out.into()));
+    if let Err(error) = written {
+        _ = LOSS.set(error);
+    }
+}
+
+/// The exit code, which is never 0 if output was lost.
+pub fn conclude(outcome: Outcome) -> ExitCode {
+    let Some(error) = LOSS.get() else { return outcome.into() };
+    // A reader such as `head` leaves on purpose, and needs no message.
+    if error.kind() != ErrorKind::BrokenPipe {
+        note(format!("error: cannot write the output: {error}"));
+    }
+    if outcome == Outcome::Holds { Outcome::BadInput } else { outcome }.into()
 }
 
 /// Progress or a diagnostic, on stderr.

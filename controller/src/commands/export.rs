@@ -1,16 +1,13 @@
 //! `landfall export`
 
-use std::{
-    io::{self, BufWriter, ErrorKind},
-    path::PathBuf,
-};
+use std::{io::BufWriter, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use landfall_checker::History;
 
 use super::check::open;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, write_out};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,8 +18,6 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Outcome> {
     let read = || -> Result<History> { Ok(History::read(open(&arguments.history)?)?) };
     let history = read().with_context(|| arguments.history.display().to_string())?;
-    match history.write_edn(BufWriter::new(io::stdout().lock())) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write"),
-        _ => Ok(Outcome::Holds),
-    }
+    write_out(|out| history.write_edn(BufWriter::new(out)));
+    Ok(Outcome::Holds)
 }
