@@ -102,6 +102,7 @@ fn attempt<M: Machine>(
     let Some(claim) = search::conflict(object, &Meter::new(budget, allowance))? else {
         return Ok(Vec::new());
     };
-    verify::confirm(machine, calls, &claim, &Meter::new(budget, allowance))?;
+    let meter = Meter::new(budget, allowance);
+    verify::accept(machine.verifier_finds_order(claim.to_case(calls, history, &meter)))?;
     Ok(vec![Finding::of_claim(machine, calls, &claim, history)])
 }

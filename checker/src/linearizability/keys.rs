@@ -20,7 +20,7 @@ pub(crate) enum Undecided {
     Limit(#[from] Limit),
     #[error("a violation was found, but {0} before its witness was confirmed")]
     Unconfirmed(Limit),
-    #[error("the verifier rejected a witness, which is a bug in Landfall")]
+    #[error("the verifier rejected a witness, which is a bug in Landfall or in a supplied model")]
     Rejected,
 }
 

@@ -4,7 +4,11 @@ use std::hash::Hash;
 
 use foldhash::HashSet;
 
-use super::{explain::Finding, keys::Undecided};
+use super::{
+    explain::Finding,
+    keys::Undecided,
+    verify::{Answer, Case},
+};
 use crate::{
     Error, History,
     budget::Meter,
@@ -29,7 +33,8 @@ pub(crate) struct Call<A> {
 /// A confirmed violation, none if the calls are linearizable, or no answer.
 pub(crate) type Shortcut = Result<Option<Vec<Finding>>, Undecided>;
 
-/// A sequential object. All after `step` is optional, and makes searches or witnesses smaller.
+/// A sequential object, as the search sees it. What has a default is a hint that makes searches or
+/// witnesses smaller.
 pub(crate) trait Machine: Sync + Sized {
     type State: Clone + Eq + Hash;
     /// A call with its result. Calls with equal actions are interchangeable.
@@ -38,6 +43,9 @@ pub(crate) trait Machine: Sync + Sized {
     fn initial(&self) -> Self::State;
 
     fn step(&self, state: &Self::State, action: &Self::Action) -> Option<Self::State>;
+
+    /// Passes a case to the verifier's own account of this model.
+    fn verifier_finds_order(&self, case: Case) -> Answer;
 
     fn is_read_only(&self, action: &Self::Action) -> bool;
 
@@ -126,6 +134,19 @@ impl Claim {
         core.sort_unstable();
         core.dedup();
         Self { core, needs_past }
+    }
+
+    /// The verifier is told only where the calls are in the history.
+    pub fn to_case<'a, A>(
+        &self,
+        calls: &[Call<A>],
+        history: &'a History,
+        meter: &'a Meter,
+    ) -> Case<'a> {
+        let mut core: Vec<_> = self.core.iter().map(|&index| calls[index].row).collect();
+        core.sort_unstable();
+        let rows = calls.iter().map(|call| call.row).collect();
+        Case { history, meter, rows, core, needs_past: self.needs_past }
     }
 }
 

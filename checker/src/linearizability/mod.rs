@@ -7,6 +7,8 @@ mod machine;
 mod models;
 mod search;
 mod specification;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use judge::Judge;

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use super::{
     judge::Judge,
     machine::{Machine, Object, decode_calls},
+    verify::{Answer, Case, models},
 };
 use crate::{Error, History, Model, Operation, Options, Report, history::Outcome};
 
@@ -101,31 +102,40 @@ pub fn check_with(
             let action = specification.decode(&history.operation(record.row))?;
             Ok((record.is_answered || !specification.is_read_only(&action)).then_some(action))
         })?;
-        Ok(Object { machine: Supplied(specification), calls })
+        Ok(Object { machine: Supplied { specification, rows: rows.to_vec() }, calls })
     };
     let judge = Judge { history, preference: options.preference.as_deref(), budget };
     Ok(judge.each_key(decode, &[])?.into_report(Model::Other, level, history))
 }
 
-struct Supplied<'a, S>(&'a S);
+struct Supplied<'a, S> {
+    specification: &'a S,
+    /// All of the key, since the calls lack the timeouts that are said to be read-only.
+    rows: Vec<u32>,
+}
 
 impl<S: Specification> Machine for Supplied<'_, S> {
     type State = S::State;
     type Action = S::Action;
 
     fn initial(&self) -> S::State {
-        self.0.initial()
+        self.specification.initial()
     }
 
     fn step(&self, state: &S::State, action: &S::Action) -> Option<S::State> {
-        self.0.step(state, action)
+        self.specification.step(state, action)
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        let rows = self.rows.iter().map(|&row| row as usize).collect();
+        models::supplied::has_order(self.specification, &Case { rows, ..case })
     }
 
     fn is_read_only(&self, action: &S::Action) -> bool {
-        self.0.is_read_only(action)
+        self.specification.is_read_only(action)
     }
 
     fn heap_bytes(&self, state: &S::State) -> usize {
-        self.0.heap_bytes(state)
+        self.specification.heap_bytes(state)
     }
 }

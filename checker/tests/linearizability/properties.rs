@@ -118,6 +118,46 @@ impl Specification for Plain {
     }
 }
 
+/// A lock that wrongly says that a release changes nothing.
+struct Careless;
+
+impl Specification for Careless {
+    type State = bool;
+    type Action = bool;
+
+    fn initial(&self) -> bool {
+        false
+    }
+
+    fn decode(&self, op: &Operation) -> Result<bool, String> {
+        Ok(op.op_type == "acquire")
+    }
+
+    fn step(&self, held: &bool, acquires: &bool) -> Option<bool> {
+        (held != acquires).then_some(*acquires)
+    }
+
+    fn is_read_only(&self, acquires: &bool) -> bool {
+        !acquires
+    }
+}
+
+#[test]
+fn a_wrong_hint_in_a_supplied_model_blames_nobody() {
+    let call = |(name, op_id): (&str, u64)| Operation {
+        op_id,
+        invoke_ts: op_id,
+        complete_ts: Some(op_id),
+        op_type: name.into(),
+        timeout_marker: name == "release",
+        ..Operation::default()
+    };
+    let ops = Vec::from_iter(["acquire", "release", "acquire"].into_iter().zip(0..).map(call));
+    let report = check_with(&history(&ops), &Careless, &options(Model::Mutex)).unwrap();
+    assert_eq!(report.result, Validity::Unknown, "{report}");
+    assert!(report.reason.unwrap().contains("the verifier rejected a witness"));
+}
+
 #[test]
 fn supplied_models_agree_with_the_oracle() {
     for model in [Model::Kv, Model::Mutex] {

@@ -7,7 +7,7 @@ use crate::{
     linearizability::{
         explain::Finding,
         machine::{Call, Machine, Object, Shortcut, decode_calls},
-        verify::accept_if,
+        verify::{Answer, Case, accept_if, models},
     },
 };
 
@@ -60,6 +60,10 @@ impl Machine for Counter {
                 sum.is_none_or(|sum| sum == seen.into()).then_some(Some(seen.into()))
             }
         }
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::counter::has_order(&case)
     }
 
     fn is_read_only(&self, action: &Action) -> bool {

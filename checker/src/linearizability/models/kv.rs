@@ -9,7 +9,10 @@ use foldhash::HashMap;
 use crate::{
     Error, History,
     history::ValueId,
-    linearizability::machine::{Call, Machine, Object, decode_calls},
+    linearizability::{
+        machine::{Call, Machine, Object, decode_calls},
+        verify::{Answer, Case, models},
+    },
 };
 
 pub const BLIND_SPOTS: &[&str] = &["A lost put or append shows only if a get follows it."];
@@ -152,6 +155,10 @@ impl<'a> Machine for Kv<'a> {
             }
             (Action::Get(_), State::Unseen) => None,
         }
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::kv::has_order(&case)
     }
 
     fn is_read_only(&self, action: &Action) -> bool {

@@ -9,8 +9,9 @@ use super::mutex::DOUBLE_GRANT;
 use crate::{
     Error, History,
     history::{Clock, ValueId},
-    linearizability::machine::{
-        Call, Machine, NEVER, NON_LINEARIZABLE, Object, Record, decode_calls,
+    linearizability::{
+        machine::{Call, Machine, NEVER, NON_LINEARIZABLE, Object, Record, decode_calls},
+        verify::{Answer, Case, models},
     },
 };
 
@@ -149,6 +150,10 @@ impl Machine for Lease {
         };
         // No later call can end before this one began, so an earlier time binds nothing.
         (now <= end).then_some(State { tenure, now: if now > start { now } else { 0 } })
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::lease::has_order(&case)
     }
 
     fn is_read_only(&self, _: &Action) -> bool {

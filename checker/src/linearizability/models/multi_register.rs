@@ -6,7 +6,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::{
     Error, History,
     history::{Clock, ValueId},
-    linearizability::machine::{Call, Machine, Object, Record, decode_calls},
+    linearizability::{
+        machine::{Call, Machine, Object, Record, decode_calls},
+        verify::{Answer, Case, models},
+    },
 };
 
 pub fn blind_spots(history: &History) -> &'static [&'static str] {
@@ -203,6 +206,10 @@ impl Machine for Registers {
             state[register] = content;
         }
         (!txn.misreads_itself).then_some(state)
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::multi_register::has_order(&case)
     }
 
     fn is_read_only(&self, txn: &Transaction) -> bool {

@@ -3,7 +3,10 @@
 use crate::{
     Error, History,
     history::ValueId,
-    linearizability::machine::{Call, Claim, Machine, NON_LINEARIZABLE, Object, decode_calls},
+    linearizability::{
+        machine::{Call, Claim, Machine, NON_LINEARIZABLE, Object, decode_calls},
+        verify::{Answer, Case, models},
+    },
 };
 
 pub const BLIND_SPOTS: &[&str] = &["Who releases a lock is not checked."];
@@ -42,6 +45,10 @@ impl Machine for Mutex {
 
     fn step(&self, held: &Option<bool>, action: &Action) -> Option<Option<bool>> {
         held.is_none_or(|held| held == action.finds_held).then_some(Some(action.leaves_held))
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::mutex::has_order(&case)
     }
 
     fn is_read_only(&self, action: &Action) -> bool {

@@ -17,7 +17,7 @@ use crate::{
     history::{Clock, ValueId},
     linearizability::{
         machine::{Call, Claim, Machine, Object, Shortcut, decode_calls},
-        verify::accept_if,
+        verify::{Answer, Case, accept_if, models},
     },
 };
 
@@ -122,6 +122,10 @@ impl<'a> Machine for Log<'a> {
                 length.is_none_or(|length| length == end).then_some(Some(end))
             }
         }
+    }
+
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::log::has_order(&case)
     }
 
     fn is_read_only(&self, action: &Action) -> bool {

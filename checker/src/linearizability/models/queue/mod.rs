@@ -13,7 +13,7 @@ use crate::{
     linearizability::{
         explain::Finding,
         machine::{Call, Claim, Machine, Object, Shortcut, decode_calls},
-        verify,
+        verify::{self, Answer, Case, models},
     },
 };
 
@@ -85,6 +85,10 @@ impl Machine for Queue {
         }
     }
 
+    fn verifier_finds_order(&self, case: Case) -> Answer {
+        models::queue::has_order(&case)
+    }
+
     fn is_read_only(&self, action: &Action) -> bool {
         *action == Action::FindEmpty
     }
@@ -110,7 +114,8 @@ impl Machine for Queue {
         };
         let (mut confirmed, mut doubt) = (Vec::new(), None);
         for (core, finding) in faults {
-            match verify::confirm(self, calls, &Claim::new(core, true), meter) {
+            let case = Claim::new(core, true).to_case(calls, history, meter);
+            match verify::accept(self.verifier_finds_order(case)) {
                 Ok(()) => confirmed.push(finding),
                 Err(why) => doubt = Some(why),
             }
@@ -128,7 +133,7 @@ fn guess(calls: &[Call<Action>], history: &History, meter: &Meter) -> Shortcut {
         let guessed = guess.guessed_calls(&core);
         let claim = Claim::new([&core[..], &guessed].concat(), true);
         let trial = Meter::new(meter.budget, WORK_PER_GUESS);
-        let has_order = verify::has_order(&Queue, calls, &claim, &trial);
+        let has_order = Queue.verifier_finds_order(claim.to_case(calls, history, &trial));
         meter.spend(WORK_PER_GUESS - trial.left())?;
         match has_order {
             Ok(false) if guessed.is_empty() => return Ok(Some(vec![finding])),
