@@ -38,6 +38,13 @@ pub enum Error {
         /// The level that does not fit it.
         consistency: Consistency,
     },
+    /// An option does not fit the model or the history.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    BadOption {
+        /// What does not fit.
+        cause: String,
+    },
     /// [`Model::Other`] was asked for without a model to go with it.
     #[error("the model `other` stands for one that a program supplies to the library")]
     NoSpecification,

@@ -32,7 +32,7 @@ mod register;
 mod report;
 mod transactions;
 
-use std::io::BufRead;
+use std::{borrow::Cow, io::BufRead};
 
 pub use anomaly::is_anomaly;
 use budget::Budget;
@@ -49,10 +49,11 @@ pub use report::{Dependency, Report, Validity, Violation};
 ///
 /// # Errors
 ///
-/// [`Error::Malformed`] if an operation does not fit the model, and [`Error::Unfit`] if the
-/// level does not. Reaching a limit is no error: it gives [`Validity::Unknown`].
+/// [`Error::Malformed`] if an operation does not fit the model, [`Error::Unfit`] if the level
+/// does not, and [`Error::BadOption`] if another option does not. Reaching a limit is no error: it
+/// gives [`Validity::Unknown`].
 pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
-    check_within(history, options, &options.budget())
+    check_within(Cow::Borrowed(history), options, &options.budget())
 }
 
 /// Reads a history as [`History::read`] does and judges it, all within the limits of `options`.
@@ -61,10 +62,10 @@ pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
 ///
 /// Those of [`History::read`] and of [`check`].
 pub fn check_reader(mut reader: impl BufRead, options: &Options) -> Result<Report, Error> {
-    let (budget, level) = (options.budget(), options.model.level(options.consistency)?);
+    let (budget, level) = (options.budget(), options.level_for(options.model)?);
     let read = format::read(&mut reader, options.budget());
     match read.and_then(|history| Ok((budget.reserve(history.bytes())?, history))) {
-        Ok((budget, history)) => check_within(&history, options, &budget),
+        Ok((budget, history)) => check_within(Cow::Owned(history), options, &budget),
         Err(error) => {
             let Some(limit) = error.limit() else { return Err(error) };
             let undecided = Some(format!("{limit} while reading the history"));
@@ -74,12 +75,21 @@ pub fn check_reader(mut reader: impl BufRead, options: &Options) -> Result<Repor
     }
 }
 
-fn check_within(history: &History, options: &Options, budget: &Budget) -> Result<Report, Error> {
+fn check_within(
+    mut history: Cow<History>,
+    options: &Options,
+    budget: &Budget,
+) -> Result<Report, Error> {
     let (model, preference) = (options.model, options.preference.as_deref());
-    let level = model.level(options.consistency)?;
+    let level = options.level_for(model)?;
     if model == Model::Other {
         return Err(Error::NoSpecification);
     }
+    if !options.initial.is_null() {
+        history.to_mut().start_from(&options.initial, model)?;
+    }
+    let history = &*history;
+    history.require_order(model, level)?;
     history.refuse_slips()?;
     let findings = match (model, level) {
         (_, Some(Consistency::Linearizable)) => {
@@ -88,7 +98,7 @@ fn check_within(history: &History, options: &Options, budget: &Budget) -> Result
         (Model::ListAppend | Model::RwRegister, Some(level)) => {
             transactions::check(history, model, level, budget)?
         }
-        _ => invariants::check(history, model, level, budget)?,
+        _ => invariants::check(history, model, level, options.bank, budget)?,
     };
     Ok(findings.into_report(model, level, history))
 }

@@ -51,7 +51,7 @@ named_enum! {
         Register = "register",
         /// The same as [`Model::Register`], under Jepsen's name.
         CasRegister = "cas-register",
-        /// One string per key, empty at first, that is read, replaced and appended to.
+        /// One string per key, empty at first, that is read, replaced, appended to and deleted.
         Kv = "kv" | "map",
         /// Registers that are read and written together, in atomic transactions.
         MultiRegister = "multi-register",
@@ -105,6 +105,8 @@ named_enum! {
         Serializable = "serializable",
         /// Snapshot isolation in which a process sees its own earlier transactions.
         StrongSessionSnapshotIsolation = "strong-session-snapshot-isolation",
+        /// Snapshot isolation in which a snapshot holds every commit that had ended.
+        StrongSnapshotIsolation = "strong-snapshot-isolation",
         /// Serializable in an order that keeps each process's own.
         StrongSessionSerializable = "strong-session-serializable",
         /// Serializable in an order that keeps real time.
@@ -146,6 +148,7 @@ impl Model {
             Self::ListAppend | Self::RwRegister => &[
                 StrictSerializable,
                 StrongSessionSerializable,
+                StrongSnapshotIsolation,
                 StrongSessionSnapshotIsolation,
                 Serializable,
                 SnapshotIsolation,

@@ -133,10 +133,10 @@ impl Findings {
             model == Model::Other || anomalies.iter().all(|name| is_anomaly(name)),
             "{anomalies:?}"
         );
-        if history.skipped > 0 {
-            let count = history.skipped;
-            self.blind_spots
-                .push(format!("Events whose process is not a number were skipped: {count}."));
+        if !history.ignored_fields.is_empty() {
+            let names = history.ignored_fields.iter().map(|name| format!("{name:?}"));
+            let names = Vec::from_iter(names).join(", ");
+            self.blind_spots.push(format!("Fields that the format lacks were ignored: {names}."));
         }
         let (result, reason) = match self.undecided {
             undecided if !violations.is_empty() => {

@@ -88,6 +88,11 @@ fn a_bad_line_is_named_with_its_cause() {
         (json!({"timeout_marker": true, "output": 1}), "both a timeout_marker and an output"),
         (json!({"timeout_marker": "yes"}), "`timeout_marker` must be true or false"),
         (json!({"error": ""}), "empty error"),
+        (json!({"error": {}}), "empty error"),
+        (json!({"error": []}), "empty error"),
+        (json!({"error": 0}), "empty error"),
+        (json!({"error": "None"}), "empty error"),
+        (json!({"op_type": "write", "error": "Timed out"}), "`timeout_marker` is missing"),
         (json!({"format": 2}), "has format 2"),
         (json!({"invoke_ts": 1.5}), "`invoke_ts` must be a whole number"),
         (json!({"op_type": null}), "`op_type` is missing"),
@@ -132,6 +137,17 @@ INFO  jepsen.util - 2\t:fail\t:cas\t[nil 3]
 INFO  jepsen.util - 2\t:invoke\t:read\tnil
 INFO  jepsen.util - 2\t:ok\t:read\t2";
 
+const COLUMNS: &str = "0\t:invoke\t:write\t1
+:nemesis\t:info\t:cut\t\"Cut off {n1
+0\t:ok\t:write\t1
+1\t:invoke\t:cas\t[1 2]
+1\t:info\t:cas\t[1 2]\tindeterminate: no leader
+    at some.Client(Client.java:7)
+2   :invoke :cas    [nil 3]
+2\t:fail\t:cas\t[nil 3]
+2\t:invoke\t:read\tnil
+2\t:ok\t:read\t2";
+
 #[test]
 fn jepsen_formats_give_the_same_operations() {
     let expected = read(
@@ -141,14 +157,15 @@ fn jepsen_formats_give_the_same_operations() {
 {"op_id":7,"process_id":2,"invoke_ts":7,"complete_ts":8,"op_type":"read","output":2}"#,
     );
     let bare_edn = EDN.replacen("[{", "{", 1).replace("}]", "}");
-    for text in [EDN, &bare_edn, JSON, &JSON[1..JSON.len() - 1], LOG] {
+    for text in [EDN, &bare_edn, JSON, &JSON[1..JSON.len() - 1], LOG, COLUMNS] {
         assert_eq!(read(text), expected, "{text}");
     }
 }
 
 #[test]
-fn byte_order_marks_crlf_and_blank_lines_change_nothing() {
-    for text in [&(line(1, json!({})) + &line(2, json!({}))), EDN, JSON, LOG] {
+fn byte_order_marks_line_ends_and_blank_lines_change_nothing() {
+    for text in [&(line(1, json!({})) + &line(2, json!({}))), EDN, JSON, LOG, COLUMNS] {
+        assert_eq!(read(&text.replace('\n', "\r")), read(text));
         let dressed = format!("\u{feff}\r\n{}\r\n \r\n", text.replace('\n', "\r\n\r\n"));
         assert_eq!(read(&dressed), read(text));
     }
@@ -193,6 +210,11 @@ fn bad_jepsen_histories_are_named_with_their_line() {
         ("{:process 0 :type :done}", "must be invoke, ok, fail or info"),
         ("{:type :invoke} {:type :ok :process 1}", ":process is missing"),
         ("{:process 0 :value [1}}", "unexpected `}`"),
+        ("{:process 0 :type :ok :value 1 :value 2}", "duplicate field `:value`"),
+        ("{:process 0 :type :ok :type :fail}", "duplicate field `:type`"),
+        ("{:process 0 :type :ok :key 3}", "completes 3, but invoked null"),
+        ("{:process 0 :type :ok :landfall {:session 1}}", "unlike that of other events"),
+        ("{:process 1 :type :invoke :index 5} {:process 2 :type :invoke :index 1}", "1 follows 5"),
         ("oops ", "expected an EDN map"),
     ] {
         assert_malformed(&format!("{invoke}{next}"), 2, cause);
@@ -246,4 +268,71 @@ fn damaged_input_is_read_or_refused_at_one_of_its_lines() {
             }
         }
     }
+}
+
+#[test]
+fn every_kind_of_line_end_counts_one_line_wherever_the_buffer_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        for padding in (64 << 10) - 3..(64 << 10) + 1 {
+            let text = format!("{}{end}{end}{{\"op_id\":1}}", " ".repeat(padding));
+            assert_malformed(&text, 3, "is missing");
+        }
+    }
+}
+
+#[test]
+fn nul_bytes_are_refused_wherever_they_are() {
+    for text in [&(line(1, json!({})) + &line(2, json!({}))), EDN, JSON, LOG, COLUMNS] {
+        for at in 0..=text.len() {
+            let (before, after) = text.split_at(at);
+            let line = 1 + before.matches('\n').count() as u64;
+            assert_malformed(&format!("{before}\0\0\0\0{after}"), line, "NUL bytes");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_line_of_columns_is_not_skipped() {
+    assert_malformed(&COLUMNS.replace("2\t:ok", "2\tok"), 10, "expected an event");
+    assert_malformed("0 :invoke :write 1 2", 1, "text follows the value");
+}
+
+#[test]
+fn an_unknown_field_that_may_stand_for_a_known_one_is_refused() {
+    let first = line(1, json!({"op_type": "write", "input": 1, "latency": 3}));
+    for (changes, known) in [
+        (json!({"result": 1}), "output"),
+        (json!({"output": null, "Ouput": 1}), "output"),
+        (json!({"whatever_came_back": 1}), "output"),
+        (json!({"op_type": "acquire", "result": false}), "error"),
+        (json!({"op_type": "write", "payload": 2}), "input"),
+        (json!({"op_type": "inc", "amount": 2}), "input"),
+        (json!({"output": 1, "Key": "x"}), "key"),
+        (json!({"output": 1, "err": "refused"}), "error"),
+        (json!({"output": 1, "success": false}), "error"),
+        (json!({"output": 1, "status": 503}), "error"),
+        (json!({"op_type": "write", "input": 2, "timeoutMarker": true}), "timeout_marker"),
+        (
+            json!({"op_type": "write", "input": 2, "error": "x", "status": "timeout"}),
+            "timeout_marker",
+        ),
+    ] {
+        let text = first.clone() + &line(2, json!({"output": 1, "latency": 4})) + &line(3, changes);
+        assert_malformed(&text, 3, &format!("may stand for `{known}`"));
+    }
+    let invoke = "{:type :invoke :f :read}\n";
+    assert_malformed(&format!("{invoke}{{:type :ok :f :read :got 1}}"), 2, "stand for `value`");
+    assert_malformed("{:type :invoke :f :read :client 1}", 1, "stand for `process`");
+    assert_malformed(r#"[{"type":"invoke","f":"write","val":1}]"#, 1, "stand for `value`");
+}
+
+#[test]
+fn other_unknown_fields_are_ignored_and_named() {
+    let extras = json!({"latency": 3, "status": "ok", "timeout": 5000, "err": null});
+    let mut with_output = extras.clone();
+    (with_output["output"], with_output["result"]) = (json!(7), json!("7"));
+    let history = History::read((line(1, extras) + &line(2, with_output)).as_bytes()).unwrap();
+    let report = check(&history, &Options::new(Model::Register)).unwrap();
+    assert_eq!(report.anomalies, ["unwritten-value"]);
+    assert!(report.blind_spots.last().unwrap().contains(r#""latency""#), "{report}");
 }

@@ -1,11 +1,16 @@
 //! Histories that are easy to misread into a wrong verdict.
 
 use landfall_checker::{History, Model, Options, check_reader};
+use serde_json::{Value, json};
 
 /// The result, or the error.
 fn judge(model: &str, history: &str) -> String {
+    judge_with(model, |options| options, history)
+}
+
+fn judge_with(model: &str, adjust: impl Fn(Options) -> Options, history: &str) -> String {
     let (model, level) = model.split_once(' ').map_or((model, None), |(a, b)| (a, Some(b)));
-    let mut options = Options::new(model.parse().unwrap());
+    let mut options = adjust(Options::new(model.parse().unwrap()));
     if let Some(level) = level {
         options = options.consistency(level.parse().unwrap());
     }
@@ -53,11 +58,15 @@ fn a_dequeue_that_began_after_the_drain_excuses_no_loss() {
 }
 
 #[test]
-fn skipped_processes_do_not_make_a_history_valid() {
+fn a_process_may_have_a_name() {
     let history = edn(&[["write", "1", "1"], ["read", "nil", "2"]]);
     let with_process =
         |name| judge("register", &history.replace(":process 0", &format!(":process {name}")));
-    assert_eq!([r#""0""#, "1.0", ":alice"].map(with_process), ["invalid", "invalid", "unknown"]);
+    assert_eq!([r#""0""#, "1.0", ":alice"].map(with_process), ["invalid"; 3]);
+    let mixed = "{:process :cutter :type :info :f :cut} {:process :a :type :invoke :f :read}
+                 {:process 1 :type :invoke :f :read} {:process :b :type :invoke :f :read}";
+    let history = History::read(mixed.as_bytes()).unwrap();
+    assert_eq!(Vec::from_iter(history.operations().map(|op| op.process_id)), [2, 1, 3]);
 }
 
 #[test]
@@ -87,8 +96,12 @@ fn a_log_read_of_nil_keeps_its_offset() {
 fn a_recorders_slip_is_not_a_verdict() {
     let refused = lines(&[["write", "1", "false"], ["read", "null", "null"]]);
     assert!(judge("register", &refused).contains("give it an error"));
-    let misnamed = lines(&[["write", "1", "null"]]).replace("input", "value");
-    assert!(judge("register", &misnamed).contains("no operation has an input"));
+    let in_words = lines(&[["acquire", "null", "true"], ["acquire", "null", r#""false""#]]);
+    assert!(judge("mutex", &in_words).contains("give it an error"));
+    assert!(
+        judge("register", &lines(&[["write", "null", "null"]]))
+            .contains("no operation has an input")
+    );
     let reads_only = lines(&[["txn", r#"[["w","x",1],["r","y",null]]"#, r#"[["r","y",0]]"#]]);
     assert!(judge("multi-register", &reads_only).contains("not those of its input"));
 }
@@ -96,7 +109,9 @@ fn a_recorders_slip_is_not_a_verdict() {
 #[test]
 fn export_keeps_a_null_result_and_a_refusal() {
     assert_eq!(judge("register", &exported(&lines(&[["read", "7", "null"]]))), "valid");
-    assert!(exported(&lines(&[["acquire", "null", "false"]])).contains(":type :fail"));
+    let refused = exported(&lines(&[["acquire", "null", "false"]]));
+    assert!(refused.contains(":type :fail"));
+    assert_eq!(judge("mutex", &refused), "invalid");
 }
 
 #[test]
@@ -128,5 +143,81 @@ fn a_history_in_which_nothing_was_observed_is_unknown() {
         let histories = [&[change][..], &[change, unanswered], &[change, observation]];
         let results = histories.map(|calls| judge(model, &lines(calls)));
         assert_eq!(results, ["unknown", "unknown", "valid"], "{model}");
+    }
+}
+
+#[test]
+fn completions_alone_are_judged_only_where_no_time_is_needed() {
+    let cycle = "{:type :ok :value [[:append 1 1] [:r 2 [2]]]} {:type :ok :value [[:append 2 2] [:r 1 [1]]]}";
+    let late = "{:type :ok :value [[:append 1 1]]} {:type :ok :value [[:r 1 []]]}";
+    let in_session = late.replace("{", "{:process 4 ");
+    for (history, level, expected) in [
+        (cycle, "serializable", "invalid"),
+        (late, "serializable", "valid"),
+        (late, "strong-session-serializable", "line 1: no event has a :process"),
+        (&in_session, "strong-session-serializable", "invalid"),
+        (&in_session, "strict-serializable", "line 1: the history lists only completions"),
+    ] {
+        for history in [history, &exported(history)] {
+            let result = judge(&format!("list-append {level}"), history);
+            assert!(result.starts_with(expected), "{level}: {result} of {history}");
+        }
+    }
+    assert!(judge("register", "{:type :ok :f :read :value 1}").contains("only completions"));
+    let mixed = format!("{late}\n{{:type :invoke :value []}}");
+    assert!(judge("list-append serializable", &mixed).contains("did not invoke"));
+}
+
+#[test]
+fn an_initial_value_takes_the_place_of_null() {
+    let read = |value| ["read", "null", value];
+    let (zero, write) = (r#""0""#, ["write", r#""1""#, "null"]);
+    for model in ["register", "kv", "register no-lost-ack", "kv no-lost-ack"] {
+        let judge = |calls: &[_]| judge_with(model, |it| it.initial(json!("0")), &lines(calls));
+        assert_eq!(judge(&[read(zero)]), "valid", "{model}");
+        assert_eq!(judge(&[read("null")]), "invalid", "{model}");
+        assert_eq!(judge(&[write, read(zero)]), "invalid", "{model}");
+    }
+    let append = ["append", r#""1""#, "null"];
+    for model in ["kv", "kv no-lost-ack"] {
+        let judge = |initial: &Value, seen| {
+            judge_with(model, |it| it.initial(initial.clone()), &lines(&[append, read(seen)]))
+        };
+        let (text, number) = (json!("0"), json!(0));
+        assert_eq!([judge(&text, r#""01""#), judge(&text, r#""1""#)], ["valid", "invalid"]);
+        assert!(judge(&number, r#""01""#).contains("must be a string"));
+    }
+    assert!(judge_with("queue", |it| it.initial(json!(0)), "").contains("only to register"));
+    let unsaid = check_reader(lines(&[read("0")]).as_bytes(), &Options::new(Model::Register));
+    assert!(unsaid.unwrap().to_string().contains("If it started as 0, say so"));
+}
+
+#[test]
+fn a_bank_is_held_to_a_given_total_and_may_allow_overdrafts() {
+    let reads = |balances| lines(&[["read", "null", balances]; 2]);
+    let with_total = |total| judge_with("bank", |it| it.total(total), &reads("[3,4]"));
+    assert_eq!([7, 8].map(with_total), ["valid", "invalid"]);
+    let overdrawn = |balances| judge_with("bank", |it| it.allow_negative(true), &reads(balances));
+    assert_eq!(["[-1,8]", "[null,7]"].map(overdrawn), ["valid", "invalid"]);
+    assert_eq!(judge("bank", &reads("[-1,8]")), "invalid");
+    assert!(judge_with("ledger", |it| it.total(7), "").contains("only to bank"));
+}
+
+#[test]
+fn a_deleted_key_stays_empty() {
+    let (put, delete) = (["put", r#""a""#, "null"], ["delete", "null", "null"]);
+    for model in ["kv", "kv no-lost-ack"] {
+        for before in [put, ["append", r#""a""#, "null"]] {
+            let get = |seen| judge(model, &lines(&[before, delete, ["get", "null", seen]]));
+            assert_eq!(["null", r#""""#, r#""a""#].map(get), ["valid", "valid", "invalid"]);
+        }
+    }
+}
+
+#[test]
+fn a_broadcast_is_an_add() {
+    for model in ["set", "set-full"] {
+        let read = |seen| judge(model, &edn(&[["broadcast", "4", "4"], ["read", "nil", seen]]));
+        assert_eq!(["[4]", "[]"].map(read), ["valid", "invalid"]);
     }
 }

@@ -114,7 +114,7 @@ fn main() -> ExitCode {
         Command::Plan(command) => commands::plan::run(command, output),
         Command::Skills(command) => commands::skills::run(command, output),
         Command::Check(arguments) => check::run(&arguments, output),
-        Command::Export(arguments) => export::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments, output),
         Command::Inject(arguments) => inject::run(*arguments, output),
         Command::Observe(arguments) => observe::run(arguments, output),
         Command::Volume(arguments) => volume::run(arguments, output),

@@ -11,13 +11,11 @@ use serde_json::Value;
 use super::STEPS;
 use crate::{
     History, Operation,
-    history::{Outcome, ValueId},
+    history::{
+        Clock, Order, Outcome,
+        words::{READS, REFUSABLE, UPDATES},
+    },
 };
-
-/// Operations whose output of `false` is a refusal.
-const REFUSABLE: [&str; 6] = ["cas", "acquire", "lock", "release", "unlock", "renew"];
-/// Operations whose output of null is a result.
-const READING: [&str; 6] = ["read", "get", "dequeue", "drain", "balance", "view"];
 
 pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()> {
     // Equal times are concurrent, so at a tie the invocations go first. An unknown outcome can be
@@ -29,18 +27,19 @@ pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()
     }
     events.sort_unstable();
 
-    let is_keyed = history.key.iter().any(|key| *key != ValueId::NULL);
+    // Only `jepsen.independent` takes tuples apart, so a single key goes without.
+    let has_tuples = history.key.iter().any(|key| *key != history.key[0]);
     let mut processes = Processes::default();
-    let mut process_of = vec![0; history.len()];
-    for (index, (time, completes, row)) in events.into_iter().enumerate() {
+    let (mut process_of, mut index) = (vec![0; history.len()], 0);
+    for (time, completes, row) in events {
         let operation = history.operation(row);
-        let is_refused = operation.output == false && REFUSABLE.contains(&&*operation.op_type);
+        let succeeded = completes && history.outcome[row] == Outcome::Ok;
         let (kind, value) = match history.outcome[row] {
             _ if !completes => ("invoke", &operation.input),
             Outcome::Unknown => ("info", &operation.input),
             Outcome::Failed => ("fail", &operation.input),
-            Outcome::Ok if is_refused => ("fail", &operation.input),
-            Outcome::Ok if echoes(&operation) => ("ok", &operation.input),
+            Outcome::Ok if is_refused(&operation) => ("fail", &operation.input),
+            Outcome::Ok if echoes(&operation, history.clock) => ("ok", &operation.input),
             Outcome::Ok => ("ok", &operation.output),
         };
         if !completes {
@@ -48,35 +47,63 @@ pub(crate) fn write_edn(history: &History, out: &mut dyn Write) -> io::Result<()
         } else if kind != "info" {
             processes.busy.remove(&process_of[row]);
         }
+        // An invocation that was never recorded would claim an order in real time.
+        if !completes && history.order != Order::RealTime {
+            continue;
+        }
 
-        let (process, value) = (process_of[row], Edn(value));
-        let function =
-            Keyword(Some(&*operation.op_type).filter(|f| !f.is_empty()).unwrap_or("txn"));
-        write!(
-            out,
-            "{{:index {index}, :time {time}, :type :{kind}, :process {process}, :f {function}"
-        )?;
-        match is_keyed {
-            true => write!(out, ", :key {0}, :value [{0} {value}]", Edn(&operation.key))?,
-            false => write!(out, ", :value {value}")?,
+        write!(out, "{{:index {index}, :time {time}, :type :{kind}")?;
+        index += 1;
+        if history.order != Order::None {
+            write!(out, ", :process {}", process_of[row])?;
         }
-        let error = operation.error.filter(|_| completes);
-        for (name, text) in [("node", operation.node_seen), ("error", error)] {
-            if let Some(text) = text {
-                write!(out, ", :{name} {}", Value::from(text))?;
-            }
+        let function = Some(&*operation.op_type).filter(|name| !name.is_empty());
+        write!(out, ", :f {}", Keyword(function.unwrap_or("txn")))?;
+        if !operation.key.is_null() {
+            write!(out, ", :key {}", Edn(&operation.key))?;
         }
-        writeln!(out, "}}")?;
+        match has_tuples {
+            true => write!(out, ", :value [{} {}]", Edn(&operation.key), Edn(value))?,
+            false => write!(out, ", :value {}", Edn(value))?,
+        }
+        if operation.node_seen.is_some() {
+            write!(out, ", :node {}", Edn(&history.values.to_json(history.node_seen[row])))?;
+        }
+        if let Some(error) = operation.error.as_deref().filter(|_| completes) {
+            write!(out, ", :error {}", Value::from(error))?;
+        }
+
+        // What `notes::Notes` reads.
+        write!(out, ", :landfall {{:session {}", operation.process_id)?;
+        if history.clock == Clock::Nanoseconds {
+            write!(out, " :ns {time}")?;
+        }
+        if has_tuples {
+            write!(out, " :tuple true")?;
+        }
+        if succeeded && (kind != "ok" || *value != operation.output) {
+            write!(out, " :output {}", Edn(&operation.output))?;
+        }
+        writeln!(out, "}}}}")?;
     }
     out.flush()
 }
 
-/// Where there is no result to tell, Jepsen repeats the arguments.
-fn echoes(operation: &Operation) -> bool {
+fn is_refused(operation: &Operation) -> bool {
+    operation.output == false && REFUSABLE.contains(&&*operation.op_type)
+}
+
+/// Where nothing was read, Jepsen repeats the arguments, and its checkers take them from there.
+fn echoes(operation: &Operation, clock: Clock) -> bool {
+    let name = &*operation.op_type;
     let mut steps = operation.input.as_array().into_iter().flatten();
-    let reads = READING.contains(&&*operation.op_type)
-        || steps.any(|step| step[0] == "r" || step[0] == "read");
-    operation.op_type == "cas" || operation.output.is_null() && !reads
+    if UPDATES.contains(&name) || REFUSABLE.contains(&name) {
+        // A client of Jepsen may report its arguments only on completion.
+        return clock == Clock::Nanoseconds || !operation.input.is_null();
+    }
+    operation.output.is_null()
+        && !READS.contains(&name)
+        && !steps.any(|step| step[0] == "r" || step[0] == "read")
 }
 
 /// Jepsen's processes do one thing at a time, and end with an unknown outcome. A recorded process

@@ -23,23 +23,33 @@ pub(super) struct Forms<'a> {
     pub interned_value: Option<ValueId>,
     pub error: &'a [u8],
     pub node: &'a [u8],
+    pub index: &'a [u8],
+    pub notes: &'a [u8],
+    pub strangers: Vec<[&'a [u8]; 2]>,
 }
 
 impl Forms<'_> {
     pub fn intern(&self, values: &mut Values) -> Result<Event, String> {
-        let process = Process::from_text(str::from_utf8(self.process).unwrap_or("?"));
-        if process.is_skipped() {
-            return Ok(Event::skipped(process));
+        let process = Process::from_text(str::from_utf8(self.process).unwrap_or("?"), values);
+        if process == Process::Nemesis {
+            return Ok(Event::of_nemesis());
         }
+        let text = |form| String::from_utf8_lossy(form).into_owned();
         Ok(Event {
             process,
             kind: edn::intern(self.kind, values)?,
             function: edn::intern(self.function, values)?,
             key: edn::intern(self.key, values)?,
-            value: self.interned_value.map_or_else(|| edn::intern(self.value, values), Ok)?,
+            value: match self.value {
+                [] => self.interned_value,
+                form => Some(edn::intern(form, values)?),
+            },
             // Only a diagnostic, so it need not be a value that can be compared.
             error: edn::intern(self.error, values).unwrap_or_default(),
             node: edn::intern(self.node, values)?,
+            index: str::from_utf8(self.index).ok().and_then(|index| index.parse().ok()),
+            notes: edn::intern(self.notes, values)?,
+            strangers: self.strangers.iter().map(|field| field.map(text)).collect(),
         })
     }
 }
@@ -85,6 +95,8 @@ fn map<'a>(
             None => {
                 let name = cursor.form()?;
                 if name == b":value"
+                    && forms.value.is_empty()
+                    && forms.interned_value.is_none()
                     && let Some(value) = cursor.plain_value(values, scratch)
                 {
                     forms.interned_value = Some(value);
@@ -93,15 +105,26 @@ fn map<'a>(
                 (name, cursor.form()?)
             }
         };
-        match name {
-            b":process" => forms.process = form,
-            b":type" => forms.kind = form,
-            b":f" => forms.function = form,
-            b":key" => forms.key = form,
-            b":value" => forms.value = form,
-            b":error" => forms.error = form,
-            b":node" => forms.node = form,
-            _ => {}
+        let field = match name {
+            b":process" => &mut forms.process,
+            b":type" => &mut forms.kind,
+            b":f" => &mut forms.function,
+            b":key" => &mut forms.key,
+            b":value" => &mut forms.value,
+            b":error" => &mut forms.error,
+            b":node" => &mut forms.node,
+            b":index" => &mut forms.index,
+            b":landfall" => &mut forms.notes,
+            b":time" => continue,
+            _ => {
+                forms.strangers.push([name, form]);
+                continue;
+            }
+        };
+        if !std::mem::replace(field, form).is_empty()
+            || name == b":value" && forms.interned_value.is_some()
+        {
+            return Err(cursor.bad(format!("duplicate field `{}`", name.escape_ascii())));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Jepsen's events as JSON objects, bare or in an array.
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value};
 
 use super::{
     jepsen::{Event, Pairing, Process},
@@ -18,9 +18,16 @@ struct Object {
     kind: Value,
     f: Value,
     key: Value,
-    value: Value,
+    #[serde(deserialize_with = "json::present")]
+    value: Option<Value>,
     error: Value,
     node: Value,
+    index: Value,
+    #[serde(rename = "time")]
+    _time: IgnoredAny,
+    landfall: Value,
+    #[serde(flatten)]
+    strangers: Map<String, Value>,
 }
 
 impl Object {
@@ -28,19 +35,26 @@ impl Object {
         if self.process.is_null() && self.kind.is_null() {
             return Err("`process` is missing; a JSON array is read as Jepsen's events".to_owned());
         }
-        let process = Process::from_text(&self.process.to_string());
-        if process.is_skipped() {
-            return Ok(Event::skipped(process));
+        let process = Process::from_text(&self.process.to_string(), values);
+        if process == Process::Nemesis {
+            return Ok(Event::of_nemesis());
         }
         Ok(Event {
             process,
             kind: values.add_json(&self.kind)?,
             function: values.add_json(&self.f)?,
             key: values.add_json(&self.key)?,
-            value: values.add_json(&self.value)?,
+            value: self.value.as_ref().map(|value| values.add_json(value)).transpose()?,
             // Only a diagnostic, so it need not be a value that can be compared.
             error: values.add_json(&self.error).unwrap_or_default(),
             node: values.add_json(&self.node)?,
+            index: self.index.as_u64(),
+            notes: values.add_json(&self.landfall)?,
+            strangers: self
+                .strangers
+                .iter()
+                .map(|(name, value)| [name.clone(), value.to_string()])
+                .collect(),
         })
     }
 }

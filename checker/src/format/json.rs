@@ -1,6 +1,7 @@
 //! JSON records from a [`Source`](super::source::Source).
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::source::Stop;
 
@@ -19,6 +20,11 @@ pub(super) fn object<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usize), St
         }
         _ => Err(Stop::Incomplete),
     }
+}
+
+/// Tells a field that is null from one that is absent.
+pub(super) fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(field).map(Some)
 }
 
 /// The message without serde's position, which counts from the start of the record.

@@ -2,13 +2,20 @@
 
 use foldhash::HashMap;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{json, source::Source};
+use super::{
+    json,
+    source::Source,
+    strangers::{Field, KEY, Kind, Slot, Strangers},
+};
 use crate::{
     Error, History,
     budget::Budget,
-    history::{Builder, Clock, Entry, ValueId, Values},
+    history::{
+        Builder, Clock, Entry, ValueId, Values,
+        words::{READS, says_no_answer},
+    },
     operation::FORMAT_VERSION,
 };
 
@@ -23,23 +30,85 @@ struct Line {
     complete_ts: Value,
     op_type: Value,
     key: Value,
-    input: Value,
-    output: Value,
+    #[serde(deserialize_with = "json::present")]
+    input: Option<Value>,
+    #[serde(deserialize_with = "json::present")]
+    output: Option<Value>,
     error: Value,
     timeout_marker: Value,
     node_seen: Value,
     fault_epoch: Value,
+    #[serde(flatten)]
+    strangers: Map<String, Value>,
 }
+
+const OPTIONAL: [Field; 6] = [
+    Field {
+        name: "timeout_marker",
+        aliases: &["timeout", "timedout", "istimeout", "unknown", "indeterminate"],
+        kind: Kind::NoAnswer,
+    },
+    Field {
+        name: "error",
+        aliases: &[
+            "err",
+            "errno",
+            "errmsg",
+            "errormsg",
+            "errormessage",
+            "errorcode",
+            "exception",
+            "fail",
+            "failed",
+            "failure",
+            "aborted",
+        ],
+        kind: Kind::Failure,
+    },
+    Field {
+        name: "output",
+        aliases: &[
+            "out", "result", "results", "res", "response", "reply", "return", "returned", "ret",
+            "value", "val", "offset",
+        ],
+        kind: Kind::Data,
+    },
+    Field {
+        name: "input",
+        aliases: &[
+            "in",
+            "arg",
+            "args",
+            "argument",
+            "arguments",
+            "param",
+            "params",
+            "value",
+            "val",
+            "amount",
+            "delta",
+            "offset",
+            "owner",
+        ],
+        kind: Kind::Data,
+    },
+    KEY,
+    Field { name: "node_seen", aliases: &[], kind: Kind::Data },
+];
 
 pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
     let mut builder = Builder::new(Clock::Nanoseconds, budget);
     let mut ids = (Ids::new("op_id"), Ids::new("process_id"));
+    let mut strangers = Strangers::new(&OPTIONAL);
     while source.peek()?.is_some() {
         let line = source.line();
-        let entry = parse(source.take_line()?)
-            .and_then(|fields| fields.intern(line, &mut ids, builder.values()));
+        let entry = parse(source.take_line()?).and_then(|fields| {
+            fields.note_strangers(line, &mut strangers)?;
+            fields.intern(line, &mut ids, builder.values())
+        });
         builder.push(entry.map_err(|cause| Error::malformed(line, cause))?)?;
     }
+    builder.history.ignored_fields = strangers.finish()?;
     builder.finish()
 }
 
@@ -54,6 +123,31 @@ fn parse(text: &[u8]) -> Result<Line, String> {
 }
 
 impl Line {
+    fn note_strangers(&self, line: u64, strangers: &mut Strangers<6>) -> Result<(), String> {
+        if self.strangers.is_empty() {
+            return Ok(());
+        }
+        let name = self.op_type.as_str().unwrap_or_default();
+        let is_unknown = self.timeout_marker == true;
+        let succeeded = !is_unknown && self.error.is_null();
+        let slot = |is_filled| if is_filled { Slot::Filled } else { Slot::Empty };
+        let data = |value: &Option<Value>, is_needed| match value {
+            None if is_needed => Slot::Lacking,
+            _ => slot(value.as_ref().is_some_and(|value| !value.is_null())),
+        };
+        let needs_input = ["write", "put", "append", "add", "broadcast"].contains(&name);
+        let slots = [
+            slot(is_unknown),
+            slot(!succeeded),
+            if succeeded { data(&self.output, READS.contains(&name)) } else { Slot::Unused },
+            data(&self.input, needs_input),
+            slot(!self.key.is_null()),
+            slot(!self.node_seen.is_null()),
+        ];
+        let mut fields = self.strangers.iter();
+        fields.try_for_each(|(name, value)| strangers.note(line, name, &value.to_string(), slots))
+    }
+
     fn intern(
         &self,
         line: u64,
@@ -78,6 +172,17 @@ impl Line {
             invoke_ts: integer("invoke_ts", &self.invoke_ts)?,
             complete_ts: optional_integer("complete_ts", &self.complete_ts)?,
             timeout_marker: match &self.timeout_marker {
+                // To take a write that timed out as a definite failure would blame the system.
+                Value::Null
+                    if self.error.as_str().is_some_and(says_no_answer)
+                        && !matches!(self.op_type.as_str(), Some("read" | "get")) =>
+                {
+                    return Err(format!(
+                        "the error is {}, but `timeout_marker` is missing; set it to true, or to \
+                         false if the call surely had no effect",
+                        self.error
+                    ));
+                }
                 Value::Null => false,
                 Value::Bool(marker) => *marker,
                 other => return Err(wrong_type("timeout_marker", "true or false", other)),
@@ -87,8 +192,8 @@ impl Line {
                 other => return Err(wrong_type("op_type", "a string", other)),
             },
             key: values.add_json(&self.key)?,
-            input: values.add_json(&self.input)?,
-            output: values.add_json(&self.output)?,
+            input: values.add_json(self.input.as_ref().unwrap_or(&Value::Null))?,
+            output: values.add_json(self.output.as_ref().unwrap_or(&Value::Null))?,
             error: values.add_json(&self.error)?,
             node_seen: values.add_json(&self.node_seen)?,
             fault_epoch: values.add_json(&self.fault_epoch)?,

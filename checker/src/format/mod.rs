@@ -8,13 +8,17 @@ mod jepsen_json;
 mod jepsen_log;
 mod json;
 mod json_lines;
+mod knossos;
+mod notes;
 mod scan;
 mod source;
+mod strangers;
 mod tuples;
 
 use std::{collections::BTreeMap, io::BufRead};
 
 pub(crate) use export::write_edn;
+pub(crate) use knossos::for_knossos;
 use serde::de::IgnoredAny;
 use source::Source;
 

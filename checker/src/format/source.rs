@@ -33,12 +33,15 @@ pub(super) struct Source<'a> {
     buffer: Vec<u8>,
     consumed: usize,
     line: u64,
+    /// Whether the last byte read was a CR, whose LF may be still to come.
+    ends_with_cr: bool,
 }
 
 impl<'a> Source<'a> {
     pub fn new(reader: &'a mut dyn BufRead) -> Result<Self, Error> {
         const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-        let mut source = Self { reader, buffer: Vec::new(), consumed: 0, line: 1 };
+        let mut source =
+            Self { reader, buffer: Vec::new(), consumed: 0, line: 1, ends_with_cr: false };
         source.refill()?;
         if source.window().starts_with(BYTE_ORDER_MARK) {
             source.advance(BYTE_ORDER_MARK.len());
@@ -78,7 +81,27 @@ impl<'a> Source<'a> {
         // Doubling keeps the repeated parsing of a long record linear.
         let wanted = held.max(CHUNK_BYTES).min(RECORD_BYTES_MAX + 1 - held);
         let read = (&mut self.reader).take(wanted as u64).read_to_end(&mut self.buffer);
-        Ok(read.map_err(Error::Io)? > 0)
+        let count = read.map_err(Error::Io)?;
+        self.unify_line_ends(held);
+        if let Some(offset) = memchr::memchr(0, &self.buffer[held..]) {
+            let cause = "there are NUL bytes here: a crash cost the file some of its records, or \
+                         it is compressed or UTF-16, and not plain UTF-8";
+            return Err(Error::malformed(self.line_at(held + offset), cause));
+        }
+        Ok(count > 0)
+    }
+
+    /// Turns each CR and CRLF from `start` on into LF.
+    fn unify_line_ends(&mut self, start: usize) {
+        if !self.ends_with_cr && memchr::memchr(b'\r', &self.buffer[start..]).is_none() {
+            return;
+        }
+        for byte in self.buffer.split_off(start) {
+            if !(self.ends_with_cr && byte == b'\n') {
+                self.buffer.push(if byte == b'\r' { b'\n' } else { byte });
+            }
+            self.ends_with_cr = byte == b'\r';
+        }
     }
 
     /// Skips white space and returns the next byte, or `None` at the end.

@@ -5,6 +5,7 @@ mod observations;
 mod row;
 mod slips;
 mod values;
+pub(crate) mod words;
 
 use std::{
     fmt,
@@ -14,9 +15,10 @@ use std::{
 
 pub(crate) use builder::{Builder, Entry};
 pub use row::Row;
+use serde_json::Value;
 pub(crate) use values::{Items, NESTING_MAX, ValueId, Values, too_deep};
 
-use crate::{Error, Operation, budget::Budget};
+use crate::{Error, Model, Operation, budget::Budget};
 
 /// What is known of an operation's effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,13 +37,27 @@ pub(crate) enum Clock {
     Positions,
 }
 
+/// Which order of the operations the source tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Order {
+    /// It lists only completions, without processes.
+    None,
+    /// It lists only completions.
+    WithinProcesses,
+    #[default]
+    RealTime,
+}
+
 /// The operations that clients performed, checked to be well formed.
 #[derive(Clone, Default)]
 pub struct History {
     pub(crate) values: Values,
     pub(crate) clock: Clock,
-    /// Events that were left out because their process is neither.
-    pub(crate) skipped: u64,
+    pub(crate) order: Order,
+    /// The names of the fields that the format does not have, and that were passed over.
+    pub(crate) ignored_fields: Vec<String>,
+    /// What each register holds before its first write.
+    pub(crate) initial: ValueId,
     // One column per field, all indexed by row.
     pub(crate) line: Vec<u64>,
     pub(crate) op_id: Vec<u64>,
@@ -71,13 +87,24 @@ impl History {
         crate::format::read(&mut reader, unlimited())
     }
 
-    /// Writes the history as Jepsen's EDN, for Elle or Knossos to judge.
+    /// Writes the history as Jepsen's EDN, for Elle or Jepsen to judge. [`History::read`] gets
+    /// the same calls, results and times back from it.
     ///
     /// # Errors
     ///
     /// Those of `writer`.
     pub fn write_edn(&self, mut writer: impl Write) -> io::Result<()> {
         crate::format::write_edn(self, &mut writer)
+    }
+
+    /// Restates a history of registers or locks as Knossos needs it: one history for each key, to
+    /// be written with [`History::write_edn`]. Also gives their model.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Malformed`] for an operation that Knossos's models lack.
+    pub fn for_knossos(&self) -> Result<(Model, Vec<Self>), Error> {
+        crate::format::for_knossos(self)
     }
 
     /// Collects operations, in any order.
@@ -120,6 +147,24 @@ impl History {
     /// The operations, in the order in which they were recorded.
     pub fn operations(&self) -> impl Iterator<Item = Operation> {
         (0..self.len()).map(|row| self.operation(row))
+    }
+
+    pub(crate) fn start_from(&mut self, initial: &Value, model: Model) -> Result<(), Error> {
+        let bad = |cause: String| Error::BadOption { cause: format!("bad initial value: {cause}") };
+        if model == Model::Kv && self.has_appends() && !initial.is_string() {
+            return Err(bad(format!(
+                "the history has appends, so it must be a string, not {initial}"
+            )));
+        }
+        // In a `kv` the empty string is null.
+        if model != Model::Kv || initial != "" {
+            self.initial = self.values.add_json(initial).map_err(bad)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_appends(&self) -> bool {
+        self.op_type.iter().any(|&name| self.values.as_text(name) == Some("append"))
     }
 
     /// The memory in use.

@@ -271,9 +271,14 @@ impl Values {
         if let Term::Text(text) = self.term(id) { Some(text) } else { None }
     }
 
-    /// Whether a value says more than null, false or the empty string.
+    /// Whether a value says more than null, false, zero or an empty string, list or map.
     pub fn is_telling(&self, id: ValueId) -> bool {
-        id != ValueId::NULL && id != ValueId::FALSE && self.as_text(id) != Some("")
+        match self.term(id) {
+            Term::Null | Term::Bool(false) | Term::Small(0) => false,
+            Term::List(items) | Term::Map(items) => !items.is_empty(),
+            Term::Text(text) => !super::words::says_nothing(text),
+            _ => true,
+        }
     }
 
     pub fn as_i64(&self, id: ValueId) -> Option<i64> {
@@ -291,6 +296,12 @@ impl Values {
 
     pub fn as_pair(&self, id: ValueId) -> Option<[ValueId; 2]> {
         self.as_list(id)?.try_into().ok()
+    }
+
+    /// The entry of a map under a name.
+    pub fn field(&self, map: ValueId, wanted: &str) -> Option<ValueId> {
+        let entry = self.as_map(map)?.iter().find(|[name, _]| self.as_text(*name) == Some(wanted));
+        entry.map(|[_, value]| *value)
     }
 
     /// Each entry as its name and its value, in no meaningful order.

@@ -74,6 +74,12 @@ pub(super) enum Claim<'a> {
     WrongTotal {
         reads: [(Ref<'a>, i128); 2],
     },
+    /// The balances do not add up to the total that the caller gave.
+    NotTheTotal {
+        read: Ref<'a>,
+        total: i128,
+        given: i128,
+    },
     WrongAccounts {
         first: Ref<'a>,
         read: Ref<'a>,
@@ -135,7 +141,7 @@ impl Claim<'_> {
             Self::Conflict { .. } => "divergent-order",
             Self::OutOfBounds { read, low, .. } if read.amount() < *low => "counter-too-low",
             Self::OutOfBounds { .. } => "counter-too-high",
-            Self::WrongTotal { .. } => "wrong-total",
+            Self::WrongTotal { .. } | Self::NotTheTotal { .. } => "wrong-total",
             Self::WrongAccounts { .. } => "wrong-accounts",
             Self::BadBalance { balance: ValueId::NULL, .. } => "nil-balance",
             Self::BadBalance { .. } => "negative-balance",

@@ -15,7 +15,7 @@ type Defect = &'static str;
 fn vocabulary(model: Model) -> &'static [(&'static str, Verb)] {
     use Verb::*;
     match model {
-        Model::Set | Model::SetFull => &[("add", Write), ("read", Read)],
+        Model::Set | Model::SetFull => &[("add", Write), ("broadcast", Write), ("read", Read)],
         Model::Bank => &[("transfer", Write), ("read", Read)],
         Model::Counter => &[("inc", Write), ("add", Write), ("read", Read)],
         Model::Ledger => &[("credit", Write), ("debit", Write), ("balance", Read), ("read", Read)],
@@ -23,9 +23,14 @@ fn vocabulary(model: Model) -> &'static [(&'static str, Verb)] {
         Model::Log => &[("append", Write), ("read", Read)],
         Model::Membership => &[("join", Write), ("leave", Leave), ("view", Read)],
         Model::Session => &[("write", Write), ("put", Write), ("read", Read), ("get", Read)],
-        Model::Kv => {
-            &[("get", Read), ("put", Write), ("append", Append), ("read", Read), ("write", Write)]
-        }
+        Model::Kv => &[
+            ("get", Read),
+            ("put", Write),
+            ("append", Append),
+            ("delete", Write),
+            ("read", Read),
+            ("write", Write),
+        ],
         _ => &[("read", Read), ("write", Write), ("cas", Write)],
     }
 }
@@ -121,11 +126,12 @@ fn decode_change(
     }
     call.value = input;
     match model {
+        Model::Kv if name == "delete" => call.value = ValueId::NULL,
         Model::Counter if name == "inc" && input == ValueId::NULL => call.number = Some(1),
         Model::Counter => call.number = Some(values.as_i64(input).ok_or("must add an integer")?),
         Model::Ledger => {
             let shape = "needs an input of {\"id\": id, \"amount\": integer} or [id, amount]";
-            let named = || Some([field(values, input, "id")?, field(values, input, "amount")?]);
+            let named = || Some([values.field(input, "id")?, values.field(input, "amount")?]);
             let entry = values.as_pair(input).or_else(named);
             let [id, amount] = entry.filter(|[id, _]| *id != ValueId::NULL).ok_or(shape)?;
             let sign = if name == "debit" { -1 } else { 1 };
@@ -138,7 +144,7 @@ fn decode_change(
         Model::Log => call.number = offset(values, output)?,
         Model::Session if succeeded => {
             // A bare number in the input is the value, which need not rise with the version.
-            let reported = if is_jepsen { field(values, input, "version") } else { None };
+            let reported = if is_jepsen { values.field(input, "version") } else { None };
             let version = version(values, reported.unwrap_or(output))?;
             call.number = Some(version.ok_or("is a write that returns no version")?);
         }
@@ -232,11 +238,6 @@ fn decode_steps<'h>(
     Ok(())
 }
 
-fn field(values: &Values, map: ValueId, wanted: &str) -> Option<ValueId> {
-    let entry = values.as_map(map)?.iter().find(|[name, _]| values.as_text(*name) == Some(wanted));
-    entry.map(|[_, value]| *value)
-}
-
 fn offset(values: &Values, id: ValueId) -> Result<Option<i64>, Defect> {
     match values.as_i64(id) {
         Some(offset) if offset >= 0 => Ok(Some(offset)),
@@ -247,7 +248,7 @@ fn offset(values: &Values, id: ValueId) -> Result<Option<i64>, Defect> {
 
 fn version(values: &Values, output: ValueId) -> Result<Option<i64>, Defect> {
     let paired = || values.as_pair(output).map(|[_, version]| version);
-    match field(values, output, "version").or_else(paired).unwrap_or(output) {
+    match values.field(output, "version").or_else(paired).unwrap_or(output) {
         ValueId::NULL => Ok(None),
         version => values.as_i64(version).map(Some).ok_or(
             "must return an integer version: bare, as [value, version] or as {\"version\": n}",

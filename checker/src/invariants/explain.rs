@@ -181,6 +181,10 @@ impl Story<'_> {
                 }
                 "Transfers cannot change the total.".into()
             }
+            Claim::NotTheTotal { read, total, given } => {
+                self.say(read, format!("read balances that add up to {total}"));
+                format!("The bank opened with {given}, and transfers cannot change the total.")
+            }
             Claim::WrongAccounts { first, read } => {
                 self.read(first);
                 self.read(read);
@@ -189,7 +193,13 @@ impl Story<'_> {
             Claim::BadBalance { read, account, balance } => {
                 let (account, balance) = (self.show(account), self.show(balance));
                 self.say(read, format!("read a balance of {balance} in account {account}"));
-                "Every account must hold zero or more.".into()
+                match claim {
+                    Claim::BadBalance { balance: ValueId::NULL, .. } => {
+                        "Every account must hold a number."
+                    }
+                    _ => "An overdraft is a violation, unless `check --allow-negative` permits it.",
+                }
+                .into()
             }
             Claim::Fork { ref reads } => {
                 for [seen, missed] in reads {

@@ -10,12 +10,14 @@ use crate::{
     History,
     budget::{Budget, Limit},
     history::{Outcome, ValueId, Values},
+    options::Bank,
     report::{Findings, Merit, VIOLATIONS_SHOWN},
 };
 
 pub(super) struct Inquiry<'h> {
     pub history: &'h History,
     pub values: &'h Values,
+    pub bank: Bank,
     /// What is left beside the calls of the current key.
     pub budget: Budget,
     findings: Findings,
@@ -30,10 +32,11 @@ pub(super) struct Inquiry<'h> {
 }
 
 impl<'h> Inquiry<'h> {
-    pub fn new(history: &'h History, budget: Budget) -> Self {
+    pub fn new(history: &'h History, bank: Bank, budget: Budget) -> Self {
         Self {
             history,
             values: &history.values,
+            bank,
             budget,
             findings: Findings::default(),
             claims_by_anomaly: HashMap::default(),

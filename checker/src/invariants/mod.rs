@@ -13,7 +13,7 @@ mod verify;
 use call::Call;
 use inquiry::Inquiry;
 
-use crate::{Consistency, Error, History, Model, budget::Budget, report::Findings};
+use crate::{Consistency, Error, History, Model, budget::Budget, options::Bank, report::Findings};
 
 /// An upper estimate of a decoded call, with its share of a rule's tables.
 const BYTES_PER_CALL: usize = size_of::<Call>() + 160;
@@ -22,6 +22,7 @@ pub(crate) fn check(
     history: &History,
     model: Model,
     level: Option<Consistency>,
+    bank: Bank,
     budget: &Budget,
 ) -> Result<Findings, Error> {
     let rule = rules::choose(model, level)?;
@@ -30,7 +31,7 @@ pub(crate) fn check(
         Model::LongFork => vec![(0..history.len() as u32).collect()],
         _ => history.rows_by_key(),
     };
-    let mut inquiry = Inquiry::new(history, *budget);
+    let mut inquiry = Inquiry::new(history, bank, *budget);
     for rows in groups {
         let count = rows.iter().map(|&row| decode::call_count(history, model, row as usize));
         match budget.reserve(count.sum::<usize>() * BYTES_PER_CALL) {

@@ -17,7 +17,7 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
     let facts = Facts { history, calls };
     match *claim {
         Claim::Phantom { read, value, .. } => {
-            (read.items.contains(&value) || (read.value == value && value != ValueId::NULL))
+            (read.items.contains(&value) || (read.value == value && value != history.initial))
                 && !facts.visible_to(read).any(|w| w.key == read.key && w.value == value)
         }
         Claim::Lost { proof, value, read } => {
@@ -33,7 +33,7 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
         Claim::Reverted { read, ref missed } => facts.reverted(read, missed),
         Claim::Revived { read, cas } => {
             let stores = facts.visible_to(read).filter(|write| write.value == read.value).count();
-            stores + usize::from(read.value == ValueId::NULL) == 1
+            stores + usize::from(read.value == history.initial) == 1
                 && cas.is_acknowledged_change()
                 && cas.end < read.start
                 && cas.expected == Some(read.value)
@@ -62,10 +62,11 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
             facts.unbalanced(read, is_final, (low, high))
         }
         Claim::WrongTotal { reads } => {
-            let total = |read| -> Option<i128> {
-                facts.balances(read).values().map(|b| b.as_i64().map(i128::from)).sum()
-            };
-            reads[0].1 != reads[1].1 && reads.iter().all(|&(read, sum)| total(read) == Some(sum))
+            reads[0].1 != reads[1].1
+                && reads.iter().all(|&(read, sum)| facts.total(read) == Some(sum))
+        }
+        Claim::NotTheTotal { read, total, given } => {
+            facts.total(read) == Some(total) && total != given
         }
         Claim::WrongAccounts { first, read } => {
             facts.balances(first).keys().ne(facts.balances(read).keys())
@@ -175,7 +176,7 @@ impl<'a> Facts<'a> {
             }
             was_seen |= call.verb == Verb::Read && call.value == to.value && call.end < from.start;
         }
-        let has_other_origin = writes > 1 || to.value == ValueId::NULL;
+        let has_other_origin = writes > 1 || to.value == self.history.initial;
         from.start <= to.end && pending > 0 && (has_other_origin || !was_seen)
     }
 
@@ -205,8 +206,9 @@ impl<'a> Facts<'a> {
             later.clone().any(|write| write.verb == Verb::Write)
                 || later.any(|append| !rest.contains(self.text(append)))
         };
+        let initial = self.history.initial;
         missed.iter().all(|write| write.is_acknowledged_change() && write.end < read.start)
-            && is_ruled_out(ValueId::NULL, "", None)
+            && is_ruled_out(initial, self.history.values.as_text(initial).unwrap_or(""), None)
             && self
                 .visible_to(read)
                 .filter(|call| call.verb == Verb::Write)
@@ -231,6 +233,10 @@ impl<'a> Facts<'a> {
             sums = sums.iter().flat_map(|sum| [*sum, sum + amount]).collect();
         }
         !sums.contains(&read.amount())
+    }
+
+    fn total(&self, read: &Call) -> Option<i128> {
+        self.balances(read).values().map(|balance| balance.as_i64().map(i128::from)).sum()
     }
 
     fn balances(&self, read: &Call) -> BTreeMap<String, Value> {

@@ -34,7 +34,7 @@ pub(crate) fn check(
         Model::Register | Model::CasRegister => {
             register::check(history, Dialect::Register, preference, budget)
         }
-        Model::Kv if kv::has_appends(history) => judge.each_key(kv::decode, kv::BLIND_SPOTS),
+        Model::Kv if history.has_appends() => judge.each_key(kv::decode, kv::BLIND_SPOTS),
         Model::Kv => register::check(history, Dialect::Map, preference, budget),
         Model::MultiRegister => {
             Ok(judge

@@ -92,7 +92,8 @@ pub fn check_with(
     specification: &impl Specification,
     options: &Options,
 ) -> Result<Report, Error> {
-    let level = Model::Other.level(options.consistency)?;
+    let level = options.level_for(Model::Other)?;
+    history.require_order(Model::Other, level)?;
     let budget = &options.budget();
     let decode = |history: &History, rows: &[u32]| {
         let calls = decode_calls(history, rows, |record| {

@@ -9,6 +9,7 @@ use crate::{
 
 /// A value of one register, numbered densely from [`UNSET`].
 pub(super) type Val = u32;
+/// What the register holds before its first write.
 pub(super) const UNSET: Val = 0;
 /// The end of a call that got no answer.
 pub(super) const NEVER: u64 = u64::MAX;
@@ -61,7 +62,7 @@ impl Call {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Dialect {
     Register,
-    /// Also has `get` and `put`, and takes the empty string for an unset key.
+    /// Also has `get`, `put` and `delete`, and takes the empty string for null.
     Map,
 }
 
@@ -77,11 +78,11 @@ pub(super) struct Register {
 
 impl Register {
     pub fn decode(history: &History, dialect: Dialect, rows: &[u32]) -> Result<Self, Error> {
-        let mut values = vec![ValueId::NULL];
-        let mut numbers = HashMap::from_iter([(ValueId::NULL, UNSET)]);
-        let mut number = |id| {
+        let mut values = vec![history.initial];
+        let mut numbers = HashMap::from_iter([(history.initial, UNSET)]);
+        let mut number = |mut id| {
             if dialect == Dialect::Map && history.values.as_text(id) == Some("") {
-                return UNSET;
+                id = ValueId::NULL;
             }
             *numbers.entry(id).or_insert_with(|| {
                 values.push(id);
@@ -133,6 +134,9 @@ fn action(
         Some("write") => return Ok(Action::Write(number(input))),
         Some("get") if dialect == Dialect::Map => return Ok(Action::Read(number(output))),
         Some("put") if dialect == Dialect::Map => return Ok(Action::Write(number(input))),
+        Some("delete") if dialect == Dialect::Map => {
+            return Ok(Action::Write(number(ValueId::NULL)));
+        }
         Some("cas") => match (history.values.as_pair(input), history.outcome[row], output) {
             (Some([old, _]), Outcome::Ok, ValueId::FALSE) => {
                 return Ok(Action::Mismatch(number(old)));
@@ -148,7 +152,7 @@ fn action(
             show(history.op_type[row]),
             match dialect {
                 Dialect::Register => "a register has only read, write and cas",
-                Dialect::Map => "a map has only get, put, and either append or cas",
+                Dialect::Map => "a map has only get, put, delete, and either append or cas",
             }
         ),
     };

@@ -70,10 +70,18 @@ impl<'a> Narrator<'a> {
     fn unwritten(&self, reader: &'a Call) -> Story<'a> {
         let (anomaly, writer) = self.unwritten_cause(reader);
         let value = self.value(reader.action.needs().unwrap_or(UNSET));
-        let conclusion = vec![format!(
+        let mut conclusion = vec![format!(
             "No operation that could have stored {value} had begun when op {} completed.",
             self.id(reader)
         )];
+        let overwrites = |call: &Call| call.action.stores().is_some() && call.end < reader.start;
+        if !self.register.calls.iter().any(overwrites) {
+            conclusion.push(format!(
+                "The register is taken to start as {}. If it started as {value}, say so with \
+                 `check --initial`.",
+                self.value(UNSET)
+            ));
+        }
         Story { anomaly, calls: writer.into_iter().chain([reader]).collect(), conclusion }
     }
 
@@ -182,6 +190,7 @@ impl<'a> Narrator<'a> {
             op.fault_epoch.map(|fault| format!(" during fault {fault}")).unwrap_or_default();
         let deed = match (call.action, call.required) {
             (Action::Read(value), _) => format!("read {}", self.value(value)),
+            (Action::Write(_), true) if op.op_type == "delete" => "deleted the key".to_owned(),
             (Action::Write(value), true) => format!("wrote {}", self.value(value)),
             (Action::Write(value), false) => format!("tried to write {}", self.value(value)),
             (Action::Swap(old, new), required) => {

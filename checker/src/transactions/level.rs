@@ -77,6 +77,7 @@ impl Level {
             ReadCommitted => (Isolation::Committed, Timing::Free),
             SnapshotIsolation => (Isolation::Snapshot, Timing::Free),
             StrongSessionSnapshotIsolation => (Isolation::Snapshot, Timing::Process),
+            StrongSnapshotIsolation => (Isolation::Snapshot, Timing::RealTime),
             // The two differ only in predicate reads, which these models lack.
             RepeatableRead | Serializable => (Isolation::Serial, Timing::Free),
             StrongSessionSerializable => (Isolation::Serial, Timing::Process),

@@ -56,7 +56,7 @@ impl<'a> Oracle<'a> {
         let in_session = a.process == b.process && a.start < b.start;
         a.outcome == Outcome::Ok
             && match self.level {
-                StrictSerializable => in_session || a.end < b.start,
+                StrictSerializable | StrongSnapshotIsolation => in_session || a.end < b.start,
                 StrongSessionSerializable | StrongSessionSnapshotIsolation => in_session,
                 _ => false,
             }
@@ -80,13 +80,17 @@ impl<'a> Oracle<'a> {
                 (0..=done.len()).any(|count| self.shows(read, &list_after(&done[..count], key)))
                     || (1..=own.len()).any(|count| self.shows(read, &with_own(count)))
             }),
-            SnapshotIsolation | StrongSessionSnapshotIsolation => (0..=done.len()).any(|count| {
-                let clashes = |other: &&Txn| {
-                    self.must_precede(other, txn)
-                        || other.writes().any(|theirs| txn.writes().any(|ours| ours.0 == theirs.0))
-                };
-                !done[count..].iter().any(clashes) && reads_from(&done[..count])
-            }),
+            SnapshotIsolation | StrongSessionSnapshotIsolation | StrongSnapshotIsolation => {
+                (0..=done.len()).any(|count| {
+                    let clashes = |other: &&Txn| {
+                        self.must_precede(other, txn)
+                            || other
+                                .writes()
+                                .any(|theirs| txn.writes().any(|ours| ours.0 == theirs.0))
+                    };
+                    !done[count..].iter().any(clashes) && reads_from(&done[..count])
+                })
+            }
             _ => reads_from(done),
         }
     }

@@ -9,8 +9,9 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use flate2::bufread::MultiGzDecoder;
 use landfall_checker::{Consistency, Model, Options, Report, Validity, check_reader};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Output,
@@ -21,7 +22,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Arguments {
-    /// History files, or - for stdin. The format is detected
+    /// History files, or - for stdin. The format is detected, and a .gz file is unpacked
     #[arg(required = true, value_name = "HISTORY")]
     histories: Vec<PathBuf>,
     /// What the operations act on
@@ -30,12 +31,26 @@ pub struct Arguments {
     /// The level to judge at [default: the model's first; see --help]
     #[arg(long, value_name = "C")]
     consistency: Option<Consistency>,
-    /// Answer "unknown" after this long per file, [default: 60s]
+    /// What each key of a register or kv holds at first, as JSON [default: null]
+    #[arg(long, value_parser = json_value, value_name = "VALUE", allow_negative_numbers = true)]
+    initial: Option<Value>,
+    /// The sum of a bank's balances [default: that of the first read]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    total: Option<i64>,
+    /// Let a bank's balances fall below zero
+    #[arg(long)]
+    allow_negative: bool,
+    /// Answer "unknown" after this long per file [default: 60s]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     time_limit: Option<Duration>,
     /// Answer "unknown" rather than use more memory than this [default: 2GiB]
     #[arg(long, value_parser = |text: &str| parse_size::parse_size(text), value_name = "BYTES")]
     memory_limit: Option<u64>,
+}
+
+fn json_value(text: &str) -> Result<Value, String> {
+    let cure = r#"write a string with its quotes, as in '"red"'"#;
+    text.parse().map_err(|error| format!("not JSON ({error}); {cure}"))
 }
 
 fn models() -> String {
@@ -46,7 +61,12 @@ fn models() -> String {
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
     arguments.model.level(arguments.consistency)?;
-    let mut options = Options::new(arguments.model);
+    let mut options = Options::new(arguments.model)
+        .initial(arguments.initial.clone().unwrap_or_default())
+        .allow_negative(arguments.allow_negative);
+    if let Some(total) = arguments.total {
+        options = options.total(total);
+    }
     if let Some(consistency) = arguments.consistency {
         options = options.consistency(consistency);
     }
@@ -87,12 +107,16 @@ fn check_file(path: &Path, options: &Options) -> Result<Report> {
     Ok(check_reader(open(path)?, options)?)
 }
 
-/// A history file, or stdin for `-`.
+/// A history file, unpacked if its name ends in `.gz`, or stdin for `-`.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin().lock()));
     }
-    Ok(Box::new(BufReader::new(File::open(path)?)))
+    let file = BufReader::new(File::open(path)?);
+    Ok(match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) {
+        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    })
 }
 
 fn outcome_of(report: &Report) -> Outcome {

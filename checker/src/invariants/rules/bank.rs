@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    let values = inquiry.values;
+    let (values, bank) = (inquiry.values, inquiry.bank);
     let mut reads: Vec<_> = observations(calls).collect();
     reads.sort_by_key(|read| read.end);
     let mut baseline = None;
@@ -19,7 +19,7 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         for &[account, balance] in &held {
             let amount = values.as_i64(balance);
             total = total.zip(amount).map(|(total, amount)| total + i128::from(amount));
-            if amount.is_none_or(|amount| amount < 0) {
+            if amount.is_none_or(|amount| amount < 0 && !bank.allows_negative) {
                 inquiry.accuse(calls, Claim::BadBalance { read, account, balance });
             }
         }
@@ -29,13 +29,23 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
             &*baseline.get_or_insert_with(|| (read, names.clone(), total));
         if names != *first_names {
             inquiry.accuse(calls, Claim::WrongAccounts { first, read });
+        } else if let Some(given) = bank.total.map(i128::from) {
+            if total != given {
+                inquiry.accuse(calls, Claim::NotTheTotal { read, total, given });
+            }
         } else if total != *first_total {
             let reads = [(*first, *first_total), (read, total)];
             inquiry.accuse(calls, Claim::WrongTotal { reads });
         }
     }
-    if reads.len() < 2 || baseline.is_some_and(|(_, names, _)| names.is_empty()) {
-        inquiry.undecided("there are no two reads of accounts to compare");
+    if baseline.is_none_or(|(_, names, _)| names.is_empty()) {
+        inquiry.undecided("no read of accounts was answered");
+    } else if reads.len() < 2 && bank.total.is_none() {
+        inquiry.undecided("there are no two reads of accounts to compare, and no total was given");
+    }
+    if bank.total.is_none() {
+        inquiry
+            .overlook("Banks without a given total, where a loss before the first read passes", 1);
     }
     if reads.windows(2).all(|pair| pair[0].value == pair[1].value) {
         inquiry.overlook("Banks in which no read saw any money move", 1);

@@ -38,8 +38,8 @@ pub(super) fn choose(model: Model, level: Option<Consistency>) -> Result<Rule, E
         }
         (Model::Bank, _) => (
             bank::judge,
-            "Reads are compared with the first, not with the transfers, so a transfer that is lost \
-             or repeated as a whole does not show.",
+            "Reads are not compared with the transfers, so a transfer that is lost or repeated as \
+             a whole does not show.",
         ),
         (Model::LongFork, _) => {
             (long_fork::judge, "Real time is not checked, so stale reads and lost writes pass.")

@@ -4,8 +4,9 @@ use foldhash::HashSet;
 
 use super::timeline::{last_read_by_node, observations, possible};
 use crate::{
+    History,
     budget::Limit,
-    history::{Outcome, ValueId, Values},
+    history::{Outcome, ValueId},
     invariants::{
         call::{Call, Verb},
         claim::Claim,
@@ -25,7 +26,7 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         inquiry.spend(index)?;
         for &b in reads[..index].iter().filter(|b| b.value != a.value) {
             inquiry.spend(calls.len())?;
-            let may_change = |from, to| may_change_between(inquiry.values, calls, from, to);
+            let may_change = |from, to| may_change_between(inquiry.history, calls, from, to);
             if may_change(a, b) || may_change(b, a) {
                 inquiry.undecided(
                     "nodes differ, but a write of unknown outcome may have landed between their \
@@ -41,8 +42,8 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
 }
 
 /// Whether a write of unknown outcome can have taken effect after `from`, and given `to` its value.
-fn may_change_between(values: &Values, calls: &[Call], from: &Call, to: &Call) -> bool {
-    let text = |call: &Call| values.as_text(call.value).unwrap_or_default();
+fn may_change_between(history: &History, calls: &[Call], from: &Call, to: &Call) -> bool {
+    let text = |call: &Call| history.values.as_text(call.value).unwrap_or_default();
     let gives_it = |write: &&Call| match write.verb {
         Verb::Append => text(to).ends_with(text(write)),
         _ => write.value == to.value,
@@ -50,7 +51,7 @@ fn may_change_between(values: &Values, calls: &[Call], from: &Call, to: &Call) -
     let writes: Vec<_> = possible(calls).filter(gives_it).collect();
     // A value that only one write can give is spent once it has been seen.
     let is_spent = writes.len() == 1
-        && to.value != ValueId::NULL
+        && to.value != history.initial
         && observations(calls).any(|read| read.value == to.value && read.precedes(from));
     !to.precedes(from) && !is_spent && writes.iter().any(|write| write.outcome == Outcome::Unknown)
 }

@@ -34,7 +34,7 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         inquiry.spend(calls.len())?;
         let claim = match has_appends {
             true => judge_string(inquiry, calls, read)?,
-            false => judge_register(calls, &sources, read),
+            false => judge_register(calls, &sources, read, inquiry.history.initial),
         };
         if let Some(claim) = claim {
             inquiry.accuse(calls, claim);
@@ -62,8 +62,9 @@ fn judge_register<'a>(
     calls: &'a [Call],
     sources: &Sources<'a>,
     read: Ref<'a>,
+    initial: ValueId,
 ) -> Option<Claim<'a>> {
-    let stores_it = |origin: &Option<Ref>| origin.map_or(ValueId::NULL, |w| w.value) == read.value;
+    let stores_it = |origin: &Option<Ref>| origin.map_or(initial, |w| w.value) == read.value;
     let origins: Vec<_> = origins(calls, read).filter(stores_it).collect();
     if origins.is_empty() {
         return sources.phantom(read, read.value);
@@ -77,7 +78,7 @@ fn judge_register<'a>(
     Some(Claim::Revived { read, cas })
 }
 
-/// A string must be some put, or nothing, and then every append that followed it.
+/// A string must be some put, or the initial one, and then every append that followed it.
 fn judge_string<'a>(
     inquiry: &mut Inquiry,
     calls: &'a [Call],
@@ -111,10 +112,11 @@ fn judge_string<'a>(
         }
     }
 
+    let initial = values.as_text(inquiry.history.initial).unwrap_or_default();
     let latest = latest_write(calls);
     let mut missed = Vec::new();
     for origin in origins(calls, read) {
-        let prefix = origin.map_or("", text);
+        let prefix = origin.map_or(initial, text);
         if !text(read).starts_with(prefix) {
             continue;
         }

@@ -21,6 +21,7 @@ const TIMEOUT_BYTES_MAX: usize = 512 << 10;
 const MATCHES_MAX: usize = 1 << 25;
 
 pub struct Kv<'a> {
+    initial: &'a str,
     /// The distinct results of gets, sorted.
     seen: Vec<&'a [u8]>,
 }
@@ -44,10 +45,6 @@ pub enum State {
     },
 }
 
-pub fn has_appends(history: &History) -> bool {
-    history.op_type.iter().any(|&name| history.values.as_text(name) == Some("append"))
-}
-
 pub fn decode<'a>(history: &'a History, rows: &[u32]) -> Result<Object<Kv<'a>>, Error> {
     let mut calls = decode_calls(history, rows, |record| {
         let text = |id, rule| match history.values.as_text(id) {
@@ -62,8 +59,9 @@ pub fn decode<'a>(history: &'a History, rows: &[u32]) -> Result<Object<Kv<'a>>, 
                 "output must be a string in a history with appends",
             )?),
             "put" | "write" => Action::Put(input()?),
+            "delete" => Action::Put(""),
             "append" => Action::Append(input()?),
-            _ => return Err(record.wrong_type("get, put and append")),
+            _ => return Err(record.wrong_type("get, put, append and delete")),
         }))
     })?;
     let mut last_seen = HashMap::<&[u8], u64>::default();
@@ -76,7 +74,8 @@ pub fn decode<'a>(history: &'a History, rows: &[u32]) -> Result<Object<Kv<'a>>, 
     end_timeouts(&mut calls, &last_seen);
     let mut seen: Vec<_> = last_seen.into_keys().collect();
     seen.sort_unstable();
-    Ok(Object { machine: Kv { seen }, calls })
+    let initial = history.values.as_text(history.initial).unwrap_or_default();
+    Ok(Object { machine: Kv { initial, seen }, calls })
 }
 
 /// An update of unknown outcome explains nothing after the last get that contains its text.
@@ -141,7 +140,7 @@ impl<'a> Machine for Kv<'a> {
     type Action = Action<'a>;
 
     fn initial(&self) -> State {
-        self.holding("")
+        self.holding(self.initial)
     }
 
     fn step(&self, state: &State, action: &Action) -> Option<State> {

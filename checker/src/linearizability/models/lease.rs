@@ -87,7 +87,7 @@ pub fn decode(history: &History, rows: &[u32]) -> Result<Object<Lease>, Error> {
             _ => return Err(record.wrong_type("acquire, renew and release")),
         };
         let process = Owner::Process(history.process_id[record.row]);
-        let owner = field(record, "owner").map_or(process, Owner::Named);
+        let owner = history.values.field(record.input, "owner").map_or(process, Owner::Named);
         let end = history.complete_ts[record.row].filter(|_| record.is_answered).unwrap_or(NEVER);
         let expired = || Action { verb: verb.expired(), owner, start: 0, end, expired: None };
         let expired = (!record.is_answered).then(|| Box::new(expired()));
@@ -109,16 +109,12 @@ fn end_timeouts(calls: &mut [Call<Action>]) {
     }
 }
 
-fn field(Record { history, input, .. }: Record, name: &str) -> Option<ValueId> {
-    let mut entries = history.values.as_map(input)?.iter();
-    entries.find(|[key, _]| history.values.as_text(*key) == Some(name)).map(|[_, value]| *value)
-}
-
 fn time_to_live(record: Record) -> Result<u64, String> {
     if record.history.clock == Clock::Positions {
         return Err("is on a lease, which needs the timestamps of the JSON Lines format".to_owned());
     }
-    let ttl = record.history.values.as_i64(field(record, "ttl").unwrap_or(record.input));
+    let values = &record.history.values;
+    let ttl = values.as_i64(values.field(record.input, "ttl").unwrap_or(record.input));
     let rule = "input must be a time to live in nanoseconds, bare or as `ttl` in a map";
     ttl.and_then(|ttl| ttl.try_into().ok()).ok_or_else(|| record.wrong_shape(rule, record.input))
 }

@@ -33,7 +33,7 @@ pub fn has_order<'a>(case: &Case<'a>) -> Answer {
 
     let mut moves = Vec::new();
     for fact in &facts {
-        let written = text(fact.input);
+        let written = if fact.name == "delete" { "" } else { text(fact.input) };
         let action = match fact.name {
             "get" | "read" if !fact.is_due => continue,
             "get" | "read" => Action::Get(text(fact.output)),
@@ -59,6 +59,6 @@ pub fn has_order<'a>(case: &Case<'a>) -> Answer {
             [State::Unknown, State::Holds(got)].contains(&state).then_some(State::Holds(got))
         }
     };
-    let start = if case.needs_past { holding("") } else { State::Unknown };
+    let start = if case.needs_past { holding(text(history.initial)) } else { State::Unknown };
     Object { start, step: &step, heap_bytes: &|_| 0 }.has_order(&moves, case.meter)
 }

@@ -33,10 +33,7 @@ pub fn has_order(case: &Case) -> Answer {
     let values = &case.history.values;
     let mut calls = Vec::new();
     for fact in case.facts().into_iter().filter(|fact| fact.output != ValueId::FALSE) {
-        let field = |wanted| {
-            let mut entries = values.as_map(fact.input)?.iter();
-            entries.find(|[name, _]| values.as_text(*name) == Some(wanted)).map(|entry| entry[1])
-        };
+        let field = |name| values.field(fact.input, name);
         let owner = field("owner").ok_or(case.history.process_id[fact.row]);
         let ttl = values.as_i64(field("ttl").unwrap_or(fact.input));
         let ttl = ttl.filter(|_| fact.name != "release");
