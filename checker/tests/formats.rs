@@ -336,3 +336,9 @@ fn other_unknown_fields_are_ignored_and_named() {
     assert_eq!(report.anomalies, ["unwritten-value"]);
     assert!(report.blind_spots.last().unwrap().contains(r#""latency""#), "{report}");
 }
+
+#[test]
+fn text_in_another_encoding_is_refused_as_its_letters_would_all_be_equal() {
+    let error = History::read(&b"{:type :invoke :f :write :value \"\xe9\"}"[..]).unwrap_err();
+    assert!(error.to_string().contains("not UTF-8"), "{error}");
+}

@@ -255,7 +255,10 @@ impl<'a> Cursor<'a> {
         let token = self.token(depth)?;
         let close = match token {
             Token::Atom(atom) => return intern_atom(atom, values).map_err(|why| self.bad(why)),
-            Token::Text(text) => return Ok(values.add_text(&unquote(text))),
+            Token::Text(text) => {
+                let text = str::from_utf8(text).map_err(|_| self.bad(NOT_UTF8))?;
+                return Ok(values.add_text(&unquote(text)));
+            }
             Token::Close(close) => return Err(self.unexpected(close)),
             Token::Open(close) => close,
             Token::OpenSet => b'}',
@@ -328,8 +331,7 @@ fn number(atom: &str) -> Option<Number> {
 }
 
 /// EDN's escapes are JSON's, but its strings may also hold raw control characters.
-fn unquote(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(text);
+fn unquote(text: &str) -> String {
     let escaped = text.replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
     serde_json::from_str(&escaped).unwrap_or_else(|_| text[1..text.len() - 1].to_owned())
 }

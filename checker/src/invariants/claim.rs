@@ -27,10 +27,15 @@ pub(super) enum Claim<'a> {
         unanswered: usize,
         empty: Ref<'a>,
     },
-    /// Whichever write `read` stems from, one of `missed` came later and left no trace.
+    /// Whichever write `read` stems from, one of `missed` came later and left no trace, or is
+    /// that write and did not clear the string.
     Reverted {
         read: Ref<'a>,
         missed: Vec<Ref<'a>>,
+    },
+    /// `read` returns a string that does not begin as any put and any append can make it.
+    Garbled {
+        read: Ref<'a>,
     },
     /// `read` returns a value that was stored only once, and that `cas` replaced.
     Revived {
@@ -123,7 +128,7 @@ pub(super) enum Cause<'a> {
 impl Claim<'_> {
     pub fn anomaly(&self) -> &'static str {
         match self {
-            Self::Phantom { attempt: None, .. } => "unwritten-value",
+            Self::Phantom { attempt: None, .. } | Self::Garbled { .. } => "unwritten-value",
             Self::Phantom { attempt: Some(write), .. } => match write.outcome {
                 Outcome::Failed => "aborted-read",
                 _ => "future-read",

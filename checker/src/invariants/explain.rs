@@ -139,6 +139,11 @@ impl Story<'_> {
                  this final read."
                     .into()
             }
+            Claim::Garbled { read } => {
+                self.read(read);
+                "No puts and appends that may have taken effect give a string that begins so."
+                    .into()
+            }
             Claim::Revived { read, cas } => {
                 self.change(cas);
                 self.later_read(read);

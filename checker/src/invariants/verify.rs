@@ -31,6 +31,7 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
         }
         Claim::Undelivered { ref enqueues, empty, .. } => facts.undelivered(enqueues, empty),
         Claim::Reverted { read, ref missed } => facts.reverted(read, missed),
+        Claim::Garbled { read } => facts.reverted(read, &[]),
         Claim::Revived { read, cas } => {
             let stores = facts.visible_to(read).filter(|write| write.value == read.value).count();
             stores + usize::from(read.value == history.initial) == 1
@@ -196,23 +197,29 @@ impl<'a> Facts<'a> {
 
     fn reverted(&self, read: &Call, missed: &[Ref]) -> bool {
         let has_appends = self.visible_to(read).any(|call| call.verb == Verb::Append);
-        let is_ruled_out = |value: ValueId, text: &str, end: Option<u64>| {
+        let is_ruled_out = |value: ValueId, text: &str, (start, end): (u64, Option<u64>)| {
             let rest = match has_appends {
                 true => self.text(read).strip_prefix(text),
                 false => (value == read.value).then_some(""),
             };
             let Some(rest) = rest else { return true };
+            let mut appends =
+                self.visible_to(read).filter(|it| it.verb == Verb::Append && it.end >= start);
+            if !rest.is_empty()
+                && !appends.any(|it| !self.text(it).is_empty() && rest.starts_with(self.text(it)))
+            {
+                return true;
+            }
             let mut later = missed.iter().filter(|write| end < Some(write.start));
             later.clone().any(|write| write.verb == Verb::Write)
                 || later.any(|append| !rest.contains(self.text(append)))
         };
         let initial = self.history.initial;
         missed.iter().all(|write| write.is_acknowledged_change() && write.end < read.start)
-            && is_ruled_out(initial, self.history.values.as_text(initial).unwrap_or(""), None)
-            && self
-                .visible_to(read)
-                .filter(|call| call.verb == Verb::Write)
-                .all(|write| is_ruled_out(write.value, self.text(write), Some(write.end)))
+            && is_ruled_out(initial, self.history.values.as_text(initial).unwrap_or(""), (0, None))
+            && self.visible_to(read).filter(|call| call.verb == Verb::Write).all(|write| {
+                is_ruled_out(write.value, self.text(write), (write.start, Some(write.end)))
+            })
     }
 
     fn unbalanced(&self, read: &Call, is_final: bool, bounds: (i128, i128)) -> bool {

@@ -130,6 +130,8 @@ fn lost_append_to_a_string() {
     expect(rule, "append a; append b; append c; get -> ac", "lost-write");
     expect(rule, "append a; put x; append b; get -> xb", "valid");
     expect(rule, "put ab; append b; get -> ab", "lost-write");
+    expect(rule, "put a; append b; put a; get -> ab", "lost-write");
+    expect(rule, "append a; get -> xa", "unwritten-value");
     expect(rule, "append a; put x; get -> a", "lost-write");
     expect(rule, "put a; put \"\"; get", "valid");
 }
@@ -271,4 +273,11 @@ fn limits_give_unknown() {
         assert_eq!(report.result, Validity::Unknown);
         assert!(report.reason.unwrap().contains("limit"));
     }
+}
+
+#[test]
+fn a_balance_with_too_many_possible_sums_is_not_taken_on_trust() {
+    // Every amount is even, so the balance is wrong, though within its bounds.
+    let credits: String = (1..25).map(|id| format!("credit [{id},{}] ?;", 1 << id)).collect();
+    expect("ledger", &format!("{credits} balance -> 101"), "unknown");
 }

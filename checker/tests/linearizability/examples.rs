@@ -75,7 +75,7 @@ fn multi_register_nil_in_a_jepsen_history_matches_anything() {
         let report = landfall_checker::check_reader(edn.as_bytes(), &options(Model::MultiRegister));
         report.unwrap().result.to_string()
     };
-    assert_eq!(["nil", "1", "0"].map(result), ["valid", "valid", "invalid"]);
+    assert_eq!(["nil", "1", "0"].map(result), ["unknown", "valid", "invalid"]);
 }
 
 #[test]

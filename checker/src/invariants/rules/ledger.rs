@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Beyond this much work on its possible sums, a final balance is only held to its bounds.
+/// Beyond this much work on its possible sums, a final balance within its bounds is undecided.
 const STEPS_MAX: usize = 1 << 20;
 
 /// All the sends of one id.
@@ -89,8 +89,7 @@ fn distance_from_sums(
             sums.dedup();
             steps += sums.len();
             if steps > STEPS_MAX {
-                let what = "Final balances held only to bounds, as too many outcomes are unknown";
-                inquiry.overlook(what, 1);
+                inquiry.undecided("too many outcomes are unknown to list the possible balances");
                 return Ok(0);
             }
         }

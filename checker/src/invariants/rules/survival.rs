@@ -124,8 +124,26 @@ fn judge_string<'a>(
         let absent = later.filter(|(at, _)| *at < Some(prefix.len())).map(|(_, append)| *append);
         match latest.filter(|put| follows(put, origin)).or(absent) {
             Some(write) => missed.push(write),
-            None => return Ok(None),
+            None => {
+                // Text that no later append begins is left over from before the put.
+                inquiry.spend(calls.len())?;
+                let rest = &text(read)[prefix.len()..];
+                let begins_rest = |append: Ref| {
+                    append.verb == Verb::Append
+                        && append.value != ValueId::NULL
+                        && rest.starts_with(text(append))
+                        && !read.precedes(append)
+                        && origin.is_none_or(|put| !append.precedes(put))
+                };
+                if rest.is_empty() || possible(calls).any(begins_rest) {
+                    return Ok(None);
+                }
+                missed.extend(origin.filter(|put| put.is_acknowledged_change()));
+            }
         }
+    }
+    if missed.is_empty() {
+        return Ok(Some(Claim::Garbled { read }));
     }
     missed.sort_by_key(|write| write.row);
     missed.dedup_by_key(|write| write.row);
