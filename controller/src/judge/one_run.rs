@@ -13,7 +13,7 @@ use super::{
     statistics::{self, Slice},
 };
 use crate::{
-    plan::{Fault, Job, Kind, Period, Scenario},
+    plan::{Fault, Job, Kind, OracleKind, Period, Scenario},
     session::{Fact, Facts, HostClock, Outcomes, Purpose, Stamped},
     text::seconds,
 };
@@ -120,9 +120,18 @@ impl JudgedRun {
         let has_decided = |accuser: &Check| {
             let is_same =
                 |own: &&Check| (&own.oracle, own.number) == (&accuser.oracle, accuser.number);
-            // The nodes' agreement has a check only where they differ.
-            let own = self.checks.iter().find(is_same);
-            own.map_or(self.agreed, |own| own.result != Validity::Unknown)
+            // These may time only faults, and the end of a run without any shows enough.
+            let is_on_faults = accuser
+                .kind
+                .is_some_and(|kind| kind == OracleKind::Recovery || kind.is_statistical());
+            match self.checks.iter().find(is_same) {
+                Some(own) if own.result != Validity::Unknown => true,
+                Some(own) => {
+                    is_on_faults && own.checked == 0 && self.faults.is_empty() && self.agreed
+                }
+                // The nodes' agreement has a check only where they differ.
+                None => self.agreed,
+            }
         };
         let has_worked = self.operations.ok > 0 || self.command.is_some();
         let mut accusers = other.checks.iter().filter(|check| !check.anomalies.is_empty());

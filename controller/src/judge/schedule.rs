@@ -110,10 +110,14 @@ pub fn next_run(
     }
     let made = |purpose| made_for(runs, |other| other == purpose);
     if let Some((first, reruns)) = first_violation(runs) {
-        let seconds = Retests::of(first, &made(Purpose::SecondDriver));
+        let [calm, seconds] =
+            [Purpose::Calm, Purpose::SecondDriver].map(|it| Retests::of(first, &made(it)));
         let purpose = if reruns.is_open() && reruns.in_vain < MOST_IN_VAIN {
             Purpose::Rerun
-        } else if !first.faults.is_empty() && made(Purpose::Calm).is_empty() {
+        } else if !first.faults.is_empty()
+            && calm.recurred + calm.gone == 0
+            && calm.in_vain < MOST_IN_VAIN
+        {
             Purpose::Calm
         } else if scenario.workload.second_driver.is_some()
             && seconds.recurred == 0

@@ -86,6 +86,25 @@ fn reruns_that_all_miss_their_fault_end_and_settle_nothing() {
 }
 
 #[test]
+fn a_run_without_faults_counts_once_it_is_whole_even_with_no_recovery_to_time() {
+    let plan =
+        PLAN.replace("checkers =", "oracle = [{ kind = 'recovery', within = '2s' }]\ncheckers =");
+    let judged = play(&plan, &manifest(Tier::Smoke), |number, facts| match number {
+        0..=2 => {
+            let late = facts.operations.iter_mut().skip(20);
+            late.for_each(|op| (op.error, op.output) = (Some("refused".into()), Value::Null));
+        }
+        3 => facts.operations.clear(),
+        _ => {}
+    });
+    assert_verdict(&judged, Verdict::FailReproducible, "no-recovery");
+    assert_eq!(
+        (judged.runs.len(), judged.finding.unwrap().recurs_without_faults),
+        (5, Some(false))
+    );
+}
+
+#[test]
 fn a_second_driver_whose_fault_missed_is_run_again() {
     let plan = PLAN.replace("clients = 8", "clients = 8, second_driver = { driver = 'redis' }");
     let judged = play(&plan, &manifest(Tier::Smoke), |number, facts| match number {
