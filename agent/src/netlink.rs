@@ -1,4 +1,4 @@
-//! A blocking route socket that stays in one namespace. Answers are handed over as bytes, because
+//! A blocking netlink socket that stays in one namespace. Answers are handed over as bytes, because
 //! a full parse fails on what does not concern the agent, such as a name that is not UTF-8.
 
 use std::{
@@ -7,23 +7,41 @@ use std::{
 };
 
 use anyhow::Result;
+use nix::sys::socket::{setsockopt, sockopt};
 use rtnetlink::{
     packet_core::{
         NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage,
         NlasIterator,
     },
     packet_route::RouteNetlinkMessage,
-    sys::{Socket, protocols::NETLINK_ROUTE},
+    sys::{
+        Socket,
+        protocols::{NETLINK_NETFILTER, NETLINK_ROUTE},
+    },
 };
 
 use crate::netns::Netns;
 
+const HEADER_BYTES: usize = 16;
+
 pub struct Netlink(Socket);
+
+/// A message's type and payload.
+pub type Message = (u16, Vec<u8>);
 
 impl Netlink {
     pub fn open(netns: &Netns) -> Result<Self> {
+        Self::with_protocol(netns, NETLINK_ROUTE)
+    }
+
+    /// A socket to the firewall, for [`Self::ask_in_bytes`].
+    pub fn for_netfilter(netns: &Netns) -> Result<Self> {
+        Self::with_protocol(netns, NETLINK_NETFILTER)
+    }
+
+    fn with_protocol(netns: &Netns, protocol: isize) -> Result<Self> {
         netns.enter(|| {
-            let mut socket = Socket::new(NETLINK_ROUTE)?;
+            let mut socket = Socket::new(protocol)?;
             socket.bind_auto()?;
             Ok(Self(socket))
         })
@@ -34,6 +52,23 @@ impl Netlink {
         let news = Self::open(netns)?;
         news.0.add_membership(libc::RTNLGRP_LINK)?;
         Ok(news)
+    }
+
+    /// Asks for the news of these groups, with room for `bytes` of them.
+    pub fn subscribe(&self, groups: &[u32], bytes: usize) -> io::Result<()> {
+        setsockopt(self, sockopt::RcvBufForce, &bytes)?;
+        groups.iter().try_for_each(|group| self.0.add_membership(*group))
+    }
+
+    /// The next piece of news, if one has arrived. An error if some was lost for want of room.
+    pub fn next_news(&self) -> io::Result<Option<Message>> {
+        let mut datagram = Vec::with_capacity(4096);
+        match self.0.recv(&mut datagram, libc::MSG_DONTWAIT) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            read => read?,
+        };
+        let news = NetlinkBuffer::new_checked(&datagram[..]).map_err(io::Error::other)?;
+        Ok(Some((news.message_type(), news.payload().to_vec())))
     }
 
     /// Whether anything has arrived since the last call, or was lost for want of room.
@@ -52,8 +87,27 @@ impl Netlink {
         message.finalize();
         let mut bytes = vec![0; message.buffer_len()];
         message.serialize(&mut bytes);
-        self.0.send(&bytes, 0)?;
+        self.exchange(&bytes)
+    }
 
+    /// The same for a request that is already in bytes.
+    pub fn ask_in_bytes(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        payload: &[u8],
+    ) -> io::Result<Vec<Vec<u8>>> {
+        let mut bytes = [&[0; HEADER_BYTES], payload].concat();
+        let length = bytes.len() as u32;
+        let mut request = NetlinkBuffer::new(&mut bytes);
+        request.set_length(length);
+        request.set_message_type(kind);
+        request.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
+        self.exchange(&bytes)
+    }
+
+    fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        self.0.send(request, 0)?;
         let mut answers = Vec::new();
         loop {
             let (datagram, _) = self.0.recv_from_full()?;

@@ -4,7 +4,12 @@ use std::{collections::HashMap, fs, io::Read, sync::OnceLock};
 
 use anyhow::{Context, Result, anyhow};
 use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
-use landfall_agent_common::{calls::Scope, files::FileOffsets, lineage::Lineage};
+use landfall_agent_common::{
+    calls::Scope,
+    files::FileOffsets,
+    lineage::Lineage,
+    packet::{TrackingOffsets, owners::SocketOffsets},
+};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
@@ -18,8 +23,15 @@ pub fn of_arguments() -> Result<[u32; 4]> {
     Ok(look_up()?.1)
 }
 
-fn look_up() -> Result<(Scope, [u32; 4])> {
-    static FOUND: OnceLock<(Scope, [u32; 4])> = OnceLock::new();
+/// The ways from a packet to its socket and to its tracked connection.
+pub fn of_packets() -> Result<(SocketOffsets, TrackingOffsets)> {
+    look_up().map(|(.., sockets, tracking)| (sockets, tracking))
+}
+
+type Found = (Scope, [u32; 4], SocketOffsets, TrackingOffsets);
+
+fn look_up() -> Result<Found> {
+    static FOUND: OnceLock<Found> = OnceLock::new();
     if let Some(found) = FOUND.get() {
         return Ok(*found);
     }
@@ -71,7 +83,25 @@ fn look_up() -> Result<(Scope, [u32; 4])> {
     };
     let register = |name| offset("pt_regs", name);
     let arguments = [scope.first_argument, register("si")?, register("dx")?, register("r10")?];
-    Ok(*FOUND.get_or_init(|| (scope, arguments)))
+    let common = offset("sock", "__sk_common")?;
+    let sockets = SocketOffsets {
+        sock: offset("sk_buff", "sk")?,
+        kind: offset("sock", "sk_type")?,
+        port: common + offset("sock_common", "skc_num")?,
+        netns: common + offset("sock_common", "skc_net")?,
+        netns_cookie: offset("net", "net_cookie")?,
+        socket: offset("sock", "sk_socket")?,
+        inode: offset("socket_alloc", "vfs_inode")? - offset("socket_alloc", "socket")?,
+        inode_number: offset("inode", "i_ino")?,
+    };
+    // A kernel has these if it can track connections.
+    let tracking = match (offset("sk_buff", "_nfct"), offset("nf_conn", "status")) {
+        (Ok(connection), Ok(status)) => {
+            TrackingOffsets { connection: connection.try_into()?, status: status.try_into()? }
+        }
+        _ => TrackingOffsets::default(),
+    };
+    Ok(*FOUND.get_or_init(|| (scope, arguments, sockets, tracking)))
 }
 
 fn kernel_types() -> Result<TypeInformation> {

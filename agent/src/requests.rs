@@ -43,6 +43,7 @@ pub fn carry_out(session: &mut Session, request: Request) -> Result<Reply> {
         }
         Request::Over(faults) => Reply::Over(session.are_over(&faults)?),
         Request::Heal(faults) => Reply::Evidence(session.heal(&faults)?),
+        Request::Strays(traces) => Reply::Strays(session.strays(&traces)),
     })
 }
 

@@ -144,6 +144,7 @@ fn may_go_unrecorded(request: &Request) -> bool {
         request,
         Request::Hello { .. }
             | Request::Heal(_)
+            | Request::Strays(_)
             | Request::DestroyLab
             | Request::Cleanup
             | Request::Volumes(VolumeRequest::Remove(_))

@@ -157,6 +157,10 @@ impl Session {
         Ok(healed.into_iter().map(|fault| faults::finish(fault.injector)).collect())
     }
 
+    pub fn strays(&self, traces: &[u64]) -> Vec<protocol::Stray> {
+        self.workshop.engines.strays.take(traces)
+    }
+
     fn require(&self, ids: &[FaultId], cure: &str, fits: fn(&Prepared) -> bool) -> Result<()> {
         for (position, id) in ids.iter().enumerate() {
             if !self.faults.get(id).is_some_and(fits) || ids[..position].contains(id) {

@@ -4,6 +4,7 @@ mod support;
 
 use std::{
     io::{ErrorKind, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
     thread,
     time::Duration,
 };
@@ -131,6 +132,64 @@ fn a_member_on_which_nothing_landed_leaves_the_partition_unproven() {
     let run = fault.heal();
     let doubt = format!("nothing landed on {}\n", paths[2]);
     assert!(run.code == Some(3) && run.stdout.ends_with(&doubt), "{run:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_crosses_a_partition_through_a_nat_counts_as_escaped() {
+    let (_turn, lan) = (Turn::take(), Lan::new(4));
+    let families = ["10.1.0.", "fd01::"].map(|prefix| lan.stations(prefix));
+    // The first two are members, the third is the NAT and the fourth a client.
+    lan.masquerade(2, 1);
+    let cut = |words: &str| Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", words));
+    for stations in &families {
+        let [first, second, router, client] = &stations[..] else { panic!() };
+        let disguised = SocketAddr::new(router.address().ip(), second.address().port());
+        for (words, sender, crosses) in [
+            ("--shape halves", first, true),
+            ("--shape halves", client, false),
+            ("--link @1->@0", first, false),
+        ] {
+            let fault = cut(words);
+            second.send(first, b"lost");
+            // A member that sends the same to a stranger is not taken for their sender.
+            first.count_to(client, 5);
+            for number in 0..5_u64 {
+                sender.0.send_to(&number.to_be_bytes(), disguised).unwrap();
+            }
+            assert_eq!(second.numbers().len(), 5);
+            let evidence = fault.heal().json();
+            let expected = (&json!(!crosses), &json!(if crosses { 5 } else { 0 }));
+            assert_eq!((&evidence["proven"], &evidence["escaped"]), expected, "{words}");
+        }
+    }
+
+    let listener = lan.hosts[1].enter(|| TcpListener::bind("10.1.0.2:7")).unwrap();
+    let mut dialled = lan.hosts[0].enter(|| TcpStream::connect("10.1.0.3:7")).unwrap();
+    let mut accepted = listener.accept().unwrap().0;
+    for (port, crosses) in [(7, true), (8, false)] {
+        let (fault, mut data) = (cut(&format!("--link @0->@1 --port {port}")), vec![0; 1 << 20]);
+        thread::scope(|scope| {
+            scope.spawn(|| dialled.write_all(&vec![1; 1 << 20]).unwrap());
+            accepted.read_exact(&mut data).unwrap();
+        });
+        let evidence = fault.heal().json();
+        assert_eq!(evidence["escaped"].as_u64().unwrap() > 0, crosses, "{evidence}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_crossing_is_found_among_more_flows_than_a_frame_holds() {
+    let (_turn, lan) = (Turn::take(), Lan::new(4));
+    let stations = lan.stations("10.1.0.");
+    lan.masquerade(2, 1);
+    let fault = Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", "--shape halves"));
+    for port in 1..=10_000 {
+        stations[0].0.send_to(b"?", ("10.1.0.4", port)).unwrap();
+    }
+    stations[0].0.send_to(b"!", ("10.1.0.3", stations[1].address().port())).unwrap();
+    assert_eq!((stations[1].payloads().count(), &fault.heal().json()["escaped"]), (1, &json!(1)));
 }
 
 #[test]

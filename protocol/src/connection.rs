@@ -14,7 +14,7 @@ use std::{
 use crate::{
     Adopted, Adoption, Capability, Cleanup, ClockMap, Event, Evidence, Executable, Fault, FaultId,
     FromAgent, HEARTBEAT, HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply, Request,
-    Resource, Target, ToAgent, VERSION, VolumeInfo, VolumeRequest, frame, monotonic_now,
+    Resource, Stray, Target, ToAgent, VERSION, VolumeInfo, VolumeRequest, frame, monotonic_now,
 };
 
 /// An agent that takes longer than this over one request counts as lost.
@@ -207,6 +207,22 @@ impl Connection {
     /// See [`Request::Heal`].
     pub fn heal(&self, faults: &[FaultId]) -> Result<Vec<Evidence>, ConnectionError> {
         call!(self, Request::Heal(faults.to_vec()), Reply::Evidence(evidence) => evidence)
+    }
+
+    /// Every page of [`Request::Strays`].
+    pub fn strays(&self, traces: &[u64]) -> Result<Vec<Stray>, ConnectionError> {
+        let next_page = || -> Result<Vec<Stray>, ConnectionError> {
+            call!(self, Request::Strays(traces.to_vec()), Reply::Strays(page) => page)
+        };
+        let mut all = Vec::new();
+        loop {
+            let page = next_page()?;
+            let is_last = page.len() < Stray::PAGE;
+            all.extend(page);
+            if is_last {
+                return Ok(all);
+            }
+        }
     }
 
     fn call(&self, request: Request) -> Answer {

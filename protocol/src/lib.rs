@@ -38,7 +38,7 @@ pub use message::{
 };
 pub use mounts::MountView;
 pub use observation::{FileCalls, FileUse, Observation, PeerUse, SyscallUse};
-pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection};
+pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection, Stray, Trace};
 pub use process::{Command, Limit, Resource, Stop};
 pub use service::{Adopted, Adoption, Executable, HostInfo, Service};
 pub use time::{ClockMap, HEARTBEAT, LEASE, Nanos, monotonic_now, nanos};

@@ -10,8 +10,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Adopted, Adoption, Evidence, Executable, Fault, HostInfo, Nanos, Resource, Target, VolumeInfo,
-    VolumeRequest,
+    Adopted, Adoption, Evidence, Executable, Fault, HostInfo, Nanos, Resource, Stray, Target,
+    VolumeInfo, VolumeRequest,
 };
 
 /// Names a fault within one connection.
@@ -121,6 +121,8 @@ pub enum Request {
     Over(Vec<FaultId>),
     /// Stop faults together, verify that they are gone and hand over their evidence.
     Heal(Vec<FaultId>),
+    /// Hand over the next [`Stray::PAGE`] of the strays that healed faults with these traces noted.
+    Strays(Vec<u64>),
 }
 
 /// What a request that was carried out gives.
@@ -153,6 +155,8 @@ pub enum Reply {
     Over(bool),
     /// For `Heal`, in the order of the request.
     Evidence(Vec<Evidence>),
+    /// For `Strays`.
+    Strays(Vec<Stray>),
 }
 
 /// Why a request was not carried out.

@@ -1,7 +1,7 @@
 //! Network faults: which packets, and what happens to them. A controller checks a fault before it
 //! starts anything, and the agent checks it again.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +120,41 @@ pub struct PacketSelection {
     pub flap: Option<Flap>,
     /// Permits hitting all traffic of the host's own namespace.
     pub allow_host_network: bool,
+    /// Has the flows that pass unharmed noted, as [`Stray`]s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
+}
+
+/// One end of the links of a fault between members. A NAT on the way can hide from both ends of a
+/// link that the other is a member, and then only a comparison of what passed each shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trace {
+    /// What its strays are fetched by.
+    pub id: u64,
+    /// The members whose packets to this one the fault is for.
+    pub senders: Vec<String>,
+}
+
+/// A flow to or from another network namespace, which a fault let pass although it was in force.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stray {
+    /// The id of the fault's [`Trace`].
+    pub trace: u64,
+    /// Whether the target sent it.
+    pub outbound: bool,
+    /// The other end, as the target's interface saw it.
+    pub peer: IpAddr,
+    /// Whether it has one of the fault's ports, or the fault names none.
+    pub fits_ports: bool,
+    /// How many packets.
+    pub packets: u64,
+    /// Hashes of what no NAT changes in a few of them. The flow's other end picks the same few.
+    pub fingerprints: Vec<u64>,
+}
+
+impl Stray {
+    /// The most in one reply, so that it fits a frame.
+    pub const PAGE: usize = 2_048;
 }
 
 impl Default for PacketSelection {
@@ -135,6 +170,7 @@ impl Default for PacketSelection {
             seed: 0,
             flap: None,
             allow_host_network: false,
+            trace: None,
         }
     }
 }

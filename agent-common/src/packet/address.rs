@@ -30,6 +30,13 @@ impl Address {
         Self([u64::from(b) << 32 | u64::from(a), u64::from(d) << 32 | u64::from(c)])
     }
 
+    /// The words for [`Self::v6`].
+    #[inline(always)]
+    pub fn words(self) -> [u32; 4] {
+        let Self([high, low]) = self;
+        [high as u32, (high >> 32) as u32, low as u32, (low >> 32) as u32]
+    }
+
     /// The mask that keeps this many leading bits.
     pub fn mask(bits: u32) -> Self {
         Ipv6Addr::from_bits(!u128::MAX.checked_shr(bits).unwrap_or(0)).into()

@@ -22,6 +22,16 @@ pub struct Route {
     pub priority: u32,
 }
 
+/// Where the running kernel has what tells whether a NAT has changed a packet. Zero if unknown.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct TrackingOffsets {
+    /// A packet's tracked connection.
+    pub connection: u16,
+    /// That one's status.
+    pub status: u16,
+}
+
 /// Takes the place of a frame's MAC addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]

@@ -110,6 +110,12 @@ impl Headers {
         self.flags & flags == flags
     }
 
+    /// The address of the other end, for one that sends the packet or else receives it.
+    #[inline(always)]
+    pub fn remote(&self, outbound: bool) -> Address {
+        if outbound { self.destination } else { self.source }
+    }
+
     /// Reads an Ethernet frame, behind any VLAN tags. See [`Self::read`].
     #[inline(always)]
     pub fn read_frame(&mut self, frame: &(impl Packet + ?Sized)) -> Option<()> {

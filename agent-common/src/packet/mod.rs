@@ -2,13 +2,15 @@
 
 mod address;
 mod detour;
+mod flow;
 mod headers;
 pub mod owners;
 mod rule;
 mod tally;
 
 pub use address::Address;
-pub use detour::{ROUTES, Route, Tag, Ticket};
+pub use detour::{ROUTES, Route, Tag, Ticket, TrackingOffsets};
+pub use flow::{Flow, STRAYS, StrayCount, StrayKey, fingerprint};
 pub use headers::{Headers, Packet};
 pub use rule::{NetworkKey, Rule, Sight};
 pub use tally::{COUNTED_PEERS, PeerCount, PeerKey, Seen, Tally};

@@ -1,6 +1,9 @@
 //! What one fault looks for.
 
-use super::{Address, Headers, owners::Ends};
+use super::{
+    Address, Headers,
+    owners::{Ends, as_peer},
+};
 use crate::chance;
 
 /// One bit for each 16-bit number.
@@ -57,9 +60,9 @@ impl NetworkKey {
 
     /// The key of an address in a slot. The version keeps `::/0` from holding IPv4.
     #[inline(always)]
-    pub fn new(slot: u32, ipv6: bool, Address([high, low]): Address) -> Self {
-        let head = slot << 1 | u32::from(ipv6);
-        Self([head, high as u32, (high >> 32) as u32, low as u32, (low >> 32) as u32])
+    pub fn new(slot: u32, ipv6: bool, address: Address) -> Self {
+        let [a, b, c, d] = address.words();
+        Self([slot << 1 | u32::from(ipv6), a, b, c, d])
     }
 }
 
@@ -97,8 +100,10 @@ impl Rule {
     pub const TARGET_BY_OWNER: u32 = 1 << 3;
     /// The peers are some of the namespace's sockets.
     pub const PEERS_BY_OWNER: u32 = 1 << 4;
-    const PEERS_BY_ADDRESS: u32 = 1 << 5;
-    const NETWORKS: u32 = 1 << 6;
+    /// Flows that pass it unharmed are noted.
+    pub const TRACES: u32 = 1 << 5;
+    const PEERS_BY_ADDRESS: u32 = 1 << 6;
+    const NETWORKS: u32 = 1 << 7;
 
     /// A rule that always acts, on no protocol yet.
     pub fn new(action: u32, options: u32) -> Self {
@@ -164,6 +169,12 @@ impl Rule {
         (is_multicast || self.acts_from <= into_cycle) && into_cycle < self.acts_until
     }
 
+    /// Whether its flap is on this long after it was armed.
+    #[inline(always)]
+    pub fn is_on_at(&self, elapsed: u64) -> bool {
+        elapsed.checked_rem(self.period).unwrap_or(0) < self.acts_until
+    }
+
     /// Loopback shows a packet on its way out and again on its way in. Faults act on the first
     /// sight, and watchers check on the second.
     #[inline(always)]
@@ -181,13 +192,9 @@ impl Rule {
         sight: Sight,
         in_trie: impl Fn(Address) -> bool,
     ) -> Option<bool> {
-        let port_fits = |port: u16| has_bit(&self.ports, port.into());
-        let fits = headers.has(self.needs)
-            && has_bit(&self.protocols, headers.protocol as usize)
+        let fits = self.fits_kind(headers)
             && (!sight.loopback || self.has(Self::LOOPBACK))
-            && (self.needs & Headers::PORTS == 0
-                || port_fits(headers.source_port)
-                || port_fits(headers.destination_port));
+            && self.fits_ports(headers);
         let ipv6 = headers.has(Headers::IPV6);
         if fits
             && self.has(Self::OUTBOUND)
@@ -201,6 +208,36 @@ impl Rule {
             && (sight.loopback || !sight.outbound)
             && self.joins(ends.reversed(), headers.source, ipv6, &in_trie);
         inbound.then_some(false)
+    }
+
+    /// Whether the fault is for packets of this kind, whoever they are between.
+    #[inline(always)]
+    pub fn fits_kind(&self, headers: &Headers) -> bool {
+        headers.has(self.needs) && has_bit(&self.protocols, headers.protocol as usize)
+    }
+
+    /// Whether it names one of the packet's ports, or none at all.
+    #[inline(always)]
+    pub fn fits_ports(&self, headers: &Headers) -> bool {
+        let fits = |port: u16| has_bit(&self.ports, port.into());
+        self.needs & Headers::PORTS == 0
+            || fits(headers.source_port)
+            || fits(headers.destination_port)
+    }
+
+    /// Whether it has no use for addresses, ports or owners, which are what a NAT disguises.
+    pub fn takes_everybody(&self) -> bool {
+        let by_name = Self::TARGET_BY_OWNER | Self::PEERS_BY_OWNER | Self::PEERS_BY_ADDRESS;
+        !self.has(by_name) && self.needs & Headers::PORTS == 0
+    }
+
+    /// What the other end of a matching packet is counted by. `outbound` is as the target sees it.
+    #[inline(always)]
+    pub fn peer(&self, headers: &Headers, ends: Ends, outbound: bool) -> Address {
+        match self.has(Self::PEERS_BY_OWNER) {
+            true => as_peer(ends.remote(outbound)),
+            false => headers.remote(outbound),
+        }
     }
 
     /// Whether the first of `ends` is the target, and the second, at `address`, a peer.

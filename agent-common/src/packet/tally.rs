@@ -32,6 +32,8 @@ pub struct Tally {
     pub last_hit: u64,
     /// Packets that did not match, and found no room in `seen`.
     pub unlisted: u64,
+    /// Packets whose flow found no room among the strays.
+    pub untraced: u64,
     /// Hits in each slice of the lease's window.
     pub series: [u64; SLICES as usize],
     /// Packets that did not match, counted until the first one does.
@@ -67,6 +69,7 @@ impl Default for Tally {
             first_hit: 0,
             last_hit: 0,
             unlisted: 0,
+            untraced: 0,
             series: [0; _],
             seen: [Seen::default(); _],
         }

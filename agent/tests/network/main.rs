@@ -4,6 +4,8 @@ mod detour;
 mod hooks;
 mod loss;
 mod matching;
+mod nat;
 mod owners;
+mod speaker;
 #[path = "../support/mod.rs"]
 mod support;

@@ -7,7 +7,7 @@ use landfall_protocol::{Direction, PacketEffect, PacketSelection, Peer, Protocol
 
 use crate::support::{
     Agent, assert_proven, eventually,
-    network::{Flow, Pair, packets},
+    network::{Flow, Namespace, Pair, packets},
 };
 
 #[test]
@@ -193,4 +193,25 @@ fn ports_match_behind_extension_headers_and_vlan_tags() {
             assert_eq!((evidence.landed, flow.receive().len()), (3, arrive), "{direction:?}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn packets_between_sibling_macvlans_are_hit_although_they_bypass_their_interface() {
+    let (agent, pair, sibling) = (Agent::start(), Pair::new(), Namespace::new());
+    for (side, name, host) in [(&pair.near, "own", 1), (&sibling, "other", 2)] {
+        let place = side.path().display().to_string();
+        pair.near
+            .run(&format!("ip link add {name} link wire netns {place} type macvlan mode bridge"));
+        side.run(&format!("ip address add 10.2.0.{host}/24 dev {name}"));
+        side.run(&format!("ip link set {name} up"));
+    }
+    let there = Flow::resolved(&pair.near, &sibling, "10.2.0.2");
+    let back = Flow::resolved(&sibling, &pair.near, "10.2.0.1");
+    let fault = agent.arm(pair.near.target(), PacketEffect::Duplicate.on(packets(&["10.2.0.2"])));
+    for flow in [there, back] {
+        flow.send(10);
+        assert_eq!(flow.receive_at_least(20).len(), 20);
+    }
+    assert_eq!(agent.heal(fault).landed, 20);
 }

@@ -1,10 +1,9 @@
 //! Faults on and between processes that share a namespace.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::Write,
     net::TcpStream,
-    path::Path,
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -13,48 +12,14 @@ use landfall_protocol::{
 };
 use nix::sys::signal::Signal;
 
-use crate::support::{
-    AGENT, Agent, Reaped, assert_proven, eventually,
-    network::{Flow, Namespace, Pair, delay, packets},
-    signal,
+use crate::{
+    speaker::{Speaker, program, with},
+    support::{
+        Agent, assert_proven, eventually,
+        network::{Flow, Pair, delay, packets},
+        signal,
+    },
 };
-
-/// Drives `examples/speaker.rs`, which ends with its stdin.
-struct Speaker(Reaped);
-
-impl Speaker {
-    fn start(namespace: &Namespace) -> Self {
-        Self::from(namespace, &mut Command::new(program()))
-    }
-
-    fn from(namespace: &Namespace, command: &mut Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        Self(Reaped(namespace.enter(|| command.spawn()).unwrap()))
-    }
-
-    fn target(&self) -> Target {
-        Target::Process(self.0.0.id())
-    }
-
-    fn can(&mut self, command: &str) -> bool {
-        writeln!(self.0.0.stdin.as_ref().unwrap(), "{command}").unwrap();
-        let answer = BufReader::new(self.0.0.stdout.as_mut().unwrap()).lines().next();
-        answer.unwrap().unwrap().parse().unwrap()
-    }
-
-    /// Whether its kept connection, a datagram and a new connection work.
-    fn reaches(&mut self, address: &str) -> [bool; 3] {
-        ["ask", "ping", "dial"].map(|command| self.can(&format!("{command} {address}")))
-    }
-}
-
-fn program() -> std::path::PathBuf {
-    Path::new(AGENT).with_file_name("examples/speaker")
-}
-
-fn with(peer: Target) -> PacketSelection {
-    PacketSelection { peer_targets: vec![peer], ..packets(&[]) }
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -275,4 +240,75 @@ fn a_killed_agents_filter_is_removed_although_its_target_has_ended() {
     drop(target);
     signal(agent.pid(), Signal::SIGKILL);
     eventually("the same settings", || pair.near.settings() == before);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_new_multipath_connection_is_hit_and_a_neighbours_is_not() {
+    for address in ["10.1.0.2:1", "[fd01::2]:1"] {
+        let (agent, pair, dial) = (Agent::start(), Pair::new(), format!("multipath {address}"));
+        let [mut target, mut neighbour] = [(); 2].map(|()| Speaker::start(&pair.near));
+        let mut server = Speaker::start(&pair.far);
+        assert!(server.can("listen [::]:1"));
+        eventually("Multipath TCP", || target.can(&dial));
+        let fault = agent.arm(target.target(), PacketEffect::Drop.on(packets(&[])));
+        assert!(!target.can("ask") && !target.can(&dial));
+        assert!(neighbour.can(&dial) && neighbour.can("ask"));
+        assert_proven(&agent.heal(fault));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_process_is_cut_from_a_peer_at_an_address_of_its_own_namespace() {
+    let (agent, pair) = (Agent::start(), Pair::new());
+    let [mut target, mut server] = [(); 2].map(|()| Speaker::start(&pair.far));
+    assert!(server.can("listen 0.0.0.0:1"));
+    let outbound = PacketSelection { direction: Direction::Out, ..packets(&["10.1.0.3"]) };
+    let fault = agent.arm(target.target(), PacketEffect::Drop.on(outbound));
+    assert!(!target.can("ping 10.1.0.3:1") && target.can("ping 10.1.0.2:1"));
+    assert_eq!(agent.heal(fault).landed, 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_a_raw_socket_sends_counts_as_escaped() {
+    let (agent, pair) = (Agent::start(), Pair::new());
+    let [mut target, mut neighbour] = [(); 2].map(|()| Speaker::start(&pair.near));
+    let outbound = PacketSelection { direction: Direction::Out, ..packets(&["10.1.0.2"]) };
+    let fault = agent.arm(target.target(), PacketEffect::Drop.on(outbound));
+    assert!(target.can("raw 10.1.0.2:0") && target.can("raw 10.1.0.2:0"));
+    assert!(target.can("raw 10.1.0.3:0") && neighbour.can("raw 10.1.0.2:0"));
+    eventually("every request", || pair.far.counter("IcmpInEchos") == 4);
+    assert_eq!(Vec::from_iter(agent.heal(fault).escaped_by_peer), [("10.1.0.2".into(), 2)]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_listener_that_never_binds_is_cut_off_or_its_first_packet_escapes() {
+    for (effect, connects, escaped) in [(PacketEffect::Drop, false, 0), (delay(1), true, 1)] {
+        let (agent, pair) = (Agent::start(), Pair::new());
+        let (mut target, mut client) = (Speaker::start(&pair.far), Speaker::start(&pair.near));
+        let inbound = PacketSelection { direction: Direction::In, ..packets(&[]) };
+        let fault = agent.arm(target.target(), effect.on(inbound));
+        assert!(target.can("unbound"));
+        let listening = pair.far.run("ss --no-header --listening --tcp --numeric");
+        let port = listening.split_whitespace().find_map(|it| it.strip_prefix("0.0.0.0:")).unwrap();
+        assert_eq!(client.can(&format!("dial 10.1.0.2:{port}")) && client.can("ask"), connects);
+        let evidence = agent.heal(fault);
+        assert!(evidence.landed > 0 && evidence.escaped == Some(escaped), "{evidence:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_socket_that_is_passed_to_the_target_is_a_gap() {
+    let (agent, pair) = (Agent::start(), Pair::new());
+    let [mut target, mut stranger] = [(); 2].map(|()| Speaker::start(&pair.near));
+    assert!(stranger.can("listen 0.0.0.0:7"));
+    let fault = agent.arm(target.target(), PacketEffect::Drop.on(packets(&[])));
+    let descriptors = (3..32).map(|it| format!("take {}:{it}", stranger.pid()));
+    assert!(descriptors.filter(|take| target.can(take)).count() > 0);
+    let gap = format!("{} holds a socket on port 7 that was not followed", target.target());
+    assert_eq!(agent.heal(fault).gaps, [gap]);
 }

@@ -1,11 +1,15 @@
 //! Turns a network fault among members into an effect on each.
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use fastrand::Rng;
 use ipnet::IpNet;
 use landfall_protocol::{
-    Direction, LabNetwork, LabNode, PacketEffect, PacketFault, PacketSelection, Peer, Target, nanos,
+    Direction, Fault, LabNetwork, LabNode, PacketEffect, PacketFault, PacketSelection, Peer,
+    Target, Trace, nanos,
 };
 
 use super::options::SETTLING;
@@ -35,6 +39,17 @@ pub enum Naming {
 pub struct Peers {
     pub members: Vec<usize>,
     pub addresses: Vec<Peer>,
+}
+
+impl Peers {
+    /// The links between members that a fault on `targets` is for.
+    pub fn links(&self, targets: &[usize], direction: Direction) -> Vec<(usize, usize)> {
+        let pairs = targets.iter().flat_map(|it| self.members.iter().map(move |peer| (*it, *peer)));
+        let pairs = pairs.filter(|(target, peer)| target != peer);
+        let out = pairs.clone().filter(|_| direction != Direction::In);
+        let back = pairs.filter(|_| direction != Direction::Out).map(|(to, from)| (from, to));
+        out.chain(back).collect()
+    }
 }
 
 impl Member {
@@ -83,7 +98,42 @@ impl Network {
                 effects.extend(self.effect(member, effect, self.between(member, &peers, packets)));
             }
         }
+        self.trace(&mut effects, links, packets);
         effects
+    }
+
+    /// Has both ends of each link note the flows that pass them unharmed, to find those which the
+    /// fault did not know to be on that link. An end that has no effect gets one for this alone.
+    pub fn trace(
+        &self,
+        effects: &mut Vec<Effect>,
+        links: &[(usize, usize)],
+        packets: &PacketSelection,
+    ) {
+        static TRACES: AtomicU64 = AtomicU64::new(0);
+        for (member, Member { name, target, .. }) in self.members.iter().enumerate() {
+            let senders = links.iter().filter(|(_, to)| *to == member);
+            let senders = Vec::from_iter(senders.map(|(from, _)| self.members[*from].name.clone()));
+            let sends = links.iter().any(|(from, _)| *from == member);
+            for (direction, is_end) in
+                [(Direction::In, !senders.is_empty()), (Direction::Out, sends)]
+            {
+                let sees = |own: &mut PacketSelection| {
+                    [direction, Direction::Both].contains(&own.direction)
+                };
+                if is_end && !selections_on(target, effects).any(sees) {
+                    let PacketSelection { ports, protocols, flap, .. } = packets.clone();
+                    let all =
+                        PacketSelection { ports, protocols, flap, direction, ..Default::default() };
+                    let fault = PacketEffect::Observe.on(all);
+                    effects.push(Effect { node: name.clone(), target: target.clone(), fault });
+                }
+            }
+            for own in selections_on(target, effects).filter(|_| sends || !senders.is_empty()) {
+                let id = TRACES.fetch_add(1, Ordering::Relaxed);
+                own.trace = Some(Trace { id, senders: senders.clone() });
+            }
+        }
     }
 
     /// Puts `fault` on each target. A packet between two of them is hit once, by its sender.
@@ -176,6 +226,16 @@ impl Network {
     }
 }
 
+fn selections_on<'a>(
+    target: &'a Target,
+    effects: &'a mut [Effect],
+) -> impl Iterator<Item = &'a mut PacketSelection> {
+    effects.iter_mut().filter_map(move |effect| match &mut effect.fault {
+        Fault::Packets(fault) if effect.target == *target => Some(&mut fault.packets),
+        _ => None,
+    })
+}
+
 /// A packet's two addresses are alike in this.
 fn scope(address: &IpAddr) -> (bool, bool) {
     (address.is_ipv4(), matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()))
@@ -197,7 +257,6 @@ pub fn without(peer: Peer, address: IpAddr) -> Vec<Peer> {
 
 #[cfg(test)]
 mod tests {
-    use landfall_protocol::Fault;
     use proptest::{prelude::*, sample::subsequence};
 
     use super::{Rng, *};
@@ -255,6 +314,20 @@ mod tests {
             }
             for packets in effects.iter().map(|effect| &packet_fault(effect).packets) {
                 prop_assert_ne!(packets.peers.is_empty(), packets.peer_targets.is_empty());
+            }
+
+            let (mut effects, links) = (effects, peers.links(&targets, direction));
+            lab.trace(&mut effects, &links, &fault.packets);
+            let tracing = |member: usize, way| {
+                let own = effects.iter().filter(|it| it.target == lab.members[member].target);
+                let sees = |it: &&Effect| [way, Direction::Both].contains(&packet_fault(it).packets.direction);
+                Vec::from_iter(own.filter(sees).filter(|it| it.trace().is_some()))
+            };
+            for (from, to) in links {
+                let (sender, receiver) = (tracing(from, Direction::Out), tracing(to, Direction::In));
+                prop_assert_eq!((sender.len(), receiver.len()), (1, 1));
+                prop_assert!(receiver[0].trace().unwrap().senders.contains(&sender[0].node));
+                prop_assert!(!(sender[0].only_traces() && receiver[0].only_traces()));
             }
         }
     }

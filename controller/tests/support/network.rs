@@ -50,8 +50,12 @@ impl Namespace {
     }
 
     pub fn ip(&self, words: &str) {
-        let output = self.enter(|| Command::new("ip").args(words.split(' ')).output()).unwrap();
-        assert!(output.status.success(), "ip {words}: {output:?}");
+        self.run("ip", words);
+    }
+
+    pub fn run(&self, program: &str, words: &str) {
+        let output = self.enter(|| Command::new(program).args(words.split(' ')).output()).unwrap();
+        assert!(output.status.success(), "{program} {words}: {output:?}");
     }
 
     pub fn udp(&self, address: &str) -> Station {
@@ -110,6 +114,26 @@ impl Lan {
         let stations: Vec<_> = self.hosts.iter().zip(1..).map(bind).collect();
         eventually("every link", || lost_links(&stations).is_empty());
         stations
+    }
+
+    /// Has a host pass on what is sent to it to another, in its own name.
+    pub fn masquerade(&self, router: usize, to: usize) {
+        let (router, number) = (&self.hosts[router], to + 1);
+        for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
+            router.enter(|| std::fs::write(format!("/proc/sys/net/{setting}"), "1")).unwrap();
+        }
+        for (hook, rules) in [
+            (
+                "prerouting",
+                format!(
+                    "dnat ip to 10.1.0.{number} ; meta l4proto {{ tcp, udp }} dnat ip6 to fd01::{number}"
+                ),
+            ),
+            ("postrouting", "ct status dnat masquerade".into()),
+        ] {
+            let chain = format!("{{ type nat hook {hook} priority 0 ; {rules} ; }}");
+            router.run("nft", &format!("table inet nat {{ chain {hook} {chain} ; }}"));
+        }
     }
 
     /// The dialling end and the accepting end of a connection.

@@ -40,6 +40,7 @@ impl Buffer {
     fields! {
         length: len;
         interface: ifindex;
+        arrived_on: ingress_ifindex;
         protocol: protocol;
         packet_type: pkt_type;
         counted_segments: gso_segs;

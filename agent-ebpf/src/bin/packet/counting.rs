@@ -1,14 +1,40 @@
 //! Counts by peer, and logs a fault's first few packets.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{HashMap, PerCpuArray},
+};
 use aya_log_ebpf::{debug, warn};
-use landfall_agent_common::packet::{Address, COUNTED_PEERS, PeerCount, PeerKey};
-use landfall_agent_ebpf::{LOGGED_EVENTS, add};
+use landfall_agent_common::{
+    lease::Lease,
+    packet::{Address, COUNTED_PEERS, PeerCount, PeerKey, SLOTS, Tally},
+};
+use landfall_agent_ebpf::{LOGGED_EVENTS, add, lease, set_in_order, update};
 
 use crate::buffer::Buffer;
 
 #[map]
+pub static TALLY: PerCpuArray<Tally> = PerCpuArray::with_max_entries(SLOTS, 0);
+#[map]
 static BY_PEER: HashMap<PeerKey, PeerCount> = HashMap::with_max_entries(COUNTED_PEERS, 0);
+
+/// Runs `count` if the slot still has the fault that was armed then. The agent waits for it.
+#[inline(always)]
+pub fn under_lease<T>(
+    slot: u32,
+    armed_at: u64,
+    count: impl FnOnce(Lease, &mut Tally) -> T,
+) -> Option<T> {
+    update(&TALLY, slot, |tally| {
+        // Either the agent sees this flag after disarming, or this CPU sees the lease disarmed.
+        set_in_order(&mut tally.busy, 1);
+        let lease = lease(slot).filter(|lease| lease.start == armed_at);
+        let result = lease.map(|lease| count(lease, tally));
+        set_in_order(&mut tally.busy, 0);
+        result
+    })?
+}
 
 /// Counts this CPU's `nth` hit.
 #[inline(never)]

@@ -10,8 +10,10 @@ use aya_ebpf::{
     maps::{Array, HashMap},
     programs::TcContext,
 };
-use landfall_agent_common::packet::{Headers, LOOPBACK_INDEX, ROUTES, Route, Tag, Ticket};
-use landfall_agent_ebpf::next_number;
+use landfall_agent_common::packet::{
+    Headers, LOOPBACK_INDEX, ROUTES, Route, Tag, Ticket, TrackingOffsets,
+};
+use landfall_agent_ebpf::{field, next_number};
 
 use crate::{
     Case,
@@ -31,6 +33,8 @@ static ROUTE_INDEXES: HashMap<Route, u32> = HashMap::with_max_entries(ROUTES, 0)
 static ROUTES_USED: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static TICKETS: Array<u64> = Array::with_max_entries(1, 0);
+#[map]
+static TRACKING: Array<TrackingOffsets> = Array::with_max_entries(1, 0);
 
 /// Whether the packet is back from a detour. Copies of the programs that come before the one
 /// which took it have seen it already, and those after it have not: so only that one clears the tag.
@@ -77,17 +81,30 @@ pub fn open_ticket(buffer: &Buffer, case: &mut Case, now: u64) -> bool {
 }
 
 /// A packet comes back without its route. On loopback a plain unicast one can be looked up again,
-/// but not a route that tells a tunnel where to send.
+/// but not a route that tells a tunnel where to send. It also comes back without its tracked
+/// connection, and on loopback one that a NAT has changed would then be taken for a new one.
 #[inline(always)]
 fn finds_its_way_back(buffer: &Buffer, case: &Case) -> bool {
     const NO_TUNNEL_KEY: i64 = -22;
     if case.sight.loopback {
-        return case.headers.destination.is_plain_unicast();
+        let is_translated = case.is_translated || was_translated(buffer) == Some(true);
+        return case.headers.destination.is_plain_unicast() && !is_translated;
     }
     let mut key = [0_u32; size_of::<bpf_tunnel_key>() / 4];
     let (into, size) = (key.as_mut_ptr().cast(), size_of_val(&key) as u32);
     // SAFETY: the helper writes at most `size` bytes.
     unsafe { bpf_skb_get_tunnel_key(buffer.raw(), into, size, 0) == NO_TUNNEL_KEY }
+}
+
+/// Unlike the agent's news, this is known for a connection's first packet too.
+#[inline(always)]
+fn was_translated(buffer: &Buffer) -> Option<bool> {
+    const NOT_THE_POINTER: u64 = 7;
+    const SOURCE_OR_DESTINATION_NAT: u64 = 0x30;
+    let offsets = TRACKING.get(0).filter(|offsets| offsets.connection != 0)?;
+    let connection: u64 = field(buffer.raw() as u64, offsets.connection.into())?;
+    let status: u64 = field(connection & !NOT_THE_POINTER, offsets.status.into())?;
+    Some(status & SOURCE_OR_DESTINATION_NAT != 0)
 }
 
 #[inline(always)]

@@ -6,7 +6,11 @@ mod buffer;
 mod counting;
 mod detour;
 mod fragments;
+mod macvlans;
 mod owners;
+mod sockets;
+mod strays;
+mod translations;
 
 use core::hint::black_box;
 
@@ -20,14 +24,17 @@ use landfall_agent_common::{
     chance,
     lease::{Lease, Phase},
     packet::{
-        self, Address, Headers, LOOPBACK_INDEX, NetworkKey, PeerKey, Rule, SLOTS, Sight, Tally,
-        Ticket,
-        owners::{Ends, TARGET, as_peer},
+        self, Headers, LOOPBACK_INDEX, NetworkKey, PeerKey, Rule, SLOTS, Sight, Tally, Ticket,
+        owners::{Claims, Ends},
     },
 };
-use landfall_agent_ebpf::{lease, next_number, now, set_in_order, update};
+use landfall_agent_ebpf::{lease, next_number, now, update};
 
-use crate::buffer::{Bare, Buffer, redirect};
+use crate::{
+    buffer::{Bare, Buffer, redirect},
+    counting::TALLY,
+    owners::Noted,
+};
 
 /// See [`packet::order`]. Per CPU, because only such a map is written a whole word at a time.
 #[map]
@@ -39,8 +46,6 @@ static PEERS: LpmTrie<NetworkKey, u8> = LpmTrie::with_max_entries(1 << 17, BPF_F
 #[map]
 static SEQUENCE: Array<u64> = Array::with_max_entries(SLOTS, 0);
 #[map]
-static TALLY: PerCpuArray<Tally> = PerCpuArray::with_max_entries(SLOTS, 0);
-#[map]
 static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(1, 0);
 
 /// All that is known of the packet in hand. In a map, where the verifier does not follow each
@@ -48,6 +53,8 @@ static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(1, 0);
 #[repr(C)]
 struct Case {
     headers: Headers,
+    /// With `is_translated`, what they are on the other side of the namespace's own NAT.
+    translated: Headers,
     ends: Ends,
     ticket: Ticket,
     sight: Sight,
@@ -55,6 +62,7 @@ struct Case {
     bare: bool,
     /// The faults have had their chance at it, or will have on another interface.
     second_look: bool,
+    is_translated: bool,
 }
 
 /// Leaves the packet to whatever else is attached to the interface.
@@ -66,6 +74,8 @@ enum Link {
     Bare,
     /// A VLAN or the like, whose packets also pass the interface that it sits on.
     Stacked,
+    /// It is stacked too, but its packets to and from a sibling pass no other interface.
+    Macvlan,
 }
 
 macro_rules! programs {
@@ -84,6 +94,8 @@ programs! {
     landfall_ip_in: Bare, false;
     landfall_up_out: Stacked, true;
     landfall_up_in: Stacked, false;
+    landfall_mac_out: Macvlan, true;
+    landfall_mac_in: Macvlan, false;
 }
 
 #[inline(always)]
@@ -95,7 +107,13 @@ fn on_packet(buffer: &Buffer, link: Link, outbound: bool) -> Option<i32> {
     }
     let case = case()?;
     case.sight = Sight { outbound, loopback: buffer.interface() == LOOPBACK_INDEX };
-    case.second_look = returning || link == Link::Stacked;
+    case.second_look = returning
+        || match link {
+            Link::Ethernet => macvlans::have(buffer, outbound),
+            Link::Bare => false,
+            Link::Stacked => true,
+            Link::Macvlan => !outbound && buffer.is_multicast(),
+        };
     case.bare = link == Link::Bare;
     match link {
         Link::Bare => case.headers.read(&Bare(buffer), buffer.ether_type(), 0)?,
@@ -104,7 +122,10 @@ fn on_packet(buffer: &Buffer, link: Link, outbound: bool) -> Option<i32> {
     // From here on the verifier need not know how the headers were laid out.
     let case = black_box(case);
     fragments::complete(&mut case.headers);
-    case.ends = owners::of(buffer, &case.headers, case.sight);
+    if owners::are_followed() {
+        case.ends = Noted.ends(&case.headers, case.sight, buffer.is_multicast());
+    }
+    translations::complete(case);
     (case.ticket.faults, case.ticket.outbound) = (0, 0);
 
     for _ in 0..SLOTS {
@@ -133,15 +154,24 @@ fn drops(buffer: &Buffer, case: &mut Case, slot: u32) -> Option<bool> {
         return None;
     }
     let armed_at = lease(slot)?.start;
-    let ipv6 = case.headers.has(Headers::IPV6);
-    let matched = rule.matches(&case.headers, case.ends, case.sight, |address| {
-        let key = NetworkKey::new(slot, ipv6, address);
-        PEERS.get(Key::new(NetworkKey::HEAD_BITS + 128, key)).is_some()
-    });
+    let matched = matches(rule, slot, &case.headers, case.ends, case.sight)
+        .or_else(|| translations::matches_translated(case, slot));
+    if rule.has(Rule::TRACES) && (matched.is_none() || rule.action == Rule::OBSERVE) {
+        strays::landfall_stray(buffer.raw(), slot, armed_at);
+    }
     match matched {
         Some(outbound) => Some(landfall_hit(buffer.raw(), slot, outbound.into(), armed_at) != 0),
         None => update(&TALLY, slot, |tally| case.note_unmatched(rule, tally)).and(None),
     }
+}
+
+/// See [`Rule::matches`].
+#[inline(always)]
+fn matches(rule: &Rule, slot: u32, headers: &Headers, ends: Ends, sight: Sight) -> Option<bool> {
+    rule.matches(headers, ends, sight, |address| {
+        let key = NetworkKey::new(slot, headers.has(Headers::IPV6), address);
+        PEERS.get(Key::new(NetworkKey::HEAD_BITS + 128, key)).is_some()
+    })
 }
 
 /// Non-zero if the packet is to be dropped. It is global so that it is verified once, not per slot.
@@ -150,35 +180,23 @@ fn drops(buffer: &Buffer, case: &mut Case, slot: u32) -> Option<bool> {
 extern "C" fn landfall_hit(packet: *mut __sk_buff, slot: u32, outbound: u32, armed_at: u64) -> u32 {
     let (buffer, outbound) = (&Buffer(TcContext::new(packet)), outbound != 0);
     let (Some(rule), Some(case)) = (RULES.get(slot), case()) else { return 0 };
-    let dropped = update(&TALLY, slot, |tally| {
-        // Either the agent sees this flag after disarming, or this CPU sees the lease disarmed.
-        set_in_order(&mut tally.busy, 1);
-        let lease = lease(slot).filter(|lease| lease.start == armed_at);
-        let dropped =
-            lease.is_some_and(|lease| Hit { rule, lease, slot, outbound }.act(buffer, case, tally));
-        set_in_order(&mut tally.busy, 0);
-        dropped
-    });
-    (dropped == Some(true)).into()
+    let act = |lease, tally: &mut _| Hit { rule, lease, slot, outbound }.act(buffer, case, tally);
+    (counting::under_lease(slot, armed_at, act) == Some(true)).into()
 }
 
 impl Case {
     #[inline(always)]
     fn note_unmatched(&self, rule: &Rule, tally: &mut Tally) {
-        let is_targets =
-            !rule.has(Rule::TARGET_BY_OWNER) || self.ends.from == TARGET || self.ends.to == TARGET;
-        if is_targets && !self.second_look && self.headers.protocol != Headers::RESOLUTION {
-            tally.count_unmatched(&self.headers, self.remote(self.sight.outbound).0);
+        if self.is_first_look_at_target(rule) {
+            tally.count_unmatched(&self.headers, self.headers.remote(self.sight.outbound));
         }
     }
 
-    /// The address and the owner of the other end.
+    /// Whether it is an IP packet of the rule's target that has not been seen before.
     #[inline(always)]
-    fn remote(&self, outbound: bool) -> (Address, u32) {
-        match outbound {
-            true => (self.headers.destination, self.ends.to),
-            false => (self.headers.source, self.ends.from),
-        }
+    fn is_first_look_at_target(&self, rule: &Rule) -> bool {
+        let is_targets = !rule.has(Rule::TARGET_BY_OWNER) || self.ends.has_target();
+        is_targets && !self.second_look && self.headers.protocol != Headers::RESOLUTION
     }
 }
 
@@ -209,8 +227,7 @@ impl Hit<'_> {
                 return false;
             }
         }
-        let (address, owner) = case.remote(self.outbound);
-        let peer = if rule.has(Rule::PEERS_BY_OWNER) { as_peer(owner) } else { address };
+        let peer = rule.peer(&case.headers, case.ends, self.outbound);
         if rule.action == Rule::OBSERVE {
             let fate = if self.outbound { PeerKey::SENT } else { PeerKey::RECEIVED };
             counting::count(buffer, PeerKey { peer, slot: *slot, fate });
@@ -231,7 +248,7 @@ impl Hit<'_> {
             tally.diverted += 1;
             case.ticket.faults |= 1 << (slot % SLOTS);
             case.ticket.outbound |= u8::from(self.outbound) << (slot % SLOTS);
-            case.ticket.peer = owner as u8;
+            case.ticket.peer = case.ends.remote(self.outbound) as u8;
         } else {
             tally.count_hit(lease, now, buffer.length(), buffer.segments(&case.headers));
             counting::hit(buffer, *slot, &peer, tally.landed);

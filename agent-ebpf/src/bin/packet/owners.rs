@@ -1,49 +1,66 @@
 //! Follows who holds which socket, for faults that name processes or cgroups.
 //!
-//! A packet is often sent or received in some other task's time. So a socket's owner is noted when
-//! the socket is made or bound, and packets are looked up by address and port.
+//! A packet is often sent or received in some other task's time, and on an interface it may have
+//! no socket. So a socket's owner is noted when the socket is made or bound, its endpoints are
+//! claimed for that owner, and packets are looked up by address and port.
 
 use aya_ebpf::{
     EbpfContext, Global,
-    helpers::{bpf_get_current_ancestor_cgroup_id, bpf_get_netns_cookie, bpf_get_socket_cookie},
-    macros::{cgroup_skb, cgroup_sock, map},
+    helpers::{bpf_get_current_ancestor_cgroup_id, bpf_get_netns_cookie},
+    macros::{cgroup_sock, map},
     maps::{HashMap, LruHashMap},
-    programs::{SkBuffContext, SockContext, TcContext},
+    programs::SockContext,
 };
-use landfall_agent_common::lineage::{GENERATIONS, Lineage};
+use landfall_agent_common::lineage::GENERATIONS;
 use landfall_agent_common::packet::{
-    Address, Headers, Sight,
-    owners::{Claim, Endpoint, Ends, STRANGER, Setup},
+    Address, Headers,
+    owners::{Claim, Claims, Endpoint, STRANGER, Setup, Socket},
 };
-use landfall_agent_ebpf::{find_in_lineage, now};
+use landfall_agent_ebpf::{field, find_in_lineage, now};
 
 use crate::buffer::{Bare, Buffer};
 
 #[unsafe(no_mangle)]
-static OWNERS: Global<Setup> = Global::new(Setup { netns: 0, lineage: Lineage::NONE });
+static OWNERS: Global<Setup> = Global::new(Setup::NONE);
 
 // The agent sizes these maps.
 /// The owner that each process or cgroup is.
 #[map]
 static PARTIES: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
-/// The owner of each socket made since the programs were loaded, by its cookie.
+/// By inode: the parties' sockets, and those made in the namespace since the programs were loaded.
 #[map]
-static MAKERS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1, 0);
+static SOCKETS: LruHashMap<u64, Socket> = LruHashMap::with_max_entries(1, 0);
 /// Apart from the connections, whose number could crowd out a quiet listener.
 #[map]
 static BOUND: LruHashMap<Endpoint, Claim> = LruHashMap::with_max_entries(1, 0);
 #[map]
 static CONNECTED: LruHashMap<Endpoint, Claim> = LruHashMap::with_max_entries(1, 0);
 
-const ALLOW: i32 = 1;
+pub const ALLOW: i32 = 1;
+
+/// The claims in the maps.
+pub struct Noted;
+
+impl Claims for Noted {
+    #[inline(always)]
+    fn bound(&self, endpoint: &Endpoint) -> Option<Claim> {
+        copied(BOUND.get_ptr(endpoint))
+    }
+
+    #[inline(always)]
+    fn connected(&self, endpoint: &Endpoint) -> Option<Claim> {
+        copied(CONNECTED.get_ptr(endpoint))
+    }
+}
+
+#[inline(always)]
+pub fn are_followed() -> bool {
+    OWNERS.load().netns != 0
+}
 
 #[cgroup_sock(sock_create)]
 pub fn landfall_socket(context: SockContext) -> i32 {
-    if is_in_namespace(&context) {
-        // SAFETY: the helper takes the context.
-        let cookie = unsafe { bpf_get_socket_cookie(context.as_ptr()) };
-        let _ = MAKERS.insert(cookie, current_owner(), 0);
-    }
+    note_owner(&context, false);
     ALLOW
 }
 
@@ -65,12 +82,41 @@ pub fn landfall_bind6(context: SockContext) -> i32 {
 fn on_bind(context: &SockContext, address: Address) -> i32 {
     // SAFETY: the context points at the socket for as long as the program runs.
     let (protocol, port) = unsafe { ((*context.sock).protocol, (*context.sock).src_port as u16) };
-    if port != 0 && is_in_namespace(context) {
+    if port != 0 {
+        let owner = note_owner(context, true);
         let address = if address == Address::v4(0) { Address::default() } else { address };
-        let claim = Claim { since: now(), owner: current_owner().into() };
-        let _ = BOUND.insert(Endpoint { address, protocol, port, remote_port: 0 }, claim, 0);
+        if is_in_namespace(context) {
+            claim(&Endpoint { address, protocol, port, remote_port: 0 }, owner);
+        }
     }
     ALLOW
+}
+
+/// Takes the socket to be the running task's, and returns that owner.
+#[inline(always)]
+fn note_owner(context: &SockContext, has_port: bool) -> u32 {
+    let owner = current_owner();
+    if (owner != STRANGER || is_in_namespace(context))
+        && let Some(inode) = inode(context.sock as u64)
+    {
+        let _ = SOCKETS.insert(inode, Socket { owner, has_port: has_port.into() }, 0);
+    }
+    owner
+}
+
+#[inline(always)]
+fn inode(sock: u64) -> Option<u64> {
+    let offsets = OWNERS.load().sockets;
+    field(field(sock, offsets.socket)?, offsets.inode + offsets.inode_number)
+}
+
+#[inline(always)]
+pub fn claim(endpoint: &Endpoint, owner: u32) {
+    let claim = Claim { since: now(), owner: owner.into() };
+    let _ = match endpoint.remote_port {
+        0 => BOUND.insert(endpoint, claim, 0),
+        _ => CONNECTED.insert(endpoint, claim, 0),
+    };
 }
 
 #[inline(always)]
@@ -104,66 +150,36 @@ fn copied<T: Copy>(value: Option<*const T>) -> Option<T> {
     value.map(|value| unsafe { *value })
 }
 
-/// A socket that was never bound gets its port only as it first sends. Its packet is read here,
-/// because on an interface it may have lost its socket on a detour.
-#[cgroup_skb(egress)]
-pub fn landfall_sends(context: SkBuffContext) -> i32 {
-    note_sender(&Buffer(TcContext::new(context.skb.skb)));
-    ALLOW
+/// The socket that sends or receives a packet.
+pub struct Held {
+    pub owner: u32,
+    /// It is in the fault's namespace.
+    pub is_here: bool,
+    /// It has no endpoint of its own, and gets copies of what is for other sockets.
+    pub is_raw: bool,
 }
 
+/// `None` for a socket whose owner was never noted, such as one that a listener accepted. Otherwise
+/// it reads the packet's headers too.
 #[inline(always)]
-fn note_sender(buffer: &Buffer) -> Option<()> {
-    // SAFETY: the helper takes the context.
-    let maker = copied(MAKERS.get_ptr(unsafe { bpf_get_socket_cookie(buffer.raw().cast()) }))?;
-    let mut headers = Headers::default();
+pub fn of_packet(buffer: &Buffer, headers: &mut Headers) -> Option<Held> {
+    const RAW: u16 = 3;
+    let Setup { netns, sockets: offsets, .. } = OWNERS.load();
+    let sock = field(buffer.raw() as u64, offsets.sock)?;
+    let inode = inode(sock)?;
+    let Socket { owner, has_port } = copied(SOCKETS.get_ptr(inode))?;
+    let is_here = field(field(sock, offsets.netns)?, offsets.netns_cookie) == Some(netns);
+    let is_raw = field(sock, offsets.kind) == Some(RAW);
     headers.read(&Bare(buffer), buffer.ether_type(), 0)?;
-    let is_new = headers.has(Headers::DIALS) || headers.protocol == Headers::UDP;
-    let endpoint = sending_end(&headers);
-    if is_new && headers.has(Headers::PORTS) && holder(&endpoint, true) != maker {
-        let _ = CONNECTED.insert(endpoint, Claim { since: now(), owner: maker.into() }, 0);
-    }
-    Some(())
-}
-
-#[inline(always)]
-fn sending_end(headers: &Headers) -> Endpoint {
-    let Headers { source: address, protocol, source_port: port, .. } = *headers;
-    Endpoint { address, protocol, port, remote_port: headers.destination_port }
-}
-
-/// The owners of those ends of a packet that are in this namespace.
-#[inline(always)]
-pub fn of(buffer: &Buffer, headers: &Headers, sight: Sight) -> Ends {
-    let mut ends = Ends::default();
-    if OWNERS.load().netns != 0 && headers.has(Headers::PORTS) {
-        if sight.outbound || sight.loopback {
-            ends.from = holder(&sending_end(headers), sight.loopback);
+    core::hint::black_box(&mut *headers);
+    if has_port == 0 && is_here && !is_raw && headers.protocol == Headers::UDP {
+        // One that was never bound has got its port by sending, and anybody can send to that.
+        let port = field(sock, offsets.port)?;
+        let any = Endpoint { protocol: Headers::UDP, port, ..Endpoint::default() };
+        if Noted.bound(&any).unwrap_or_default().owner != owner.into() {
+            claim(&any, owner);
         }
-        if !sight.outbound || sight.loopback {
-            let Headers { destination: address, protocol, destination_port: port, .. } = *headers;
-            let endpoint = Endpoint { address, protocol, port, remote_port: headers.source_port };
-            ends.to = holder(&endpoint, sight.loopback || buffer.is_multicast());
-        }
+        let _ = SOCKETS.insert(inode, Socket { owner, has_port: 1 }, 0);
     }
-    ends
-}
-
-#[inline(never)]
-fn holder(endpoint: &Endpoint, surely_local: bool) -> u32 {
-    let bound = Endpoint { remote_port: 0, ..*endpoint };
-    // A packet that is only passing through may be for the same port on another host.
-    let is_local =
-        surely_local || BOUND.get_ptr(Endpoint { protocol: 0, port: 0, ..bound }).is_some();
-    let mut latest = copied(CONNECTED.get_ptr(endpoint)).unwrap_or_default();
-    let mut consider = |endpoint| {
-        if let Some(claim) = copied(BOUND.get_ptr(endpoint)).filter(|it| it.since > latest.since) {
-            latest = claim;
-        }
-    };
-    consider(bound);
-    if is_local {
-        consider(Endpoint { address: Address::default(), ..bound });
-    }
-    latest.owner as u32
+    Some(Held { owner, is_here, is_raw })
 }

@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use landfall_agent_common::packet::{Address, Headers, PeerCount, PeerKey, Seen, Tally};
-use landfall_protocol::{Evidence, Observation, PacketEffect, PeerUse, Protocol};
+use landfall_protocol::{Evidence, Observation, PacketEffect, PeerUse, Protocol, Stray};
 
-use super::detour::Outcome;
+use super::{detour::Outcome, translations::Missed};
 use crate::faults::counted;
 
 const KINDS_SHOWN: usize = 8;
@@ -16,6 +16,8 @@ pub struct Counts {
     pub tallies: Vec<Tally>,
     pub peers: Vec<(PeerKey, PeerCount)>,
     pub detour: Option<Outcome>,
+    pub missed: Missed,
+    pub strays: Vec<Stray>,
 }
 
 impl Counts {
@@ -25,11 +27,34 @@ impl Counts {
         effect: PacketEffect,
         name_peer: impl Fn(Address) -> String,
     ) -> Evidence {
-        if effect == PacketEffect::Observe {
-            return self.into_observation(hook, name_peer);
-        }
-        let (mut by_peer, escaped_by_peer) =
+        let untraced: u64 = self.tallies.iter().map(|tally| tally.untraced).sum();
+        let untraced = (untraced > 0).then(|| {
+            let packets = counted(untraced, "packet");
+            format!(
+                "there were too many flows to tell whether {packets} came from or went to a peer"
+            )
+        });
+        let gaps = Vec::from_iter(untraced.into_iter().chain(self.missed.gap.take()));
+        let mut evidence = match effect {
+            PacketEffect::Observe => self.into_observation(hook, name_peer),
+            _ => self.into_effect(hook, effect, name_peer),
+        };
+        evidence.gaps.extend(gaps);
+        evidence
+    }
+
+    fn into_effect(
+        mut self,
+        hook: &str,
+        effect: PacketEffect,
+        name_peer: impl Fn(Address) -> String,
+    ) -> Evidence {
+        let (mut by_peer, mut escaped_by_peer) =
             (self.packets(PeerKey::HIT), self.packets(PeerKey::ESCAPED));
+        let translated: u64 = self.missed.by_peer.values().sum();
+        for (peer, connections) in &self.missed.by_peer {
+            *escaped_by_peer.entry(*peer).or_default() += connections;
+        }
         if let Some(Outcome { ledger, .. }) = &mut self.detour {
             self.tallies.push(ledger.tally);
             by_peer.append(&mut ledger.by_peer);
@@ -46,6 +71,7 @@ impl Counts {
         };
         let never_arrived = self.detour.as_ref().map_or(0, |outcome| outcome.never_arrived);
         let (landed, spared) = (sum(|tally| tally.landed), sum(|tally| tally.spared));
+        let escaped = sum(|tally| tally.escaped) + never_arrived + translated;
         let mut evidence = Evidence {
             bytes: Some(sum(|tally| tally.bytes)),
             segments: Some(sum(|tally| tally.segments)),
@@ -53,12 +79,19 @@ impl Counts {
             last_hit_at: hit().map(|tally| tally.last_hit).max(),
             by_peer: named(&by_peer),
             escaped_by_peer: named(&escaped_by_peer),
-            ..Evidence::counted(&mechanism, landed, spared, sum(|it| it.escaped) + never_arrived)
+            ..Evidence::counted(&mechanism, landed, spared, escaped)
         };
         let slices = 0..Tally::default().series.len();
         evidence.series.landed =
             slices.map(|slice| self.tallies.iter().map(|it| it.series[slice]).sum()).collect();
         self.detour.iter().for_each(|outcome| add_detour(&mut evidence, effect, outcome));
+        if translated > 0 {
+            evidence.caveats.push(format!(
+                "The namespace's NAT hid the start of {} from the fault. A fault that names the \
+                 address and port which the interface sees hits every packet.",
+                counted(translated, "new connection")
+            ));
+        }
         if evidence.matched == 0 && !matches!(effect, PacketEffect::Watch { .. }) {
             evidence.seen_instead = describe_traffic(&self.tallies);
         }

@@ -14,15 +14,18 @@ use aya::{
     Pod,
     maps::{Array, HashMap, LpmTrie, MapData, PerCpuArray, PerCpuValues, lpm_trie::Key},
 };
-use landfall_agent_common::packet::{self, NetworkKey, PeerCount, PeerKey, Rule, SLOTS, Tally};
+use landfall_agent_common::packet::{
+    self, NetworkKey, PeerCount, PeerKey, Rule, SLOTS, StrayCount, StrayKey, Tally,
+};
 use landfall_protocol::{Nanos, PacketFault};
 
 use super::{
     counts::Counts,
     detour::{Detour, Routes},
     hooks::Hooks,
-    owners::{self, Parties},
-    rule,
+    owners::{self, Noted, Parties},
+    rule, strays,
+    translations::{Table, Translations},
 };
 use crate::{
     lease::{Lease, LeaseMap},
@@ -38,7 +41,10 @@ pub struct Engine {
     // Fields drop in this order: the TAP's hook needs its program.
     detour: Option<Detour>,
     pub hooks: Hooks,
-    netns: Netns,
+    pub netns: Netns,
+    /// With parties, who holds which socket.
+    pub noted: Option<Arc<Noted>>,
+    translations: Option<Translations>,
     maps: Maps,
     routes: Routes,
     cpus: usize,
@@ -57,12 +63,14 @@ struct Maps {
     sequence: Array<MapData, u64>,
     tally: PerCpuArray<MapData, Tally>,
     by_peer: HashMap<MapData, PeerKey, PeerCount>,
+    strays: HashMap<MapData, StrayKey, StrayCount>,
 }
 
 struct Tenant {
     slot: u32,
     action: u32,
     peers: Vec<Key<NetworkKey>>,
+    trace: Option<u64>,
 }
 
 impl Engine {
@@ -73,7 +81,8 @@ impl Engine {
             loader.map_max_entries("LEASE", SLOTS);
             setup.iter().for_each(|setup| owners::configure(loader, setup));
         })?;
-        parties.map_or(Ok(()), |parties| parties.follow(netns, &mut loaded))?;
+        let noted = parties.map(|it| it.follow(netns, &mut loaded).map(Arc::new)).transpose()?;
+        let translations = Translations::follow(netns, Table::take(&mut loaded)?, noted.clone())?;
         let maps = Maps {
             leases: loaded.leases()?,
             order: loaded.take_map("ORDER")?,
@@ -82,12 +91,15 @@ impl Engine {
             sequence: loaded.take_map("SEQUENCE")?,
             tally: loaded.take_map("TALLY")?,
             by_peer: loaded.take_map("BY_PEER")?,
+            strays: loaded.take_map("STRAY_FLOWS")?,
         };
         let routes = Routes::take(&mut loaded, maps.leases.id())?;
         Ok(Self {
             detour: None,
             hooks: Hooks::attach(netns, loaded)?,
             netns: netns.clone(),
+            noted,
+            translations,
             maps,
             routes,
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
@@ -114,7 +126,8 @@ impl Engine {
         let slot = slot.context("no slot is free")?;
         let (rule, lease) = (rule::build(fault, by_owner), self.maps.leases.lease(slot)?);
         let peers = rule::trie_keys(&fault.packets, slot).collect();
-        self.tenants.push(Tenant { slot, action: rule.action, peers });
+        let trace = fault.packets.trace.as_ref().map(|trace| trace.id);
+        self.tenants.push(Tenant { slot, action: rule.action, peers, trace });
         self.last_slot = slot;
         if let Err(error) = self.fill(slot, &rule, fault, &lease) {
             _ = self.release(slot);
@@ -136,7 +149,11 @@ impl Engine {
         for key in rule::trie_keys(&fault.packets, slot) {
             self.maps.peers.insert(&key, 1, 0)?;
         }
+        self.translations.iter().for_each(|it| it.admit(slot, rule, &fault.packets.peers, lease));
         if rule.action == Rule::DETOUR {
+            if rule.has(Rule::LOOPBACK) {
+                self.routes.serve_loopback()?;
+            }
             let detour = match &mut self.detour {
                 Some(detour) => detour,
                 None => {
@@ -153,12 +170,17 @@ impl Engine {
         let position = self.tenants.iter().position(|tenant| tenant.slot == slot);
         let tenant = self.tenants.remove(position.context("the slot is free")?);
         self.last_used = Instant::now();
+        let missed = self.translations.as_ref().map(|it| it.release(slot)).unwrap_or_default();
         self.publish_order()?;
         // A peer that is named twice is gone the second time.
         tenant.peers.iter().for_each(|key| _ = self.maps.peers.remove(key));
 
         let tallies = self.settled_tallies(slot)?;
-        let mut counts = Counts { tallies, ..Counts::default() };
+        let mut counts = Counts { tallies, missed, ..Counts::default() };
+        if let Some(trace) = tenant.trace {
+            let rule = self.maps.rules.get(&slot, 0)?;
+            counts.strays = strays::drain(&mut self.maps.strays, slot, &rule, trace)?;
+        }
         let keys: Vec<_> = self.maps.by_peer.keys().collect::<Result<_, _>>()?;
         for key in keys.iter().filter(|key| key.slot == slot) {
             counts.peers.push((*key, self.maps.by_peer.get(key, 0)?));

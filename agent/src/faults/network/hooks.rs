@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::programs::SchedClassifier;
+use aya::{maps::HashMap, programs::SchedClassifier};
 use landfall_protocol::{Nanos, monotonic_now};
 use serde::{Deserialize, Serialize};
 
@@ -163,6 +163,8 @@ impl State {
             BTreeMap::from_iter(all.iter().filter_map(|it| Some((it.index, it.role(&all)?))));
         // A tcx link would follow its interface into another namespace.
         self.attached.retain(|index, attached| roles.get(index) == Some(&attached.role));
+        let macvlans = all.iter().filter(|it| roles.get(&it.index) == Some(&Role::Macvlan));
+        self.publish_macvlans(&Vec::from_iter(macvlans.filter_map(|it| it.address)))?;
         let (mut newly, mut result) = (Vec::new(), Ok(()));
         for interface in all {
             let role = roles.get(&interface.index);
@@ -175,6 +177,14 @@ impl State {
             }
         }
         result.map(|()| newly)
+    }
+
+    fn publish_macvlans(&mut self, addresses: &[[u8; 6]]) -> Result<()> {
+        let mut map: HashMap<_, [u8; 6], u8> = self.loaded.map("MACVLANS")?;
+        let known: Vec<_> = map.keys().collect::<Result<_, _>>()?;
+        known.iter().filter(|it| !addresses.contains(it)).try_for_each(|it| map.remove(it))?;
+        addresses.iter().try_for_each(|it| map.insert(it, 1, 0)).context("too many macvlans")?;
+        self.loaded.set("MACVLAN_COUNT", 0, &(addresses.len() as u32))
     }
 
     fn exists(&mut self, index: u32) -> Result<bool> {

@@ -22,6 +22,8 @@ pub struct Interface {
     pub packets: u64,
     /// Those that it could not send.
     pub dropped: u64,
+    /// Its MAC address, if it has one.
+    pub address: Option<[u8; 6]>,
     link_type: LinkLayerType,
     kind: String,
     is_port: bool,
@@ -36,6 +38,8 @@ pub enum Role {
     Bare,
     /// Most of its packets also pass the interface that it sits on.
     Stacked,
+    /// Its packets are judged on it, and left alone on the interface that it sits on.
+    Macvlan,
 }
 
 impl Role {
@@ -44,6 +48,7 @@ impl Role {
             Self::Ethernet => ["landfall_in", "landfall_out"],
             Self::Bare => ["landfall_ip_in", "landfall_ip_out"],
             Self::Stacked => ["landfall_up_in", "landfall_up_out"],
+            Self::Macvlan => ["landfall_mac_in", "landfall_mac_out"],
         };
         if outbound { outbound_name } else { inbound_name }
     }
@@ -70,6 +75,7 @@ impl Interface {
             is_up: header.flags.contains(LinkFlags::Up),
             packets: received + sent,
             dropped,
+            address: attribute(attributes, libc::IFLA_ADDRESS).and_then(|it| it.try_into().ok()),
             link_type: header.link_layer_type,
             kind: text(info, libc::IFLA_INFO_KIND).unwrap_or_default(),
             is_port: attribute(attributes, libc::IFLA_MASTER).is_some()
@@ -85,9 +91,8 @@ impl Interface {
         let lower_is_hooked = all.iter().any(|it| Some(it.index) == self.lower && !it.is_port);
         match (self.kind.as_str(), self.link_type) {
             (kind, _) if self.is_port || is_detour || kind == "vrf" => None,
-            ("vlan" | "macvlan" | "macvtap" | "ipvlan" | "ipvtap", _) if lower_is_hooked => {
-                Some(Role::Stacked)
-            }
+            ("macvlan", _) if lower_is_hooked => Some(Role::Macvlan),
+            ("vlan" | "macvtap" | "ipvlan" | "ipvtap", _) if lower_is_hooked => Some(Role::Stacked),
             (_, LinkLayerType::Ether | LinkLayerType::Loopback) => Some(Role::Ethernet),
             _ => Some(Role::Bare),
         }

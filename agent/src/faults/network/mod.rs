@@ -2,6 +2,7 @@
 //! or send them on a detour through the agent.
 
 pub mod clsact;
+mod conntrack;
 mod counts;
 mod detour;
 mod engine;
@@ -9,7 +10,9 @@ mod hooks;
 mod interfaces;
 mod owners;
 mod rule;
+mod strays;
 mod tcx;
+mod translations;
 
 use std::{
     net::IpAddr,
@@ -21,8 +24,8 @@ use std::{
 use anyhow::{Result, bail};
 use landfall_protocol::{Evidence, PacketEffect, PacketFault, PacketSelection, Refusal};
 
-use self::engine::Engine;
 pub use self::owners::{Parties, Party, made_anew};
+use self::{engine::Engine, strays::Strays};
 use super::Injector;
 use crate::{lease::Lease, lock, netns::Netns};
 
@@ -52,6 +55,7 @@ impl Shared {
 pub struct Engines {
     in_lab: Vec<Shared>,
     elsewhere: Vec<Shared>,
+    pub strays: Strays,
 }
 
 impl Engines {
@@ -81,6 +85,7 @@ impl Engines {
             effect: fault.effect,
             parties: parties.zip(keys),
             addresses,
+            strays: self.strays.clone(),
         })
     }
 
@@ -135,6 +140,7 @@ pub struct NetworkFault {
     effect: PacketEffect,
     parties: Option<(Parties, Vec<Option<u64>>)>,
     addresses: Option<(Netns, Vec<IpAddr>)>,
+    strays: Strays,
 }
 
 impl Injector for NetworkFault {
@@ -144,7 +150,8 @@ impl Injector for NetworkFault {
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
         let mut engine = self.engine.lock();
-        let counts = engine.release(self.slot)?;
+        let mut counts = engine.release(self.slot)?;
+        self.strays.add(std::mem::take(&mut counts.strays));
         let mut evidence = counts.into_evidence(engine.hooks.kind(), self.effect, |peer| {
             let name = self.parties.as_ref().and_then(|(parties, _)| parties.name_peer(peer));
             name.unwrap_or_else(|| IpAddr::from(peer).to_string())
@@ -153,9 +160,8 @@ impl Injector for NetworkFault {
         if window.start != 0 {
             evidence.gaps.extend(engine.gaps_since(window.start));
         }
-        if let Some((parties, keys)) = &self.parties {
-            evidence.gaps.extend(parties.gaps(keys));
-            evidence.caveats.push(owners::CAVEAT.into());
+        if let Some(((parties, keys), noted)) = self.parties.as_ref().zip(engine.noted.as_ref()) {
+            evidence.gaps.extend(parties.gaps(keys, &engine.netns, noted)?);
         }
         if let Some((netns, known)) = &self.addresses {
             let added = netns.addresses()?.into_iter().filter(|address| !known.contains(address));

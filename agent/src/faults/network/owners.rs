@@ -18,7 +18,9 @@ use aya::{
 use landfall_agent_common::lineage::process_key;
 use landfall_agent_common::packet::{
     Address, Headers,
-    owners::{self, Claim, Endpoint, FIRST_PEER, REMEMBERED, STRANGER, Setup, TARGET},
+    owners::{
+        self, Claim, Claims, Endpoint, FIRST_PEER, REMEMBERED, STRANGER, Setup, Socket, TARGET,
+    },
 };
 use landfall_protocol::Refusal;
 use procfs::process::{FDTarget, Process};
@@ -26,10 +28,12 @@ use procfs::process::{FDTarget, Process};
 use crate::{cgroup::Cgroup, netns::Netns, offsets, processes::Processes, program::Loaded};
 
 const PROGRAMS: [&str; 3] = ["landfall_socket", "landfall_bind4", "landfall_bind6"];
+const PACKET_PROGRAMS: [(&str, CgroupSkbAttachType); 2] = [
+    ("landfall_sends", CgroupSkbAttachType::Egress),
+    ("landfall_gets", CgroupSkbAttachType::Ingress),
+];
 const MOST_PARTIES: u32 = 256;
 const ONLY_IF_NEW: u64 = 1;
-
-pub const CAVEAT: &str = "Only TCP and UDP sockets can be told apart by process.";
 
 pub struct Party {
     pub name: String,
@@ -42,6 +46,23 @@ pub struct Parties {
     pub peers: Vec<Party>,
 }
 
+/// What the kernel programs have been told and have noted.
+pub struct Noted {
+    sockets: maps::HashMap<MapData, u64, Socket>,
+    bound: maps::HashMap<MapData, Endpoint, Claim>,
+    connected: maps::HashMap<MapData, Endpoint, Claim>,
+}
+
+impl Claims for Noted {
+    fn bound(&self, endpoint: &Endpoint) -> Option<Claim> {
+        self.bound.get(endpoint, 0).ok()
+    }
+
+    fn connected(&self, endpoint: &Endpoint) -> Option<Claim> {
+        self.connected.get(endpoint, 0).ok()
+    }
+}
+
 /// The gap of a fault that has lost sight of a party.
 pub fn made_anew(party: &str) -> String {
     format!("{party} was made anew, and not followed")
@@ -49,7 +70,7 @@ pub fn made_anew(party: &str) -> String {
 
 pub fn configure<'a>(loader: &mut EbpfLoader<'a>, setup: &'a Setup) {
     loader.override_global("OWNERS", setup, true).map_max_entries("PARTIES", MOST_PARTIES);
-    for map in ["MAKERS", "BOUND", "CONNECTED"] {
+    for map in ["SOCKETS", "BOUND", "CONNECTED"] {
         loader.map_max_entries(map, REMEMBERED);
     }
 }
@@ -70,15 +91,41 @@ impl Parties {
         self.owners().map(|(_, party)| key(&party.processes).ok()).collect()
     }
 
-    /// The parties that are no longer what the programs were told.
-    pub fn gaps(&self, keys_then: &[Option<u64>]) -> Vec<String> {
-        let keys = self.owners().zip(keys_then.iter().zip(self.keys()));
-        let remade = keys.filter(|(_, (then, now))| now.is_some() && *then != now);
-        remade.map(|((_, it), _)| made_anew(&it.name)).collect()
+    /// The parties that are no longer what the programs were told, and those that hold a socket
+    /// which the programs took for somebody else's, as when it was passed to them.
+    pub fn gaps(
+        &self,
+        keys_then: &[Option<u64>],
+        netns: &Netns,
+        noted: &Noted,
+    ) -> Result<Vec<String>> {
+        let (mut gaps, mut unchanged) = (Vec::new(), Vec::new());
+        for (party, (then, now)) in self.owners().zip(keys_then.iter().zip(self.keys())) {
+            match now {
+                Some(_) if *then == now => unchanged.push(party),
+                Some(_) => gaps.push(made_anew(&party.1.name)),
+                None => {}
+            }
+        }
+        let owner_of = held_sockets(unchanged.iter().copied());
+        let taken_for = |inode: &u64, endpoint: &Endpoint| match noted.sockets.get(inode, 0) {
+            Ok(socket) => socket.owner,
+            Err(_) => noted.holder(endpoint, true).owner as u32,
+        };
+        let sockets = netns.enter(sockets_here)?;
+        for (owner, Party { name, .. }) in unchanged {
+            let mut own = sockets.iter().filter(|(inode, _)| owner_of.get(inode) == Some(&owner));
+            if let Some((_, endpoint)) = own.find(|(inode, at)| taken_for(inode, at) != owner) {
+                let port = endpoint.port;
+                gaps.push(format!("{name} holds a socket on port {port} that was not followed"));
+            }
+        }
+        Ok(gaps)
     }
 
     pub fn setup(&self, netns: &Netns) -> Result<Setup> {
-        let mut setup = Setup { netns: netns.cookie()?, ..Setup::default() };
+        let (sockets, _) = offsets::of_packets()?;
+        let mut setup = Setup { netns: netns.cookie()?, sockets, ..Setup::default() };
         for (_, Party { name, processes }) in self.owners() {
             let members = processes.list()?;
             if !members.is_empty() && !members.iter().any(|pid| netns.holds(*pid)) {
@@ -94,7 +141,7 @@ impl Parties {
     }
 
     /// The programs come first, so that no socket falls between them and the reading.
-    pub fn follow(&self, netns: &Netns, loaded: &mut Loaded) -> Result<()> {
+    pub fn follow(&self, netns: &Netns, loaded: &mut Loaded) -> Result<Noted> {
         let mut keys: maps::HashMap<_, u64, u32> = loaded.map("PARTIES")?;
         for (owner, Party { name, processes }) in self.owners() {
             if keys.insert(key(processes)?, owner, ONLY_IF_NEW).is_err() {
@@ -109,48 +156,66 @@ impl Parties {
             program.load().context("the kernel refused a socket program")?;
             program.attach(&top, CgroupAttachMode::Single).context("cannot follow new sockets")?;
         }
-        let program: &mut CgroupSkb = loaded.program("landfall_sends")?;
-        program.load().context("the kernel refused a socket program")?;
-        program.attach(&top, CgroupSkbAttachType::Egress, CgroupAttachMode::Single)?;
+        for (name, side) in PACKET_PROGRAMS {
+            let program: &mut CgroupSkb = loaded.program(name)?;
+            program.load().context("the kernel refused a socket program")?;
+            program.attach(&top, side, CgroupAttachMode::Single)?;
+        }
 
-        let mut bound: maps::HashMap<&mut MapData, Endpoint, Claim> = loaded.map("BOUND")?;
+        let mut noted = Noted {
+            sockets: loaded.take_map("SOCKETS")?,
+            bound: loaded.take_map("BOUND")?,
+            connected: loaded.take_map("CONNECTED")?,
+        };
         for address in netns.addresses()? {
             let marker = Endpoint { address: address.into(), ..Endpoint::default() };
-            bound.insert(marker, Claim::default(), 0)?;
+            noted.bound.insert(marker, Claim::default(), 0)?;
         }
-        for (endpoint, owner) in self.existing_sockets(netns)? {
+        let (owner_of, sockets) = (held_sockets(self.owners()), netns.enter(sockets_here)?);
+        for (endpoint, owner) in endpoints(&sockets, &owner_of) {
             // Older than all that the programs note. The narrower an endpoint, the better its claim.
             let narrowness = [endpoint.address != Address::default(), endpoint.remote_port != 0];
             let since = 1 + narrowness.into_iter().map(u64::from).sum::<u64>();
-            let name = if endpoint.remote_port == 0 { "BOUND" } else { "CONNECTED" };
-            let mut map: maps::HashMap<_, Endpoint, Claim> = loaded.map(name)?;
+            let map =
+                if endpoint.remote_port == 0 { &mut noted.bound } else { &mut noted.connected };
             _ = map.insert(endpoint, Claim { since, owner: owner.into() }, ONLY_IF_NEW);
         }
-        Ok(())
-    }
-
-    /// The parties' sockets, and those of strangers on the same ports.
-    fn existing_sockets(&self, netns: &Netns) -> Result<Vec<(Endpoint, u32)>> {
-        let members = self.owners().map(|(owner, party)| Ok((owner, party.processes.list()?)));
-        let mut members: Vec<_> = members.collect::<Result<_>>()?;
-        // Where one party holds another, the smaller one wins.
-        members.sort_by_key(|(_, pids)| Reverse(pids.len()));
-        let mut owner_of = HashMap::new();
-        for (owner, pids) in members {
-            owner_of.extend(pids.into_iter().flat_map(socket_inodes).map(|inode| (inode, owner)));
+        let with_port = BTreeSet::from_iter(sockets.iter().map(|(inode, _)| *inode));
+        for (inode, owner) in owner_of {
+            let has_port = with_port.contains(&inode).into();
+            _ = noted.sockets.insert(inode, Socket { owner, has_port }, ONLY_IF_NEW);
         }
-        let owned =
-            |(inode, endpoint)| (endpoint, owner_of.get(&inode).copied().unwrap_or(STRANGER));
-        let mut sockets = Vec::from_iter(netns.enter(sockets_here)?.into_iter().map(owned));
-        let of_parties = sockets.iter().filter(|(_, owner)| *owner != STRANGER);
-        let ports = BTreeSet::from_iter(of_parties.map(|(endpoint, _)| endpoint.port));
-        sockets.retain(|(endpoint, owner)| {
-            // One that a party accepted since its descriptors were read looks like a stranger's.
-            let is_connection = endpoint.protocol == Headers::TCP && endpoint.remote_port != 0;
-            *owner != STRANGER || (ports.contains(&endpoint.port) && !is_connection)
-        });
-        Ok(sockets)
+        Ok(noted)
     }
+}
+
+/// The owner of each socket that one of the parties holds, by its inode.
+fn held_sockets<'a>(parties: impl Iterator<Item = (u32, &'a Party)>) -> HashMap<u64, u32> {
+    // One that cannot be listed has ended.
+    let members = parties.map(|(owner, it)| (owner, it.processes.list().unwrap_or_default()));
+    let mut members = Vec::from_iter(members);
+    // Where one party holds another, the smaller one wins.
+    members.sort_by_key(|(_, pids)| Reverse(pids.len()));
+    let sockets = |(owner, pids): (u32, Vec<u32>)| {
+        pids.into_iter().flat_map(socket_inodes).map(move |inode| (inode, owner))
+    };
+    members.into_iter().flat_map(sockets).collect()
+}
+
+/// The parties' endpoints, and those of strangers on the same ports.
+fn endpoints(sockets: &[(u64, Endpoint)], owner_of: &HashMap<u64, u32>) -> Vec<(Endpoint, u32)> {
+    let owned = |(inode, endpoint): &(u64, Endpoint)| {
+        (*endpoint, owner_of.get(inode).copied().unwrap_or(STRANGER))
+    };
+    let mut endpoints = Vec::from_iter(sockets.iter().map(owned));
+    let of_parties = endpoints.iter().filter(|(_, owner)| *owner != STRANGER);
+    let ports = BTreeSet::from_iter(of_parties.map(|(endpoint, _)| endpoint.port));
+    endpoints.retain(|(endpoint, owner)| {
+        // One that a party accepted since its descriptors were read looks like a stranger's.
+        let is_connection = endpoint.protocol == Headers::TCP && endpoint.remote_port != 0;
+        *owner != STRANGER || (ports.contains(&endpoint.port) && !is_connection)
+    });
+    endpoints
 }
 
 /// What the kernel programs know a party by.

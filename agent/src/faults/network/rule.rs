@@ -19,6 +19,7 @@ pub fn build(PacketFault { effect, packets }: &PacketFault, by_owner: bool) -> R
         (Rule::LOOPBACK, includes_loopback(packets, by_owner)),
         (Rule::TARGET_BY_OWNER, by_owner),
         (Rule::PEERS_BY_OWNER, !packets.peer_targets.is_empty()),
+        (Rule::TRACES, packets.trace.is_some()),
     ];
     let options = options.iter().filter(|(_, applies)| *applies).map(|(option, _)| option).sum();
     let mut rule = Rule::new(Rule::DETOUR, options);
@@ -54,11 +55,21 @@ pub fn trie_keys(packets: &PacketSelection, slot: u32) -> impl Iterator<Item = K
     })
 }
 
-/// A namespace's talk with itself is not its network, unless the fault points at it.
+/// Whether an address is one of the peers', as the trie would say.
+pub fn holds(peers: &[Peer], ipv6: bool, address: Address) -> bool {
+    peers.iter().map(network).any(|(is_ipv6, start, bits)| {
+        is_ipv6 == ipv6 && start.masked(Address::mask(bits)) == address.masked(Address::mask(bits))
+    })
+}
+
+/// A namespace's talk with itself is not its network, unless the fault points at it. For a
+/// process, its neighbours in the namespace are.
 fn includes_loopback(packets: &PacketSelection, by_owner: bool) -> bool {
     let PacketSelection { peers, peer_targets, ports, .. } = packets;
-    let is_narrow = by_owner || !peer_targets.is_empty() || !ports.is_empty();
-    peers.iter().any(|peer| peer.address().is_loopback()) || (peers.is_empty() && is_narrow)
+    let is_narrow = !peer_targets.is_empty() || !ports.is_empty();
+    by_owner
+        || peers.iter().any(|peer| peer.address().is_loopback())
+        || (peers.is_empty() && is_narrow)
 }
 
 fn numbers(protocol: Protocol) -> Vec<u32> {

@@ -186,6 +186,7 @@ impl Packets {
             seed: self.scope.lasting.seed,
             flap: self.scope.flap,
             allow_host_network: self.allow_host_network,
+            trace: None,
         })
     }
 }

@@ -29,7 +29,16 @@ pub fn disturb(planned: &Disturbance, cluster: &Cluster, random: &mut Rng) -> Re
         cluster.naming == Naming::Address || peers.addresses.is_empty(),
         "the nodes share a network, so a fault's `peer` can name only nodes"
     );
-    let effects = network(cluster).disturb(&targets, &peers, fault, random);
+    let network = network(cluster);
+    let mut effects = network.disturb(&targets, &peers, fault, random);
+    // Between the nodes of a lab or of one namespace lies nothing that could disguise them.
+    if !cluster.plan.is_lab() && cluster.naming == Naming::Address {
+        network.trace(
+            &mut effects,
+            &peers.links(&targets, fault.packets.direction),
+            &fault.packets,
+        );
+    }
     Ok(Layout::on(targets, effects))
 }
 

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, MapData};
-use landfall_agent_common::packet::{Route, Tag};
+use landfall_agent_common::packet::{Route, Tag, TrackingOffsets};
 use landfall_protocol::{PacketEffect, PacketFault};
 
 pub use self::tap::TAP_PREFIX;
@@ -28,7 +28,9 @@ use super::{
     hooks::{Hook, Hooks, Place},
     interfaces,
 };
-use crate::{lease::Lease, netlink::Netlink, netns::Netns, program::Loaded, worker::Worker};
+use crate::{
+    lease::Lease, netlink::Netlink, netns::Netns, offsets, program::Loaded, worker::Worker,
+};
 
 /// What became of the packets that the kernel sent on the detour for one fault.
 pub struct Outcome {
@@ -44,6 +46,7 @@ pub struct Routes {
     tap: Array<MapData, u32>,
     indexes: HashMap<MapData, Route, u32>,
     used: Array<MapData, u64>,
+    tracking: Array<MapData, TrackingOffsets>,
 }
 
 impl Routes {
@@ -54,7 +57,14 @@ impl Routes {
             tap: loaded.take_map("TAP")?,
             indexes: loaded.take_map("ROUTE_INDEXES")?,
             used: loaded.take_map("ROUTES_USED")?,
+            tracking: loaded.take_map("TRACKING")?,
         })
+    }
+
+    /// Keeps packets that a NAT has changed off the detour. It is slow, and only loopback needs it.
+    /// A kernel without BTF is left with the connections that the agent has had news of.
+    pub fn serve_loopback(&mut self) -> Result<()> {
+        Ok(self.tracking.set(0, offsets::of_packets().unwrap_or_default().1, 0)?)
     }
 
     fn start_afresh(&mut self, tap: &Tap) -> Result<()> {

@@ -1,15 +1,18 @@
 //! An agent knows single effects on single targets. A fault is several that start and end together,
 //! on one host or many.
 
+mod crossings;
+
 use std::{
     sync::OnceLock,
     time::{Duration, Instant},
 };
 
 use landfall_protocol::{
-    ConnectionError, Fault, FaultId, Nanos, PacketEffect, PacketFault, Target, nanos,
+    ConnectionError, Fault, FaultId, Nanos, PacketEffect, PacketFault, Stray, Target, Trace, nanos,
 };
 
+use self::crossings::Share;
 use crate::{
     agent::{Fleet, Station},
     session::Part,
@@ -29,6 +32,16 @@ pub struct Effect {
 impl Effect {
     pub fn watches(&self) -> bool {
         matches!(self.fault, Fault::Packets(PacketFault { effect: PacketEffect::Watch { .. }, .. }))
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        if let Fault::Packets(fault) = &self.fault { fault.packets.trace.as_ref() } else { None }
+    }
+
+    /// It is there for its trace alone, and is no part of the fault's evidence.
+    pub fn only_traces(&self) -> bool {
+        let observes = |fault: &PacketFault| fault.effect == PacketEffect::Observe;
+        self.trace().is_some() && matches!(&self.fault, Fault::Packets(fault) if observes(fault))
     }
 }
 
@@ -142,19 +155,37 @@ impl<'a> Prepared<'a> {
             let (ids, clock) = (self.ids(station, choice), station.clock());
             let healed =
                 (!ids.is_empty()).then(|| station.ask(|agent| agent.heal(&ids))).transpose()?;
-            let parts = healed.into_iter().flatten().zip(self.at(station, choice));
-            let part =
-                |(mut evidence, (effect, _)): (landfall_protocol::Evidence, &(Effect, _))| {
-                    evidence.convert_times(|time| clock.to_controller(time));
-                    Part { watcher: effect.watches(), node: effect.node.clone(), evidence }
-                };
-            Ok::<_, ConnectionError>(Vec::from_iter(parts.map(part)))
+            let effects = self.at(station, choice).map(|(effect, _)| effect);
+            let mut shares = Vec::new();
+            for (mut evidence, effect) in healed.into_iter().flatten().zip(effects) {
+                evidence.convert_times(|time| clock.to_controller(time));
+                let part = Part { watcher: effect.watches(), node: effect.node.clone(), evidence };
+                shares.push(Share {
+                    part,
+                    trace: effect.trace(),
+                    only_traces: effect.only_traces(),
+                });
+            }
+            Ok::<_, ConnectionError>(shares)
         };
         let rounds: &[Choice] = if self.slack.is_some() { &[WATCHERS, OTHERS] } else { &[ALL] };
         // A host that is lost in the first round does not keep the others from the second.
         let rounds =
             Vec::from_iter(rounds.iter().map(|choice| self.fleet.on_each(|it| heal(it, *choice))));
-        Ok(rounds.into_iter().collect::<Result<Vec<_>, _>>()?.concat().concat())
+        let shares = rounds.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(crossings::count(shares.into_iter().flatten().flatten().collect(), &self.strays()?))
+    }
+
+    fn strays(&self) -> Result<Vec<Stray>, ConnectionError> {
+        if self.effects.iter().all(|(effect, _)| effect.trace().is_none()) {
+            return Ok(Vec::new());
+        }
+        let strays = self.fleet.on_each(|station| {
+            let traces = self.at(station, ALL).filter_map(|(effect, _)| effect.trace());
+            let ids = Vec::from_iter(traces.map(|trace| trace.id));
+            if ids.is_empty() { Ok(Vec::new()) } else { station.ask(|agent| agent.strays(&ids)) }
+        })?;
+        Ok(strays.concat())
     }
 
     fn at(

@@ -1,0 +1,275 @@
+//! Tells the kernel programs what the namespace's own NAT makes of its connections, so that a fault
+//! matches a packet on either side of that NAT. The news of a connection comes only after its first
+//! packet. If a fault was for that packet and could not tell, it is counted here as escaped.
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    os::fd::AsFd,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, LpmTrie, MapData, lpm_trie::Key};
+use landfall_agent_common::packet::{
+    Address, Flow, Headers, Rule, Sight,
+    owners::{Claim, Claims, Endpoint, Ends, STRANGER},
+};
+use landfall_protocol::Peer;
+
+use super::{
+    conntrack::{Connection, Conntrack, News},
+    owners::Noted,
+    rule,
+};
+use crate::{lease::Lease, lock, netns::Netns, program::Loaded, worker::Worker};
+
+/// So that the end of a fault does not wait for a namespace that never stops connecting.
+const MOST_NEWS_AT_ONCE: usize = 100_000;
+
+/// The maps through which the programs learn of translations.
+pub struct Table {
+    flows: LpmTrie<MapData, Flow, Flow>,
+    is_in_use: Array<MapData, u32>,
+}
+
+impl Table {
+    pub fn take(loaded: &mut Loaded) -> Result<Self> {
+        Ok(Self {
+            flows: loaded.take_map("TRANSLATIONS")?,
+            is_in_use: loaded.take_map("TRANSLATES")?,
+        })
+    }
+
+    fn add(&mut self, passage: &Passage) -> Result<()> {
+        let [seen, other] = passage.seen_and_other().map(Flow::of);
+        self.flows.insert(&Key::new(Flow::BITS, seen), other, 0)?;
+        Ok(self.is_in_use.set(0, 1, 0)?)
+    }
+
+    fn forget(&mut self, connection: &Connection) {
+        for headers in connection.directions().as_flattened() {
+            // Most are not there.
+            _ = self.flows.remove(&Key::new(Flow::BITS, Flow::of(headers)));
+        }
+    }
+}
+
+pub struct Translations {
+    _watcher: Worker,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    netns: Netns,
+    conntrack: Conntrack,
+    table: Table,
+    claims: Option<Arc<Noted>>,
+    /// Whether one of the namespace's own connections has been translated.
+    has_any: bool,
+    /// By slot.
+    faults: BTreeMap<u32, Fault>,
+}
+
+struct Fault {
+    rule: Box<Rule>,
+    peers: Vec<Peer>,
+    lease: Arc<Lease>,
+    missed: Missed,
+}
+
+/// What got past a fault because of the NAT.
+#[derive(Default)]
+pub struct Missed {
+    /// Connections by peer. At least one packet of each got past.
+    pub by_peer: BTreeMap<Address, u64>,
+    /// Why there may have been more.
+    pub gap: Option<String>,
+}
+
+/// One direction of a connection that has an end in the namespace.
+struct Passage {
+    before: Headers,
+    after: Headers,
+    sight: Sight,
+    is_first: bool,
+}
+
+impl Translations {
+    /// `None` on a kernel that has no NAT.
+    pub fn follow(netns: &Netns, table: Table, claims: Option<Arc<Noted>>) -> Result<Option<Self>> {
+        let Some(conntrack) = Conntrack::open(netns)? else { return Ok(None) };
+        let (news, netns, faults) = (conntrack.descriptor()?, netns.clone(), BTreeMap::new());
+        let mut state = State { netns, conntrack, table, claims, has_any: false, faults };
+        if let Err(error) = state.read_all() {
+            state.conntrack.silence = Some(format!("{error:#}"));
+        }
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        let _watcher = Worker::start("translations", move |bell| {
+            while bell.wait(Some(news.as_fd()), None) {
+                lock(&shared).catch_up();
+            }
+        })?;
+        Ok(Some(Self { _watcher, state }))
+    }
+
+    pub fn admit(&self, slot: u32, rule: &Rule, peers: &[Peer], lease: &Arc<Lease>) {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        if !rule.takes_everybody() && rule.action != Rule::OBSERVE {
+            let (rule, peers, lease) = (Box::new(*rule), peers.to_vec(), lease.clone());
+            state.faults.insert(slot, Fault { rule, peers, lease, missed: Missed::default() });
+        }
+    }
+
+    pub fn release(&self, slot: u32) -> Missed {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        if let Some(silence) = state.conntrack.silence.clone()
+            && (state.read_all().is_err() || state.has_any)
+        {
+            state.note_gap(&silence);
+        }
+        state.faults.remove(&slot).map(|fault| fault.missed).unwrap_or_default()
+    }
+}
+
+impl State {
+    fn catch_up(&mut self) {
+        if let Err(error) = self.read_news() {
+            self.note_gap(&format!("{error:#}"));
+            if let Err(error) = self.read_all() {
+                self.conntrack.silence = Some(format!("{error:#}"));
+            }
+        }
+    }
+
+    fn note_gap(&mut self, cause: &str) {
+        for Fault { missed, .. } in self.faults.values_mut() {
+            missed.gap = Some(format!("the namespace's NAT could not be followed: {cause}"));
+        }
+    }
+
+    fn read_all(&mut self) -> Result<()> {
+        let mut own = None;
+        for connection in self.conntrack.list().context("cannot list its connections")? {
+            self.learn(&connection, &mut own)?;
+        }
+        Ok(())
+    }
+
+    fn read_news(&mut self) -> Result<()> {
+        let mut own = None;
+        for _ in 0..MOST_NEWS_AT_ONCE {
+            match self.conntrack.next_news().context("connections came too fast")? {
+                Some(News::Began(connection)) if connection.is_translated() => {
+                    let passages = self.learn(&connection, &mut own)?;
+                    self.count_escapes(&connection, &passages);
+                }
+                // Connections without ports share an entry, which the end of one must not remove.
+                Some(News::Ended(connection)) if !connection.before.has(Headers::PORTS) => {}
+                // The end of one that is older than the agent's interest can go unreported, so a
+                // new one with its addresses and ports counts as its end too.
+                Some(News::Began(connection) | News::Ended(connection)) if self.has_any => {
+                    self.table.forget(&connection);
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// `own` keeps the namespace's addresses, once they have been needed.
+    fn learn(
+        &mut self,
+        connection: &Connection,
+        own: &mut Option<Vec<IpAddr>>,
+    ) -> Result<Vec<Passage>> {
+        if !connection.is_translated() {
+            return Ok(Vec::new());
+        }
+        let own = match own {
+            Some(own) => own,
+            None => own.insert(self.netns.addresses()?),
+        };
+        let is_own = |address: Address| {
+            let address = IpAddr::from(address);
+            address.is_loopback() || own.contains(&address)
+        };
+        let directions = connection.directions().into_iter().zip([true, false]);
+        // What the namespace only forwards shows each of its two forms on one interface anyway.
+        let passages = Vec::from_iter(directions.filter_map(|([before, after], is_first)| {
+            let (outbound, arrives) = (is_own(before.source), is_own(after.destination));
+            let sight = Sight { outbound, loopback: outbound && arrives };
+            (outbound || arrives).then_some(Passage { before, after, sight, is_first })
+        }));
+        self.has_any |= !passages.is_empty();
+        passages.iter().try_for_each(|it| self.table.add(it)).context("too many connections")?;
+        Ok(passages)
+    }
+
+    fn count_escapes(&mut self, connection: &Connection, passages: &[Passage]) {
+        let armed = self.faults.values_mut().filter(|fault| fault.lease.record().start != 0);
+        for fault in armed {
+            let missed = passages.iter().find_map(|passage| {
+                let peer = fault.misses(passage, self.claims.as_deref())?;
+                (passage.is_first || self.conntrack.may_have_answered(connection)).then_some(peer)
+            });
+            if let Some(peer) = missed {
+                *fault.missed.by_peer.entry(peer).or_default() += 1;
+            }
+        }
+    }
+}
+
+impl Passage {
+    /// The form that the interface sees, and the other.
+    fn seen_and_other(&self) -> [&Headers; 2] {
+        if self.sight.outbound { [&self.after, &self.before] } else { [&self.before, &self.after] }
+    }
+
+    /// Its owners, as the programs took them to be while they knew of no translation.
+    fn assumed_ends(&self, claims: &Noted, real: Ends) -> Ends {
+        let [seen, _] = self.seen_and_other();
+        let assumed = match self.is_first && !self.sight.outbound {
+            true => BeforeConnecting(claims).ends(seen, self.sight, false),
+            false => claims.ends(seen, self.sight, false),
+        };
+        // A socket claims each packet as it sends it.
+        Ends { from: real.from, ..assumed }
+    }
+}
+
+/// The claims without those that a connection has made since its first packet.
+struct BeforeConnecting<'a>(&'a Noted);
+
+impl Claims for BeforeConnecting<'_> {
+    fn bound(&self, endpoint: &Endpoint) -> Option<Claim> {
+        self.0.bound(endpoint)
+    }
+
+    fn connected(&self, _: &Endpoint) -> Option<Claim> {
+        None
+    }
+}
+
+impl Fault {
+    /// The peer, if the fault is for these packets but cannot tell without their translation.
+    fn misses(&self, passage: &Passage, claims: Option<&Noted>) -> Option<Address> {
+        let Passage { before, after, sight, .. } = passage;
+        let matches = |headers: &Headers, ends| {
+            let is_peer = |address| rule::holds(&self.peers, headers.has(Headers::IPV6), address);
+            self.rule.matches(headers, ends, *sight, is_peer)
+        };
+        let real = claims.map(|it| it.translated_ends(before, after, *sight)).unwrap_or_default();
+        let assumed = claims.map(|it| passage.assumed_ends(it, real)).unwrap_or_default();
+        let [seen, other] = passage.seen_and_other();
+        let outbound = matches(seen, real).or_else(|| matches(other, real))?;
+        let is_dropped_at_socket =
+            self.rule.is_certain_drop() && real.to != STRANGER && matches(after, real).is_some();
+        let is_hit = matches(seen, assumed).is_some() || is_dropped_at_socket;
+        (!is_hit).then(|| self.rule.peer(seen, real, outbound))
+    }
+}
