@@ -241,11 +241,6 @@ pub fn check(
             if command.is_none() && workload.model == Model::Queue {
                 return Err(written.missing("`run` for a queue, whose reads cannot be compared"));
             }
-            if command.is_none() && workload.driver.make(workload.model).reads_only_on_leader() {
-                let driver = &workload.driver.name;
-                let what = format!("`run` for {driver}, whose leader answers every node's reads");
-                return Err(written.missing(&what));
-            }
             Rule::FinalState { command, equals }
         }
         OracleKind::Replay => {

@@ -147,16 +147,6 @@ fn each_mistake_names_its_line_and_its_cause() {
 }
 
 #[test]
-fn nodes_whose_reads_all_go_to_the_leader_cannot_be_compared() {
-    let plan = PLAN.replace("checkers =", "oracle = [{ kind = 'final-state' }]\ncheckers =");
-    parsed(&plan);
-    let plan = plan.replace("\"etcd\"", "\"nats\"").replace("\"register\"", "\"log\"");
-    let error = load(plan.as_bytes()).err().unwrap().to_string();
-    assert!(error.contains("`run` for nats, whose leader answers"), "{error}");
-    parsed(&plan.replace("'final-state'", "'final-state', run = ['true']"));
-}
-
-#[test]
 fn every_node_gets_a_writer_and_a_reader() {
     let clients =
         |text: &str| parsed(&PLAN.replace("clients = 8", text)).scenarios[0].workload.clients;

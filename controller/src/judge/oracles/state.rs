@@ -28,6 +28,9 @@ pub fn agreement(scene: Scene) -> Check {
     let reads = Vec::from_iter(scene.facts.operations().filter(is_read));
     let check = match scene.ending() {
         _ if nodes < 2 => Check::idle(FinalState, "one node has nobody to agree with: give `run`"),
+        Ending::Agreed(_) if scene.scenario.workload.driver.make(model).reads_only_on_leader() => {
+            Check::idle(FinalState, "the leader answers every node's reads: give `run`")
+        }
         Ending::Agreed(_) => {
             Check::of(FinalState, reads.len(), format!("all {nodes} nodes agree on every key"))
         }

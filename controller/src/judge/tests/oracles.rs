@@ -228,3 +228,12 @@ fn a_run_that_was_killed_during_a_fault_accuses_nobody() {
         assert_eq!(check.result, Validity::Unknown);
     }
 }
+
+#[test]
+fn nodes_whose_reads_all_go_to_the_leader_cannot_be_compared() {
+    let plan = PLAN.replace("checkers = [\"linearizable\"]", "oracle = [{ kind = 'final-state' }]");
+    let plan = plan.replace("\"etcd\"", "\"nats\"").replace("\"register\"", "\"log\"");
+    let judged =
+        play(&plan.replace("clients = 8", "clients = 6"), &manifest(Tier::Smoke), |_, _| {});
+    assert_verdict(&judged, Verdict::OracleTooWeak, "the leader answers every node's reads");
+}
