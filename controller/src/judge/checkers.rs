@@ -4,12 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use landfall_checker::{Consistency, Error, History, Model, Options, Row, Validity, check};
 
-use super::{
-    Check,
-    check::Calibration,
-    one_run::Roles,
-    scene::{Ending, Scene},
-};
+use super::{Check, check::Calibration, one_run::Roles, scene::Scene};
 use crate::{
     plan::Workload,
     session::MEMORY_LIMIT,
@@ -32,7 +27,7 @@ pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Arc<Error>>> {
         let options = options(workload, *level).prefer(move |operation| roles.rank(operation));
         let mut found = Check::from(check(history, &options.memory_limit(room))?);
         found.calibration = Some(calibrate(workload, *level));
-        if matches!(scene.ending(), Ending::Unseen) && rests_on_final_reads(*level) {
+        if !scene.has_final_reads() && rests_on_final_reads(*level) {
             found = without_final_reads(found);
         } else if *level == Consistency::NoLostAck
             && let Some((lost, acknowledged)) = count_losses(history, workload.model)
@@ -56,7 +51,7 @@ fn rests_on_final_reads(level: Consistency) -> bool {
     matches!(level, NoLostAck | ExactlyOnce | ReplicaReconciliation)
 }
 
-/// A run that broke off has only part of a history. Its last reads may lag, so they show no loss.
+/// A run without final reads has only part of a history. Its last reads may lag, so they show no loss.
 /// What no later read could put right still stands.
 fn without_final_reads(mut found: Check) -> Check {
     let stands = |anomaly: &String| LASTING.contains(&anomaly.as_str());
@@ -65,7 +60,7 @@ fn without_final_reads(mut found: Check) -> Check {
     if found.violations.is_empty() {
         (found.result, found.checked, found.ignored) = (Validity::Unknown, 0, 0);
         found.summary = "nothing was checked".into();
-        found.reason = Some("the run broke off before its final reads".into());
+        found.reason = Some("the run got no final reads".into());
     }
     found
 }

@@ -45,6 +45,11 @@ impl<'a> Scene<'a> {
         found.unwrap_or(Ending::Unseen)
     }
 
+    pub fn has_final_reads(self) -> bool {
+        let may_lag = self.facts.events.iter().any(|event| matches!(event.fact, Fact::MayLag));
+        !may_lag && !matches!(self.ending(), Ending::Unseen)
+    }
+
     /// It got to its end, and so did each fault that was armed.
     pub fn is_whole(self) -> bool {
         let are_healed =

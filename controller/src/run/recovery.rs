@@ -2,7 +2,8 @@
 //! operations join the history, so a write that was lost at the very end is still caught.
 //!
 //! Checkers take a key's last read for final. So whatever goes wrong here, each key is read on the
-//! nodes that serve, once those have had their time to catch up.
+//! nodes that serve, once those have had their time to catch up. None is read if a node that does
+//! not serve may be the only one that is up to date.
 
 use std::{
     collections::HashSet,
@@ -72,9 +73,15 @@ pub fn await_agreement(
     let (probes, trouble) = Default::default();
     let mut ending = Ending { cluster, clients, scenario, deadline, sessions, probes, trouble };
     ending.take_writes();
-    let state = if clients.generator.has_reads() { ending.read_every_key() } else { State::new() };
+    let state =
+        if clients.generator.has_reads() { ending.read_every_key() } else { Some(State::new()) };
+    let (may_lag, state) = (state.is_none(), state.unwrap_or_default());
     let Some(Setback { cause, diverged_on, .. }) = ending.trouble else { return Ok(state) };
+    let diverged_on = diverged_on.filter(|_| !may_lag);
     let diverged = diverged_on.is_some();
+    if may_lag {
+        clients.recorder.record(Fact::MayLag);
+    }
     diverged_on.into_iter().for_each(|key| clients.recorder.record(Fact::Differed { key }));
     Err(Trouble { cause, diverged })
 }
@@ -92,7 +99,8 @@ impl Ending<'_> {
         });
     }
 
-    fn read_every_key(&mut self) -> State {
+    /// `None` if some nodes are left out, and nothing shows that the others have caught up.
+    fn read_every_key(&mut self) -> Option<State> {
         let model = self.scenario.workload.model;
         // Nodes that all lag alike agree too. Only those that show the last write have caught up.
         let caught_up = self.insist(|it| {
@@ -104,6 +112,11 @@ impl Ending<'_> {
             let behind = || unserved("the last write is not read back".into());
             is_shown.then_some(found).ok_or_else(behind)
         });
+        let is_current = !self.probes.is_empty() && (caught_up.is_some() || self.has_diverged());
+        let nodes = self.cluster.nodes.len();
+        if nodes > 1 && self.sessions.len() < nodes && !is_current {
+            return None;
+        }
         let drained = (model == Model::Queue).then(|| PROBE_KEY.into());
         let mut state = State::new();
         for key in self.clients.generator.keys().into_iter().chain(drained) {
@@ -111,7 +124,7 @@ impl Ending<'_> {
             state.extend(value.map(|value| (key, value)));
         }
         state.extend(caught_up.map(|value| (PROBE_KEY.into(), value)));
-        state
+        Some(state)
     }
 
     /// Repeats a step until it succeeds or its time is up. A node that is dead, or answers no read

@@ -143,6 +143,8 @@ pub enum Fact {
     },
     WorkloadEnded,
     Recovered,
+    /// No final reads were made: a node does not serve, and the others may lag behind it.
+    MayLag,
     /// The nodes have had their time to agree on this key.
     Differed {
         key: String,
@@ -488,6 +490,7 @@ impl fmt::Display for Fact {
             Self::FaultFailed { fault, cause } => format!("fault {fault} failed: {cause}"),
             Self::WorkloadEnded => "workload ended".into(),
             Self::Recovered => "every node serves, and all agree".into(),
+            Self::MayLag => "no final reads, since the nodes that serve may lag".into(),
             Self::Differed { key } => format!("the nodes still differ on {key}"),
             Self::Scheduled { draws } => format!("{} random faults drawn", draws.len()),
             Self::Stalled { lasted } => {

@@ -150,6 +150,17 @@ fn a_run_that_broke_off_shows_what_nobody_wrote_but_no_loss() {
 }
 
 #[test]
+fn a_replica_that_may_lag_behind_a_dead_node_shows_no_loss() {
+    let plan = PLAN.replace("\"linearizable\"", "'no-lost-ack'");
+    let judged = play(&plan, &manifest(Tier::Smoke), |_, facts| {
+        facts.operations[119].output = 58.into();
+        end_with(facts, not_recovered(false));
+        facts.events.push(Stamped { at: 13 * SECOND, fact: Fact::MayLag });
+    });
+    assert_verdict(&judged, Verdict::OracleTooWeak, "n3 is behind");
+}
+
+#[test]
 fn nodes_that_never_agree_fail_any_scenario_with_their_reads_as_the_witness() {
     let plan = PLAN.replace("checkers = [\"linearizable\"]", "oracle = [{ kind = 'exits' }]");
     let differing_on = |key: Option<&str>| {
