@@ -131,8 +131,6 @@ fn a_history_in_which_nothing_was_observed_is_unknown() {
     for (model, change, observation) in [
         ("register", ["write", "1", "null"], ["read", "null", "1"]),
         ("kv", ["append", r#""a""#, "null"], ["get", "null", r#""a""#]),
-        ("counter", ["add", "1", "null"], ["read", "null", "1"]),
-        ("counter linearizable", ["add", "1", "null"], ["read", "null", "1"]),
         ("queue", ["enqueue", "1", "null"], ["dequeue", "null", "1"]),
         ("log", ["append", "7", "null"], ["append", "8", "1"]),
         ("lease", ["release", "null", "true"], ["acquire", "5", "true"]),

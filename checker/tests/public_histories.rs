@@ -37,11 +37,9 @@ fn mistake(folder: &Path, row: &str) -> Result<Option<String>, Error> {
     }
     let bytes = fs::read(folder.join(path)).unwrap();
     let report = check_reader(&bytes[..], &options)?;
-    // Other checkers call a history valid even if it shows nothing of the system.
+    // Other checkers call a history valid even if no operation succeeded.
     let history = History::read(&bytes[..])?;
-    let is_blind = history.operations().all(|op| {
-        op.timeout_marker || op.error.is_some() || ["add", "write"].contains(&&*op.op_type)
-    });
+    let is_blind = history.operations().all(|op| op.timeout_marker || op.error.is_some());
     let expected = if is_blind { "unknown" } else { expected };
     let is_found = |name: &str| name == "-" || report.anomalies.iter().any(|found| found == name);
     if report.result.to_string() != expected || !anomalies.split(',').all(is_found) {

@@ -103,11 +103,10 @@ pub fn write_out(write: impl FnOnce(&mut File) -> io::Result<()>) {
 
 /// The exit code, which is never 0 if output was lost.
 pub fn conclude(outcome: Outcome) -> ExitCode {
-    let Some(error) = LOSS.get() else { return outcome.into() };
-    // A reader such as `head` leaves on purpose, and needs no message.
-    if error.kind() != ErrorKind::BrokenPipe {
-        note(format!("error: cannot write the output: {error}"));
-    }
+    // A reader such as `head` leaves on purpose.
+    let loss = LOSS.get().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+    let Some(error) = loss else { return outcome.into() };
+    note(format!("error: cannot write the output: {error}"));
     if outcome == Outcome::Holds { Outcome::BadInput } else { outcome }.into()
 }
 

@@ -59,10 +59,11 @@ fn no_command_exits_0_when_its_output_was_lost() {
         assert_eq!(full.status.code(), Some(2), "{words}");
         assert!(told.contains("cannot write the output: No space left"), "{words}: {told}");
 
+        // A reader that leaves has what it wanted.
         // Unlike closing a pipe, this holds even while another test's child has a copy.
         let (unread, _reader) = UnixStream::pair().unwrap();
         unread.shutdown(Shutdown::Write).unwrap();
-        assert_eq!(run(OwnedFd::from(unread).into()).status.code(), Some(2), "{words}");
+        assert_eq!(run(OwnedFd::from(unread).into()).status.code(), Some(0), "{words}");
     }
     let read_only = File::open("/dev/null").unwrap();
     assert_eq!(folder.command(check).stdout(read_only).status().unwrap().code(), Some(2));

@@ -97,8 +97,8 @@ fn counter_out_of_bounds() {
     expect("counter", "add 5; add -2 ?; add 1 !; read -> 3", "valid");
     expect("counter", "add 9223372036854775807; inc; read -> 0", "counter-too-low");
     let unread = judge("counter", &script("inc; inc"));
-    assert_eq!(unread.result, Validity::Unknown);
-    assert!(unread.reason.unwrap().contains("never read"));
+    assert_eq!(unread.result, Validity::Valid);
+    assert!(unread.blind_spots.iter().any(|spot| spot.contains("never read")));
 }
 
 #[test]

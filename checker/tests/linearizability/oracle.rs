@@ -15,7 +15,7 @@ fn is_answered(model: Model, op: &Operation) -> bool {
 pub fn observes(model: Model, op: &Operation) -> bool {
     is_answered(model, op)
         && match model {
-            Model::Other => true,
+            Model::Other | Model::Counter => true,
             Model::Lease => op.op_type != "release",
             Model::MultiRegister => op.output.to_string().contains("read"),
             _ => op.op_type == "dequeue" || !op.output.is_null(),

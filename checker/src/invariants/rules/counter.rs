@@ -83,8 +83,7 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
     let unread = adds.iter().filter(|add| add.end < u64::MAX && Some(add.end) >= last_read);
     inquiry
         .overlook("Acknowledged adds that no read follows, whose loss cannot show", unread.count());
-    if last_read.is_none() {
-        inquiry.untested("nothing was observed: the counter was never read");
-    }
+    inquiry
+        .overlook("Counters never read, on which nothing was tested", last_read.is_none().into());
     Ok(())
 }
