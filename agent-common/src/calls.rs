@@ -71,6 +71,22 @@ pub struct Rule {
     pub errno: u64,
     /// For a security hook: which of the matching calls to hit.
     pub choice: Choice,
+    /// Non-zero if a security hook does the job, and no tracer.
+    pub is_hooked: u64,
+}
+
+/// Which descriptors of a syscall a fault is about. Each is an offset in `pt_regs`, or zero.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Operands {
+    /// The file that it works on, or that it copies to.
+    pub file: u32,
+    /// The file that it copies from.
+    pub source: u32,
+    /// Non-zero if `file` counts only when the write is also a sync.
+    pub only_synced: u32,
+    /// Non-zero for a copy, which can pass a security hook several times, or not at all.
+    pub is_copy: u32,
 }
 
 /// Which matching calls are hit.

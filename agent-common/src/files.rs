@@ -56,6 +56,10 @@ impl FileRecord {
     pub const RULED_OUT: usize = 1;
     /// For an observation: calls, and then the bytes that they wrote or else the time that they took.
     pub const CALLS: usize = 0;
+    /// Under the number of a way in [`crate::bypass`]: how often it was used.
+    pub const BYPASSES: usize = 2;
+    /// For an observation of a write: the calls that were also syncs, and then their time.
+    pub const SYNCED: usize = 2;
 
     /// An observation keeps a record for each syscall on a path.
     pub fn key(hash: u64, syscall: u32) -> u64 {
@@ -79,8 +83,8 @@ impl FileRecord {
 pub struct FileSource {
     /// One of this type's constants, or zero if its files are not listed.
     pub kind: u32,
-    /// Where the registers hold the name's address.
-    pub name: u32,
+    /// Where the registers hold the descriptor or address that leads to the file.
+    pub register: u32,
 }
 
 impl FileSource {
@@ -90,6 +94,8 @@ impl FileSource {
     pub const SYNC: u32 = 2;
     /// It is given a name.
     pub const NAME: u32 = 3;
+    /// It syncs the file that is mapped at an address.
+    pub const MAPPED: u32 = 4;
 }
 
 /// A glob as a state machine over a path's bytes. It starts in state zero.

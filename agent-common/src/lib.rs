@@ -3,6 +3,7 @@
 //! Nothing here needs a kernel, so the decisions that the programs make are tested on the host.
 #![cfg_attr(not(test), no_std)]
 
+pub mod bypass;
 pub mod calls;
 pub mod chance;
 pub mod files;
@@ -36,6 +37,9 @@ mod pod {
         crate::packet::TrackingOffsets,
         crate::packet::StrayKey,
         crate::packet::StrayCount,
+        crate::bypass::Interest,
+        crate::bypass::Layout,
+        crate::calls::Operands,
         crate::calls::Rule,
         crate::calls::Scope,
         crate::calls::SyscallSet,

@@ -5,6 +5,7 @@ use std::{collections::HashMap, fs, io::Read, sync::OnceLock};
 use anyhow::{Context, Result, anyhow};
 use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
 use landfall_agent_common::{
+    bypass::{Layout, RequestLayout},
     calls::Scope,
     files::FileOffsets,
     lineage::Lineage,
@@ -18,8 +19,8 @@ pub fn of_running_kernel() -> Result<Scope> {
     Ok(look_up()?.0)
 }
 
-/// Where the registers hold each of a syscall's first arguments.
-pub fn of_arguments() -> Result<[u32; 4]> {
+/// The way from a syscall's arguments, a mapping or a request to its file.
+pub fn of_bypasses() -> Result<Layout> {
     Ok(look_up()?.1)
 }
 
@@ -28,7 +29,7 @@ pub fn of_packets() -> Result<(SocketOffsets, TrackingOffsets)> {
     look_up().map(|(.., sockets, tracking)| (sockets, tracking))
 }
 
-type Found = (Scope, [u32; 4], SocketOffsets, TrackingOffsets);
+type Found = (Scope, Layout, SocketOffsets, TrackingOffsets);
 
 fn look_up() -> Result<Found> {
     static FOUND: OnceLock<Found> = OnceLock::new();
@@ -81,8 +82,25 @@ fn look_up() -> Result<Found> {
             unused: 0,
         },
     };
-    let register = |name| offset("pt_regs", name);
-    let arguments = [scope.first_argument, register("si")?, register("dx")?, register("r10")?];
+    let mut layout = Layout {
+        open_flags: offset("file", "f_flags")?,
+        mapped_file: offset("vm_area_struct", "vm_file")?,
+        mapping_flags: offset("vm_area_struct", "vm_flags")?,
+        ..Layout::default()
+    };
+    for (argument, name) in layout.arguments.iter_mut().zip(["di", "si", "dx", "r10", "r8", "r9"]) {
+        *argument = offset("pt_regs", name)?;
+    }
+    // A task has this field if the kernel has io_uring.
+    if task("io_uring").is_ok() {
+        layout.request = RequestLayout {
+            opcode: offset("io_kiocb", "opcode")?,
+            flags: offset("io_kiocb", "flags")?,
+            descriptor: offset("io_kiocb", "cqe")? + offset("io_cqe", "fd")?,
+            file: offset("io_kiocb", "file")?,
+            write_flags: offset("io_kiocb", "cmd")? + offset("io_rw", "flags")?,
+        };
+    }
     let common = offset("sock", "__sk_common")?;
     let sockets = SocketOffsets {
         sock: offset("sk_buff", "sk")?,
@@ -101,7 +119,7 @@ fn look_up() -> Result<Found> {
         }
         _ => TrackingOffsets::default(),
     };
-    Ok(*FOUND.get_or_init(|| (scope, arguments, sockets, tracking)))
+    Ok(*FOUND.get_or_init(|| (scope, layout, sockets, tracking)))
 }
 
 fn kernel_types() -> Result<TypeInformation> {

@@ -131,6 +131,9 @@ pub fn never_fired(patience: Duration, parts: &[Part]) -> String {
     let seen = parts.iter().map(|Part { node, evidence, .. }| match evidence.matched {
         0 => format!("; {node} saw instead: {}", evidence.seen_instead.join(", ")),
         _ if evidence.landed > 0 => format!("; {node} made the call just too late"),
+        _ if evidence.escapes().is_some() => {
+            format!("; on {node}: {}", evidence.doubts().join(", "))
+        }
         matched => format!("; {node} made only {matched} such calls"),
     });
     let patience = humantime::format_duration(Duration::from_millis(patience.as_millis() as u64));

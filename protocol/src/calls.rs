@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Fault, Nanos, Refusal, nanos, probability,
-    syscall::{self, Sysno},
+    syscall::{self, Selection, Sysno},
 };
 
 const HIGHEST_ERRNO: i32 = 133;
@@ -87,6 +87,8 @@ pub struct FunctionCall {
 
 /// What the texts of a [`CallFault`] mean.
 pub struct ParsedCalls {
+    /// Tells which files of a call count.
+    pub selection: Selection,
     /// The selected calls that are caught once they have run.
     pub after: Vec<Sysno>,
     /// Those that have to be caught before.
@@ -121,9 +123,9 @@ impl CallEffect {
         Fault::Calls(CallFault { effect: self, calls })
     }
 
-    fn acts_before(&self, call: Sysno) -> bool {
+    fn acts_before(&self, call: Sysno, selection: &Selection) -> bool {
         match *self {
-            Self::Fail { run, .. } => !run.unwrap_or(syscall::SYNC.contains(&call)),
+            Self::Fail { run, .. } => !run.unwrap_or(selection.is_sync(call)),
             Self::Slow { .. } => !syscall::returns_plainly(call),
             Self::Hold { before } => before,
             Self::Lie | Self::Short { .. } => true,
@@ -131,16 +133,21 @@ impl CallEffect {
     }
 
     /// Why it cannot be done to a call.
-    fn objection(&self, call: Sysno) -> Option<(&'static str, &'static str)> {
+    fn objection(
+        &self,
+        call: Sysno,
+        selection: &Selection,
+    ) -> Option<(&'static str, &'static str)> {
+        let writes = [syscall::WRITE, syscall::COPY, &[Sysno::sendto]].concat().contains(&call);
         match self {
             _ if !syscall::returns(call) => Some(("has no result", "name another syscall")),
             Self::Lie if !syscall::SYNC.contains(&call) => {
                 Some(("is not a sync, so it cannot lie", "name sync, or one of its calls"))
             }
-            Self::Short { .. } if !syscall::WRITE.contains(&call) && call != Sysno::sendto => {
+            Self::Short { .. } if !writes => {
                 Some(("cannot be cut short", "name write, one of its calls, or sendto"))
             }
-            _ if !self.acts_before(call) && !syscall::returns_plainly(call) => {
+            _ if !self.acts_before(call, selection) && !syscall::returns_plainly(call) => {
                 Some(("cannot be caught once it has run", "catch it before it runs"))
             }
             _ => None,
@@ -154,24 +161,27 @@ impl CallFault {
         let Self { effect, calls } = self;
         counted_from_one([calls.nth, calls.count])?;
         probability(calls.probability)?;
-        let syscalls = syscall::named(&calls.syscalls)?;
-        if let Some((call, (why, cure))) =
-            syscalls.iter().find_map(|call| Some((call, effect.objection(*call)?)))
+        let selection = Selection { named: syscall::named(&calls.syscalls)? };
+        if let Some((call, (why, cure))) = selection
+            .named
+            .iter()
+            .find_map(|call| Some((call, effect.objection(*call, &selection)?)))
         {
             return Err(Refusal::bad_request(format!("{call} {why}"), cure));
         }
         let (mut before, mut after): (Vec<_>, Vec<_>) =
-            syscalls.iter().partition(|call| effect.acts_before(**call));
+            selection.calls().iter().partition(|call| effect.acts_before(**call, &selection));
         let has_file = |call: &Sysno| {
-            let is_gone = *call == Sysno::close && !effect.acts_before(*call);
-            (syscall::takes_descriptor(*call) && !is_gone)
+            let is_gone = *call == Sysno::close && !effect.acts_before(*call, &selection);
+            (syscall::descriptor(*call).is_some() && !is_gone)
+                || *call == Sysno::msync
                 || !syscall::path_arguments(*call).is_empty()
         };
         for side in [&mut before, &mut after].into_iter().filter(|_| calls.path.is_some()) {
             side.retain(has_file);
         }
         if before.is_empty() && after.is_empty() {
-            let cause = format!("{} has no path to match", syscalls[0]);
+            let cause = format!("{} has no path to match", selection.named[0]);
             return Err(Refusal::bad_request(cause, "leave out the path"));
         }
         let errno = match *effect {
@@ -188,7 +198,13 @@ impl CallFault {
             }
             _ => None,
         };
-        Ok(ParsedCalls { after, before, errno, path: calls.path.as_deref().map(glob).transpose()? })
+        Ok(ParsedCalls {
+            selection,
+            after,
+            before,
+            errno,
+            path: calls.path.as_deref().map(glob).transpose()?,
+        })
     }
 }
 

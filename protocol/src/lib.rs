@@ -37,7 +37,7 @@ pub use message::{
     Refusal, RefusalKind, Reply, Request, ToAgent,
 };
 pub use mounts::MountView;
-pub use observation::{FileCalls, FileUse, Observation, PeerUse, SyscallUse};
+pub use observation::{Bypass, FileCalls, FileUse, Observation, PeerUse, SyscallUse};
 pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection, Stray, Trace};
 pub use process::{Command, Limit, Resource, Stop};
 pub use service::{Adopted, Adoption, Executable, HostInfo, Service};

@@ -1,6 +1,6 @@
 //! What a target did while it was observed. Each list has the busiest first.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ pub struct Observation {
     pub file_calls: Vec<FileCalls>,
     /// How many such calls are missing there, because their files are too many or too long.
     pub unclassed: u64,
+    /// What it did to files past those calls. `None` if that was not looked for.
+    pub bypasses: Option<Vec<Bypass>>,
     /// Whom it exchanged packets with.
     pub peers: Vec<PeerUse>,
 }
@@ -50,7 +52,7 @@ pub struct FileUse {
     pub writes: u64,
     /// What they wrote.
     pub bytes: u64,
-    /// Calls that synced it.
+    /// Calls that synced it, writes under `O_DSYNC` and the like among them.
     pub syncs: u64,
     /// The time that those took, in all.
     pub sync_time: Nanos,
@@ -67,6 +69,25 @@ pub struct FileCalls {
     pub files: u64,
     /// How many calls.
     pub calls: u64,
+}
+
+/// Work that was done past the syscalls, where no fault on them can hit it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bypass {
+    /// Such as `io_uring write` or `writable mapping`.
+    pub way: String,
+    /// `None` if the file has none, or is not known.
+    pub path: Option<String>,
+    /// How often. A mapping counts once, whatever went through it.
+    pub count: u64,
+}
+
+impl fmt::Display for Bypass {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { way, path, count } = self;
+        write!(formatter, "{count} {way}{}", if *count == 1 { "" } else { "s" })?;
+        path.iter().try_for_each(|path| write!(formatter, " on {path}"))
+    }
 }
 
 /// The traffic with one address.
@@ -129,6 +150,16 @@ impl Observation {
                 (all.files, all.calls) = (all.files.max(more.files), all.calls + more.calls)
             },
         );
+        if let Some(more) = other.bypasses {
+            let all = self.bypasses.get_or_insert_default();
+            merge(
+                all,
+                more,
+                |it| (it.way.clone(), it.path.clone()),
+                |all, more| all.count += more.count,
+            );
+            all.sort_by_key(|it| Reverse(it.count));
+        }
         self.unclassed += other.unclassed;
         self.file_calls.sort_by_key(|it| Reverse(it.calls));
         self.syscalls.sort_by_key(|it| Reverse(it.calls));

@@ -11,6 +11,8 @@ pub const SYNC: &[Sysno] = &[fsync, fdatasync, sync_file_range, syncfs, msync];
 pub const WRITE: &[Sysno] = &[write, pwrite64, writev, pwritev, pwritev2];
 /// The calls that read from one.
 pub const READ: &[Sysno] = &[read, pread64, readv, preadv, preadv2];
+/// The calls that read from one descriptor and write to another.
+pub const COPY: &[Sysno] = &[sendfile, copy_file_range, splice];
 /// The calls that give a file a name, or take one away.
 pub const NAMING: &[Sysno] = &[rename, renameat, renameat2, link, linkat, unlink, unlinkat];
 
@@ -50,6 +52,59 @@ pub fn named(names: &[String]) -> Result<Vec<Sysno>, Refusal> {
     if syscalls.is_empty() { Err(refuse("no syscall is named".into())) } else { Ok(syscalls) }
 }
 
+/// The calls that a user has named, and those that do the work of a class among them.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// With each class's members in its place.
+    pub named: Vec<Sysno>,
+}
+
+/// Which of a call's descriptors a selection is about, by their positions among the arguments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Operands {
+    /// The file that the call works on, or that it copies to.
+    pub file: Option<usize>,
+    /// The file that it copies from.
+    pub source: Option<usize>,
+    /// `file` counts only if the write is also a sync, as under `O_DSYNC`.
+    pub only_synced: bool,
+}
+
+impl Selection {
+    /// Whether the whole of a class is named.
+    pub fn has_all(&self, class: &[Sysno]) -> bool {
+        class.iter().all(|call| self.named.contains(call))
+    }
+
+    /// A copy is a read and a write, and a write can be a sync.
+    pub fn calls(&self) -> Vec<Sysno> {
+        let others = [WRITE, COPY].concat().into_iter();
+        let others = others.filter(|call| self.operands(*call) != Operands::default());
+        let mut calls = Vec::from_iter(others.chain(self.named.iter().copied()));
+        calls.sort_unstable();
+        calls.dedup();
+        calls
+    }
+
+    /// None at all for a call that is not selected.
+    pub fn operands(&self, call: Sysno) -> Operands {
+        let is_copy = COPY.contains(&call);
+        let is_whole = self.named.contains(&call) || (is_copy && self.has_all(WRITE));
+        let only_synced = !is_whole && (is_copy || WRITE.contains(&call)) && self.has_all(SYNC);
+        Operands {
+            file: descriptor(call).filter(|_| is_whole || only_synced),
+            source: source_descriptor(call).filter(|_| self.has_all(READ)),
+            only_synced,
+        }
+    }
+
+    /// Whether a call is selected as a sync and as nothing else.
+    pub fn is_sync(&self, call: Sysno) -> bool {
+        let operands = self.operands(call);
+        SYNC.contains(&call) || (operands.only_synced && operands.source.is_none())
+    }
+}
+
 /// The calls that a program might make instead of one of `syscalls`.
 pub fn relatives(syscalls: &[Sysno]) -> impl Iterator<Item = Sysno> {
     let classes = CLASSES.iter().map(|(_, members)| *members);
@@ -67,8 +122,16 @@ pub fn returns_plainly(syscall: Sysno) -> bool {
     returns(syscall) && !matches!(syscall, fork | vfork | clone | clone3 | execve | execveat)
 }
 
-/// Whether a call's first argument is the descriptor of the file that it works on.
-pub fn takes_descriptor(syscall: Sysno) -> bool {
+/// The position of the descriptor that a copy reads from.
+pub fn source_descriptor(syscall: Sysno) -> Option<usize> {
+    COPY.contains(&syscall).then_some(usize::from(syscall == sendfile))
+}
+
+/// The position of the descriptor that a call works on, or that it copies to.
+pub fn descriptor(syscall: Sysno) -> Option<usize> {
+    if matches!(syscall, copy_file_range | splice) {
+        return Some(2);
+    }
     let others = [
         fsync,
         fdatasync,
@@ -89,7 +152,7 @@ pub fn takes_descriptor(syscall: Sysno) -> bool {
         sendfile,
         close,
     ];
-    [WRITE, READ, &others].iter().any(|group| group.contains(&syscall))
+    [WRITE, READ, &others].iter().any(|group| group.contains(&syscall)).then_some(0)
 }
 
 /// The positions of a call's path arguments, each after that of the folder it is relative to.
@@ -113,7 +176,7 @@ pub fn spoilable_argument(syscall: Sysno) -> Option<usize> {
         msync, connect, bind, listen, accept, accept4, sendto, sendmsg, sendmmsg, recvfrom,
         recvmsg, recvmmsg,
     ];
-    let first = (takes_descriptor(syscall) || others.contains(&syscall)).then_some(0);
+    let first = descriptor(syscall).or(others.contains(&syscall).then_some(0));
     first.or_else(|| path_arguments(syscall).first().map(|(_, path)| *path))
 }
 
@@ -128,5 +191,17 @@ mod tests {
         assert_eq!(calls(&["sys_write", "CONNECT", "sys_sync"]).unwrap(), [write, connect, sync]);
         assert!(calls(&["wirte"]).unwrap_err().cause.contains("\"wirte\""));
         assert!(calls(&[]).is_err());
+    }
+
+    #[test]
+    fn a_class_takes_in_the_calls_that_do_its_work_and_a_single_call_does_not() {
+        let operands = |name: &str, call| {
+            let found = Selection { named: named(&[name.into()]).unwrap() }.operands(call);
+            (found.file, found.source, found.only_synced)
+        };
+        assert_eq!(operands("write", splice), (Some(2), None, false));
+        assert_eq!(operands("read", sendfile), (None, Some(1), false));
+        assert_eq!(operands("sync", pwrite64), (Some(0), None, true));
+        assert_eq!(Selection { named: vec![write, fsync] }.calls(), [write, fsync]);
     }
 }

@@ -3,6 +3,9 @@
 #![no_std]
 #![no_main]
 
+#[path = "../bypass.rs"]
+mod bypass;
+
 use aya_ebpf::{
     EbpfContext,
     bindings::BPF_NOEXIST,
@@ -10,13 +13,14 @@ use aya_ebpf::{
         bpf_get_current_comm, bpf_get_current_task_btf, bpf_send_signal_thread, bpf_task_pt_regs,
     },
     macros::{fexit, lsm, map, raw_tracepoint, uprobe},
-    maps::{Array, HashMap},
+    maps::{Array, HashMap, LruHashMap},
     programs::{FExitContext, LsmContext, ProbeContext, RawTracePointContext},
 };
 use aya_log_ebpf::{debug, warn};
 use landfall_agent_common::{
-    calls::{Rule, SYSCALLS, Tally, ThreadKey, is_restart},
-    files::{Automaton, FileRecord},
+    bypass::{CALL_OF_32_BITS, Interest},
+    calls::{Operands, Rule, SYSCALLS, Tally, ThreadKey, is_restart},
+    files::FileRecord,
     lease::{Lease, Phase},
     lineage::GENERATIONS,
 };
@@ -27,10 +31,12 @@ use landfall_agent_ebpf::{
     scope::Task,
 };
 
+use self::bypass::{GLOB, LEFT_OUT, TOO_LONG, file_in, landfall_list_file};
+
 #[map]
 static RULE: Array<Rule> = Array::with_max_entries(1, 0);
 #[map]
-static GLOB: Array<Automaton> = Array::with_max_entries(1, 0);
+static OPERANDS: Array<Operands> = Array::with_max_entries(SYSCALLS, 0);
 /// The kernel's id for the tracer, once it has named itself.
 #[map]
 static TRACER: Array<u32> = Array::with_max_entries(1, 0);
@@ -41,6 +47,9 @@ static TALLY: Array<Tally> = Array::with_max_entries(1, 0);
 static SEEN: Array<u64> = Array::with_max_entries(SYSCALLS, 0);
 #[map]
 static THREADS: HashMap<ThreadKey, u64> = HashMap::with_max_entries(1024, 0);
+/// The threads that are in a copy on which the security hook has decided.
+#[map]
+static DECIDED: LruHashMap<u32, u32> = LruHashMap::with_max_entries(4096, 0);
 
 const SIGCONT: u32 = 18;
 const SIGSTOP: u32 = 19;
@@ -71,6 +80,18 @@ pub fn landfall_fexit(context: FExitContext) -> i32 {
     0
 }
 
+#[raw_tracepoint]
+pub fn landfall_submit(context: RawTracePointContext) -> i32 {
+    bypass::on_ring_request(context.arg(0), false, is_watched);
+    0
+}
+
+#[raw_tracepoint]
+pub fn landfall_finish(context: RawTracePointContext) -> i32 {
+    bypass::on_ring_request(context.arg(1), true, is_watched);
+    0
+}
+
 #[uprobe]
 pub fn landfall_function(context: ProbeContext) -> u32 {
     on_function(&context);
@@ -81,7 +102,10 @@ pub fn landfall_function(context: ProbeContext) -> u32 {
 fn on_exit(context: &impl EbpfContext, registers: u64, result: i64) -> Option<()> {
     let (rule, task) = (RULE.get(0)?, Task::current()?);
     let number = task.syscall(registers)?;
-    if !rule.noted.holds(number) || is_restart(result) || task.is_in_32_bit_call() {
+    if task.is_in_32_bit_call() {
+        return is_watched(task).then(|| bypass::count_unlisted(CALL_OF_32_BITS))?;
+    }
+    if !rule.noted.holds(number) || is_restart(result) {
         return None;
     }
     let tracer = *TRACER.get(0)?;
@@ -90,21 +114,45 @@ fn on_exit(context: &impl EbpfContext, registers: u64, result: i64) -> Option<()
     }
     let (phase, held) = standing(task, tracer)?;
     next_number(&SEEN, number as u32);
-    // The tracer has seen this call on its way in, and has let it run.
-    let was_stepped = held && phase == Phase::Live && rule.before.holds(number);
-    if was_stepped || !(rule.before.holds(number) || rule.after.holds(number)) {
+    bypass::on_call(task, registers, number, result);
+    let operands = OPERANDS.get(number as u32)?;
+    // The hook or the tracer has seen this call on its way in.
+    let was_met = match rule.is_hooked {
+        0 => held && phase == Phase::Live && rule.before.holds(number),
+        _ => operands.is_copy == 0 || DECIDED.remove(context.pid()).is_ok() || result <= 0,
+    };
+    if was_met || !(rule.before.holds(number) || rule.after.holds(number)) {
         return None;
     }
-    if rule.filtered.holds(number) {
-        match Path::of(task.file(registers), &task.scope.files, Some(GLOB.get(0)?)) {
-            Ok(path) if !path.matches => return path.count(FileRecord::RULED_OUT, [1]),
-            Err(Unnamed::NoPath) => return None,
-            // The tracer can read a path of any length.
-            _ => {}
-        }
-    }
-    trap(context, task, held && phase == Phase::Live);
-    Some(())
+    let [file, source] = selected_files(task, registers, number);
+    let is_selected = match rule.filtered.holds(number) {
+        true => may_match(file) || may_match(source),
+        false => operands.only_synced == 0 || file | source != 0,
+    };
+    is_selected.then(|| trap(context, task, held && phase == Phase::Live))
+}
+
+/// The file that a call works on and the one that it copies from, each if the fault is about it,
+/// and else zero.
+#[inline(always)]
+fn selected_files(task: Task, registers: u64, number: u64) -> [u64; 2] {
+    let Some(operands) = OPERANDS.get(number as u32) else { return [0; 2] };
+    let at = |register| if register == 0 { 0 } else { file_in(task, registers, register) };
+    let file = at(operands.file);
+    let counts = operands.only_synced == 0 || bypass::is_synced_call(registers, number, file);
+    [if counts { file } else { 0 }, at(operands.source)]
+}
+
+/// A file that the glob rules out is counted as such.
+#[inline(always)]
+fn may_match(file: u64) -> bool {
+    // The tracer can read a path of any length.
+    file != 0 && matches!(landfall_list_file(file, Interest::NOT_MATCHING, 0), LEFT_OUT | TOO_LONG)
+}
+
+#[inline(always)]
+fn is_watched(task: Task) -> bool {
+    TRACER.get(0).is_some_and(|tracer| standing(task, *tracer).is_some())
 }
 
 #[inline(always)]
@@ -124,7 +172,11 @@ fn standing(task: Task, tracer: u32) -> Option<(Phase, bool)> {
         return None;
     }
     let held = is_held(task, task.address, tracer);
-    let in_target = in_cgroup.is_some() || held || has_held_ancestor(task, tracer)?;
+    let in_target = match RULE.get(0)?.is_hooked {
+        _ if in_cgroup.is_some() || held => true,
+        0 => has_held_ancestor(task, tracer)?,
+        _ => task.is_in_tree(),
+    };
     Some((lease.phase(now()), held)).filter(|(phase, _)| in_target && *phase != Phase::Off)
 }
 
@@ -194,11 +246,11 @@ fn deny(context: &LsmContext, file: Option<u64>) -> Option<i32> {
     // SAFETY: the helpers take no arguments, and the task that the first returns.
     let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
     let number = task.syscall(registers)?;
-    let is_targets = rule.noted.holds(number)
+    let is_targets = rule.before.holds(number)
         && !task.is_in_32_bit_call()
         && task.is_in_cgroup().unwrap_or_else(|| task.is_in_tree())
         // A stacked filesystem asks again, about the file underneath.
-        && file.is_none_or(|file| file == task.file(registers));
+        && file.is_none_or(|file| selected_files(task, registers, number).contains(&file));
     if !is_targets {
         return None;
     }
@@ -215,18 +267,20 @@ fn deny(context: &LsmContext, file: Option<u64>) -> Option<i32> {
 fn choose(context: &LsmContext, task: Task, number: u64, file: u64, lease: &Lease) -> Option<()> {
     let (rule, now) = (RULE.get(0)?, now());
     let phase = Some(lease.phase(now)).filter(|phase| *phase != Phase::Off)?;
-    next_number(&SEEN, number as u32);
-    if !rule.before.holds(number) {
-        return None;
-    }
+    let is_copy = OPERANDS.get(number as u32)?.is_copy != 0;
     let path = Path::of(file, &task.scope.files, Some(GLOB.get(0)?));
     let can_tell = match &path {
         _ if !rule.filtered.holds(number) => true,
+        // That is counted as the call returns.
+        Ok(path) if !path.matches && is_copy => return None,
         Ok(path) if !path.matches => return path.count(FileRecord::RULED_OUT, [1]).and(None),
         Ok(_) => true,
         Err(Unnamed::NoPath) => return None,
         Err(Unnamed::TooLong) => false,
     };
+    if is_copy {
+        DECIDED.insert(context.pid(), 0, u64::from(BPF_NOEXIST)).ok()?;
+    }
     if phase == Phase::Lapsed || !can_tell {
         count!(escaped);
         return None;

@@ -2,6 +2,9 @@
 #![no_std]
 #![no_main]
 
+#[path = "../bypass.rs"]
+mod bypass;
+
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
     helpers::bpf_get_current_pid_tgid,
@@ -10,6 +13,7 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 use landfall_agent_common::{
+    bypass::CALL_OF_32_BITS,
     calls::{SYSCALLS, Timing},
     files::{FileRecord, FileSource},
     lease::Phase,
@@ -59,6 +63,24 @@ pub fn landfall_exit(context: RawTracePointContext) -> i32 {
     0
 }
 
+#[raw_tracepoint]
+pub fn landfall_submit(context: RawTracePointContext) -> i32 {
+    bypass::on_ring_request(context.arg(0), false, is_watched);
+    0
+}
+
+#[raw_tracepoint]
+pub fn landfall_finish(context: RawTracePointContext) -> i32 {
+    bypass::on_ring_request(context.arg(1), true, is_watched);
+    0
+}
+
+#[inline(always)]
+fn is_watched(task: Task) -> bool {
+    lease(0).is_some_and(|lease| lease.phase(now()) == Phase::Live)
+        && task.is_in_cgroup().unwrap_or_else(|| task.is_in_tree())
+}
+
 /// The running task, unless it is in another cgroup than the target, and what is kept of it.
 #[inline(always)]
 fn running() -> Option<(Task, Option<&'static mut Thread>)> {
@@ -96,8 +118,11 @@ fn on_exit(registers: u64, result: i64) -> Option<()> {
     let thread = thread.filter(|thread| thread.entered_at != 0)?;
     let (now, number) = (now(), thread.number);
     let took = now - core::mem::take(&mut thread.entered_at);
-    if lease(0)?.phase(now) != Phase::Live || task.is_in_32_bit_call() {
+    if lease(0)?.phase(now) != Phase::Live {
         return None;
+    }
+    if task.is_in_32_bit_call() {
+        return bypass::count_unlisted(CALL_OF_32_BITS);
     }
     update(&TIMINGS, number, |timing| timing.count(took))?;
     // What a signal handler returns to is the result of the call that it interrupted.
@@ -111,14 +136,28 @@ fn on_exit(registers: u64, result: i64) -> Option<()> {
         unsafe { add(counter, 1) };
         return None;
     }
+    bypass::on_call(task, registers, number.into(), result);
     let source = SOURCES.get(number).filter(|source| source.kind != 0)?;
-    let amount = if source.kind == FileSource::WRITE { result as u64 } else { took };
+    let file = match source.kind {
+        FileSource::NAME => Some(0),
+        FileSource::MAPPED => {
+            bypass::mapping_at(field(registers, source.register)?).map(|it| it.file)
+        }
+        _ => Some(bypass::file_in(task, registers, source.register)),
+    };
+    let Some(file) = file else {
+        next_number(&UNLISTED, 0);
+        return None;
+    };
+    let is_write = source.kind == FileSource::WRITE;
+    let synced = u64::from(is_write && bypass::is_synced_call(registers, number.into(), file));
+    let amounts = [1, if is_write { result as u64 } else { took }, synced, synced * took];
     let path = match source.kind {
-        FileSource::NAME => Path::given(field(registers, source.name)?),
-        _ => Path::of(task.file(registers), &task.scope.files, None),
+        FileSource::NAME => Path::given(field(registers, source.register)?),
+        _ => Path::of(file, &task.scope.files, None),
     };
     let is_listed = match path {
-        Ok(path) => path.for_syscall(number).count(FileRecord::CALLS, [1, amount]).is_some(),
+        Ok(path) => path.for_syscall(number).count(FileRecord::CALLS, amounts).is_some(),
         Err(why) => why == Unnamed::NoPath,
     };
     if !is_listed {

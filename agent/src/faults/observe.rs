@@ -10,12 +10,16 @@ use landfall_agent_common::{
     files::{FileRecord, FileSource},
 };
 use landfall_protocol::{
-    Evidence, FileCalls, FileClass, FileUse, Nanos, Observation, SyscallUse,
-    syscall::{NAMING, SYNC, Sysno, WRITE, path_arguments},
+    Bypass, Evidence, FileCalls, FileClass, FileUse, Nanos, Observation, SyscallUse,
+    syscall::{COPY, NAMING, SYNC, Selection, Sysno, WRITE, descriptor, path_arguments},
 };
 use nix::errno::Errno;
 
-use super::{Injector, counted};
+use super::{
+    Injector,
+    calls::bypass::{Bypasses, Files},
+    counted,
+};
 use crate::{
     lease::Lease,
     offsets,
@@ -28,12 +32,11 @@ const PROGRAMS: [(&str, &str); 2] =
 const COUNTED_FILES: u32 = 4_096;
 /// So that the evidence of many nodes fits one frame each.
 const LISTED_FILES: usize = 256;
-const CAVEAT: &str =
-    "Work done through io_uring or mapped memory, or by 32-bit programs, is not seen.";
 
 pub struct Observe {
     loaded: Loaded,
     lease: Arc<Lease>,
+    bypasses: Bypasses,
 }
 
 impl Observe {
@@ -42,22 +45,26 @@ impl Observe {
         let mut loaded =
             Loaded::new(program::OBSERVE, |it| _ = it.map_max_entries("FILES", COUNTED_FILES))?;
         loaded.aim_at(target)?;
-        let arguments = offsets::of_arguments()?;
-        let kinds =
-            [(WRITE, FileSource::WRITE), (SYNC, FileSource::SYNC), (NAMING, FileSource::NAME)];
-        for (class, kind) in kinds {
-            // The first argument of msync is an address.
-            for call in class.iter().filter(|call| **call != Sysno::msync) {
-                let name = path_arguments(*call).first().map_or(0, |(_, name)| arguments[*name]);
-                loaded.set("SOURCES", *call as u32, &FileSource { kind, name })?;
-            }
+        let (arguments, calls) =
+            (offsets::of_bypasses()?.arguments, [WRITE, COPY, SYNC, NAMING].concat());
+        for call in &calls {
+            let (kind, position) = match (descriptor(*call), path_arguments(*call)) {
+                (Some(position), _) if SYNC.contains(call) => (FileSource::SYNC, position),
+                (Some(position), _) => (FileSource::WRITE, position),
+                (None, [(_, name), ..]) => (FileSource::NAME, *name),
+                (None, []) => (FileSource::MAPPED, 0),
+            };
+            let source = FileSource { kind, register: arguments[position] };
+            loaded.set("SOURCES", *call as u32, &source)?;
         }
+        let selection = Selection { named: calls.clone() };
+        let bypasses = Bypasses::watch(&mut loaded, target, (&selection, &calls), Files::Paths)?;
         for (name, tracepoint) in PROGRAMS {
             let program: &mut RawTracePoint = loaded.program(name)?;
             program.load().context("the kernel refused the observing program")?;
             program.attach(tracepoint).context("cannot attach to the syscall tracepoints")?;
         }
-        Ok(Self { lease: loaded.leases()?.lease(0)?, loaded })
+        Ok(Self { lease: loaded.leases()?.lease(0)?, loaded, bypasses })
     }
 
     fn syscalls(&mut self) -> Result<Vec<SyscallUse>> {
@@ -97,13 +104,16 @@ struct Record {
     calls: u64,
     /// Bytes for a write, and otherwise time.
     amount: u64,
+    /// The writes among them that were also syncs, and their time.
+    synced: (u64, Nanos),
 }
 
 fn records(loaded: &mut Loaded) -> Result<Vec<Record>> {
     let record = |(key, path, counts): (u64, String, [u64; 4])| {
         let syscall = Sysno::new(FileRecord::syscall_of(key) as usize)?;
         let (calls, amount) = (counts[FileRecord::CALLS], counts[FileRecord::CALLS + 1]);
-        Some(Record { syscall, path, calls, amount })
+        let synced = (counts[FileRecord::SYNCED], counts[FileRecord::SYNCED + 1]);
+        Some(Record { syscall, path, calls, amount, synced })
     };
     let mut records = Vec::from_iter(loaded.files()?.into_iter().filter_map(record));
     records.sort_by(|one, other| one.path.cmp(&other.path));
@@ -116,7 +126,10 @@ fn by_file(records: &[Record]) -> Vec<FileUse> {
             let own = records.iter().filter(|record| class.contains(&record.syscall));
             own.fold((0, 0), |(calls, amount), it| (calls + it.calls, amount + it.amount))
         };
-        let ((writes, bytes), (syncs, sync_time)) = (sum(WRITE), sum(SYNC));
+        let (writes, bytes) = sum(&[WRITE, COPY].concat());
+        let synced = records.iter().map(|record| record.synced);
+        let (syncs, sync_time) =
+            synced.fold(sum(SYNC), |all, more| (all.0 + more.0, all.1 + more.1));
         FileUse { path: records[0].path.clone(), writes, bytes, syncs, sync_time }
     };
     let all = records.chunk_by(|one, next| one.path == next.path).map(file_use);
@@ -139,6 +152,10 @@ fn by_class(records: &[Record]) -> Vec<FileCalls> {
 }
 
 impl Injector for Observe {
+    fn strike(&mut self) -> Result<()> {
+        self.bypasses.look_at_mappings()
+    }
+
     fn lease(&self) -> Option<&Arc<Lease>> {
         Some(&self.lease)
     }
@@ -152,14 +169,13 @@ impl Injector for Observe {
             file_calls.drain(file_calls.len().min(LISTED_FILES)..).map(|it| it.calls).sum();
         let unlisted = self.loaded.get::<u64>("UNLISTED", 0)?;
         let (unlisted, unclassed) = (unlisted + cut, unlisted + cut_by_class);
-        let mut skipped = 0;
+        let mut skipped = self.bypasses.missed_runs()?;
         for (name, _) in PROGRAMS {
             skipped +=
                 program::missed_runs(self.loaded.program::<RawTracePoint>(name)?.fd()?.as_fd())?;
         }
         let mut evidence =
             Evidence::counted("tracepoints", 0, syscalls.iter().map(|it| it.calls).sum(), 0);
-        evidence.caveats.push(CAVEAT.into());
         evidence.caveats.extend((unlisted > 0).then(|| {
             format!(
                 "The files of {} are not listed: they are too many or too long.",
@@ -169,10 +185,27 @@ impl Injector for Observe {
         evidence.gaps.extend(
             (skipped > 0).then(|| format!("the kernel skipped {}", counted(skipped, "call"))),
         );
-        evidence.observation =
-            Some(Observation { syscalls, files, file_calls, unclassed, peers: Vec::new() });
+        let bypasses = Some(shortened(self.bypasses.finish(&mut self.loaded)?));
+        evidence.observation = Some(Observation {
+            syscalls,
+            files,
+            file_calls,
+            unclassed,
+            bypasses,
+            peers: Vec::new(),
+        });
         Ok(evidence)
     }
+}
+
+/// Those that do not fit the list still count, without their paths.
+fn shortened(mut bypasses: Vec<Bypass>) -> Vec<Bypass> {
+    let mut rest = BTreeMap::<_, u64>::new();
+    for Bypass { way, count, .. } in bypasses.drain(bypasses.len().min(LISTED_FILES)..) {
+        *rest.entry(way).or_default() += count;
+    }
+    bypasses.extend(rest.into_iter().map(|(way, count)| Bypass { way, path: None, count }));
+    bypasses
 }
 
 fn error_name(number: u16) -> String {

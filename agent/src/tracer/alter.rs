@@ -1,18 +1,31 @@
 //! How a stopped call's registers are changed on its way in, and put right on its way out.
 
+use landfall_agent_common::bypass::{SYNCING_WRITE, is_synced};
 use landfall_protocol::syscall::{self, Sysno};
+use rustix::{
+    fs::{SeekFrom, seek},
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+};
 
 use super::{
     files,
-    sys::{self, Call, Register},
-    threads,
+    sys::{self, Call, Register, Registers},
+    threads, whole,
 };
+use crate::processes::status;
+
+const RWF_ATOMIC: u32 = 0x40;
 
 /// What to set when a call returns. Programs count on a syscall to leave its arguments alone.
-#[derive(Default)]
-pub struct Repair {
-    argument: Option<(Register, u64)>,
-    result: Option<u64>,
+pub struct Repair(Vec<(Register, u64)>);
+
+/// What becomes of a write that is to run in another form.
+pub enum Rewrite {
+    Done(Repair),
+    /// It has to go whole, or its thread has died.
+    Spared,
+    /// With the reason.
+    Impossible(&'static str),
 }
 
 pub enum Skip {
@@ -26,14 +39,19 @@ pub enum Skip {
 }
 
 impl Repair {
+    /// Sets registers all at once, so that a tracer that dies leaves no call half changed.
+    fn after_setting(tid: u32, changes: &[(Register, u64)]) -> Option<Self> {
+        let mut registers = Registers::of(tid).ok()?;
+        let former = changes.iter().map(|(register, _)| (*register, registers.get(*register)));
+        let repair = Self(former.collect());
+        changes.iter().for_each(|(register, value)| registers.put(*register, *value));
+        registers.store(tid).ok().map(|()| repair)
+    }
+
     /// Returns the call's own result, unless the thread has died.
     pub fn apply(&self, tid: u32) -> Option<i64> {
         let own = sys::result(tid).ok()?;
-        let result = self.result.map(|result| (Register::Result, result));
-        for (register, value) in self.argument.into_iter().chain(result) {
-            sys::set(tid, register, value).ok()?;
-        }
-        Some(own)
+        Self::after_setting(tid, &self.0).map(|_| own)
     }
 }
 
@@ -48,27 +66,106 @@ pub fn skip(tid: u32, call: &Call, result: u64) -> Skip {
     // A filter would refuse a skipped call's number, or kill for it. Should the tracer die, a spoilt
     // call still fails, where another call in its place would pass for a success.
     let Some(position) = syscall::spoilable_argument(call.syscall) else { return Skip::Barred };
-    let register = Register::ARGUMENTS[position];
-    let argument = Some((register, call.arguments[position]));
-    match sys::set(tid, register, u64::MAX) {
-        Ok(()) => Skip::Spoilt(Repair { argument, result: Some(result) }),
-        Err(_) => Skip::Moot,
+    let spoilt = Repair::after_setting(tid, &[(Register::ARGUMENTS[position], u64::MAX)]);
+    spoilt.map_or(Skip::Moot, |Repair(former)| {
+        Skip::Spoilt(Repair([former, vec![(Register::Result, result)]].concat()))
+    })
+}
+
+fn rewrite(tid: u32, changes: &[(Register, u64)]) -> Rewrite {
+    Repair::after_setting(tid, changes).map_or(Rewrite::Spared, Rewrite::Done)
+}
+
+/// Has a write that is also a sync only write.
+pub fn unsync(tid: u32, call: &Call) -> Rewrite {
+    let file = call.arguments[syscall::descriptor(call.syscall).unwrap_or(0)];
+    if is_synced(files::open_flags(tid, file).unwrap_or(0), 0) {
+        return Rewrite::Impossible("a write under O_SYNC or O_DSYNC cannot leave out its sync");
+    }
+    rewrite(tid, &[(Register::SixthArgument, (files::write_flags(call) & !SYNCING_WRITE).into())])
+}
+
+/// For a write that has run and is to fail in its sync. The kernel then leaves the file's position
+/// where it was, so that a second try writes to the same place. False if that cannot be done.
+pub fn take_back_position(tid: u32, call: &Call) -> bool {
+    let written = sys::result(tid).unwrap_or(0);
+    let has_own_position = match call.syscall {
+        Sysno::pwritev2 => call.arguments[3] != u64::MAX,
+        other => matches!(other, Sysno::pwrite64 | Sysno::pwritev),
+    };
+    let rewind = || {
+        let process = pidfd_open(Pid::from_raw(status(tid)?.tgid)?, PidfdFlags::empty()).ok()?;
+        let file = pidfd_getfd(process, call.arguments[0] as i32, PidfdGetfdFlags::empty()).ok()?;
+        seek(file, SeekFrom::Current(-written)).ok()
+    };
+    // A copy has also moved on in its source, which may be a pipe.
+    written <= 0
+        || has_own_position
+        || (!syscall::COPY.contains(&call.syscall) && rewind().is_some())
+}
+
+/// The position of the argument that says how much a call is to write.
+fn length_position(syscall: Sysno) -> usize {
+    match syscall {
+        Sysno::sendfile => 3,
+        Sysno::copy_file_range | Sysno::splice => 4,
+        _ => 2,
     }
 }
 
+/// For a copy that was shortened and has just run: whether it ran out of data before the cut.
+/// Programs ask for more than the source holds.
+pub fn ended_before_cut(tid: u32, call: &Call) -> bool {
+    let register = Register::ARGUMENTS[length_position(call.syscall)];
+    let is_short = |it: Registers| it.get(Register::Result) < it.get(register);
+    syscall::COPY.contains(&call.syscall) && Registers::of(tid).is_ok_and(is_short)
+}
+
 /// Cuts a write down to `bytes`, or a vector to its first buffer, if the kernel could have done so.
-pub fn shorten(tid: u32, call: &Call, bytes: Option<u64>) -> Option<Repair> {
-    let [descriptor, buffers, count, _] = call.arguments;
-    let fewer = if matches!(call.syscall, Sysno::writev | Sysno::pwritev | Sysno::pwritev2) {
-        let lengths = files::buffer_lengths(tid, buffers, count)?;
-        let (first, rest) = lengths.split_first()?;
-        u64::from(*first > 0 && rest.iter().any(|length| *length > 0))
+pub fn shorten(tid: u32, call: &Call, bytes: Option<u64>) -> Rewrite {
+    let position = length_position(call.syscall);
+    let (length, register) = (call.arguments[position], Register::ARGUMENTS[position]);
+    if files::write_flags(call) & RWF_ATOMIC != 0 {
+        Rewrite::Spared
+    } else if matches!(call.syscall, Sysno::writev | Sysno::pwritev | Sysno::pwritev2) {
+        shorten_vector(tid, call, bytes).unwrap_or(Rewrite::Spared)
     } else {
-        bytes.unwrap_or(count / 2)
-    };
-    if fewer == 0 || fewer >= count || !files::is_stream(tid, descriptor) {
-        return None;
+        let fewer = cut(tid, call, length, bytes.unwrap_or(length / 2));
+        fewer.map_or(Rewrite::Spared, |fewer| rewrite(tid, &[(register, fewer)]))
     }
-    sys::set(tid, Register::ThirdArgument, fewer).ok()?;
-    Some(Repair { argument: Some((Register::ThirdArgument, count)), result: None })
+}
+
+/// The most that a write of `length` bytes can stop at, up to `wanted`.
+fn cut(tid: u32, call: &Call, length: u64, wanted: u64) -> Option<u64> {
+    let written = call.arguments[syscall::descriptor(call.syscall).unwrap_or(0)];
+    let source = syscall::source_descriptor(call.syscall).map(|at| call.arguments[at]);
+    let source_unit = source.and_then(|source| whole::unit(tid, source, length));
+    let unit = whole::unit(tid, written, length)?.max(source_unit.unwrap_or(1));
+    Some(wanted - wanted % unit).filter(|fewer| (1..length).contains(fewer))
+}
+
+fn shorten_vector(tid: u32, call: &Call, bytes: Option<u64>) -> Option<Rewrite> {
+    let [_, vector, count, offset, ..] = call.arguments;
+    let buffers = files::buffers(tid, vector, count)?;
+    let length = buffers.iter().try_fold(0_u64, |sum, [_, length]| sum.checked_add(*length))?;
+    let first = buffers.iter().position(|[_, length]| *length > 0)?;
+    let [address, first_length] = buffers[first];
+    if cut(tid, call, length, first_length) == Some(first_length) {
+        return Some(rewrite(tid, &[(Register::ThirdArgument, first as u64 + 1)]));
+    }
+    // The vector is the program's memory, so part of a buffer takes the call's plain form.
+    let fewer = cut(tid, call, length, bytes.unwrap_or(length / 2).min(first_length))?;
+    if files::write_flags(call) != 0 || threads::is_sandboxed(tid) {
+        let obstacle = "a vector write with flags or under seccomp cannot be cut inside a buffer";
+        return Some(Rewrite::Impossible(obstacle));
+    }
+    let has_offset =
+        call.syscall == Sysno::pwritev || (call.syscall == Sysno::pwritev2 && offset != u64::MAX);
+    let plain = if has_offset { Sysno::pwrite64 } else { Sysno::write };
+    let changes = [
+        (Register::Syscall, plain as u64),
+        (Register::SecondArgument, address),
+        (Register::ThirdArgument, fewer),
+    ];
+    Some(rewrite(tid, &changes))
 }

@@ -7,7 +7,7 @@ use landfall_protocol::{CallEffect, Nanos, monotonic_now};
 
 use super::{
     JobId,
-    alter::{self, Repair, Skip},
+    alter::{self, Repair, Rewrite, Skip},
     files,
     job::Job,
     sys::{self, Call, Register, Trap},
@@ -37,14 +37,15 @@ struct Hold {
 struct Altered {
     job: JobId,
     repair: Repair,
-    /// For a short write, which lands only if it takes some bytes: its file.
-    lands_on: Option<Option<String>>,
+    /// For a write that runs, and lands only if it takes some bytes: the call and its file.
+    lands_on: Option<(Call, Option<String>)>,
 }
 
 enum Fate {
     Landed,
     Spared,
-    Escaped,
+    /// With the reason.
+    Escaped(&'static str),
     /// It is known when the call returns.
     Open,
 }
@@ -54,7 +55,6 @@ struct Stop<'a> {
     tid: u32,
     call: Option<Call>,
     is_entry: bool,
-    files: Option<Vec<String>>,
     /// A job has decided its result, which no other then changes.
     is_settled: bool,
     threads: &'a mut Threads,
@@ -71,10 +71,13 @@ impl Effects {
         let Some(Altered { job, repair, lands_on }) = self.altered.remove(&tid) else {
             return self.on_entry(tid, 0, jobs, threads);
         };
+        let was_whole = lands_on.as_ref().is_some_and(|it| alter::ended_before_cut(tid, &it.0));
         let result = repair.apply(tid);
-        if let Some((job, file)) = jobs.iter_mut().find(|it| it.id == job).zip(lands_on) {
-            if result > Some(0) {
+        if let Some((job, (_, file))) = jobs.iter_mut().find(|it| it.id == job).zip(lands_on) {
+            if result > Some(0) && !was_whole {
                 job.ledger.count_landing(&job.lease, file.as_deref(), threads.caller(tid));
+            } else if result > Some(1) && job.effect == (CallEffect::Short { bytes: None }) {
+                job.ledger.count_escape("a copy asked for over twice its data, so give `bytes`");
             } else {
                 job.ledger.spared += 1;
             }
@@ -117,7 +120,8 @@ impl Effects {
         let wants =
             |job: &&mut Job| call.map_or(job.is_for_function, |it| job.after.contains(&it.syscall));
         for job in jobs.iter_mut().filter(wants) {
-            if job.is_live()? || job.was_armed() {
+            // It can have been armed and healed since the tracer last looked.
+            if job.is_live()? || job.lease.start != 0 {
                 job.ledger.stops += 1;
                 self.offer(job, &mut stop);
             }
@@ -127,33 +131,39 @@ impl Effects {
 
     fn offer(&mut self, job: &mut Job, stop: &mut Stop) {
         let (tid, call) = (stop.tid, stop.call);
-        let files =
-            stop.files.take().unwrap_or_else(|| call.map_or(Vec::new(), |it| files::of(tid, &it)));
+        let files_of = |call: Call| files::of(tid, &call, job.selection.operands(call.syscall));
+        let Some(files) = call.map_or(Some(Vec::new()), files_of) else { return };
         if let Some(file) = job.file_among(&files) {
             match if job.chooses_next() { self.apply(job, stop, file) } else { Fate::Spared } {
                 Fate::Landed => {
                     job.ledger.count_landing(&job.lease, file, stop.threads.caller(tid))
                 }
                 Fate::Spared => job.ledger.spared += 1,
-                Fate::Escaped => job.ledger.escaped += 1,
+                Fate::Escaped(obstacle) => job.ledger.count_escape(obstacle),
                 Fate::Open => {}
             }
         }
-        stop.files = Some(files);
     }
 
     fn apply(&mut self, job: &mut Job, stop: &mut Stop, file: Option<&str>) -> Fate {
         let (tid, now) = (stop.tid, monotonic_now());
+        let synced_write = stop.call.filter(|it| job.selection.operands(it.syscall).only_synced);
         let until = match job.effect {
-            CallEffect::Fail { .. } => return self.settle(-(job.errno as i64), job, stop),
+            CallEffect::Fail { .. } => {
+                let has_run = synced_write.filter(|_| !stop.is_entry && !stop.is_settled);
+                if has_run.is_some_and(|call| !alter::take_back_position(tid, &call)) {
+                    return Fate::Escaped(
+                        "a copy or write that was also a sync could not be failed",
+                    );
+                }
+                return self.settle(-(job.errno as i64), job, stop);
+            }
+            CallEffect::Lie if synced_write.is_some() => {
+                return self.rewrite(job, (stop, file), |call| alter::unsync(tid, call));
+            }
             CallEffect::Lie => return self.settle(0, job, stop),
             CallEffect::Short { bytes } => {
-                let repair = stop.call.and_then(|call| alter::shorten(tid, &call, bytes));
-                let Some(repair) = repair else { return Fate::Spared };
-                stop.is_settled = true;
-                let lands_on = Some(file.map(Into::into));
-                self.altered.insert(tid, Altered { job: job.id, repair, lands_on });
-                return Fate::Open;
+                return self.rewrite(job, (stop, file), |call| alter::shorten(tid, call, bytes));
             }
             _ if job.ended_at.is_some() => return Fate::Spared,
             CallEffect::Slow { by } => {
@@ -169,6 +179,25 @@ impl Effects {
         Fate::Landed
     }
 
+    fn rewrite(
+        &mut self,
+        job: &Job,
+        (stop, file): (&mut Stop, Option<&str>),
+        change: impl FnOnce(&Call) -> Rewrite,
+    ) -> Fate {
+        let Some(call) = stop.call else { return Fate::Spared };
+        match change(&call) {
+            Rewrite::Done(repair) => {
+                stop.is_settled = true;
+                let lands_on = Some((call, file.map(Into::into)));
+                self.altered.insert(stop.tid, Altered { job: job.id, repair, lands_on });
+                Fate::Open
+            }
+            Rewrite::Spared => Fate::Spared,
+            Rewrite::Impossible(obstacle) => Fate::Escaped(obstacle),
+        }
+    }
+
     fn settle(&mut self, result: i64, job: &mut Job, stop: &mut Stop) -> Fate {
         let (tid, result) = (stop.tid, result.cast_unsigned());
         if std::mem::replace(&mut stop.is_settled, true) {
@@ -182,7 +211,7 @@ impl Effects {
             Skip::Moot => Fate::Spared,
             Skip::Barred => {
                 job.ledger.met_a_filter = true;
-                Fate::Escaped
+                Fate::Escaped("a seccomp filter kept a call from being skipped")
             }
             Skip::Spoilt(repair) => {
                 job.ledger.met_a_filter = true;
@@ -206,11 +235,8 @@ impl Effects {
         let has_ended = |id| jobs.iter().all(|job| job.id != id || job.ended_at.is_some());
         let over: Vec<_> =
             self.holds.extract_if(.., |it| it.until <= now || has_ended(it.job)).collect();
-        for (position, Hold { tid, job, since, until }) in over.iter().enumerate() {
-            if let Some(Job { ledger, .. }) = jobs.iter_mut().find(|it| it.id == *job) {
-                ledger.total_hold += now - since;
-                ledger.longest_hold = ledger.longest_hold.max(now - since);
-            }
+        for (position, hold @ Hold { tid, since, until, .. }) in over.iter().enumerate() {
+            hold.count(now, jobs);
             if over[..position].iter().any(|it| it.tid == *tid) {
                 continue;
             }
@@ -225,9 +251,14 @@ impl Effects {
         Ok(())
     }
 
-    pub fn forget(&mut self, tid: u32) {
-        self.holds.retain(|hold| hold.tid != tid);
-        self.altered.remove(&tid);
+    /// For a thread that has ended. Its call was held until now, or has taken nothing.
+    pub fn forget(&mut self, tid: u32, jobs: &mut [Job]) {
+        let now = monotonic_now();
+        self.holds.extract_if(.., |hold| hold.tid == tid).for_each(|hold| hold.count(now, jobs));
+        let open = self.altered.remove(&tid).filter(|altered| altered.lands_on.is_some());
+        if let Some(job) = open.and_then(|open| jobs.iter_mut().find(|it| it.id == open.job)) {
+            job.ledger.spared += 1;
+        }
     }
 
     pub fn has_repairs(&self) -> bool {
@@ -242,8 +273,15 @@ impl Effects {
     }
 }
 
+impl Hold {
+    fn count(&self, now: Nanos, jobs: &mut [Job]) {
+        let own = jobs.iter_mut().filter(|job| job.id == self.job);
+        own.for_each(|job| job.ledger.count_hold(now - self.since));
+    }
+}
+
 impl<'a> Stop<'a> {
     fn new(tid: u32, call: Option<Call>, is_entry: bool, threads: &'a mut Threads) -> Self {
-        Self { tid, call, is_entry, files: None, is_settled: false, threads }
+        Self { tid, call, is_entry, is_settled: false, threads }
     }
 }

@@ -3,44 +3,83 @@
 use std::{
     ffi::{CStr, OsStr},
     fs::{self, File},
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
     path::{Component, Path, PathBuf},
 };
 
-use landfall_protocol::syscall::{path_arguments, takes_descriptor};
+use landfall_agent_common::bypass::is_synced;
+use landfall_protocol::syscall::{Operands, Sysno, path_arguments};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::sys::Call;
 
+/// Those that `operands` picks, or `None` for a write that is selected only as a sync and is none.
 /// A rename's new name comes first. A socket or pipe is no file.
-pub fn of(tid: u32, call: &Call) -> Vec<String> {
-    let opened = takes_descriptor(call.syscall).then(|| of_descriptor(tid, call.arguments[0]));
-    let named = path_arguments(call.syscall).iter().map(|&(folder, path)| {
+pub fn of(tid: u32, call: &Call, operands: Operands) -> Option<Vec<String>> {
+    let counts = |position: &usize| {
+        let open_flags = || open_flags(tid, call.arguments[*position]).unwrap_or(0);
+        !operands.only_synced || is_synced(open_flags(), write_flags(call))
+    };
+    let positions = Vec::from_iter(operands.file.filter(counts).into_iter().chain(operands.source));
+    if operands.only_synced && positions.is_empty() {
+        return None;
+    }
+    let opened = positions.into_iter().filter_map(|at| of_descriptor(tid, call.arguments[at]));
+    let named = path_arguments(call.syscall).iter().filter_map(|&(folder, path)| {
         let path = read_path(tid, call.arguments[path])?;
         let folder = folder.map_or(libc::AT_FDCWD as u64, |folder| call.arguments[folder]);
-        Some(tidy(&if path.is_absolute() { path } else { of_descriptor(tid, folder)?.join(path) }))
+        Some(if path.is_absolute() { path } else { of_descriptor(tid, folder)?.join(path) })
     });
-    opened.into_iter().chain(named).flatten().map(|path| path.to_string_lossy().into()).collect()
+    let named = Vec::from_iter(named);
+    let real = named.iter().filter_map(|path| without_links(tid, path));
+    let [address, length, ..] = call.arguments;
+    let mapped = (call.syscall == Sysno::msync).then(|| mapped(tid, address, length));
+    let all = opened.chain(named.iter().map(|path| tidy(path))).chain(real);
+    Some(all.chain(mapped.into_iter().flatten()).map(|it| it.to_string_lossy().into()).collect())
 }
 
-/// Whether a write to it can be partial. A datagram or an eventfd's number goes whole or not at all.
-pub fn is_stream(tid: u32, descriptor: u64) -> bool {
-    let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
-    let Ok(target) = fs::read_link(&link) else { return false };
-    if !target.as_os_str().as_bytes().starts_with(b"socket:") {
-        return !target.as_os_str().as_bytes().starts_with(b"anon_inode:");
-    }
-    let mut protocol = [0; 32];
-    _ = rustix::fs::getxattr(&link, "system.sockprotoname", &mut protocol);
-    protocol.starts_with(b"TCP") || protocol.starts_with(b"UNIX-STREAM")
+/// The flags that a descriptor was opened with.
+pub fn open_flags(tid: u32, descriptor: u64) -> Option<u32> {
+    let info = fs::read_to_string(format!("/proc/{tid}/fdinfo/{}", descriptor as i32)).ok()?;
+    u32::from_str_radix(info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim(), 8).ok()
 }
 
-/// Of the `count` buffers in the vector at `address`.
-pub fn buffer_lengths(tid: u32, address: u64, count: u64) -> Option<Vec<u64>> {
+/// The `RWF_` flags of a write.
+pub fn write_flags(call: &Call) -> u32 {
+    if call.syscall == Sysno::pwritev2 { call.arguments[5] as u32 } else { 0 }
+}
+
+/// The address and the length of each of the `count` buffers in the vector at `address`.
+pub fn buffers(tid: u32, address: u64, count: u64) -> Option<Vec<[u64; 2]>> {
     let count = usize::try_from(count).ok().filter(|count| *count <= libc::UIO_MAXIOV as usize)?;
     let mut vector = vec![0; count * size_of::<libc::iovec>()];
     File::open(format!("/proc/{tid}/mem")).ok()?.read_exact_at(&mut vector, address).ok()?;
-    let words = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
-    Some(words.skip(1).step_by(2).collect())
+    let words = Vec::from_iter(vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
+    Some(words.as_chunks().0.into())
+}
+
+/// The files that are mapped in a range of memory.
+fn mapped(tid: u32, address: u64, length: u64) -> Vec<PathBuf> {
+    let overlaps = |range: &OsStr| {
+        let (start, end) = range.to_str()?.split_once('-')?;
+        let [start, end] = [start, end].map(|number| u64::from_str_radix(number, 16).ok());
+        Some(start? < address.saturating_add(length) && address < end?)
+    };
+    let all = fs::read_dir(format!("/proc/{tid}/map_files")).into_iter().flatten().flatten();
+    let within = all.filter(|entry| overlaps(&entry.file_name()) == Some(true));
+    within.filter_map(|entry| target_of(&entry.path())).collect()
+}
+
+/// Where a name leads if there are symbolic links among its folders.
+fn without_links(tid: u32, path: &Path) -> Option<PathBuf> {
+    let root = File::open(format!("/proc/{tid}/root")).ok()?;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = openat2(root, path.parent()?, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+    let folder = target_of(format!("/proc/self/fd/{}", folder.as_raw_fd()).as_ref())?;
+    Some(folder.join(path.file_name()?))
 }
 
 fn of_descriptor(tid: u32, descriptor: u64) -> Option<PathBuf> {
@@ -48,6 +87,10 @@ fn of_descriptor(tid: u32, descriptor: u64) -> Option<PathBuf> {
         libc::AT_FDCWD => format!("/proc/{tid}/cwd"),
         descriptor => format!("/proc/{tid}/fd/{descriptor}"),
     };
+    target_of(link.as_ref())
+}
+
+fn target_of(link: &Path) -> Option<PathBuf> {
     let path = fs::read_link(link).ok().filter(|path| path.is_absolute())?;
     let bytes = path.as_os_str().as_bytes();
     Some(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into())

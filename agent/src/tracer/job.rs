@@ -9,7 +9,8 @@ use landfall_agent_common::{
     lease::{Lease, Phase},
 };
 use landfall_protocol::{
-    CallEffect, CallFault, CallSelection, Nanos, monotonic_now, syscall::Sysno,
+    CallEffect, CallFault, CallSelection, Nanos, monotonic_now,
+    syscall::{Selection, Sysno},
 };
 use nix::errno::Errno;
 
@@ -22,6 +23,7 @@ pub struct Job {
     /// The calls that it takes on their way in, and those that are trapped for it on their way out.
     pub before: Vec<Sysno>,
     pub after: Vec<Sysno>,
+    pub selection: Selection,
     /// It takes the traps that are not at a syscall.
     pub is_for_function: bool,
     pub ledger: Ledger,
@@ -66,7 +68,8 @@ impl Job {
         let path = parsed.as_ref().and_then(|it| it.path.as_ref()).map(|it| it.compile_matcher());
         let errno = parsed.as_ref().and_then(|parsed| parsed.errno).unwrap_or(Errno::EIO);
         let is_for_function = matches!(task, Task::Function { .. });
-        let (before, after) = parsed.map(|it| (it.before, it.after)).unwrap_or_default();
+        let (before, after, selection) =
+            parsed.map(|it| (it.before, it.after, it.selection)).unwrap_or_default();
         Ok(Self {
             id,
             selector: Selector { path, choice: choice(&fault), matched: 0, candidates: 0 },
@@ -74,6 +77,7 @@ impl Job {
             errno,
             before,
             after,
+            selection,
             is_for_function,
             ledger: Ledger::default(),
             lease: Lease::default(),
@@ -103,7 +107,7 @@ impl Job {
         self.ended_at.get_or_insert_with(monotonic_now);
     }
 
-    pub fn was_armed(&self) -> bool {
+    fn was_armed(&self) -> bool {
         self.lease.deadline != 0 || (self.ended_at.is_some() && self.lease.start != 0)
     }
 

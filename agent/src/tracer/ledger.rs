@@ -1,6 +1,6 @@
 //! What became of one fault's calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_agent_common::lease::{Lease, SLICES};
 use landfall_protocol::{Evidence, Nanos, monotonic_now};
@@ -15,8 +15,9 @@ pub struct Ledger {
     pub stops: u64,
     pub landed: u64,
     pub spared: u64,
-    /// Calls that a seccomp filter kept from being skipped.
+    /// Calls that the effect could not be given, and why.
     pub escaped: u64,
+    pub obstacles: BTreeSet<String>,
     /// Some call was spoilt rather than skipped, because of a filter.
     pub met_a_filter: bool,
     pub first_hit_at: Option<Nanos>,
@@ -63,6 +64,16 @@ impl Ledger {
         file.into_iter().for_each(|file| add(&mut self.by_file, file, 1));
         add(&mut self.by_process, &caller.process, 1);
         add(&mut self.by_thread, &caller.thread, 1);
+    }
+
+    pub fn count_hold(&mut self, held: Nanos) {
+        self.total_hold += held;
+        self.longest_hold = self.longest_hold.max(held);
+    }
+
+    pub fn count_escape(&mut self, obstacle: &str) {
+        self.escaped += 1;
+        self.obstacles.insert(obstacle.into());
     }
 
     /// The spared and the escaped among the kernel's `trapped`.

@@ -15,6 +15,7 @@ pub mod ledger;
 mod supervisor;
 mod sys;
 mod threads;
+mod whole;
 
 use std::{
     fs::File,
@@ -339,11 +340,11 @@ impl Tracer {
             Change::Trapped => self.effects.on_trap(tid, &mut self.jobs, &mut self.threads)?,
             Change::Stepped => self.effects.on_step(tid, &mut self.jobs, &mut self.threads)?,
             Change::Died => {
-                self.effects.forget(tid);
+                self.effects.forget(tid, &mut self.jobs);
                 self.jobs.iter_mut().for_each(|job| job.ledger.deaths += 1);
             }
             // Its other threads are gone, and the id may have been one of theirs.
-            Change::Executed { .. } => self.effects.forget(tid),
+            Change::Executed { .. } => self.effects.forget(tid, &mut self.jobs),
             _ => {}
         }
         if matches!(change, Change::Trapped | Change::Stepped) && !self.effects.keeps_waiting(tid) {

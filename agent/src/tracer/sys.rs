@@ -155,7 +155,7 @@ pub fn direct_sigcont(fd: &OwnedFd, pid: u32) -> Result<(), Errno> {
 #[derive(Clone, Copy)]
 pub struct Call {
     pub syscall: Sysno,
-    pub arguments: [u64; 4],
+    pub arguments: [u64; 6],
 }
 
 /// Where a kernel program's stop has found a thread.
@@ -188,8 +188,14 @@ pub enum Register {
 }
 
 impl Register {
-    pub const ARGUMENTS: [Self; 4] =
-        [Self::FirstArgument, Self::SecondArgument, Self::ThirdArgument, Self::FourthArgument];
+    pub const ARGUMENTS: [Self; 6] = [
+        Self::FirstArgument,
+        Self::SecondArgument,
+        Self::ThirdArgument,
+        Self::FourthArgument,
+        Self::FifthArgument,
+        Self::SixthArgument,
+    ];
 }
 
 #[derive(Clone)]
@@ -250,7 +256,7 @@ pub fn entering_call(tid: u32) -> Option<Call> {
     const GET_SYSCALL_INFO: c_uint = 0x420e;
     const ENTRY_ON_X86_64: u64 = 0xc000_003e << 32 | 1;
     // The kind of stop and the architecture, two pointers, the call's number and its arguments.
-    let mut info = [0_u64; 8];
+    let mut info = [0_u64; 10];
     // SAFETY: the request writes at most the given size.
     let filled = unsafe { libc::ptrace(GET_SYSCALL_INFO, tid, size_of_val(&info), &raw mut info) };
     let [kind, _, _, number, arguments @ ..] = info;

@@ -48,7 +48,7 @@ fn a_failed_write_writes_nothing_and_is_counted_across_threads_and_forks() {
 fn the_cheapest_mechanism_of_this_kernel_is_used_and_named() {
     let mechanisms = |agent: Agent| {
         let victim = Victim::start();
-        [fail(calls("write")), fail(calls("sync")), fail(calls("rename"))]
+        [fail(calls("write")), fail(calls("fsync")), fail(calls("rename"))]
             .map(|fault| agent.heal(agent.arm(victim.target(), fault)).mechanism)
     };
     let (everywhere, best) =
@@ -140,9 +140,12 @@ fn a_skipped_call_does_not_offend_a_seccomp_filter() {
 #[ignore = "needs root"]
 fn a_short_write_writes_what_it_says() {
     let (agent, mut victim) = (Agent::start(), Victim::start());
-    for (bytes, call, taken, file) in
-        [(None, "write", 4, "half"), (Some(1), "write", 1, "one"), (None, "writev", 3, "vector")]
-    {
+    for (bytes, call, taken, file) in [
+        (None, "write", 4, "half"),
+        (Some(1), "write", 1, "one"),
+        (None, "writev", 3, "vector"),
+        (Some(2), "gapped", 2, "gapped"),
+    ] {
         let fault =
             agent.arm(victim.target(), CallEffect::Short { bytes }.on(calls_on("write", file)));
         assert_eq!(victim.call(10, call, file), [(taken, 10)].into());
@@ -158,10 +161,37 @@ fn a_write_that_no_kernel_would_cut_is_spared() {
     let (agent, mut victim) = (Agent::start(), Victim::start());
     // The victim's answers are shorter than this.
     let fault = agent.arm(victim.target(), CallEffect::Short { bytes: Some(6) }.on(calls("write")));
-    for call in ["gapped", "datagram"] {
-        assert_eq!(victim.call(3, call, "log"), [(8, 3)].into(), "{call}");
+    nix::unistd::mkfifo(victim.path("pipe").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    std::os::unix::fs::symlink("/proc/self/comm", victim.path("name")).unwrap();
+    for (call, file) in [
+        ("datagram", "log"),
+        ("event", "log"),
+        ("write", "pipe"),
+        ("writev", "pipe"),
+        ("write", "name"),
+    ] {
+        assert_eq!(victim.call(3, call, file), [(8, 3)].into(), "{call} on {file}");
     }
     assert_eq!(agent.heal(fault).landed, 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_slow_call_whose_thread_is_killed_was_held_until_then() {
+    let (agent, mut victim) = (Agent::start(), Victim::start());
+    let slow = CallEffect::Slow { by: nanos(Duration::from_secs(3_000)) };
+    let fault = agent.arm(victim.target(), slow.on(calls("sync")));
+    victim.begin("here", 1, 1, "log");
+    eventually("a held call", || state(victim.pid()) == Some('t'));
+    // The tracer answers only once it has dealt with the stop.
+    agent.heal(agent.arm(victim.target(), fail(calls("fsync"))));
+    let held = Duration::from_millis(50);
+    std::thread::sleep(held);
+    victim.process.kill().unwrap();
+    victim.process.wait().unwrap();
+    let evidence = agent.heal(fault);
+    assert_eq!((evidence.landed, evidence.total_hold), (1, evidence.longest_hold));
+    assert!(evidence.longest_hold >= Some(nanos(held)), "{evidence:?}");
 }
 
 #[test]
@@ -173,12 +203,12 @@ fn a_short_write_that_is_still_waiting_at_the_end_is_made_again_whole() {
     pipe.write_all(&[0; 65_536]).unwrap();
     let halve = CallEffect::Short { bytes: None }.on(calls_on("write", "pipe"));
     let fault = agent.arm(victim.target(), halve);
-    victim.begin_calls("here", 1, 1, "write", "pipe");
+    victim.begin_calls("here", 1, 1, "pages", "pipe");
     let waits_in = || fs::read_to_string(format!("/proc/{}/syscall", victim.pid())).unwrap();
-    eventually("a write of 4", || waits_in().split(' ').nth(3) == Some("0x4"));
+    eventually("half a write", || waits_in().split(' ').nth(3) == Some("0x1800"));
     let evidence = agent.heal(fault);
     pipe.read_exact(&mut [0; 65_536]).unwrap();
-    assert_eq!((evidence.landed, victim.results()), (0, [(8, 1)].into()));
+    assert_eq!((evidence.landed, victim.results()), (0, [(12_288, 1)].into()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Faults on the syscalls of a running process, each count checked against the victim's own.
 
+mod bypasses;
 mod effects;
 mod observe;
 mod safety;

@@ -1,5 +1,6 @@
 //! Volumes, and faults on them and on files.
 
+mod calls;
 mod damage;
 mod lasting;
 mod namespaces;

@@ -1,4 +1,4 @@
-//! Drives `examples/victim.rs`.
+//! Drives `examples/victim/`.
 
 use std::{
     collections::BTreeMap,

@@ -62,8 +62,11 @@ fn tables(Observed { target, span, observation, gaps, caveats }: &Observed) -> S
     let calls = ["SYSCALL", "CALLS", "TOTAL", "P50", "P99", "LONGEST", "ERRORS"];
     let files = ["WRITES", "BYTES", "SYNCS", "MEAN SYNC", "FILE"];
     let peers = ["PEER", "PACKETS OUT", "BYTES OUT", "PACKETS IN", "BYTES IN"];
-    let remarks =
-        gaps.iter().map(|gap| format!("Incomplete: {gap}.")).chain(caveats.iter().cloned());
+    let bypasses = observation.bypasses.iter().flatten();
+    let remarks = bypasses
+        .map(|bypass| format!("Past the syscalls: {bypass}."))
+        .chain(gaps.iter().map(|gap| format!("Incomplete: {gap}.")))
+        .chain(caveats.iter().cloned());
     let sections = [
         format!("{target}, for {}", seconds(*span)),
         table(calls, observation.syscalls.iter().map(syscall), "No syscall."),

@@ -184,6 +184,10 @@ impl Sweep {
             .extend((uncovered_kinds > 0).then(|| format!("kinds not covered: {uncovered_kinds}")));
         let lacks = BTreeSet::from_iter(self.cases.iter().skip(1).filter_map(Case::lack));
         headline.extend(lacks.iter().map(|lack| format!("points were left out, since {lack}")));
+        let unreached = self.ledger.discovery.iter().flat_map(|it| &it.out_of_reach).flatten();
+        let unreached = Some(joined(unreached, ", ")).filter(|work| !work.is_empty());
+        headline.extend(unreached.iter().map(|work| format!("out of reach: {work}")));
+        let has_holes = !lacks.is_empty() || unreached.is_some();
         let is_unsettled = !observed.verdict.is_pass() && !observed.verdict.is_fail();
         headline.extend(
             is_unsettled
@@ -196,7 +200,7 @@ impl Sweep {
             Status::Blocked
         } else if covered == 0 {
             Status::Inconclusive
-        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled || !lacks.is_empty() {
+        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled || has_holes {
             Status::DoneWithConcerns
         } else {
             Status::Done

@@ -15,6 +15,9 @@ use crate::session::{Fact, Facts, Phase, RunFiles};
 pub struct Discovery {
     pub points: Vec<Point>,
     pub blind_spots: BTreeSet<String>,
+    /// Work on the nodes' data that gives no point. `None` if that was not looked for.
+    #[serde(default)]
+    pub out_of_reach: Option<BTreeSet<String>>,
 }
 
 impl Discovery {
@@ -50,8 +53,10 @@ impl Discovery {
             if is_busy { (1..=count.min(2)).collect() } else { passing(count) }
         }));
         points.extend(on_calls(Role::Any, start_up.calls(|_| true), |_, count| passing(count)));
-        let blind_spots = [steady, restart, start_up].iter().flat_map(Sight::blind_spots).collect();
-        Ok(Self { points, blind_spots })
+        let sights = [steady, restart, start_up];
+        let blind_spots = sights.iter().flat_map(Sight::blind_spots).collect();
+        let out_of_reach = Some(sights.iter().flat_map(Sight::out_of_reach).collect());
+        Ok(Self { points, blind_spots, out_of_reach })
     }
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use landfall_protocol::{
     FileClass,
-    syscall::{SYNC, Sysno, WRITE},
+    syscall::{COPY, SYNC, Sysno, WRITE},
 };
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +106,7 @@ impl Call {
     pub fn family(&self) -> Family {
         match self.syscall.parse::<Sysno>() {
             Ok(call) if SYNC.contains(&call) => Family::Sync,
-            Ok(call) if WRITE.contains(&call) => Family::Write,
+            Ok(call) if WRITE.contains(&call) || COPY.contains(&call) => Family::Write,
             _ => Family::Naming,
         }
     }

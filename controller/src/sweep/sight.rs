@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{FileCalls, FileClass, LabNode};
+use landfall_protocol::{Bypass, FileCalls, FileClass, LabNode, Observation};
 
 use super::point::Call;
 use crate::{
@@ -81,13 +81,32 @@ impl Sight {
         let is_cut = self.observed.iter().any(|node| node.observation.unclassed > 0);
         let cut = is_cut
             .then(|| "Some files were too many, or their names too long, to be listed.".into());
-        outside.chain(gaps).chain(cut).collect()
+        let unreached = self.out_of_reach().into_iter();
+        let unreached = unreached.map(|work| format!("No fault on calls can hit this: {work}."));
+        outside.chain(gaps).chain(cut).chain(unreached).collect()
+    }
+
+    /// The ways in which nodes changed their data past the syscalls, or may have.
+    pub fn out_of_reach(&self) -> BTreeSet<String> {
+        let of_node = |(node, seen): (&LabNode, &Observation)| {
+            let described =
+                seen.bypasses.iter().flatten().filter_map(|Bypass { way, path, .. }| {
+                    let Some(path) = path else { return Some(way.clone()) };
+                    Some(format!("{way} on {}", FileClass::of(&within(&node.data, path)?.0)))
+                });
+            Vec::from_iter(described)
+        };
+        self.observations().flat_map(of_node).collect()
     }
 
     fn file_calls(&self) -> impl Iterator<Item = (&LabNode, &FileCalls)> {
+        self.observations().flat_map(|(node, all)| all.file_calls.iter().map(move |it| (node, it)))
+    }
+
+    fn observations(&self) -> impl Iterator<Item = (&LabNode, &Observation)> {
         self.nodes.iter().flat_map(|node| {
             let own = self.observed.iter().filter(|observed| observed.target == node.name);
-            own.flat_map(|it| &it.observation.file_calls).map(move |seen| (node, seen))
+            own.map(move |it| (node, &it.observation))
         })
     }
 }

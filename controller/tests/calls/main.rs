@@ -5,6 +5,7 @@ mod go;
 mod postgres;
 #[path = "../support/mod.rs"]
 mod support;
+mod sweep;
 
 use std::process::Command;
 

@@ -1,6 +1,7 @@
 """The example's server and driver with chosen flaws, and commands for oracles: toy.py ROLE FLAW ARGUMENT.."""
 
 import json
+import mmap
 import os
 import sys
 import threading
@@ -79,7 +80,15 @@ def serve():
         os.rename(server.LOG, server.LOG)
         handle(self)
 
-    server.store = store
+    def store_and_map(key, value):
+        store(key, value)
+        with open("index", "a+b") as file:
+            file.truncate(1)
+            with mmap.mmap(file.fileno(), 1) as index:
+                index[0] = len(stored) % 256
+                index.flush()
+
+    server.store = store_and_map if flaw == "mapping" else store
     if flaw == "greeting":
         server.Handler.handle = greet_and_handle
     if flaw == "slow":

@@ -39,6 +39,8 @@ const BRIEF: &[&str] = &[
     "triggers::the_call_that_sets_off",
     "triggers::the_nth_call_of_a_function",
     "observe::",
+    "bypasses::a_copy_is_a_write",
+    "bypasses::requests_and_mappings",
     "effects::every_way_to_read_the_date",
     "effects::landed_equals_the_wrong_reads",
     "power::a_process_keeps_what_it_synced",

@@ -10,7 +10,7 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     CallEffect, CallFault, Evidence, ParsedCalls,
-    syscall::{READ, Sysno, WRITE},
+    syscall::{COPY, READ, Sysno, WRITE},
 };
 
 use super::programs::Programs;
@@ -25,14 +25,14 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Hooked {
-    pub programs: Programs,
-    pub caveats: Vec<String>,
+    programs: Programs,
+    caveats: Vec<String>,
 }
 
 /// The program and the hook that see a call once, before it has done anything. The hook on opening
 /// would not do: by then a new file has been made.
 fn hook_for(syscall: &Sysno) -> Option<(&'static str, &'static str)> {
-    if READ.contains(syscall) || WRITE.contains(syscall) || *syscall == Sysno::fallocate {
+    if [READ, WRITE, COPY, &[Sysno::fallocate]].concat().contains(syscall) {
         return Some(("landfall_file", "file_permission"));
     }
     (*syscall == Sysno::connect).then_some(("landfall_connect", "socket_connect"))
@@ -54,7 +54,7 @@ pub fn attach(
     hooks.dedup();
     matches!(fault.effect, CallEffect::Fail { .. })
         && parsed.after.is_empty()
-        && programs.filters_in_kernel
+        && programs.bypasses.filters_in_kernel
         && target.require_kernel_ids().is_ok()
         && programs.try_trampolines(|programs, types| {
             for (name, hook) in hooks {
@@ -72,7 +72,21 @@ pub fn attach(
         })
 }
 
+impl Hooked {
+    /// For programs that [`attach`] has hooked. What the hook cannot see shows as calls return.
+    pub fn new(mut programs: Programs, caveats: Vec<String>) -> Result<Self> {
+        programs.rule.is_hooked = 1;
+        programs.loaded.set("RULE", 0, &programs.rule)?;
+        programs.attach_to_exits(false)?;
+        Ok(Self { programs, caveats })
+    }
+}
+
 impl Injector for Hooked {
+    fn strike(&mut self) -> Result<()> {
+        self.programs.bypasses.look_at_mappings()
+    }
+
     fn lease(&self) -> Option<&Arc<Lease>> {
         Some(&self.programs.lease)
     }
@@ -89,7 +103,6 @@ impl Injector for Hooked {
         let mut evidence = Evidence {
             first_hit_at: (landed > 0).then_some(tally.first_hit),
             last_hit_at: (landed > 0).then_some(tally.last_hit),
-            gaps: Vec::from_iter(programs.skipped_runs()?),
             caveats,
             ..Evidence::counted("security hook", landed, tally.matched - landed, tally.escaped)
         };
@@ -103,6 +116,7 @@ impl Injector for Hooked {
             ledger::add(&mut evidence.by_thread, &format!("{name} ({tid})"), hits);
             ledger::add(&mut evidence.by_process, &processes::label(pid), hits);
         }
+        programs.add_escapes(&mut evidence)?;
         if evidence.matched == 0 {
             evidence.seen_instead = programs.describe_calls(BTreeMap::new())?;
         }

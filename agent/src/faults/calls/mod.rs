@@ -5,6 +5,7 @@
 //! - Stepping stops a thread at every call, and is the only other way to keep one from running.
 
 mod automaton;
+pub mod bypass;
 mod function;
 mod hooked;
 mod programs;
@@ -33,7 +34,7 @@ pub fn prepare(
     let mut programs = Programs::load(&target, Some((fault, &parsed)))?;
     let caveats = caveats(fault, &parsed);
     if hooked::attach(&mut programs, &target, fault, &parsed) {
-        return Ok(Box::new(Hooked { programs, caveats }));
+        return Ok(Box::new(Hooked::new(programs, caveats)?));
     }
     let traced = Traced::calls(programs, target, fault, &parsed, caveats, tracers, on_fire)?;
     Ok(Box::new(traced.covering_starts_of(node)))
@@ -49,16 +50,12 @@ pub fn prepare_function(
     Ok(Box::new(Traced::function(target, call, tracers, on_fire)?))
 }
 
-fn caveats(fault: &CallFault, ParsedCalls { before, after, .. }: &ParsedCalls) -> Vec<String> {
+fn caveats(fault: &CallFault, ParsedCalls { after, .. }: &ParsedCalls) -> Vec<String> {
     let syncs = |calls: &[_]| calls.iter().any(|call| syscall::SYNC.contains(call));
     let fails = matches!(fault.effect, CallEffect::Fail { .. });
     let ran = (fails && !after.is_empty()).then(|| match syncs(after) {
         true => "Each failed call really ran, so this tests error handling, not durability.",
         false => "Each failed call really ran.",
     });
-    let unseen = match syncs(after) || syncs(before) {
-        true => "Syncs through io_uring or O_SYNC, and those of 32-bit programs, are not seen.",
-        false => "Work done through io_uring or mapped memory, or by 32-bit programs, is not seen.",
-    };
-    ran.into_iter().chain([unseen]).map(Into::into).collect()
+    ran.into_iter().map(Into::into).collect()
 }

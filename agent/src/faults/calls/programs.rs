@@ -15,19 +15,19 @@ use aya::{
     programs::{FExit, ProgramError, RawTracePoint, links::FdLink},
 };
 use landfall_agent_common::{
-    calls::{Rule, SyscallSet},
+    calls::{Operands, Rule, SyscallSet},
     files::FileRecord,
 };
 use landfall_protocol::{
-    CallFault, ParsedCalls,
-    syscall::{self, Sysno},
+    CallFault, Evidence, ParsedCalls,
+    syscall::{self, Selection, Sysno},
 };
 
-use super::automaton;
+use super::bypass::{Bypasses, Files};
 use crate::{
     faults::counted,
     lease::Lease,
-    lock,
+    lock, offsets,
     processes::Processes,
     program::{self, Loaded},
     tracer::{self, ledger},
@@ -36,6 +36,7 @@ use crate::{
 /// Set to `tracepoint` to do without security hooks and fexit on a kernel that has them.
 const HOOK_VARIABLE: &str = "LANDFALL_CALL_HOOK";
 const LISTED_FILES: u32 = 64;
+const LISTED_BYPASSES: usize = 8;
 /// Each takes a while to attach.
 const MOST_FEXITS: usize = 12;
 
@@ -50,14 +51,24 @@ pub struct Programs {
     pub lease: Arc<Lease>,
     pub lease_map: u32,
     pub rule: Rule,
-    /// The kernel can tell the files that match.
-    pub filters_in_kernel: bool,
+    pub bypasses: Bypasses,
+    /// The calls that the user has named, and then all that are selected.
+    named: Vec<Sysno>,
     selected: Vec<Sysno>,
     attached: Vec<OwnedFd>,
 }
 
 fn set<'a>(syscalls: impl IntoIterator<Item = &'a Sysno>) -> SyscallSet {
     syscalls.into_iter().map(|syscall| *syscall as u32).collect()
+}
+
+fn operands(selection: &Selection, call: Sysno) -> Result<Operands> {
+    let (operands, registers) = (selection.operands(call), offsets::of_bypasses()?.arguments);
+    let [file, source] =
+        [operands.file, operands.source].map(|position| position.map_or(0, |at| registers[at]));
+    let (only_synced, is_copy) =
+        (operands.only_synced.into(), syscall::COPY.contains(&call).into());
+    Ok(Operands { file, source, only_synced, is_copy })
 }
 
 fn kernel_types() -> Result<Arc<Btf>> {
@@ -78,26 +89,26 @@ impl Programs {
         loaded.aim_at(target)?;
         // The lower half is no descriptor.
         let mut rule = Rule { cookie: fastrand::u64(..) | 1 << 31, ..Rule::default() };
-        let (mut selected, mut filters_in_kernel) = (Vec::new(), true);
-        if let Some((fault, ParsedCalls { before, after, errno, path })) = fault {
-            selected = [&before[..], after].concat();
+        let (mut selection, mut selected, mut files) = (&Selection::default(), vec![], Files::Any);
+        if let Some((fault, parsed @ ParsedCalls { before, after, errno, path, .. })) = fault {
+            (selection, selected) = (&parsed.selection, [&before[..], after].concat());
             (rule.before, rule.after, rule.choice) =
                 (set(before), set(after), tracer::choice(fault));
             rule.errno = errno.map_or(0, |errno| errno as u64);
-            match path.as_ref().map(automaton::compile) {
-                Some(Some(table)) => {
-                    loaded.set("GLOB", 0, &*table)?;
-                    rule.filtered =
-                        set(selected.iter().filter(|it| syscall::takes_descriptor(**it)));
-                }
-                Some(None) => filters_in_kernel = false,
-                None => {}
-            }
+            files = path.as_ref().map_or(Files::Any, Files::Matching);
         }
+        let bypasses = Bypasses::watch(&mut loaded, target, (selection, &selected), files)?;
+        if matches!(files, Files::Matching(_)) && bypasses.filters_in_kernel {
+            rule.filtered = set(selected.iter().filter(|it| syscall::descriptor(**it).is_some()));
+        }
+        for call in &selected {
+            loaded.set("OPERANDS", *call as u32, &operands(selection, *call)?)?;
+        }
+        let named = selection.named.iter().copied().filter(|it| selected.contains(it)).collect();
         let leases = loaded.leases()?;
         let (lease, lease_map, links, attached) = (leases.lease(0)?, leases.id(), vec![], vec![]);
         let mut programs =
-            Self { links, loaded, lease, lease_map, rule, filters_in_kernel, selected, attached };
+            Self { links, loaded, lease, lease_map, rule, bypasses, named, selected, attached };
         programs.rule.noted = set(&programs.noted());
         programs.loaded.set("RULE", 0, &programs.rule)?;
         Ok(programs)
@@ -106,7 +117,7 @@ impl Programs {
     /// The tracer names itself with an fsync.
     fn noted(&self) -> Vec<Sysno> {
         let mut noted = Vec::from_iter(syscall::relatives(&self.selected).chain([Sysno::fsync]));
-        noted.extend(&self.selected);
+        noted.extend(self.selected.iter().copied().chain(self.bypasses.calls()));
         noted.sort_unstable();
         noted.dedup();
         noted
@@ -135,9 +146,11 @@ impl Programs {
     pub fn attach_to_exits(&mut self, cheapest: bool) -> Result<&'static str> {
         let noted = self.noted();
         let on_each = |programs: &mut Self, types: &Btf| {
-            for syscall in &noted {
+            // All calls of 32-bit programs pass through the last.
+            let functions = noted.iter().map(|syscall| format!("__x64_sys_{syscall}"));
+            for function in functions.chain(["ia32_sys_call".into()]) {
                 let program: &mut FExit = programs.loaded.program("landfall_fexit")?;
-                program.load(&format!("__x64_sys_{syscall}"), types)?;
+                program.load(&function, types)?;
                 let link = program.attach()?;
                 programs.links.push(program.take_link(link)?.into());
                 programs.attached.push(program.fd()?.as_fd().try_clone_to_owned()?);
@@ -161,25 +174,34 @@ impl Programs {
         self.attached.push(program);
     }
 
-    pub fn skipped_runs(&self) -> Result<Option<String>> {
-        let missed = self.attached.iter().map(program::missed_runs).sum::<Result<u64>>()?;
-        Ok((missed > 0)
-            .then(|| format!("the kernel skipped the fault {}", counted(missed, "time"))))
+    /// Adds what got past the fault: the work that went round the syscalls, and skipped runs.
+    pub fn add_escapes(&mut self, evidence: &mut Evidence) -> Result<()> {
+        let missed = self.attached.iter().map(program::missed_runs).sum::<Result<u64>>()?
+            + self.bypasses.missed_runs()?;
+        if missed > 0 {
+            evidence.gaps.push(format!("the kernel skipped the fault {}", counted(missed, "time")));
+        }
+        let was_armed = self.lease.record().start != 0;
+        let bypasses = if was_armed { self.bypasses.finish(&mut self.loaded)? } else { Vec::new() };
+        evidence.add_escaped(bypasses.iter().map(|bypass| bypass.count).sum());
+        let listed = bypasses.iter().take(LISTED_BYPASSES);
+        evidence.gaps.extend(listed.map(|bypass| format!("{bypass} went round the fault")));
+        Ok(())
     }
 
     /// The selected calls, then those that were made instead, then the files that did not match.
     pub fn describe_calls(&mut self, mut files: BTreeMap<String, u64>) -> Result<Vec<String>> {
         let mut lines = Vec::new();
-        let (selected, mut relatives) = (self.selected.clone(), Vec::new());
-        relatives.extend(syscall::relatives(&selected));
-        for syscall in selected.iter().chain(&relatives) {
+        let (named, relatives) = (&self.named, Vec::from_iter(syscall::relatives(&self.named)));
+        for syscall in named.iter().chain(&relatives) {
             let calls = self.loaded.get("SEEN", *syscall as u32)?;
-            if calls > 0 || selected.contains(syscall) {
+            if calls > 0 || named.contains(syscall) {
                 lines.push(counted(calls, &format!("{syscall} call")));
             }
         }
         for (_, path, counts) in self.loaded.files()? {
-            ledger::add(&mut files, &path, counts[FileRecord::RULED_OUT]);
+            let calls = Some(counts[FileRecord::RULED_OUT]).filter(|calls| *calls > 0);
+            calls.into_iter().for_each(|calls| ledger::add(&mut files, &path, calls));
         }
         lines.extend(files.iter().map(|(file, calls)| format!("{calls} on {file}")));
         Ok(lines)

@@ -120,6 +120,10 @@ impl Traced {
 }
 
 impl Injector for Traced {
+    fn strike(&mut self) -> Result<()> {
+        self.programs.bypasses.look_at_mappings()
+    }
+
     fn lease(&self) -> Option<&Arc<Lease>> {
         Some(&self.programs.lease)
     }
@@ -130,7 +134,7 @@ impl Injector for Traced {
         drop(slow_start);
         programs.links.clear();
         let (ledger, mut gaps) = job.finish();
-        gaps.extend(programs.skipped_runs()?);
+        gaps.extend(ledger.obstacles.iter().cloned());
         caveats.extend(ledger.met_a_filter.then(|| FILTER_CAVEAT.into()));
         if ledger.shared_traps && ledger.traps_were_lost {
             gaps.push("a signal may have beaten a trap that it shared with another fault".into());
@@ -139,6 +143,8 @@ impl Injector for Traced {
         let (spared, escaped) = ledger.settle(tally.trapped);
         let mut evidence =
             Evidence::counted(&mechanism, ledger.landed, spared, escaped + tally.escaped);
+        evidence.gaps = gaps;
+        programs.add_escapes(&mut evidence)?;
         if evidence.matched == 0 {
             evidence.seen_instead = programs.describe_calls(ledger.other_files)?;
             evidence.seen_instead.extend(function.map(|name| format!("no call of {name}")));
@@ -152,7 +158,6 @@ impl Injector for Traced {
             by_thread: ledger.by_thread,
             total_hold: is_slow.then_some(ledger.total_hold),
             longest_hold: is_slow.then_some(ledger.longest_hold),
-            gaps,
             caveats,
             ..evidence
         })

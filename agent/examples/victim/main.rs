@@ -6,6 +6,8 @@
 //! (in one that no tracer follows) or `sandboxed` (in one that a seccomp filter kills for an unknown
 //! syscall number).
 
+mod ways;
+
 use std::{
     collections::BTreeMap,
     fs::{self, File},
@@ -68,7 +70,7 @@ fn make(call: &str, mut file: &File, path: &str, nth: u64) -> io::Result<usize> 
             File::from(OwnedFd::from(sender)).write(b"12345678")
         }
         "function" => append_line(file),
-        _ => panic!("no call {call:?}"),
+        _ => ways::make(call, path),
     }
 }
 
