@@ -7,6 +7,7 @@
 mod admission;
 mod audit;
 mod bridge;
+mod btf;
 mod cgroup;
 mod claims;
 mod conversation;

@@ -1,9 +1,8 @@
 //! Where the running kernel keeps the fields that the programs read.
 
-use std::{collections::HashMap, fs, io::Read, sync::OnceLock};
+use std::{fs, sync::OnceLock};
 
-use anyhow::{Context, Result, anyhow};
-use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
+use anyhow::{Context, Result};
 use landfall_agent_common::{
     bypass::{Layout, RequestLayout},
     calls::Scope,
@@ -11,6 +10,8 @@ use landfall_agent_common::{
     lineage::Lineage,
     packet::{TrackingOffsets, owners::SocketOffsets},
 };
+
+use crate::btf::Btf;
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
@@ -36,17 +37,12 @@ fn look_up() -> Result<Found> {
     if let Some(found) = FOUND.get() {
         return Ok(*found);
     }
-    let btf = kernel_types().with_context(|| {
+    let bytes = fs::read(KERNEL_TYPES).with_context(|| {
         format!("cannot read {KERNEL_TYPES}, which needs CONFIG_DEBUG_INFO_BTF")
     })?;
-    let structures = structures(&btf);
+    let btf = Btf::parse(&bytes).with_context(|| format!("cannot read {KERNEL_TYPES}"))?;
     let offset = |structure: &str, field: &str| -> Result<u32> {
-        // It looks in unnamed members too, where layout randomisation puts most of `task_struct`.
-        let mut named = structures.get(structure).into_iter().flatten();
-        let found = named.find_map(|id| match btf.offset_of(*id, field) {
-            Ok((_, Offset::ByteOffset(bytes))) => Some(bytes),
-            _ => None,
-        });
+        let found = btf.offset(structure, field);
         found.with_context(|| format!("this kernel's {structure} has no field {field}"))
     };
     let task = |field| offset("task_struct", field);
@@ -120,30 +116,4 @@ fn look_up() -> Result<Found> {
         _ => TrackingOffsets::default(),
     };
     Ok(*FOUND.get_or_init(|| (scope, layout, sockets, tracking)))
-}
-
-fn kernel_types() -> Result<TypeInformation> {
-    let bytes = Bytes(fs::read(KERNEL_TYPES)?);
-    TypeInformation::new(&bytes).map_err(|error| anyhow!("{}", error.message()))
-}
-
-/// The ids for each name. The crate's own index has one, which can be a function's.
-fn structures(btf: &TypeInformation) -> HashMap<&str, Vec<u32>> {
-    let mut by_name = HashMap::<_, Vec<_>>::new();
-    for (id, found) in btf.get() {
-        if let TypeVariant::Struct(structure) = found
-            && let Some(name) = structure.name()
-        {
-            by_name.entry(name.as_str()).or_default().push(*id);
-        }
-    }
-    by_name
-}
-
-struct Bytes(Vec<u8>);
-
-impl Readable for Bytes {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        Ok(self.0.get(offset as usize..).unwrap_or_default().read_exact(buffer)?)
-    }
 }
