@@ -98,7 +98,6 @@ impl Network {
                 effects.extend(self.effect(member, effect, self.between(member, &peers, packets)));
             }
         }
-        self.trace(&mut effects, links, packets);
         effects
     }
 

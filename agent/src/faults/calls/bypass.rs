@@ -27,8 +27,9 @@ use crate::{
     program::{self, Loaded},
 };
 
-/// A program maps these for its code, its locale and as shared memory, and keeps no data there.
-const SYSTEM_FILES: &str = "/{dev,usr}/*";
+/// A program maps these for its code, its locale, shared memory, a JVM's counters and the caches of
+/// users' names, and keeps no data there.
+const SYSTEM_FILES: &str = "/{dev/,run/,usr/,tmp/hsperfdata_,var/cache/nscd/,var/lib/sss/mc/}*";
 
 /// Each kind of request: its name, its numbers, and the calls whose work it does.
 const REQUESTS: &[(&str, &[u32], &[Sysno])] = &[
@@ -265,4 +266,14 @@ fn mappings(pid: u32) -> Vec<(u32, String)> {
         Some((bypass::mapping(rights.contains('s'), rights.contains('w')), path.into()))
     };
     String::from_utf8_lossy(&list).lines().filter_map(of_line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_jvms_counters_are_no_data() {
+        let system = landfall_protocol::glob(super::SYSTEM_FILES).unwrap().compile_matcher();
+        assert!(system.is_match("/tmp/hsperfdata_root/412") && system.is_match("/dev/shm/ring"));
+        assert!(!system.is_match("/tmp/store/db") && !system.is_match("/var/lib/store/run/db"));
+    }
 }

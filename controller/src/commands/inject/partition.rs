@@ -245,7 +245,9 @@ impl Partition {
             read_addresses(members, &station.agent)?;
         }
         let Self { kind, network, cut, packets, span } = self;
-        let parts = carry_out(agent, network.cut(&cut.links, &packets), span)?;
+        let mut effects = network.cut(&cut.links, &packets);
+        network.trace(&mut effects, &cut.links, &packets);
+        let parts = carry_out(agent, effects, span)?;
         let evidence = combine(&parts).context("the agent gave no evidence")?;
 
         let name = |member: &usize| network.members[*member].name.clone();

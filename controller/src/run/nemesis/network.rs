@@ -31,8 +31,7 @@ pub fn disturb(planned: &Disturbance, cluster: &Cluster, random: &mut Rng) -> Re
     );
     let network = network(cluster);
     let mut effects = network.disturb(&targets, &peers, fault, random);
-    // Between the nodes of a lab or of one namespace lies nothing that could disguise them.
-    if !cluster.plan.is_lab() && cluster.naming == Naming::Address {
+    if may_cross_a_nat(cluster) {
         network.trace(
             &mut effects,
             &peers.links(&targets, fault.packets.direction),
@@ -64,8 +63,17 @@ pub fn partition(planned: &Partition, cluster: &Cluster, random: &mut Rng) -> Re
             node.name
         );
     }
-    let effects = network(cluster).cut(&links, &planned.packets);
+    let network = network(cluster);
+    let mut effects = network.cut(&links, &planned.packets);
+    if may_cross_a_nat(cluster) {
+        network.trace(&mut effects, &links, &planned.packets);
+    }
     Ok(Layout { targets, must_hit: cut_off, links, effects })
+}
+
+/// Between the nodes of a lab or of one namespace lies nothing that could disguise them.
+fn may_cross_a_nat(cluster: &Cluster) -> bool {
+    !cluster.plan.is_lab() && cluster.naming == Naming::Address
 }
 
 /// A namespace's first network fault is slow to prepare. One that is never armed takes that
