@@ -19,14 +19,14 @@ use crate::{
 const CASES: [(&str, &str); 3] =
     [("register", "linearizable"), ("set", "no-lost-ack"), ("list-append", "strict-serializable")];
 const CPU_SECONDS: u64 = 1_200;
-/// The first run only shows how long the others have to be.
-const TRIAL_SECONDS: f64 = 1.0;
+/// Operations a second, which the clients can keep up. So the duration decides the history's size.
+const RATE: f64 = 50_000.0;
 
 #[derive(Args)]
 pub struct Arguments {
     #[arg(long, hide = true)]
     landfall: PathBuf,
-    /// How many each run records at least
+    /// How many each run is to record
     #[arg(long, default_value_t = 3_000_000)]
     operations: u64,
     /// Only these
@@ -41,16 +41,9 @@ pub fn run(Arguments { landfall, operations, models }: &Arguments) -> Result<()>
         if !models.is_empty() && !models.iter().any(|wanted| wanted == model) {
             continue;
         }
-        let (folder, mut seconds) = (tempfile::tempdir()?, TRIAL_SECONDS);
+        let folder = tempfile::tempdir()?;
         let out = folder.path().join("out");
-        let (ran, recorded) = loop {
-            let (ran, recorded) = record(landfall, &out, (model, level), seconds)?;
-            if recorded >= *operations {
-                break (ran, recorded);
-            }
-            seconds *= 1.05 * *operations as f64 / recorded as f64;
-            fs::remove_dir_all(&out)?;
-        };
+        let (ran, recorded) = record(landfall, &out, (model, level), *operations as f64 / RATE)?;
         let mut check = Command::new(landfall);
         check.args(["check", "--model", model]).arg(out.join("artifacts/S1/run-1/history.jsonl"));
         let checked = measure(&mut check, CPU_SECONDS)?;
@@ -80,7 +73,7 @@ claim = [{{ id = "C1", category = "safety", text = "None." }}]
 id = "S1"
 name = "judge"
 falsifies = ["C1"]
-workload = {{ driver = "model", model = "{model}", clients = 4, rate = "max" }}
+workload = {{ driver = "model", model = "{model}", clients = 4, rate = {RATE} }}
 checkers = ["{level}"]
 oracle = [{{ kind = "slo", p50 = "500ms" }}]
 budget.smoke = {{ duration = "{milliseconds}ms" }}
