@@ -107,7 +107,10 @@ impl Detour {
 
     pub fn add(&mut self, slot: u32, fault: &PacketFault, lease: &Arc<Lease>) -> Result<()> {
         let dropped_before = self.dropped()?;
-        self.order(Command::Add(Box::new(Stage::new(slot, fault)), lease.clone()))?;
+        let (reply, added) = mpsc::channel();
+        self.order(Command::Add(Box::new(Stage::new(slot, fault)), lease.clone(), reply))?;
+        // A packet that the pump read before it had the stage would pass unharmed.
+        added.recv().context("the detour's thread has ended")?;
         self.tenants.insert(slot, Tenant { effect: fault.effect, dropped_before });
         self.fit_offloads()
     }

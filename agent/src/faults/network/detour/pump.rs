@@ -30,7 +30,7 @@ const LONGEST_LEAD: Nanos = 400_000;
 const NICENESS: i32 = -15;
 
 pub enum Command {
-    Add(Box<Stage>, Arc<Lease>),
+    Add(Box<Stage>, Arc<Lease>, Sender<()>),
     /// The fault is disarmed, after this many of its packets were sent on the detour.
     Finish {
         slot: u32,
@@ -114,7 +114,7 @@ impl Pump {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Add(stage, lease) => {
+            Command::Add(stage, lease, reply) => {
                 let (arrived, last_arrival, mislaid, finish) = Default::default();
                 self.tenants.push(Tenant {
                     stage: *stage,
@@ -125,6 +125,7 @@ impl Pump {
                     finish,
                 });
                 self.tenants.sort_by_key(|tenant| tenant.stage.rank());
+                _ = reply.send(());
             }
             Command::Finish { slot, diverted, reply } => {
                 if let Some(tenant) = self.tenants.iter_mut().find(|it| it.stage.slot == slot) {
