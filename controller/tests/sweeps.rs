@@ -6,24 +6,9 @@ use std::{env, fs, os::unix::fs::symlink, process::Command};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use support::{Finished, LANDFALL, Running, Turn, assert_refused, landfall, number};
+use support::{Finished, LANDFALL, Running, Turn, assert_refused, landfall, number, toy_to_sweep};
 
 const REDIS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/sweep/redis.toml");
-
-const CARELESS: &str = concat!(
-    "format = 1\nfolder = '",
-    env!("CARGO_MANIFEST_DIR"),
-    "/tests/method'
-    cluster = { nodes = 1, start = ['python3', '{folder}/toy.py', 'server', 'careless', '{ip}'] }
-    claim = [{ id = 'C1', category = 'safety', text = 'It works.' }]
-    [[scenario]]
-    id = 'S1'
-    name = 'toy'
-    falsifies = ['C1']
-    checkers = ['linearizable']
-    workload = { driver = 'stdio', model = 'register', mix = { read = 1, write = 1 }, options.run = ['python3', 'toy.py', 'driver', 'none'] }
-    budget.smoke.duration = '700ms'"
-);
 
 /// Interrupted once it has printed each of these.
 fn sweep_until(turn: &Turn, plan: &str, options: &str, wanted: &[&str]) -> Finished {
@@ -72,7 +57,7 @@ fn assert_sound_map(report: &Value) {
 #[ignore = "needs root"]
 fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
     let turn = Turn::take();
-    fs::write(turn.path("plan.toml"), CARELESS).unwrap();
+    fs::write(turn.path("plan.toml"), toy_to_sweep("careless")).unwrap();
     let first = sweep_until(&turn, "plan.toml", "--seed=1 --jobs=1", &[" P1 "]).json();
     let is_found = |phase: &str, syscall: &str, file: &str| {
         let is_it =
@@ -139,7 +124,7 @@ fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
 #[ignore = "needs root"]
 fn a_sweep_names_the_points_that_its_host_cannot_try() {
     let turn = Turn::take();
-    fs::write(turn.path("plan.toml"), CARELESS.replace("careless", "none")).unwrap();
+    fs::write(turn.path("plan.toml"), toy_to_sweep("none")).unwrap();
     symlink("/bin/false", turn.path("mkfs.ext4")).unwrap();
     let sweep = sweep_until(&turn, "plan.toml", "--seed=1 --jobs=1", &["left out, since"]);
     assert_eq!(sweep.code, Some(3), "{}", sweep.stdout);

@@ -228,6 +228,24 @@ fault = [{faults}]
     )
 }
 
+/// A plan without faults, for one toy server with this flaw.
+pub fn toy_to_sweep(flaw: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/method");
+    format!(
+        "format = 1
+        folder = '{folder}'
+        cluster = {{ nodes = 1, start = ['python3', '{{folder}}/toy.py', 'server', '{flaw}', '{{ip}}'] }}
+        claim = [{{ id = 'C1', category = 'safety', text = 'It works.' }}]
+        [[scenario]]
+        id = 'S1'
+        name = 'toy'
+        falsifies = ['C1']
+        checkers = ['linearizable']
+        workload = {{ driver = 'stdio', model = 'register', mix = {{ read = 1, write = 1 }}, options.run = ['python3', 'toy.py', 'driver', 'none'] }}
+        budget.smoke.duration = '700ms'"
+    )
+}
+
 /// These options of `landfall run`, or none where a whole example is wanted.
 pub fn scenarios_to_try<'a>(some: &'a [&'a str]) -> &'a [&'a str] {
     if std::env::var_os("LANDFALL_WHOLE_EXAMPLES").is_some() { &[] } else { some }

@@ -1,7 +1,5 @@
 //! The Debian package.
 
-use std::time::SystemTime;
-
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
@@ -18,7 +16,7 @@ pub fn pack(shell: &Shell, release: &Release) -> Result<String> {
     let maintainer = maintainer(shell)?;
     // To dpkg, a tilde is what marks a pre-release.
     let version = VERSION.replace('-', "~");
-    let seconds = release.time.duration_since(SystemTime::UNIX_EPOCH)?.as_secs().to_string();
+    let seconds = release.seconds()?;
     let date = cmd!(shell, "date --utc --rfc-email --date @{seconds}").read()?;
 
     let _inside = shell.push_dir(&root);

@@ -39,6 +39,13 @@ struct Release {
     is_quick: bool,
 }
 
+impl Release {
+    /// Its time as tools take it: in seconds since 1970.
+    fn seconds(&self) -> Result<String> {
+        Ok(self.time.duration_since(SystemTime::UNIX_EPOCH)?.as_secs().to_string())
+    }
+}
+
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     cmd!(shell, "scripts/need cc:build-essential strip:binutils dpkg-deb:dpkg").quiet().run()?;
     let time = time_of_source(shell)?;
