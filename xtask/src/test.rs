@@ -40,6 +40,7 @@ fn install(shell: &Shell) -> Result<()> {
     cmd!(shell, "scripts/need python3:python3 chromium:chromium setpriv:util-linux").run()?;
     cmd!(shell, "scripts/need ssh:openssh-client systemctl:systemd jsonschema:python3-jsonschema")
         .run()?;
+    cmd!(shell, "scripts/need dpkg-parsechangelog:dpkg-dev").run()?;
     cmd!(shell, "scripts/get-servers sshd").ignore_stdout().run()?;
     cmd!(shell, "scripts/need docker:docker.io docker-compose:docker-compose").run()?;
     folders::add_servers(shell)?;

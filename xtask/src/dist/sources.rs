@@ -1,7 +1,5 @@
 //! What it takes to link the static programs with a changed C library, as its licence requires.
 
-use std::time::SystemTime;
-
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -10,6 +8,7 @@ use crate::notices;
 
 /// Returns the file's name, unless the library's source is not to be had.
 pub fn pack(shell: &Shell, release: &Release) -> Result<Option<String>> {
+    cmd!(shell, "scripts/need xz:xz-utils").quiet().run()?;
     let name = format!("landfall-{VERSION}-sources");
     let (file, root) = (format!("{name}.tar"), shell.create_dir(release.scratch.join(&name))?);
     let (path, glibc) = (release.out.join(&file), notices::glibc_version(shell)?);
@@ -21,7 +20,7 @@ pub fn pack(shell: &Shell, release: &Release) -> Result<Option<String>> {
         );
         return Ok(None);
     }
-    let seconds = release.time.duration_since(SystemTime::UNIX_EPOCH)?.as_secs().to_string();
+    let seconds = release.seconds()?;
     let tar = || {
         cmd!(
             shell,
