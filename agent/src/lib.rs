@@ -2,63 +2,49 @@
 //!
 //! Namespaces and ptrace belong to threads, so the agent is written with plain threads.
 
-#![deny(clippy::print_stderr, reason = "it panics when stderr is gone: use `complain`")]
+#![deny(clippy::print_stderr, reason = "it panics when stderr is gone: use `warn`")]
 
-mod admission;
-mod audit;
-mod bridge;
-mod btf;
-mod cgroup;
-mod claims;
-mod conversation;
-mod daemon;
-mod faults;
-mod fuse;
-mod helper;
-mod hierarchy;
-mod host;
-mod journal;
-mod keeper;
-mod lab;
-mod launch;
-mod lease;
-mod line;
-mod memory;
-mod mounts;
-mod netlink;
-mod netns;
-mod nodes;
-mod offsets;
-mod probe;
-mod processes;
-mod program;
-mod reception;
-mod requests;
-pub mod secrets;
-mod server;
-mod service;
-mod session;
-mod socket;
-mod tracer;
-mod undo;
+// A module imports only the modules before it in this list. Only the first two may be unsafe.
+mod sys;
+
+mod arch;
+
+#[forbid(unsafe_code)]
+mod safety;
+
+#[forbid(unsafe_code)]
+mod target;
+
+#[forbid(unsafe_code)]
+mod bpf;
+
+#[forbid(unsafe_code)]
 mod volume;
-mod worker;
 
-use std::{
-    fmt::Display,
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-    time::{Duration, Instant},
-};
+#[forbid(unsafe_code)]
+mod tracer;
+
+#[forbid(unsafe_code)]
+mod nodes;
+
+#[forbid(unsafe_code)]
+mod faults;
+
+#[forbid(unsafe_code)]
+mod daemon;
+
+use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
+
+pub use crate::safety::secrets;
+use crate::{
+    safety::{helper, journal, undo},
+    sys::{proc, stdio::warn},
+};
 
 const DEFAULT_SOCKET: &str = "/run/landfall-agent.sock";
 const DEFAULT_AUDIT_LOG: &str = "/var/log/landfall-agent.jsonl";
@@ -97,30 +83,18 @@ pub enum Mode {
         #[command(flatten)]
         limits: Limits,
     },
-    /// Hold a target's threads, and alter its calls and its clocks
+    /// Run one of the agent's helper processes
     #[command(hide = true)]
-    Tracer,
-    /// Kill a process tree
-    #[command(hide = true)]
-    Killer,
-    /// Hold a pause
-    #[command(hide = true)]
-    Pauser,
-    /// Undo a change when its lease is over
-    #[command(hide = true)]
-    Keeper,
-    /// Keep a disk fault in force while its lease lasts
-    #[command(hide = true)]
-    DiskKeeper,
+    Helper {
+        /// Which one
+        name: String,
+    },
     /// Undo a journal when the agent that wrote it dies
     #[command(hide = true)]
     Watchdog {
         /// The journal's folder
         journal: PathBuf,
     },
-    /// Call fsync until it fails, or the clock jumps
-    #[command(hide = true)]
-    ProbeVictim,
 }
 
 /// The limits on a connection that can be set.
@@ -145,10 +119,11 @@ pub fn run(mode: Mode, prefix: &'static [&'static str], verbose: bool) -> ExitCo
         log_to_stderr();
     }
     helper::set_prefix(prefix);
+    undo::register(daemon::undo_kinds());
     match dispatch(mode) {
-        Ok(code) => code,
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            complain(format_args!("{error:#}"));
+            warn(format_args!("{error:#}"));
             ExitCode::from(2)
         }
     }
@@ -162,7 +137,7 @@ fn log_to_stderr() {
     tracing_subscriber::registry().with(output).with(Targets::new().with_targets(ours)).init();
 }
 
-fn dispatch(mode: Mode) -> Result<ExitCode> {
+fn dispatch(mode: Mode) -> Result<()> {
     if !matches!(mode, Mode::Bridge { .. }) {
         ensure!(nix::unistd::geteuid().is_root(), "the agent needs root: run it with sudo");
         require_kernel_clock()?;
@@ -173,60 +148,23 @@ fn dispatch(mode: Mode) -> Result<ExitCode> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     match mode {
         Mode::Serve { socket, group, audit_log, limits } => {
-            daemon::serve(&socket, group.as_deref(), &audit_log, limits.silence_limit)?;
+            daemon::serve(&socket, group.as_deref(), &audit_log, limits.silence_limit)
         }
-        Mode::Bridge { socket } => bridge::run(&socket)?,
+        Mode::Bridge { socket } => daemon::bridge(&socket),
         Mode::Stdio { audit_log, limits } => {
-            daemon::serve_stdio(audit_log.as_deref(), limits.silence_limit)?;
+            daemon::serve_stdio(audit_log.as_deref(), limits.silence_limit)
         }
-        Mode::Tracer => tracer::run()?,
-        Mode::Killer => faults::kill::killer::run()?,
-        Mode::Pauser => faults::pause::pauser::run()?,
-        Mode::Keeper => keeper::run()?,
-        Mode::DiskKeeper => faults::disk::keeper::run()?,
-        Mode::Watchdog { journal } => journal::watch(&journal)?,
-        Mode::ProbeVictim => return probe::victim(),
+        Mode::Helper { name } => daemon::run_helper(&name),
+        Mode::Watchdog { journal } => journal::watch(&journal),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// The kernel programs hold a lease's deadline against the host's clock.
 fn require_kernel_clock() -> Result<()> {
-    // A kernel without time namespaces has no such file.
-    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     ensure!(
-        !shifts_monotonic_clock(&offsets),
+        !proc::shifts_monotonic_clock("self"),
         "this time namespace shifts the monotonic clock, so faults would not end on time: run the \
          agent outside it"
     );
     Ok(())
-}
-
-/// Given the text of a process's `timens_offsets`.
-fn shifts_monotonic_clock(offsets: &str) -> bool {
-    let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
-    monotonic.is_some_and(|offset| offset.split_whitespace().any(|part| part != "0"))
-}
-
-/// Stderr may be gone, as when ssh is, and the clean-up has to go on.
-fn complain(message: impl Display) {
-    _ = io::stderr().write_all(format!("landfall-agent: {message}\n").as_bytes());
-}
-
-/// Even after a holder's panic, which must keep neither its own connection from cleaning up nor
-/// the others from working.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Polls until `done` or for `patience`, and says which.
-fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
-    while !done() {
-        if Instant::now() >= deadline {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(1));
-    }
-    true
 }

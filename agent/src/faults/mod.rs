@@ -1,95 +1,43 @@
-//! The mechanisms, one module each, behind the life cycle that they share.
+//! The faults: one folder for each family, and the files that the families share.
+//!
+//! A family implements [`Mechanism`] for each kind of fault that it has, and imports no other family.
 
-pub mod calls;
+pub mod context;
+mod evidence;
+mod factory;
+mod hold_down;
+mod injector;
+pub mod killer;
+pub mod mechanism;
+pub mod probe;
+mod rearming;
+pub mod table;
+
+mod calls;
 mod clock;
 mod command;
-pub mod disk;
-mod downtime;
-mod followed;
-pub mod held;
-pub mod kill;
-pub mod limit;
+mod disk;
+mod lifecycle;
+mod limit;
 pub mod network;
-mod observe;
-pub mod pause;
-mod restart;
-mod stop;
-mod workshop;
+mod pause;
 
-use std::{sync::Arc, time::Duration};
+use landfall_protocol as protocol;
 
-use anyhow::Result;
-use landfall_protocol::{Evidence, Nanos, monotonic_now};
+use self::mechanism::Registration;
 
-pub use self::{followed::Followed, kill::Kill, workshop::Workshop};
-use crate::lease::Lease;
-
-/// A prepared fault. One that lasts ends with its lease.
-pub trait Injector {
-    /// The lease of a fault that lasts.
-    fn lease(&self) -> Option<&Arc<Lease>> {
-        None
-    }
-
-    /// Ends its effect at once.
-    fn disarm(&self) {
-        self.lease().into_iter().for_each(|lease| lease.disarm());
-    }
-
-    /// Itself, if it has to be made anew when its service restarts.
-    fn followed(&mut self) -> Option<&mut Followed> {
-        None
-    }
-
-    /// What has to happen to all faults that are armed together, before any of them strikes.
-    fn brace(&mut self, _lasts: Duration) -> Result<()> {
-        Ok(())
-    }
-
-    /// Whether a fault that ends by itself has done so.
-    fn is_over(&self) -> bool {
-        false
-    }
-
-    /// The effect of a fault that no kernel program makes.
-    fn strike(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Removes the mechanism, verifies that it is gone, and counts. The lease is disarmed by now.
-    fn finish(self: Box<Self>) -> Result<Evidence>;
-}
-
-/// A fault that cannot be counted still has evidence: that it is not proven.
-pub fn finish(injector: Box<dyn Injector>) -> Evidence {
-    let lease = injector.lease().cloned();
-    let mut evidence = injector.finish().unwrap_or_else(|error| Evidence {
-        gaps: vec![format!("healing or counting failed: {error:#}")],
-        ..Evidence::default()
-    });
-    if let Some(lease) = lease {
-        lease.complete(&mut evidence);
-    }
-    evidence
-}
-
-/// The evidence of a fault that lands on each process that is found dead or started.
-fn read_back(mechanism: &str, armed_at: Nanos, landed_on: Vec<String>, escaped: u64) -> Evidence {
-    let (ended_at, landed) = (monotonic_now(), landed_on.len() as u64);
-    let hit_at = (landed > 0).then_some(ended_at);
-    let nobody = (landed + escaped == 0).then(|| "no running process".to_owned());
-    Evidence {
-        armed_at,
-        ended_at,
-        first_hit_at: hit_at,
-        last_hit_at: hit_at,
-        by_process: landed_on.into_iter().map(|label| (label, 1)).collect(),
-        seen_instead: Vec::from_iter(nobody),
-        ..Evidence::counted(mechanism, landed, 0, escaped)
-    }
-}
-
-/// A count with its noun, such as `1 packet` or `2 packets`.
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+/// Every kind of fault that the agent can inject.
+pub const MECHANISMS: &[Registration] = &[
+    Registration::of::<protocol::CallFault>(),    // calls
+    Registration::of::<protocol::FunctionCall>(), // calls
+    Registration::of::<calls::ObserveCalls>(),
+    Registration::of::<protocol::ClockFault>(), // clock
+    Registration::of::<protocol::Command>(),    // command
+    Registration::of::<protocol::DiskFault>(),  // disk
+    Registration::of::<lifecycle::Kill>(),
+    Registration::of::<lifecycle::Restart>(),
+    Registration::of::<protocol::Stop>(),        // lifecycle
+    Registration::of::<protocol::Limit>(),       // limit
+    Registration::of::<protocol::PacketFault>(), // network
+    Registration::of::<pause::Pause>(),
+];

@@ -7,22 +7,21 @@ use rustix::{
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::{
-    files,
-    sys::{self, Call, Register, Registers},
-    threads, whole,
+use super::{files, threads, write_unit};
+use crate::{
+    arch::registers::{self, Call, Register, Registers},
+    sys::proc::status,
 };
-use crate::processes::status;
 
 const RWF_ATOMIC: u32 = 0x40;
 
 /// What to set when a call returns. Programs count on a syscall to leave its arguments alone.
-pub struct Repair(Vec<(Register, u64)>);
+pub struct SavedRegisters(Vec<(Register, u64)>);
 
 /// What becomes of a write that is to run in another form.
 pub enum Rewrite {
-    Done(Repair),
-    /// It has to go whole, or its thread has died.
+    Done(SavedRegisters),
+    /// The write has to go whole, or its thread has died.
     Spared,
     /// With the reason.
     Impossible(&'static str),
@@ -31,26 +30,26 @@ pub enum Rewrite {
 pub enum Skip {
     Plain,
     /// The call runs with an argument that the kernel refuses.
-    Spoilt(Repair),
-    /// A seccomp filter would see the skip, and there is no argument to spoil.
-    Barred,
+    BadArgument(SavedRegisters),
+    /// A seccomp filter would see the skip, and there is no argument to make invalid.
+    Blocked,
     /// The thread has died.
-    Moot,
+    ThreadDied,
 }
 
-impl Repair {
+impl SavedRegisters {
     /// Sets registers all at once, so that a tracer that dies leaves no call half changed.
     fn after_setting(tid: u32, changes: &[(Register, u64)]) -> Option<Self> {
         let mut registers = Registers::of(tid).ok()?;
         let former = changes.iter().map(|(register, _)| (*register, registers.get(*register)));
-        let repair = Self(former.collect());
+        let saved = Self(former.collect());
         changes.iter().for_each(|(register, value)| registers.put(*register, *value));
-        registers.store(tid).ok().map(|()| repair)
+        registers.store(tid).ok().map(|()| saved)
     }
 
     /// Returns the call's own result, unless the thread has died.
     pub fn apply(&self, tid: u32) -> Option<i64> {
-        let own = sys::result(tid).ok()?;
+        let own = registers::result(tid).ok()?;
         Self::after_setting(tid, &self.0).map(|_| own)
     }
 }
@@ -59,21 +58,22 @@ impl Repair {
 pub fn skip(tid: u32, call: &Call, result: u64) -> Skip {
     if !threads::is_sandboxed(tid) {
         // In this order, a tracer that dies in between leaves the call as it was.
-        let set = sys::set(tid, Register::Result, result)
-            .and_then(|()| sys::set(tid, Register::Syscall, u64::MAX));
-        return if set.is_ok() { Skip::Plain } else { Skip::Moot };
+        let set = registers::set(tid, Register::Result, result)
+            .and_then(|()| registers::set(tid, Register::Syscall, u64::MAX));
+        return if set.is_ok() { Skip::Plain } else { Skip::ThreadDied };
     }
-    // A filter would refuse a skipped call's number, or kill for it. Should the tracer die, a spoilt
-    // call still fails, where another call in its place would pass for a success.
-    let Some(position) = syscall::spoilable_argument(call.syscall) else { return Skip::Barred };
-    let spoilt = Repair::after_setting(tid, &[(Register::ARGUMENTS[position], u64::MAX)]);
-    spoilt.map_or(Skip::Moot, |Repair(former)| {
-        Skip::Spoilt(Repair([former, vec![(Register::Result, result)]].concat()))
+    // A filter would refuse a skipped call's number, or kill for it. Should the tracer die, a call
+    // with an invalid argument still fails, where another call in its place would pass for a
+    // success.
+    let Some(position) = syscall::spoilable_argument(call.syscall) else { return Skip::Blocked };
+    let invalid = SavedRegisters::after_setting(tid, &[(Register::ARGUMENTS[position], u64::MAX)]);
+    invalid.map_or(Skip::ThreadDied, |SavedRegisters(former)| {
+        Skip::BadArgument(SavedRegisters([former, vec![(Register::Result, result)]].concat()))
     })
 }
 
 fn rewrite(tid: u32, changes: &[(Register, u64)]) -> Rewrite {
-    Repair::after_setting(tid, changes).map_or(Rewrite::Spared, Rewrite::Done)
+    SavedRegisters::after_setting(tid, changes).map_or(Rewrite::Spared, Rewrite::Done)
 }
 
 /// Has a write that is also a sync only write.
@@ -88,7 +88,7 @@ pub fn unsync(tid: u32, call: &Call) -> Rewrite {
 /// For a write that has run and is to fail in its sync. The kernel then leaves the file's position
 /// where it was, so that a second try writes to the same place. False if that cannot be done.
 pub fn take_back_position(tid: u32, call: &Call) -> bool {
-    let written = sys::result(tid).unwrap_or(0);
+    let written = registers::result(tid).unwrap_or(0);
     let has_own_position = match call.syscall {
         Sysno::pwritev2 => call.arguments[3] != u64::MAX,
         other => matches!(other, Sysno::pwrite64 | Sysno::pwritev),
@@ -139,8 +139,8 @@ pub fn shorten(tid: u32, call: &Call, bytes: Option<u64>) -> Rewrite {
 fn cut(tid: u32, call: &Call, length: u64, wanted: u64) -> Option<u64> {
     let written = call.arguments[syscall::descriptor(call.syscall).unwrap_or(0)];
     let source = syscall::source_descriptor(call.syscall).map(|at| call.arguments[at]);
-    let source_unit = source.and_then(|source| whole::unit(tid, source, length));
-    let unit = whole::unit(tid, written, length)?.max(source_unit.unwrap_or(1));
+    let source_unit = source.and_then(|source| write_unit::unit(tid, source, length));
+    let unit = write_unit::unit(tid, written, length)?.max(source_unit.unwrap_or(1));
     Some(wanted - wanted % unit).filter(|fewer| (1..length).contains(fewer))
 }
 
@@ -156,8 +156,8 @@ fn shorten_vector(tid: u32, call: &Call, bytes: Option<u64>) -> Option<Rewrite> 
     // The vector is the program's memory, so part of a buffer takes the call's plain form.
     let fewer = cut(tid, call, length, bytes.unwrap_or(length / 2).min(first_length))?;
     if files::write_flags(call) != 0 || threads::is_sandboxed(tid) {
-        let obstacle = "a vector write with flags or under seccomp cannot be cut inside a buffer";
-        return Some(Rewrite::Impossible(obstacle));
+        let reason = "a vector write with flags or under seccomp cannot be cut inside a buffer";
+        return Some(Rewrite::Impossible(reason));
     }
     let has_offset =
         call.syscall == Sysno::pwritev || (call.syscall == Sysno::pwritev2 && offset != u64::MAX);

@@ -7,16 +7,19 @@ use landfall_protocol::{CallEffect, Nanos, monotonic_now};
 
 use super::{
     JobId,
-    alter::{self, Repair, Rewrite, Skip},
+    alter::{self, Rewrite, SavedRegisters, Skip},
     files,
     job::Job,
-    sys::{self, Call, Register, Trap},
     threads::Threads,
 };
-use crate::{cgroup::Cgroup, processes::Processes};
+use crate::{
+    arch::registers::{self, Call, Register, Trap},
+    sys::{cgroup::Cgroup, ptrace},
+    target::processes::Processes,
+};
 
 pub struct Effects {
-    /// A held thread can be moved out of it.
+    /// A traced thread can be moved out of the cgroup.
     cgroup: Option<Cgroup>,
     /// Threads that are kept waiting. One can wait for several jobs.
     holds: Vec<Hold>,
@@ -36,17 +39,17 @@ struct Hold {
 /// A call that runs with other arguments than the program gave it.
 struct Altered {
     job: JobId,
-    repair: Repair,
+    saved: SavedRegisters,
     /// For a write that runs, and lands only if it takes some bytes: the call and its file.
     lands_on: Option<(Call, Option<String>)>,
 }
 
-enum Fate {
+enum Outcome {
     Landed,
     Spared,
     /// With the reason.
     Escaped(&'static str),
-    /// It is known when the call returns.
+    /// The outcome is known when the call returns.
     Open,
 }
 
@@ -68,18 +71,18 @@ impl Effects {
 
     /// For a thread that is stepped, at the start or the end of any call.
     pub fn on_step(&mut self, tid: u32, jobs: &mut [Job], threads: &mut Threads) -> Result<()> {
-        let Some(Altered { job, repair, lands_on }) = self.altered.remove(&tid) else {
+        let Some(Altered { job, saved, lands_on }) = self.altered.remove(&tid) else {
             return self.on_entry(tid, 0, jobs, threads);
         };
         let was_whole = lands_on.as_ref().is_some_and(|it| alter::ended_before_cut(tid, &it.0));
-        let result = repair.apply(tid);
+        let result = saved.apply(tid);
         if let Some((job, (_, file))) = jobs.iter_mut().find(|it| it.id == job).zip(lands_on) {
             if result > Some(0) && !was_whole {
-                job.ledger.count_landing(&job.lease, file.as_deref(), threads.caller(tid));
+                job.stats.count_landing(&job.lease, file.as_deref(), threads.caller(tid));
             } else if result > Some(1) && job.effect == (CallEffect::Short { bytes: None }) {
-                job.ledger.count_escape("a copy asked for over twice its data, so give `bytes`");
+                job.stats.count_escape("a copy asked for over twice its data, so give `bytes`");
             } else {
-                job.ledger.spared += 1;
+                job.stats.spared += 1;
             }
         }
         Ok(())
@@ -93,7 +96,7 @@ impl Effects {
         jobs: &mut [Job],
         threads: &mut Threads,
     ) -> Result<()> {
-        let Some(call) = sys::entering_call(tid) else { return Ok(()) };
+        let Some(call) = registers::entering_call(tid) else { return Ok(()) };
         let mut stop = Stop::new(tid, Some(call), true, threads);
         for job in jobs.iter_mut().filter(|job| job.before.contains(&call.syscall)) {
             let is_due = !stop.is_settled && job.is_live()? && job.lease.start >= since;
@@ -106,12 +109,12 @@ impl Effects {
 
     /// For a thread that a kernel program has stopped. Several jobs' traps make one stop.
     pub fn on_trap(&mut self, tid: u32, jobs: &mut [Job], threads: &mut Threads) -> Result<()> {
-        let call = match sys::trap(tid) {
+        let call = match registers::trap(tid) {
             Ok(Trap::Returning(call)) => Some(call),
             Ok(Trap::Function) => None,
             // The handler's frame already holds the real result.
             Ok(Trap::InHandler) => {
-                jobs.iter_mut().for_each(|job| job.ledger.traps_were_lost = true);
+                jobs.iter_mut().for_each(|job| job.stats.traps_were_lost = true);
                 return Ok(());
             }
             Err(_) => return Ok(()),
@@ -120,9 +123,9 @@ impl Effects {
         let wants =
             |job: &&mut Job| call.map_or(job.is_for_function, |it| job.after.contains(&it.syscall));
         for job in jobs.iter_mut().filter(wants) {
-            // It can have been armed and healed since the tracer last looked.
+            // The job can have been armed and healed since the tracer last looked.
             if job.is_live()? || job.lease.start != 0 {
-                job.ledger.stops += 1;
+                job.stats.stops += 1;
                 self.offer(job, &mut stop);
             }
         }
@@ -134,25 +137,25 @@ impl Effects {
         let files_of = |call: Call| files::of(tid, &call, job.selection.operands(call.syscall));
         let Some(files) = call.map_or(Some(Vec::new()), files_of) else { return };
         if let Some(file) = job.file_among(&files) {
-            match if job.chooses_next() { self.apply(job, stop, file) } else { Fate::Spared } {
-                Fate::Landed => {
-                    job.ledger.count_landing(&job.lease, file, stop.threads.caller(tid))
+            match if job.chooses_next() { self.apply(job, stop, file) } else { Outcome::Spared } {
+                Outcome::Landed => {
+                    job.stats.count_landing(&job.lease, file, stop.threads.caller(tid))
                 }
-                Fate::Spared => job.ledger.spared += 1,
-                Fate::Escaped(obstacle) => job.ledger.count_escape(obstacle),
-                Fate::Open => {}
+                Outcome::Spared => job.stats.spared += 1,
+                Outcome::Escaped(reason) => job.stats.count_escape(reason),
+                Outcome::Open => {}
             }
         }
     }
 
-    fn apply(&mut self, job: &mut Job, stop: &mut Stop, file: Option<&str>) -> Fate {
+    fn apply(&mut self, job: &mut Job, stop: &mut Stop, file: Option<&str>) -> Outcome {
         let (tid, now) = (stop.tid, monotonic_now());
         let synced_write = stop.call.filter(|it| job.selection.operands(it.syscall).only_synced);
         let until = match job.effect {
             CallEffect::Fail { .. } => {
                 let has_run = synced_write.filter(|_| !stop.is_entry && !stop.is_settled);
                 if has_run.is_some_and(|call| !alter::take_back_position(tid, &call)) {
-                    return Fate::Escaped(
+                    return Outcome::Escaped(
                         "a copy or write that was also a sync could not be failed",
                     );
                 }
@@ -165,7 +168,7 @@ impl Effects {
             CallEffect::Short { bytes } => {
                 return self.rewrite(job, (stop, file), |call| alter::shorten(tid, call, bytes));
             }
-            _ if job.ended_at.is_some() => return Fate::Spared,
+            _ if job.ended_at.is_some() => return Outcome::Spared,
             CallEffect::Slow { by } => {
                 let others = self.holds.iter().filter(|it| it.tid == tid && it.until != Nanos::MAX);
                 others.map(|hold| hold.until).fold(now, Nanos::max) + by
@@ -176,7 +179,7 @@ impl Effects {
             }
         };
         self.holds.push(Hold { tid, job: job.id, since: now, until });
-        Fate::Landed
+        Outcome::Landed
     }
 
     fn rewrite(
@@ -184,39 +187,40 @@ impl Effects {
         job: &Job,
         (stop, file): (&mut Stop, Option<&str>),
         change: impl FnOnce(&Call) -> Rewrite,
-    ) -> Fate {
-        let Some(call) = stop.call else { return Fate::Spared };
+    ) -> Outcome {
+        let Some(call) = stop.call else { return Outcome::Spared };
         match change(&call) {
-            Rewrite::Done(repair) => {
+            Rewrite::Done(saved) => {
                 stop.is_settled = true;
                 let lands_on = Some((call, file.map(Into::into)));
-                self.altered.insert(stop.tid, Altered { job: job.id, repair, lands_on });
-                Fate::Open
+                self.altered.insert(stop.tid, Altered { job: job.id, saved, lands_on });
+                Outcome::Open
             }
-            Rewrite::Spared => Fate::Spared,
-            Rewrite::Impossible(obstacle) => Fate::Escaped(obstacle),
+            Rewrite::Spared => Outcome::Spared,
+            Rewrite::Impossible(reason) => Outcome::Escaped(reason),
         }
     }
 
-    fn settle(&mut self, result: i64, job: &mut Job, stop: &mut Stop) -> Fate {
+    fn settle(&mut self, result: i64, job: &mut Job, stop: &mut Stop) -> Outcome {
         let (tid, result) = (stop.tid, result.cast_unsigned());
         if std::mem::replace(&mut stop.is_settled, true) {
-            return Fate::Spared;
+            return Outcome::Spared;
         }
         let Some(call) = stop.call.filter(|_| stop.is_entry) else {
-            return sys::set(tid, Register::Result, result).map_or(Fate::Spared, |()| Fate::Landed);
+            return registers::set(tid, Register::Result, result)
+                .map_or(Outcome::Spared, |()| Outcome::Landed);
         };
         match alter::skip(tid, &call, result) {
-            Skip::Plain => Fate::Landed,
-            Skip::Moot => Fate::Spared,
-            Skip::Barred => {
-                job.ledger.met_a_filter = true;
-                Fate::Escaped("a seccomp filter kept a call from being skipped")
+            Skip::Plain => Outcome::Landed,
+            Skip::ThreadDied => Outcome::Spared,
+            Skip::Blocked => {
+                job.stats.met_seccomp_filter = true;
+                Outcome::Escaped("a seccomp filter kept a call from being skipped")
             }
-            Skip::Spoilt(repair) => {
-                job.ledger.met_a_filter = true;
-                self.altered.insert(tid, Altered { job: job.id, repair, lands_on: None });
-                Fate::Landed
+            Skip::BadArgument(saved) => {
+                job.stats.met_seccomp_filter = true;
+                self.altered.insert(tid, Altered { job: job.id, saved, lands_on: None });
+                Outcome::Landed
             }
         }
     }
@@ -257,26 +261,26 @@ impl Effects {
         self.holds.extract_if(.., |hold| hold.tid == tid).for_each(|hold| hold.count(now, jobs));
         let open = self.altered.remove(&tid).filter(|altered| altered.lands_on.is_some());
         if let Some(job) = open.and_then(|open| jobs.iter_mut().find(|it| it.id == open.job)) {
-            job.ledger.spared += 1;
+            job.stats.spared += 1;
         }
     }
 
-    pub fn has_repairs(&self) -> bool {
+    pub fn has_saved_registers(&self) -> bool {
         !self.altered.is_empty()
     }
 
     /// A write can wait for ever. Interrupted, it returns for its repair, and is then made again.
-    pub fn hurry_repairs(&self, jobs: &[Job]) {
+    pub fn interrupt_altered_calls(&self, jobs: &[Job]) {
         let has_ended = |id| jobs.iter().all(|job| job.id != id || job.ended_at.is_some());
         let overdue = self.altered.iter().filter(|(_, altered)| has_ended(altered.job));
-        overdue.for_each(|(tid, _)| _ = sys::interrupt(*tid));
+        overdue.for_each(|(tid, _)| _ = ptrace::interrupt(*tid));
     }
 }
 
 impl Hold {
     fn count(&self, now: Nanos, jobs: &mut [Job]) {
         let own = jobs.iter_mut().filter(|job| job.id == self.job);
-        own.for_each(|job| job.ledger.count_hold(now - self.since));
+        own.for_each(|job| job.stats.count_hold(now - self.since));
     }
 }
 

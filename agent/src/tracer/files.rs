@@ -14,10 +14,10 @@ use landfall_agent_common::bypass::is_synced;
 use landfall_protocol::syscall::{Operands, Sysno, path_arguments};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
-use super::sys::Call;
+use crate::arch::registers::Call;
 
-/// Those that `operands` picks, or `None` for a write that is selected only as a sync and is none.
-/// A rename's new name comes first. A socket or pipe is no file.
+/// The files that `operands` picks, or `None` for a write that is selected only as a sync and is
+/// none. A rename's new name comes first. A socket or pipe is no file.
 pub fn of(tid: u32, call: &Call, operands: Operands) -> Option<Vec<String>> {
     let counts = |position: &usize| {
         let open_flags = || open_flags(tid, call.arguments[*position]).unwrap_or(0);
@@ -37,7 +37,7 @@ pub fn of(tid: u32, call: &Call, operands: Operands) -> Option<Vec<String>> {
     let real = named.iter().filter_map(|path| without_links(tid, path));
     let [address, length, ..] = call.arguments;
     let mapped = (call.syscall == Sysno::msync).then(|| mapped(tid, address, length));
-    let all = opened.chain(named.iter().map(|path| tidy(path))).chain(real);
+    let all = opened.chain(named.iter().map(|path| normalize(path))).chain(real);
     Some(all.chain(mapped.into_iter().flatten()).map(|it| it.to_string_lossy().into()).collect())
 }
 
@@ -104,12 +104,12 @@ fn read_path(tid: u32, address: u64) -> Option<PathBuf> {
 }
 
 /// Without `.` and `..`. Symbolic links are left as the program named them.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidied, component| {
+fn normalize(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut normal, component| {
         match component {
-            Component::ParentDir => _ = tidied.pop(),
-            other => tidied.push(other),
+            Component::ParentDir => _ = normal.pop(),
+            other => normal.push(other),
         }
-        tidied
+        normal
     })
 }

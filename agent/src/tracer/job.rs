@@ -14,7 +14,10 @@ use landfall_protocol::{
 };
 use nix::errno::Errno;
 
-use super::{Assignment, JobId, Ledger, Task, ledger};
+use super::{
+    Assignment, JobId, Task,
+    stats::{self, JobStats},
+};
 
 pub struct Job {
     pub id: JobId,
@@ -24,9 +27,9 @@ pub struct Job {
     pub before: Vec<Sysno>,
     pub after: Vec<Sysno>,
     pub selection: Selection,
-    /// It takes the traps that are not at a syscall.
+    /// The job takes the traps that are not at a syscall.
     pub is_for_function: bool,
-    pub ledger: Ledger,
+    pub stats: JobStats,
     pub lease: Lease,
     /// From then on it only takes the traps that are under way.
     pub ended_at: Option<Nanos>,
@@ -79,7 +82,7 @@ impl Job {
             after,
             selection,
             is_for_function,
-            ledger: Ledger::default(),
+            stats: JobStats::default(),
             lease: Lease::default(),
             ended_at: None,
             lease_map: Map::Array(MapData::from_id(*lease_map)?).try_into()?,
@@ -130,7 +133,7 @@ impl Job {
         };
         let found = files.iter().find(|file| glob.is_match(file));
         if let (None, Some(other)) = (found, files.first()) {
-            ledger::add(&mut self.ledger.other_files, other, 1);
+            stats::add(&mut self.stats.other_files, other, 1);
         }
         found.map(|file| Some(file.as_str()))
     }

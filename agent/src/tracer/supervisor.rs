@@ -1,11 +1,12 @@
-//! The agent's hold on tracer processes: starts them, follows their counts, verifies that they let go.
+//! The agent's side of tracer processes: starts them, follows their counts, and verifies that they
+//! detach.
 
 use std::{
     collections::HashMap,
     io::BufReader,
-    process::{Child, ChildStdout, Stdio},
+    process::{Child, ChildStdout},
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc,
     },
@@ -14,17 +15,14 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use landfall_protocol::{Nanos, frame};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 
-use super::{Assignment, JobId, Ledger, Order, Progress, Task};
+use super::{Assignment, JobId, Progress, Request, Task, stats::JobStats};
 use crate::{
-    helper,
-    lease::Lease,
-    lock,
-    processes::{self, Processes},
+    safety::lease::Lease,
+    sys::{proc, signal},
+    target::processes::Processes,
 };
 
 /// Told when a trigger has caught its call.
@@ -39,30 +37,31 @@ pub struct Tracers {
 
 struct Tracer {
     target: Processes,
-    /// Closing its stdin tells a tracer to finish. One that is frozen is killed by its own timer.
+    /// Closing its stdin tells a tracer to finish. A tracer that is frozen is killed by its own
+    /// timer.
     process: Mutex<Child>,
     /// `None` once its output has ended.
     inboxes: Arc<Mutex<Option<HashMap<JobId, Inbox>>>>,
     /// Whoever stopped these, it was not a fault.
     stopped_before: Vec<u32>,
-    /// It has had a fault that stops threads by a signal, which may be left pending.
+    /// The tracer has had a fault that stops threads by a signal, which may be left pending.
     has_trapped: AtomicBool,
 }
 
 struct Inbox {
-    /// Gets the answer to `Begin`, and the job's last ledger.
+    /// Gets the answer to `Begin`, and the job's last statistics.
     answers: mpsc::Sender<Progress>,
-    latest: Box<Ledger>,
+    latest: Box<JobStats>,
     lease: Arc<Lease>,
     on_fire: Arc<OnFire>,
 }
 
 /// A job that a tracer has.
-pub struct Work {
+pub struct JobHandle {
     id: JobId,
     tracer: Arc<Tracer>,
     answers: mpsc::Receiver<Progress>,
-    /// The last ledger, if it came in place of another answer.
+    /// The last statistics, if they came in place of another answer.
     early: Option<Progress>,
 }
 
@@ -73,7 +72,7 @@ impl Tracers {
         assignment: &Assignment,
         lease: &Arc<Lease>,
         on_fire: OnFire,
-    ) -> Result<Work> {
+    ) -> Result<JobHandle> {
         self.last_job += 1;
         self.running.retain(|tracer| tracer.strong_count() > 0);
         let (id, on_fire) = (self.last_job, Arc::new(on_fire));
@@ -96,8 +95,7 @@ impl Tracers {
 impl Tracer {
     fn start(target: Processes) -> Result<Arc<Self>> {
         let stopped_before = stopped(&target);
-        let mut process =
-            helper::command("tracer").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut process = super::TRACER.spawn()?;
         let output = process.stdout.take().context("no pipe from the tracer")?;
         let inboxes = Arc::new(Mutex::new(Some(HashMap::new())));
         let tracer = Arc::new(Self {
@@ -115,7 +113,7 @@ impl Tracer {
 
     /// A tracer that does not get it has ended, which shows in its output.
     fn send(&self, message: &impl serde::Serialize) {
-        lock(&self.process).stdin.iter_mut().for_each(|input| _ = frame::write(input, message));
+        self.process.lock().stdin.iter_mut().for_each(|input| _ = frame::write(input, message));
     }
 
     /// `None` if the tracer has ended.
@@ -125,7 +123,7 @@ impl Tracer {
         assignment: &Assignment,
         lease: &Arc<Lease>,
         on_fire: &Arc<OnFire>,
-    ) -> Result<Option<Work>> {
+    ) -> Result<Option<JobHandle>> {
         self.has_trapped.fetch_or(!matches!(assignment.task, Task::Clock(_)), Relaxed);
         let (sender, answers) = mpsc::channel();
         let inbox = Inbox {
@@ -134,17 +132,17 @@ impl Tracer {
             lease: lease.clone(),
             on_fire: on_fire.clone(),
         };
-        lock(&self.inboxes).as_mut().map(|inboxes| inboxes.insert(id, inbox));
-        self.send(&Order::Begin(id, assignment.clone()));
+        self.inboxes.lock().as_mut().map(|inboxes| inboxes.insert(id, inbox));
+        self.send(&Request::Begin(id, assignment.clone()));
         match answers.recv() {
-            Ok(Progress::Holding) => Ok(Some(Work { id, tracer: self, answers, early: None })),
+            Ok(Progress::Ready) => Ok(Some(JobHandle { id, tracer: self, answers, early: None })),
             Ok(Progress::Refused(refusal)) => bail!(refusal),
             _ => Ok(None),
         }
     }
 
     fn await_exit(&self) {
-        _ = lock(&self.process).wait();
+        _ = self.process.lock().wait();
     }
 }
 
@@ -160,25 +158,26 @@ fn follow(
     tracer: &Weak<Tracer>,
 ) {
     let (mut output, mut begun) = (BufReader::new(output), Vec::new());
-    // Kept here, one that lingers can take the target's next fault, and nobody else waits for it.
+    // Kept here, a tracer that lingers can take the target's next fault, and nobody else waits for
+    // it.
     let mut lingering = Vec::new();
     while let Ok(Some((id, progress))) = frame::read::<(JobId, Progress)>(&mut output) {
-        if matches!(&progress, Progress::Counted(ledger) if ledger.lingers) {
+        if matches!(&progress, Progress::Counted(stats) if stats.lingers) {
             lingering.extend(tracer.upgrade());
         }
-        let mut inboxes = lock(inboxes);
+        let mut inboxes = inboxes.lock();
         let Some((mut inbox, inboxes)) =
             inboxes.as_mut().and_then(|all| Some((all.remove(&id)?, all)))
         else {
             continue;
         };
         match progress {
-            Progress::Holding => {
+            Progress::Ready => {
                 begun.push(id);
                 _ = inbox.answers.send(progress);
             }
             Progress::Fired(at) => (inbox.on_fire)(at),
-            Progress::Counted(ledger) if !ledger.complete => inbox.latest = ledger,
+            Progress::Counted(stats) if !stats.complete => inbox.latest = stats,
             Progress::Counted(_) | Progress::Refused(_) => {
                 begun.retain(|other| *other != id);
                 _ = inbox.answers.send(progress);
@@ -187,7 +186,7 @@ fn follow(
         }
         inboxes.insert(id, inbox);
     }
-    let unfinished = lock(inboxes).take().into_iter().flatten();
+    let unfinished = inboxes.lock().take().into_iter().flatten();
     for (_, inbox) in unfinished.filter(|(id, _)| begun.contains(id)) {
         // The dead tracer's id may soon be another process's.
         inbox.lease.disarm();
@@ -195,52 +194,51 @@ fn follow(
     }
 }
 
-impl Work {
+impl JobHandle {
     /// Returns when the tracer has seen that the lease is armed.
     pub fn await_effect(&mut self) {
-        self.tracer.send(&Order::Look(self.id));
-        self.early = self.answers.recv().ok().filter(|answer| !matches!(answer, Progress::Holding));
+        self.tracer.send(&Request::CheckLease(self.id));
+        self.early = self.answers.recv().ok().filter(|answer| !matches!(answer, Progress::Ready));
     }
 
     /// The tracer's last counts, and the gaps in the fault or its healing.
-    pub fn finish(mut self) -> (Ledger, Vec<String>) {
-        self.tracer.send(&Order::End(self.id));
-        let Some(Progress::Counted(ledger)) =
-            self.early.take().or_else(|| self.answers.recv().ok())
+    pub fn finish(mut self) -> (JobStats, Vec<String>) {
+        self.tracer.send(&Request::End(self.id));
+        let Some(Progress::Counted(stats)) = self.early.take().or_else(|| self.answers.recv().ok())
         else {
-            return (Ledger::default(), vec!["the tracer's counts are lost".into()]);
+            return (JobStats::default(), vec!["the tracer's counts are lost".into()]);
         };
         let mut gaps = Vec::new();
-        if !ledger.complete {
+        if !stats.complete {
             gaps.push("the tracer died during the fault, and its last counts are lost".into());
-        } else if ledger.parting.is_none() {
-            return (*ledger, gaps);
+        } else if stats.stopped_at_exit.is_none() {
+            return (*stats, gaps);
         }
         self.tracer.await_exit();
         if !self.tracer.has_trapped.load(Relaxed) {
-            return (*ledger, gaps);
+            return (*stats, gaps);
         }
-        let paused = ledger.parting.iter().flatten();
+        let paused = stats.stopped_at_exit.iter().flatten();
         let explained = Vec::from_iter(paused.chain(&self.tracer.stopped_before));
         for pid in stopped(&self.tracer.target).into_iter().filter(|pid| !explained.contains(&pid))
         {
-            _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGCONT);
-            gaps.push(format!("{} was left stopped, and has been resumed", processes::label(pid)));
+            signal::send(pid, Signal::SIGCONT);
+            gaps.push(format!("{} was left stopped, and has been resumed", proc::label(pid)));
         }
-        (*ledger, gaps)
+        (*stats, gaps)
     }
 }
 
-impl Drop for Work {
+impl Drop for JobHandle {
     fn drop(&mut self) {
-        self.tracer.send(&Order::End(self.id));
-        // The last ledger says whether the tracer lingers.
+        self.tracer.send(&Request::End(self.id));
+        // The last statistics say whether the tracer lingers.
         _ = self.answers.recv();
     }
 }
 
 fn stopped(target: &Processes) -> Vec<u32> {
     let mut members = target.list().unwrap_or_default();
-    members.retain(|&pid| processes::stat(pid).is_some_and(|stat| stat.state == 'T'));
+    members.retain(|&pid| proc::stat(pid).is_some_and(|stat| stat.state == 'T'));
     members
 }

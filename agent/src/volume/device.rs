@@ -11,8 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO};
 use nix::sys::stat::{major, minor};
 
-use super::sys;
-use crate::cgroup::unless_gone;
+use crate::sys::{
+    block,
+    files::{entries, unless_gone},
+};
 
 /// Others on the host can take a free device first.
 const ATTEMPTS: usize = 100;
@@ -38,7 +40,7 @@ impl Loop {
     /// With no cache in between, so that each write meets the lower device's answer.
     pub fn over_device(lower: &Self) -> Result<Self> {
         let upper = Self::attach(&read_write(&lower.path)?, LO_FLAGS_DIRECT_IO as u32)?;
-        let is_direct = sys::loop_status(&upper.file)?.lo_flags & LO_FLAGS_DIRECT_IO as u32 != 0;
+        let is_direct = block::loop_status(&upper.file)?.lo_flags & LO_FLAGS_DIRECT_IO as u32 != 0;
         ensure!(is_direct, "{} does no direct IO", upper.path.display());
         Ok(upper)
     }
@@ -46,11 +48,11 @@ impl Loop {
     fn attach(backing: &File, flags: u32) -> Result<Self> {
         let control = read_write("/dev/loop-control".as_ref())?;
         for _ in 0..ATTEMPTS {
-            let path = PathBuf::from(format!("/dev/loop{}", sys::free_loop_number(&control)?));
+            let path = PathBuf::from(format!("/dev/loop{}", block::free_loop_number(&control)?));
             let attached = File::options().read(true).write(true).open(&path).and_then(|file| {
-                sys::configure_loop(&file, backing, flags | LO_FLAGS_AUTOCLEAR as u32)?;
-                // Its last user may have died with the flag set.
-                sys::set_read_only(&file, false)?;
+                block::configure_loop(&file, backing, flags | LO_FLAGS_AUTOCLEAR as u32)?;
+                // The device's last user may have died with the flag set.
+                block::set_read_only(&file, false)?;
                 Ok(file)
             });
             match attached {
@@ -69,8 +71,8 @@ impl Loop {
         }
         let name = in_sysfs(number).canonicalize()?;
         let path = Path::new("/dev").join(name.file_name().unwrap_or_default());
-        // It can detach until it is open, and not after.
-        let opened = File::open(&path).and_then(|file| sys::loop_status(&file).map(|_| file));
+        // The device can detach until it is open, and not after.
+        let opened = File::open(&path).and_then(|file| block::loop_status(&file).map(|_| file));
         let file = match opened {
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => return Ok(None),
             opened => opened.with_context(|| format!("cannot open {}", path.display()))?,
@@ -81,20 +83,20 @@ impl Loop {
 
     /// The loop device that this one is stacked on.
     pub fn lower(&self) -> Result<Option<Self>> {
-        Self::numbered(sys::loop_status(&self.file)?.lo_rdevice)
+        Self::numbered(block::loop_status(&self.file)?.lo_rdevice)
     }
 
     pub fn is_backed_by(&self, image: &Metadata) -> io::Result<bool> {
-        let status = sys::loop_status(&self.file)?;
+        let status = block::loop_status(&self.file)?;
         Ok((status.lo_device, status.lo_inode) == (image.dev(), image.ino()))
     }
 
     pub fn set_read_only(&self, read_only: bool) -> io::Result<()> {
-        sys::set_read_only(&self.file, read_only)
+        block::set_read_only(&self.file, read_only)
     }
 
     pub fn is_read_only(&self) -> io::Result<bool> {
-        sys::is_read_only(&self.file)
+        block::is_read_only(&self.file)
     }
 
     /// Writes out the device's own cache, where ext4 keeps metadata but not the files' contents.
@@ -112,16 +114,17 @@ impl Loop {
 
 /// Whether a file in a folder of this name backs any loop device.
 pub fn any_backed_from(folder_name: &Path) -> io::Result<bool> {
-    let mut devices = unless_gone(fs::read_dir("/sys/block").map(Some))?.into_iter().flatten();
+    let mut devices = entries("/sys/block".as_ref())?;
     let is_ours = |device: &Path| is_backed_from(device, folder_name) == Some(true);
     Ok(devices.any(|device| device.is_ok_and(|it| is_ours(&it.path()))))
 }
 
-/// The read-only flag outlasts a device's use. One that serves someone else by now is left alone.
+/// The read-only flag outlasts a device's use. A device that serves someone else by now is left
+/// alone.
 pub fn make_writable(device: &Path, folder_name: &Path) -> Result<()> {
     let Some(file) = unless_gone(File::open(device).map(Some))? else { return Ok(()) };
     if is_backed_from(&in_sysfs(file.metadata()?.rdev()), folder_name) != Some(false) {
-        sys::set_read_only(&file, false)?;
+        block::set_read_only(&file, false)?;
     }
     Ok(())
 }

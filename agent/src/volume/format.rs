@@ -61,7 +61,7 @@ fn mkfs(filesystem: Filesystem, arguments: &str) -> Result<()> {
         }
         output => output.with_context(|| format!("cannot run {program}"))?,
     };
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{program} failed: {:.300}", complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} failed: {:.300}", stderr.trim());
     Ok(())
 }

@@ -11,7 +11,7 @@
 mod device;
 mod format;
 mod mounted;
-mod sys;
+
 pub mod users;
 
 use std::{
@@ -23,7 +23,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use landfall_protocol::{Refusal, VolumeInfo, VolumeRequest, VolumeSpec};
+use landfall_protocol::{Refusal, VolumeInfo, VolumeSpec};
 use nix::{
     errno::Errno,
     mount::{MntFlags, umount2},
@@ -33,25 +33,28 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 use self::device::Loop;
-pub use self::{mounted::Mounted, sys::dirty_pages};
+pub use self::mounted::Mounted;
 use crate::{
-    cgroup::unless_gone,
-    journal::{self, Entry},
-    mounts::{self, PrivateMounts},
-    session::Session,
-    undo::Undo,
-    wait_until,
+    safety::{
+        journal::{self, Entry},
+        undo::Undoable,
+    },
+    sys::{
+        files::unless_gone,
+        mounts::{self, PrivateMounts},
+        wait::{wait_for, wait_until},
+    },
 };
 
-const HOMES: &str = "/var/tmp";
-const HOME_PREFIX: &str = "landfall-volume-";
+const IMAGE_PARENT: &str = "/var/tmp";
+const IMAGE_FOLDER_PREFIX: &str = "landfall-volume-";
 const RECORD: &str = "volume.json";
 const DATA_IMAGE: &str = "data.img";
 const LOG_IMAGE: &str = "log.img";
 /// A process that has died or forked lets go of its files a moment later.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A volume that outlasts its unmounting by this much has copies in other mount namespaces.
-const COPY_PATIENCE: Duration = Duration::from_millis(100);
+const COPY_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
@@ -64,47 +67,6 @@ pub struct Volume {
     namespace: Option<u64>,
 }
 
-pub fn carry_out(session: &mut Session, request: VolumeRequest) -> Result<Vec<VolumeInfo>> {
-    let known = |folder: &Path| -> Result<Volume> {
-        let cause = format!("there is no volume at {}", folder.display());
-        let unknown = Refusal::bad_request(cause, "`landfall volume list` shows where they are");
-        Ok(Volume::at(folder)?.ok_or(unknown)?)
-    };
-    let volumes = match request {
-        VolumeRequest::ForNode { node, spec } => {
-            let claim = session.claims.on_folder(&session.node(&node)?.description.data)?;
-            let volume = session.add_volume(&node, spec)?;
-            session.claims.of_lab.push(claim);
-            vec![volume]
-        }
-        VolumeRequest::Create { folder, spec } => {
-            session.require_host_mounts()?;
-            let _claim = session.claims.on_folder(&folder)?;
-            let (volume, entry) = Volume::create(&folder, spec, None)?;
-            entry.keep()?;
-            vec![volume]
-        }
-        VolumeRequest::Sync(folder) => {
-            let (_claim, volume) = (session.claims.on_folder(&folder)?, known(&folder)?);
-            syncfs(volume.require_mounted()?.root()?)?;
-            vec![volume]
-        }
-        VolumeRequest::SyncNode(node) => {
-            let folder = session.data_folder(&node)?;
-            return carry_out(session, VolumeRequest::Sync(folder));
-        }
-        VolumeRequest::Remove(folder) => {
-            session.require_host_mounts()?;
-            let (_claim, volume) = (session.claims.on_folder(&folder)?, known(&folder)?);
-            volume.unmount()?;
-            volume.discard()?;
-            vec![volume]
-        }
-        VolumeRequest::List => Volume::all()?,
-    };
-    volumes.iter().map(Volume::describe).collect()
-}
-
 impl Volume {
     /// Dropping the entry removes the volume.
     pub fn create(
@@ -112,24 +74,25 @@ impl Volume {
         spec: VolumeSpec,
         among: Option<&PrivateMounts>,
     ) -> Result<(Self, Entry)> {
-        let (spec, folder) = (spec.check()?, vacant(folder)?);
+        let (spec, folder) = (spec.check()?, require_empty(folder)?);
         let log_size = format::log_size(spec.filesystem);
         require_room(spec.size.saturating_add(log_size))?;
         let covered = fs::metadata(&folder)?;
-        let home = format!("{HOME_PREFIX}{:016x}", fastrand::u64(..)).into();
+        let home = format!("{IMAGE_FOLDER_PREFIX}{:016x}", fastrand::u64(..)).into();
         let volume = Self { folder, spec, home, namespace: among.map(|mounts| mounts.id) };
 
-        let entry = journal::record(Undo::Volume(volume.clone()))?;
-        DirBuilder::new().mode(0o700).create(volume.home())?;
+        let entry = journal::record(&volume)?;
+        DirBuilder::new().mode(0o700).create(volume.image_folder())?;
         for (image, size) in [(DATA_IMAGE, spec.size), (LOG_IMAGE, log_size)] {
-            File::create_new(volume.home().join(image))?.set_len(size)?;
+            File::create_new(volume.image_folder().join(image))?.set_len(size)?;
         }
-        fs::write(volume.home().join(RECORD), serde_json::to_vec(&volume)?)?;
+        fs::write(volume.image_folder().join(RECORD), serde_json::to_vec(&volume)?)?;
         let [data, log] = volume.attach()?;
         format::make(spec.filesystem, &data.path, &log.path)?;
         format::mount(spec.filesystem, &data.path, &log.path, &volume.folder)?;
 
-        // It stands in for the folder, and some programs insist on an empty one of their own.
+        // The volume stands in for the folder, and some programs insist on an empty one of their
+        // own.
         unless_gone(fs::remove_dir(volume.folder.join("lost+found")))?;
         chown(&volume.folder, Some(covered.uid()), Some(covered.gid()))?;
         fs::set_permissions(&volume.folder, covered.permissions())?;
@@ -137,35 +100,36 @@ impl Volume {
         Ok((volume, entry))
     }
 
-    /// Those of every agent on the host, except what is mounted in another's lab.
-    fn all() -> Result<Vec<Self>> {
+    /// The volumes of every agent on the host, except what is mounted in another's lab.
+    pub fn all() -> Result<Vec<Self>> {
         let read = |home: fs::DirEntry| {
-            let is_named = home.file_name().to_str()?.starts_with(HOME_PREFIX);
+            let is_named = home.file_name().to_str()?.starts_with(IMAGE_FOLDER_PREFIX);
             // Any user can make a folder here.
             home.metadata().ok().filter(|found| is_named && found.is_dir() && found.uid() == 0)?;
             serde_json::from_slice::<Self>(&fs::read(home.path().join(RECORD)).ok()?).ok()
         };
-        let mut volumes = Vec::from_iter(fs::read_dir(HOMES)?.flatten().filter_map(read));
+        let mut volumes = Vec::from_iter(fs::read_dir(IMAGE_PARENT)?.flatten().filter_map(read));
         volumes.retain(|volume| volume.is_in_reach() || volume.is_free());
         volumes.sort_by(|a, b| a.folder.cmp(&b.folder));
         Ok(volumes)
     }
 
-    /// The one that belongs at this folder, mounted or not.
+    /// The volume that belongs at this folder, mounted or not.
     pub fn at(folder: &Path) -> Result<Option<Self>> {
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
         Ok(Self::all()?.into_iter().find(|volume| volume.folder == folder))
     }
 
     pub fn exists(&self) -> bool {
-        self.home().join(RECORD).exists()
+        self.image_folder().join(RECORD).exists()
     }
 
     pub fn is_on_host(&self) -> bool {
         self.namespace.is_none()
     }
 
-    /// A lab's is not from outside, as for the watchdog, and ends with the lab's last process.
+    /// A lab's volume cannot be reached from outside the lab, as by the watchdog. It ends with the
+    /// lab's last process.
     fn is_in_reach(&self) -> bool {
         self.namespace.is_none_or(|id| mounts::namespace().is_ok_and(|here| here == id))
     }
@@ -176,43 +140,45 @@ impl Volume {
     }
 
     pub fn mounted(&self) -> Result<Option<Mounted>> {
-        let image = unless_gone(fs::metadata(self.home().join(DATA_IMAGE)).map(Some))?;
-        image.map_or(Ok(None), |image| Mounted::prove(&self.folder, &image))
+        let image = unless_gone(fs::metadata(self.image_folder().join(DATA_IMAGE)).map(Some))?;
+        image.map_or(Ok(None), |image| Mounted::verify(&self.folder, &image))
     }
 
     pub fn require_mounted(&self) -> Result<Mounted> {
         let cause = format!("{self} is unmounted, or covered by another filesystem");
-        let cure =
+        let help =
             "run `landfall cleanup`, unmount what covers it, or remove it and make a new one";
-        Ok(self.mounted()?.ok_or_else(|| Refusal::bad_request(cause, cure))?)
+        Ok(self.mounted()?.ok_or_else(|| Refusal::bad_request(cause, help))?)
     }
 
     /// Returns when the kernel has let go of the images, and so of all that it had cached.
     pub fn unmount(&self) -> Result<()> {
         let in_use = |by: &str| {
-            let cure = "stop the programs that use it, then try again";
-            Refusal::bad_request(format!("{self} is in use{by}"), cure)
+            let help = "stop the programs that use it, then try again";
+            Refusal::bad_request(format!("{self} is in use{by}"), help)
         };
         if self.open_gate()? {
-            let mut result = Ok(());
-            wait_until(RELEASE_PATIENCE, || {
-                result = umount2(&self.folder, MntFlags::UMOUNT_NOFOLLOW);
-                result != Err(Errno::EBUSY)
+            let unmounted = wait_for(RELEASE_TIMEOUT, || {
+                match umount2(&self.folder, MntFlags::UMOUNT_NOFOLLOW) {
+                    Err(Errno::EBUSY) => Ok(None),
+                    result => result.map(Some),
+                }
             });
-            ensure!(result != Err(Errno::EBUSY), in_use(""));
-            result.with_context(|| format!("cannot unmount {self}"))?;
+            unmounted
+                .with_context(|| format!("cannot unmount {self}"))?
+                .ok_or_else(|| in_use(""))?;
         }
-        if wait_until(COPY_PATIENCE, || self.is_free()) {
+        if wait_until(COPY_TIMEOUT, || self.is_free()) {
             return Ok(());
         }
         let detached = mounts::detach_copies(&self.folder);
         let why = detached.err().map(|error| format!(": {error:#}")).unwrap_or_default();
-        let is_free = wait_until(RELEASE_PATIENCE, || self.is_free());
+        let is_free = wait_until(RELEASE_TIMEOUT, || self.is_free());
         ensure!(is_free, in_use(&format!(" through another mount{why}")));
         Ok(())
     }
 
-    /// Mounts it anew, unless it works or is gone. That replays the log, as after a boot.
+    /// Mounts it again, unless it works or is gone. That replays the log, as after a boot.
     pub fn restore_power(&self) -> Result<()> {
         let works = self.mounted()?.is_some_and(|mounted| !mounted.is_shut_down());
         if works || !self.exists() || !self.is_in_reach() {
@@ -228,11 +194,11 @@ impl Volume {
         if self.open_gate()? {
             umount2(&self.folder, MntFlags::UMOUNT_NOFOLLOW | MntFlags::MNT_DETACH)?;
         }
-        Ok(unless_gone(fs::remove_dir_all(self.home()))?)
+        Ok(unless_gone(fs::remove_dir_all(self.image_folder()))?)
     }
 
     /// Says whether it is mounted. A loop device would stay read-only for its next user.
-    fn open_gate(&self) -> Result<bool> {
+    pub fn open_gate(&self) -> Result<bool> {
         let Some(mounted) = self.mounted()? else { return Ok(false) };
         mounted.gate.set_read_only(false)?;
         Ok(true)
@@ -245,19 +211,33 @@ impl Volume {
 
     /// The data device, which keeps its gate attached, and the log device.
     fn attach(&self) -> Result<[Loop; 2]> {
-        let gate = Loop::over_image(&self.home().join(DATA_IMAGE))?;
-        Ok([Loop::over_device(&gate)?, Loop::over_image(&self.home().join(LOG_IMAGE))?])
+        let gate = Loop::over_image(&self.image_folder().join(DATA_IMAGE))?;
+        Ok([Loop::over_device(&gate)?, Loop::over_image(&self.image_folder().join(LOG_IMAGE))?])
     }
 
-    fn describe(&self) -> Result<VolumeInfo> {
+    pub fn info(&self) -> Result<VolumeInfo> {
         let device = self.mounted()?.map(|mounted| mounted.data.path);
         let is_private = device.is_some() && !self.is_on_host();
         let seen_by = is_private.then(|| fs::canonicalize(mounts::THIS_THREAD)).transpose()?;
         Ok(VolumeInfo { folder: self.folder.clone(), spec: self.spec, device, seen_by })
     }
 
-    fn home(&self) -> PathBuf {
-        Path::new(HOMES).join(&self.home)
+    fn image_folder(&self) -> PathBuf {
+        Path::new(IMAGE_PARENT).join(&self.home)
+    }
+}
+
+impl Undoable for Volume {
+    fn kind() -> &'static str {
+        "volume"
+    }
+
+    fn describe(&self) -> String {
+        self.to_string()
+    }
+
+    fn undo(&self) -> Result<()> {
+        self.discard()
     }
 }
 
@@ -268,7 +248,7 @@ impl fmt::Display for Volume {
 }
 
 /// The real path of a folder where a mount would hide nothing.
-fn vacant(folder: &Path) -> Result<PathBuf> {
+fn require_empty(folder: &Path) -> Result<PathBuf> {
     let refuse = |cause| Refusal::bad_request(cause, "give an empty folder");
     let name = folder.display();
     let mut entries = fs::read_dir(folder).map_err(|error| refuse(format!("{name}: {error}")))?;
@@ -279,11 +259,12 @@ fn vacant(folder: &Path) -> Result<PathBuf> {
 
 /// Images are sparse, but a program can fill its volume.
 fn require_room(bytes: u64) -> Result<()> {
-    let room = statvfs(HOMES)?;
+    let room = statvfs(IMAGE_PARENT)?;
     let free = room.blocks_available() * room.fragment_size();
     // ramfs tells no size.
     if room.blocks() > 0 && free < bytes {
-        let cause = format!("the volume needs {} MiB, and {HOMES} has {}", bytes >> 20, free >> 20);
+        let cause =
+            format!("the volume needs {} MiB, and {IMAGE_PARENT} has {}", bytes >> 20, free >> 20);
         bail!(Refusal::bad_request(cause, "make it smaller, or make room"));
     }
     Ok(())

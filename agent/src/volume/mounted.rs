@@ -15,8 +15,8 @@ use nix::sys::stat::makedev;
 use procfs::process::MountInfo;
 use rustix::fs::{Mode, OFlags, openat};
 
-use super::{device::Loop, sys};
-use crate::{cgroup::unless_gone, mounts};
+use super::device::Loop;
+use crate::sys::{block, files::unless_gone, mounts};
 
 pub struct Mounted {
     folder: PathBuf,
@@ -28,7 +28,7 @@ pub struct Mounted {
 
 impl Mounted {
     /// `None` unless what `folder` shows leads down to this very image.
-    pub(super) fn prove(folder: &Path, image: &Metadata) -> Result<Option<Self>> {
+    pub(super) fn verify(folder: &Path, image: &Metadata) -> Result<Option<Self>> {
         let Some(number) = device_under(folder)? else { return Ok(None) };
         let Some(data) = Loop::numbered(number)? else { return Ok(None) };
         let Some(gate) = data.lower()? else { return Ok(None) };
@@ -51,7 +51,7 @@ impl Mounted {
 
     /// From here on nothing reaches the device, neither data nor log.
     pub fn shut_down(&self) -> Result<()> {
-        sys::shut_down(&self.root()?).context("cannot shut the volume down")
+        block::shut_down(&self.root()?).context("cannot shut the volume down")
     }
 
     pub fn is_shut_down(&self) -> bool {
@@ -65,8 +65,8 @@ impl Mounted {
 fn device_under(folder: &Path) -> Result<Option<u64>> {
     let opened = File::options().read(true).custom_flags(libc::O_PATH).open(folder);
     let Some(place) = unless_gone(opened.map(Some))? else { return Ok(None) };
-    let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd()))?;
-    let id = about.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    let metadata = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd()))?;
+    let id = metadata.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
     let mounts = mounts::list()?;
     Ok(mounts.iter().find(|mount| Some(mount.mnt_id) == id).and_then(device_of))
 }

@@ -13,8 +13,8 @@ use procfs::process::{
 };
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
-use super::{dirty_pages, mounted::device_of};
-use crate::mounts;
+use super::mounted::device_of;
+use crate::sys::{block::dirty_pages, mounts, proc};
 
 /// The processes that have a file of this device open or mapped, stand in it, or have it mounted
 /// at a place of their own. A copy of the agent's mount is no use: each new namespace gets one.
@@ -46,7 +46,7 @@ pub fn other_mount(device: u64) -> Result<Option<PathBuf>> {
 /// The regular files on other devices that a process has open or mapped for writing, apart from its
 /// output. With each: whether it may hold data that is not synced.
 pub fn written_elsewhere(pid: u32, device: u64) -> Vec<(PathBuf, bool)> {
-    let Ok(process) = Process::new(pid.cast_signed()) else { return Vec::new() };
+    let Ok(process) = proc::open(pid) else { return Vec::new() };
     let open = process.fd().into_iter().flatten().flatten();
     let open = open.filter(|it| it.fd > 2 && it.mode().contains(FDPermissions::WRITE));
     let mapped = process.maps().into_iter().flatten();
@@ -57,18 +57,18 @@ pub fn written_elsewhere(pid: u32, device: u64) -> Vec<(PathBuf, bool)> {
         .chain(mapped.map(|it| format!("map_files/{:x}-{:x}", it.address.0, it.address.1)));
     let written = links.filter_map(|link| {
         let link = PathBuf::from(format!("/proc/{pid}/{link}"));
-        let (path, about) = (fs::read_link(&link).ok()?, cached_status(&link)?);
-        let is_file = FileType::from_raw_mode(about.stx_mode.into()).is_file();
-        let is_stored = is_file && about.stx_nlink > 0 && path.is_absolute();
-        (is_stored && device_with(&about) != device)
-            .then(|| (path, about.stx_size > 0 && !is_synced(&link, &about)))
+        let (path, metadata) = (fs::read_link(&link).ok()?, cached_status(&link)?);
+        let is_file = FileType::from_raw_mode(metadata.stx_mode.into()).is_file();
+        let is_stored = is_file && metadata.stx_nlink > 0 && path.is_absolute();
+        (is_stored && device_with(&metadata) != device)
+            .then(|| (path, metadata.stx_size > 0 && !is_synced(&link, &metadata)))
     });
     written.collect()
 }
 
 /// Only a filesystem on a block device tells, and opening a file of another kind could hang.
-fn is_synced(file: &Path, about: &Statx) -> bool {
-    about.stx_dev_major != 0
+fn is_synced(file: &Path, metadata: &Statx) -> bool {
+    metadata.stx_dev_major != 0
         && File::open(file).and_then(|file| dirty_pages(&file)).is_ok_and(|pages| pages == 0)
 }
 

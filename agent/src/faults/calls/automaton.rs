@@ -9,13 +9,13 @@ use regex_automata::{
     util::{start, syntax},
 };
 
-const MOST_BYTES: Option<usize> = Some(1 << 20);
+const MAX_BYTES: Option<usize> = Some(1 << 20);
 
 /// `None` for a glob with more states than the table has.
 pub fn compile(glob: &Glob) -> Option<Box<Automaton>> {
     let config = dense::Config::new().start_kind(StartKind::Anchored).match_kind(MatchKind::All);
     let dfa = dense::Builder::new()
-        .configure(config.dfa_size_limit(MOST_BYTES).determinize_size_limit(MOST_BYTES))
+        .configure(config.dfa_size_limit(MAX_BYTES).determinize_size_limit(MAX_BYTES))
         .syntax(syntax::Config::new().utf8(false).dot_matches_new_line(true))
         .thompson(thompson::Config::new().utf8(false))
         .build(glob.regex())

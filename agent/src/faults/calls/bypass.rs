@@ -17,14 +17,20 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     Bypass,
-    syscall::{self, READ, Selection, Sysno, Sysno::*, WRITE},
+    syscall::{
+        self, READ, Selection,
+        Sysno::{self, *},
+        WRITE,
+    },
 };
 
 use super::automaton;
 use crate::{
-    offsets,
-    processes::Processes,
-    program::{self, Loaded},
+    bpf::{
+        offsets,
+        program::{self, Loaded},
+    },
+    target::processes::Processes,
 };
 
 /// A program maps these for its code, its locale, shared memory, a JVM's counters and the caches of
@@ -72,7 +78,7 @@ pub enum Files<'a> {
 }
 
 /// A way round the selected calls.
-struct Way {
+struct BypassKind {
     name: &'static str,
     interest: Interest,
 }
@@ -80,7 +86,7 @@ struct Way {
 pub struct Bypasses {
     target: Processes,
     /// By their numbers.
-    ways: BTreeMap<u32, Way>,
+    kinds: BTreeMap<u32, BypassKind>,
     glob: Option<GlobMatcher>,
     /// Whether the kernel's table holds the glob.
     pub filters_in_kernel: bool,
@@ -89,16 +95,16 @@ pub struct Bypasses {
     attached: Vec<(FdLink, OwnedFd)>,
 }
 
-fn ways(selection: &Selection, calls: &[Sysno], files: Files) -> BTreeMap<u32, Way> {
+fn kinds(selection: &Selection, calls: &[Sysno], files: Files) -> BTreeMap<u32, BypassKind> {
     let (on_files, on_mappings) = match files {
         Files::Any => (Interest::ANY, Interest::NOT_MATCHING),
         Files::Paths => (Interest::PATHS, Interest::PATHS),
         Files::Matching(_) => (Interest::MATCHING, Interest::MATCHING),
     };
-    let mut ways = BTreeMap::new();
+    let mut kinds = BTreeMap::new();
     let mut add = |number, name, files, only_synced: bool| {
         let interest = Interest { files, only_synced: only_synced.into(), unlisted: 0 };
-        ways.insert(number, Way { name, interest });
+        kinds.insert(number, BypassKind { name, interest });
     };
     for (name, numbers, does) in REQUESTS {
         let selected = does.iter().filter(|call| calls.contains(call));
@@ -130,23 +136,23 @@ fn ways(selection: &Selection, calls: &[Sysno], files: Files) -> BTreeMap<u32, W
             add(number, name, files, false);
         }
     }
-    ways
+    kinds
 }
 
 impl Bypasses {
     /// Sets the maps, and attaches what sees io_uring. The caller's own program has to see the
-    /// target's [`Self::calls`] return. `calls` are those of the selection that count.
+    /// target's [`Self::calls`] return. `calls` are the selected calls that count.
     pub fn watch(
         loaded: &mut Loaded,
         target: &Processes,
         (selection, calls): (&Selection, &[Sysno]),
         files: Files,
     ) -> Result<Self> {
-        let (layout, ways) = (offsets::of_bypasses()?, ways(selection, calls, files));
+        let (layout, kinds) = (offsets::of_bypasses()?, kinds(selection, calls, files));
         loaded.set("LAYOUT", 0, &layout)?;
         let glob = match files {
             Files::Matching(glob) => Some(glob.clone()),
-            Files::Any | Files::Paths if ways.contains_key(&bypass::WRITABLE_MAPPING) => {
+            Files::Any | Files::Paths if kinds.contains_key(&bypass::WRITABLE_MAPPING) => {
                 Some(landfall_protocol::glob(SYSTEM_FILES)?)
             }
             _ => None,
@@ -154,7 +160,7 @@ impl Bypasses {
         let table = glob.as_ref().map(automaton::compile);
         let filters_in_kernel = !matches!(table, Some(None));
         table.into_iter().flatten().try_for_each(|table| loaded.set("GLOB", 0, &*table))?;
-        for (number, Way { interest, .. }) in &ways {
+        for (number, BypassKind { interest, .. }) in &kinds {
             let files = match interest.files {
                 Interest::MATCHING | Interest::NOT_MATCHING if !filters_in_kernel => {
                     Interest::PATHS
@@ -164,21 +170,21 @@ impl Bypasses {
             loaded.set("INTERESTS", *number, &Interest { files, ..*interest })?;
         }
         let mut attached = Vec::new();
-        if layout.request.opcode != 0 && ways.range(RING..AIO).next().is_some() {
+        if layout.request.opcode != 0 && kinds.range(RING..AIO).next().is_some() {
             // Linux 6.1 has the second name.
             let submission = ["io_uring_submit_req", "io_uring_submit_sqe"];
             attached.push(attach(loaded, "landfall_submit", &submission)?);
             attached.push(attach(loaded, "landfall_finish", &["io_uring_complete"])?);
         }
         let (target, glob) = (target.clone(), glob.map(|glob| glob.compile_matcher()));
-        Ok(Self { target, ways, glob, filters_in_kernel, found: BTreeMap::new(), attached })
+        Ok(Self { target, kinds, glob, filters_in_kernel, found: BTreeMap::new(), attached })
     }
 
     /// The syscalls that begin one of the ways.
     pub fn calls(&self) -> impl Iterator<Item = Sysno> {
-        self.ways
+        self.kinds
             .keys()
-            .flat_map(|way| match *way {
+            .flat_map(|kind| match *kind {
                 bypass::UNREAD_AIO => &[io_submit][..],
                 bypass::WRITABLE_MAPPING => &[mmap, mprotect, pkey_mprotect],
                 bypass::CLONE => &[ioctl],
@@ -190,16 +196,16 @@ impl Bypasses {
 
     /// The kernel programs see only the mappings that are made while they run.
     pub fn look_at_mappings(&mut self) -> Result<()> {
-        if self.ways.contains_key(&bypass::WRITABLE_MAPPING) {
-            for (way, path) in self.target.list()?.into_iter().flat_map(mappings) {
-                self.note(way, Some(path), 1);
+        if self.kinds.contains_key(&bypass::WRITABLE_MAPPING) {
+            for (kind, path) in self.target.list()?.into_iter().flat_map(mappings) {
+                self.note(kind, Some(path), 1);
             }
         }
         Ok(())
     }
 
     fn note(&mut self, number: u32, path: Option<String>, count: u64) {
-        let Some(Way { name, interest }) = self.ways.get(&number) else { return };
+        let Some(BypassKind { name, interest }) = self.kinds.get(&number) else { return };
         let matches = self.glob.as_ref().zip(path.as_ref()).map(|(glob, path)| glob.is_match(path));
         if let (Interest::MATCHING, Some(false)) | (Interest::NOT_MATCHING, Some(true)) =
             (interest.files, matches)
@@ -226,15 +232,15 @@ impl Bypasses {
                 self.note(FileRecord::syscall_of(key), Some(path), counts[FileRecord::BYPASSES]);
             }
         }
-        for number in Vec::from_iter(self.ways.keys().copied()) {
+        for number in Vec::from_iter(self.kinds.keys().copied()) {
             let unlisted = loaded.get::<Interest>("INTERESTS", number)?.unlisted;
             if unlisted > 0 {
                 self.note(number, None, unlisted);
             }
         }
         let found = std::mem::take(&mut self.found).into_iter();
-        let mut all = Vec::from_iter(found.map(|((way, path), count)| Bypass {
-            way: way.into(),
+        let mut all = Vec::from_iter(found.map(|((kind, path), count)| Bypass {
+            way: kind.into(),
             path,
             count,
         }));

@@ -15,14 +15,14 @@ use landfall_protocol::{
 
 use super::programs::Programs;
 use crate::{
-    faults::Injector,
-    lease::Lease,
-    processes::{self, Processes},
-    tracer::ledger,
-    wait_until,
+    faults::injector::Injector,
+    safety::lease::Lease,
+    sys::{proc, wait::wait_until},
+    target::processes::Processes,
+    tracer::stats,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Hooked {
     programs: Programs,
@@ -83,7 +83,7 @@ impl Hooked {
 }
 
 impl Injector for Hooked {
-    fn strike(&mut self) -> Result<()> {
+    fn apply(&mut self) -> Result<()> {
         self.programs.bypasses.look_at_mappings()
     }
 
@@ -96,7 +96,7 @@ impl Injector for Hooked {
         programs.links.clear();
         let mut read = || programs.loaded.get::<Tally>("TALLY", 0);
         let is_settled = || read().is_ok_and(|tally| tally.entered == tally.left);
-        ensure!(wait_until(PATIENCE, is_settled), "a call is still being counted");
+        ensure!(wait_until(TIMEOUT, is_settled), "a call is still being counted");
         let tally = read()?;
 
         let landed = tally.candidates.min(programs.rule.choice.most);
@@ -109,12 +109,12 @@ impl Injector for Hooked {
         evidence.series.landed = tally.series.into();
         for (_, path, counts) in programs.loaded.files()? {
             let hits = Some(counts[FileRecord::HITS]).filter(|hits| *hits > 0);
-            hits.into_iter().for_each(|hits| ledger::add(&mut evidence.by_file, &path, hits));
+            hits.into_iter().for_each(|hits| stats::add(&mut evidence.by_file, &path, hits));
         }
         for (ThreadKey { tid, pid, name }, hits) in programs.loaded.entries("THREADS")? {
             let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
-            ledger::add(&mut evidence.by_thread, &format!("{name} ({tid})"), hits);
-            ledger::add(&mut evidence.by_process, &processes::label(pid), hits);
+            stats::add(&mut evidence.by_thread, &format!("{name} ({tid})"), hits);
+            stats::add(&mut evidence.by_process, &proc::label(pid), hits);
         }
         programs.add_escapes(&mut evidence)?;
         if evidence.matched == 0 {

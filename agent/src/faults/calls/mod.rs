@@ -5,49 +5,99 @@
 //! - Stepping stops a thread at every call, and is the only other way to keep one from running.
 
 mod automaton;
-pub mod bypass;
+mod bypass;
 mod function;
 mod hooked;
+mod observe;
+mod probe;
 mod programs;
 mod traced;
 
 use anyhow::Result;
-use landfall_protocol::{CallEffect, CallFault, FunctionCall, ParsedCalls, syscall};
-
-pub use self::programs::forget_kernel_types;
-use self::{hooked::Hooked, programs::Programs, traced::Traced};
-use super::Injector;
-use crate::{
-    lab::Node,
-    processes::Processes,
-    tracer::{OnFire, Tracers},
+use landfall_protocol::{
+    CallEffect, CallFault, Capability, Evidence, Fault, FunctionCall, ParsedCalls, Probe, Target,
+    syscall,
 };
 
-pub fn prepare(
-    target: Processes,
-    node: Option<&Node>,
-    fault: &CallFault,
-    tracers: &mut Tracers,
-    on_fire: OnFire,
-) -> Result<Box<dyn Injector>> {
-    let parsed = fault.parse()?;
-    let mut programs = Programs::load(&target, Some((fault, &parsed)))?;
-    let caveats = caveats(fault, &parsed);
-    if hooked::attach(&mut programs, &target, fault, &parsed) {
-        return Ok(Box::new(Hooked::new(programs, caveats)?));
+pub use self::observe::ObserveCalls;
+use self::{hooked::Hooked, programs::Programs, traced::Traced};
+use super::{
+    context::FaultContext,
+    injector::Injector,
+    mechanism::{Mechanism, OnRestart, process_locks},
+    probe::ProbeLab,
+};
+use crate::{nodes::table::Nodes, safety::host_locks::LockSet};
+
+impl Mechanism for CallFault {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Calls(options) = fault { Some(options.clone()) } else { None }
     }
-    let traced = Traced::calls(programs, target, fault, &parsed, caveats, tracers, on_fire)?;
-    Ok(Box::new(traced.covering_starts_of(node)))
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        (capability == Capability::Fail)
+            .then(|| ProbeLab::run(capability, probe::FAIL_HELP, probe::fail_syscall))
+    }
+
+    fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
+        process_locks(nodes, target)
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        // A trigger fires only once.
+        if matches!(self.effect, CallEffect::Hold { .. }) {
+            OnRestart::Ignore
+        } else {
+            OnRestart::REARM
+        }
+    }
+
+    /// `nth` and `count` go on counting across a restart.
+    fn carry_over(&mut self, before: &Evidence) {
+        let calls = &mut self.calls;
+        let most = calls.count.or(calls.nth.and(Some(1)));
+        calls.count = most.map(|most| most.saturating_sub(before.landed));
+        calls.nth = calls.nth.map(|nth| nth.saturating_sub(before.matched).max(1));
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.calls.count == Some(0)
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let (target, parsed) = (context.processes()?, self.parse()?);
+        let mut programs = Programs::load(&target, Some((self, &parsed)))?;
+        let caveats = caveats(self, &parsed);
+        if hooked::attach(&mut programs, &target, self, &parsed) {
+            return Ok(Box::new(Hooked::new(programs, caveats)?));
+        }
+        Ok(Box::new(Traced::calls(programs, target, self, &parsed, caveats, context)?))
+    }
 }
 
-pub fn prepare_function(
-    target: Processes,
-    call: &FunctionCall,
-    tracers: &mut Tracers,
-    on_fire: OnFire,
-) -> Result<Box<dyn Injector>> {
-    call.check()?;
-    Ok(Box::new(Traced::function(target, call, tracers, on_fire)?))
+impl Mechanism for FunctionCall {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Function(options) = fault { Some(options.clone()) } else { None }
+    }
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        (capability == Capability::Function)
+            .then(|| ProbeLab::run(capability, probe::FUNCTION_HELP, probe::catch_function))
+    }
+
+    fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
+        process_locks(nodes, target)
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::Ignore
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let target = context.processes()?;
+        self.check()?;
+        Ok(Box::new(Traced::function(target, self, context)?))
+    }
 }
 
 fn caveats(fault: &CallFault, ParsedCalls { after, .. }: &ParsedCalls) -> Vec<String> {

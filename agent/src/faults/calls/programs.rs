@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -25,31 +25,33 @@ use landfall_protocol::{
 
 use super::bypass::{Bypasses, Files};
 use crate::{
-    faults::counted,
-    lease::Lease,
-    lock, offsets,
-    processes::Processes,
-    program::{self, Loaded},
-    tracer::{self, ledger},
+    arch::kernel_names::{COMPAT_SYSCALL_FUNCTION, syscall_function},
+    bpf::{
+        btf, offsets,
+        program::{self, Loaded},
+    },
+    faults::evidence::counted,
+    safety::lease::Lease,
+    target::processes::Processes,
+    tracer::{self, stats},
 };
 
 /// Set to `tracepoint` to do without security hooks and fexit on a kernel that has them.
 const HOOK_VARIABLE: &str = "LANDFALL_CALL_HOOK";
 const LISTED_FILES: u32 = 64;
 const LISTED_BYPASSES: usize = 8;
-/// Each takes a while to attach.
-const MOST_FEXITS: usize = 12;
+/// Each fexit program takes a while to attach.
+const MAX_FEXITS: usize = 12;
 
 /// The kernel's policy does not change, and asking means parsing its types.
 static TRAMPOLINES_REFUSED: AtomicBool = AtomicBool::new(false);
-static TYPES: Mutex<Option<Arc<Btf>>> = Mutex::new(None);
 
 pub struct Programs {
     /// Dropping them detaches the programs.
     pub links: Vec<FdLink>,
     pub loaded: Loaded,
     pub lease: Arc<Lease>,
-    pub lease_map: u32,
+
     pub rule: Rule,
     pub bypasses: Bypasses,
     /// The calls that the user has named, and then all that are selected.
@@ -69,17 +71,6 @@ fn operands(selection: &Selection, call: Sysno) -> Result<Operands> {
     let (only_synced, is_copy) =
         (operands.only_synced.into(), syscall::COPY.contains(&call).into());
     Ok(Operands { file, source, only_synced, is_copy })
-}
-
-fn kernel_types() -> Result<Arc<Btf>> {
-    let mut types = lock(&TYPES);
-    let parsed = types.clone().map_or_else(|| Btf::from_sys_fs().map(Arc::new), Ok)?;
-    Ok(types.insert(parsed).clone())
-}
-
-/// They take more memory than all the rest of the agent.
-pub fn forget_kernel_types() {
-    *lock(&TYPES) = None;
 }
 
 impl Programs {
@@ -105,10 +96,8 @@ impl Programs {
             loaded.set("OPERANDS", *call as u32, &operands(selection, *call)?)?;
         }
         let named = selection.named.iter().copied().filter(|it| selected.contains(it)).collect();
-        let leases = loaded.leases()?;
-        let (lease, lease_map, links, attached) = (leases.lease(0)?, leases.id(), vec![], vec![]);
-        let mut programs =
-            Self { links, loaded, lease, lease_map, rule, bypasses, named, selected, attached };
+        let (lease, links, attached) = (loaded.leases()?.lease(0)?, vec![], vec![]);
+        let mut programs = Self { links, loaded, lease, rule, bypasses, named, selected, attached };
         programs.rule.noted = set(&programs.noted());
         programs.loaded.set("RULE", 0, &programs.rule)?;
         Ok(programs)
@@ -129,7 +118,7 @@ impl Programs {
         let attempt = || {
             let is_unwanted = std::env::var_os(HOOK_VARIABLE).is_some_and(|it| it == "tracepoint");
             ensure!(!is_unwanted && !TRAMPOLINES_REFUSED.load(Ordering::Relaxed), "not on offer");
-            attach(self, &*kernel_types()?)
+            attach(self, &*btf::parsed_types()?)
         };
         let Err(error) = attempt() else { return true };
         tracing::debug!("no security hook or fexit: {error:#}");
@@ -146,9 +135,8 @@ impl Programs {
     pub fn attach_to_exits(&mut self, cheapest: bool) -> Result<&'static str> {
         let noted = self.noted();
         let on_each = |programs: &mut Self, types: &Btf| {
-            // All calls of 32-bit programs pass through the last.
-            let functions = noted.iter().map(|syscall| format!("__x64_sys_{syscall}"));
-            for function in functions.chain(["ia32_sys_call".into()]) {
+            let functions = noted.iter().map(syscall_function);
+            for function in functions.chain([COMPAT_SYSCALL_FUNCTION.into()]) {
                 let program: &mut FExit = programs.loaded.program("landfall_fexit")?;
                 program.load(&function, types)?;
                 let link = program.attach()?;
@@ -158,7 +146,7 @@ impl Programs {
             }
             Ok(())
         };
-        if cheapest && noted.len() <= MOST_FEXITS && self.try_trampolines(on_each) {
+        if cheapest && noted.len() <= MAX_FEXITS && self.try_trampolines(on_each) {
             return Ok("fexit");
         }
         let program: &mut RawTracePoint = self.loaded.program("landfall_trap")?;
@@ -181,7 +169,7 @@ impl Programs {
         if missed > 0 {
             evidence.gaps.push(format!("the kernel skipped the fault {}", counted(missed, "time")));
         }
-        let was_armed = self.lease.record().start != 0;
+        let was_armed = self.lease.was_armed();
         let bypasses = if was_armed { self.bypasses.finish(&mut self.loaded)? } else { Vec::new() };
         evidence.add_escaped(bypasses.iter().map(|bypass| bypass.count).sum());
         let listed = bypasses.iter().take(LISTED_BYPASSES);
@@ -201,7 +189,7 @@ impl Programs {
         }
         for (_, path, counts) in self.loaded.files()? {
             let calls = Some(counts[FileRecord::RULED_OUT]).filter(|calls| *calls > 0);
-            calls.into_iter().for_each(|calls| ledger::add(&mut files, &path, calls));
+            calls.into_iter().for_each(|calls| stats::add(&mut files, &path, calls));
         }
         lines.extend(files.iter().map(|(file, calls)| format!("{calls} on {file}")));
         Ok(lines)

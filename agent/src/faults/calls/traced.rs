@@ -15,11 +15,10 @@ use super::{
     programs::Programs,
 };
 use crate::{
-    faults::Injector,
-    lab::Node,
-    lease::Lease,
-    processes::Processes,
-    tracer::{Assignment, OnFire, Task, Tracers, Work},
+    faults::{context::FaultContext, injector::Injector},
+    safety::lease::Lease,
+    target::processes::Processes,
+    tracer::{Assignment, JobHandle, Task},
 };
 
 const FUNCTION_CAVEAT: &str =
@@ -33,7 +32,7 @@ const STEPPING_CAVEAT: &str = "Each thread was interrupted once at the start, wh
 pub struct Traced {
     // Fields drop in this order: the traps stop before the tracer is let go.
     programs: Programs,
-    job: Work,
+    job: JobHandle,
     mechanism: String,
     caveats: Vec<String>,
     is_slow: bool,
@@ -46,12 +45,11 @@ fn begin(
     programs: &Programs,
     target: Processes,
     task: Task,
-    tracers: &mut Tracers,
-    on_fire: OnFire,
-) -> Result<Work> {
+    context: FaultContext,
+) -> Result<JobHandle> {
     let assignment =
-        Assignment { task, cookie: programs.rule.cookie, lease_map: programs.lease_map };
-    tracers.begin(target, &assignment, &programs.lease, on_fire)
+        Assignment { task, cookie: programs.rule.cookie, lease_map: programs.lease.map_id };
+    context.state.tracers.begin(target, &assignment, &programs.lease, context.on_fire)
 }
 
 impl Traced {
@@ -61,8 +59,7 @@ impl Traced {
         fault: &CallFault,
         ParsedCalls { before, after, .. }: &ParsedCalls,
         mut caveats: Vec<String>,
-        tracers: &mut Tracers,
-        on_fire: OnFire,
+        context: FaultContext,
     ) -> Result<Self> {
         let hook = programs.attach_to_exits(before.is_empty())?;
         let mechanism = match (before.is_empty(), after.is_empty()) {
@@ -71,27 +68,20 @@ impl Traced {
             (false, false) => format!("stepping and {hook} trap"),
         };
         caveats.extend((!before.is_empty()).then(|| STEPPING_CAVEAT.into()));
-        let job = begin(&programs, target, Task::Calls(fault.clone()), tracers, on_fire)?;
+        let node = context.lab_node();
+        let job = begin(&programs, target, Task::Calls(fault.clone()), context)?;
         let is_slow = matches!(fault.effect, CallEffect::Slow { .. });
-        Ok(Self { programs, job, mechanism, caveats, is_slow, function: None, slow_start: None })
+        // Otherwise the first calls of a node that is started meanwhile would escape.
+        let slow_start = node.map(|node| node.start_only_when_traced());
+        Ok(Self { programs, job, mechanism, caveats, is_slow, function: None, slow_start })
     }
 
-    /// Otherwise the first calls of a node that is started meanwhile would escape.
-    pub fn covering_starts_of(self, node: Option<&Node>) -> Self {
-        Self { slow_start: node.map(Node::start_only_when_traced), ..self }
-    }
-
-    pub fn function(
-        target: Processes,
-        call: &FunctionCall,
-        tracers: &mut Tracers,
-        on_fire: OnFire,
-    ) -> Result<Self> {
+    pub fn function(target: Processes, call: &FunctionCall, context: FaultContext) -> Result<Self> {
         let sites = function::find(&target, &call.name)?;
         let mut programs = Programs::load(&target, None)?;
         // Only for the tracer to name itself.
         programs.attach_to_exits(false)?;
-        let job = begin(&programs, target, Task::Function { nth: call.nth }, tracers, on_fire)?;
+        let job = begin(&programs, target, Task::Function { nth: call.nth }, context)?;
         programs.links.clear();
 
         let program: &mut UProbe = programs.loaded.program("landfall_function")?;
@@ -120,7 +110,7 @@ impl Traced {
 }
 
 impl Injector for Traced {
-    fn strike(&mut self) -> Result<()> {
+    fn apply(&mut self) -> Result<()> {
         self.programs.bypasses.look_at_mappings()
     }
 
@@ -133,31 +123,31 @@ impl Injector for Traced {
             *self;
         drop(slow_start);
         programs.links.clear();
-        let (ledger, mut gaps) = job.finish();
-        gaps.extend(ledger.obstacles.iter().cloned());
-        caveats.extend(ledger.met_a_filter.then(|| FILTER_CAVEAT.into()));
-        if ledger.shared_traps && ledger.traps_were_lost {
+        let (stats, mut gaps) = job.finish();
+        gaps.extend(stats.escape_reasons.iter().cloned());
+        caveats.extend(stats.met_seccomp_filter.then(|| FILTER_CAVEAT.into()));
+        if stats.shared_traps && stats.traps_were_lost {
             gaps.push("a signal may have beaten a trap that it shared with another fault".into());
         }
         let tally: Tally = programs.loaded.get("TALLY", 0)?;
-        let (spared, escaped) = ledger.settle(tally.trapped);
+        let (spared, escaped) = stats.settle(tally.trapped);
         let mut evidence =
-            Evidence::counted(&mechanism, ledger.landed, spared, escaped + tally.escaped);
+            Evidence::counted(&mechanism, stats.landed, spared, escaped + tally.escaped);
         evidence.gaps = gaps;
         programs.add_escapes(&mut evidence)?;
         if evidence.matched == 0 {
-            evidence.seen_instead = programs.describe_calls(ledger.other_files)?;
+            evidence.seen_instead = programs.describe_calls(stats.other_files)?;
             evidence.seen_instead.extend(function.map(|name| format!("no call of {name}")));
         }
-        evidence.series.landed = ledger.series;
+        evidence.series.landed = stats.series;
         Ok(Evidence {
-            first_hit_at: ledger.first_hit_at,
-            last_hit_at: ledger.last_hit_at,
-            by_file: ledger.by_file,
-            by_process: ledger.by_process,
-            by_thread: ledger.by_thread,
-            total_hold: is_slow.then_some(ledger.total_hold),
-            longest_hold: is_slow.then_some(ledger.longest_hold),
+            first_hit_at: stats.first_hit_at,
+            last_hit_at: stats.last_hit_at,
+            by_file: stats.by_file,
+            by_process: stats.by_process,
+            by_thread: stats.by_thread,
+            total_hold: is_slow.then_some(stats.total_hold),
+            longest_hold: is_slow.then_some(stats.longest_hold),
             caveats,
             ..evidence
         })

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     os::unix::fs::{FileExt, MetadataExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use anyhow::{Result, ensure};
@@ -14,11 +14,13 @@ use landfall_protocol::{
 use rustix::fs::OFlags;
 
 use super::{
-    files::{Folder, Listed},
-    keeper::Hold,
+    helper::LastingFault,
     places::{Block, Candidates, read_up_to},
 };
-use crate::faults::{Injector, counted};
+use crate::{
+    faults::evidence::counted,
+    target::folder::{Folder, Listed},
+};
 
 const BYTES_SHOWN: usize = 64;
 /// A cut-off end is kept in memory until it is restored.
@@ -30,54 +32,54 @@ const CAVEAT: &str = "the bytes were changed; only a witness shows that the prog
 /// Damage that has been done, with what it takes to undo it.
 pub struct Damaged {
     folder: Folder,
-    wounds: Vec<Wound>,
-    evidence: Evidence,
+    edits: Vec<Edit>,
+    pub evidence: Evidence,
 }
 
-struct Wound {
+struct Edit {
     file: Listed,
     offset: u64,
     old: Vec<u8>,
     /// `None` where the file is to end at `offset`.
     new: Option<Vec<u8>>,
     source: Option<String>,
-    /// The start and the bytes of its block as the wound leaves it. Zeroes alone could be anyone's.
+    /// The start and the bytes of the block as the edit leaves it. Zeroes alone could be anyone's.
     block: (u64, Vec<u8>),
 }
 
 impl Damaged {
-    pub fn inflict(folder: &Path, damage: &Damage) -> Result<Self> {
+    pub fn apply(folder: &Path, damage: &Damage) -> Result<Self> {
         let (folder, armed_at) = (Folder::open(folder)?, monotonic_now());
         let mut evidence = Evidence { armed_at, ..Evidence::counted("write to the file", 0, 0, 0) };
-        let (candidates, mut wounds) = (Candidates::find(&folder, damage)?, Vec::new());
+        let (candidates, mut edits) = (Candidates::find(&folder, damage)?, Vec::new());
         let mut random = Rng::with_seed(damage.seed);
-        // An error must not lose the record of the wounds before it.
-        let mut wound_all = || -> Result<()> {
+        // An error must not lose the record of the edits before it.
+        let mut edit_all = || -> Result<()> {
             for _ in 0..damage.count {
-                let Some(mut wound) = choose(damage, &folder, &candidates, &wounds, &mut random)?
+                let Some(mut edit) = choose(damage, &folder, &candidates, &edits, &mut random)?
                 else {
                     break;
                 };
-                let Some(file) = folder.reopen(&wound.file, DURABLY)? else { continue };
-                let change = wound.inflict(&file, damage.restore)?;
-                count(&mut evidence, folder.name(&wound.file.path), change, wound.is_in(&file)?);
-                wounds.push(wound);
+                let Some(file) = folder.reopen(&edit.file, DURABLY)? else { continue };
+                let change = edit.apply(&file, damage.restore)?;
+                count(&mut evidence, folder.name(&edit.file.path), change, edit.is_in(&file)?);
+                edits.push(edit);
             }
             Ok(())
         };
-        match wound_all() {
-            Err(error) if wounds.is_empty() => return Err(error),
+        match edit_all() {
+            Err(error) if edits.is_empty() => return Err(error),
             Err(error) => evidence.gaps.push(format!("{error:#}")),
-            Ok(()) if wounds.is_empty() => evidence.seen_instead.push(candidates.summary),
-            Ok(()) if wounds.len() < damage.count as usize => {
-                let places = counted(wounds.len() as u64, "place");
+            Ok(()) if edits.is_empty() => evidence.seen_instead.push(candidates.summary),
+            Ok(()) if edits.len() < damage.count as usize => {
+                let places = counted(edits.len() as u64, "place");
                 evidence.gaps.push(format!("only {places} of {} could be damaged", damage.count));
             }
             Ok(()) => {}
         }
         evidence.caveats.extend((evidence.landed > 0).then(|| CAVEAT.into()));
         evidence.ended_at = monotonic_now();
-        Ok(Self { folder, wounds, evidence })
+        Ok(Self { folder, edits, evidence })
     }
 }
 
@@ -99,14 +101,14 @@ fn choose(
     damage: &Damage,
     folder: &Folder,
     candidates: &Candidates,
-    earlier: &[Wound],
+    earlier: &[Edit],
     random: &mut Rng,
-) -> Result<Option<Wound>> {
-    // A second wound in a block could undo the first.
+) -> Result<Option<Edit>> {
+    // A second edit in a block could undo the first.
     let is_fresh = |block: &Block| {
-        !earlier.iter().any(|wound| {
-            wound.file.about.ino() == block.file.about.ino()
-                && (block.start..block.start + damage.block).contains(&wound.offset)
+        !earlier.iter().any(|edit| {
+            edit.file.metadata.ino() == block.file.metadata.ino()
+                && (block.start..block.start + damage.block).contains(&edit.offset)
         })
     };
     let block = match damage.offset {
@@ -123,7 +125,7 @@ fn choose(
         Harm::Truncate => {
             let offset = start + at as u64;
             let block = (start, old[..at].into());
-            return Ok(Some(Wound { file, offset, old: Vec::new(), new: None, source, block }));
+            return Ok(Some(Edit { file, offset, old: Vec::new(), new: None, source, block }));
         }
         Harm::BitFlip => new[at] ^= 1 << random.u8(..8),
         Harm::TornBlock => {
@@ -146,7 +148,7 @@ fn choose(
     }
     let differs = |at: &usize| old[*at] != new[*at];
     let span = (0..old.len()).find(differs).zip((0..old.len()).rfind(differs));
-    Ok(span.map(|(first, last)| Wound {
+    Ok(span.map(|(first, last)| Edit {
         file,
         offset: start + first as u64,
         old: old[first..=last].into(),
@@ -156,8 +158,8 @@ fn choose(
     }))
 }
 
-impl Wound {
-    fn inflict(&mut self, file: &File, will_restore: bool) -> Result<Change> {
+impl Edit {
+    fn apply(&mut self, file: &File, will_restore: bool) -> Result<Change> {
         let offset = self.offset;
         let shown = |bytes: &[u8]| hex::encode(&bytes[..bytes.len().min(BYTES_SHOWN)]);
         if let Some(new) = &self.new {
@@ -198,11 +200,11 @@ impl Wound {
     }
 }
 
-impl Hold for Damaged {
+impl LastingFault for Damaged {
     fn release(mut self: Box<Self>) -> Result<Evidence> {
-        for wound in self.wounds.iter().rev() {
-            let place = format!("{} at {}", self.folder.name(&wound.file.path), wound.offset);
-            match wound.restore(&self.folder) {
+        for edit in self.edits.iter().rev() {
+            let place = format!("{} at {}", self.folder.name(&edit.file.path), edit.offset);
+            match edit.restore(&self.folder) {
                 Ok(true) => {}
                 Ok(false) => {
                     self.evidence.caveats.push(format!("{place} changed since, and was left so"));
@@ -210,30 +212,6 @@ impl Hold for Damaged {
                 Err(error) => self.evidence.gaps.push(format!("not healed: {place}: {error:#}")),
             }
         }
-        Ok(self.evidence)
-    }
-}
-
-/// Damage that stays.
-pub struct Permanent {
-    folder: PathBuf,
-    damage: Damage,
-    evidence: Evidence,
-}
-
-impl Permanent {
-    pub fn new(folder: PathBuf, damage: Damage) -> Self {
-        Self { folder, damage, evidence: Evidence::default() }
-    }
-}
-
-impl Injector for Permanent {
-    fn strike(&mut self) -> Result<()> {
-        self.evidence = Damaged::inflict(&self.folder, &self.damage)?.evidence;
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>) -> Result<Evidence> {
         Ok(self.evidence)
     }
 }

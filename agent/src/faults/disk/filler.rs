@@ -13,12 +13,12 @@ use rustix::{
     io::Errno,
 };
 
-use super::keeper::Hold;
+use super::helper::LastingFault;
 use crate::volume::Volume;
 
 const BLOCK: u64 = 4096;
 /// What cannot be allocated ahead is written, and that is never this much.
-const MOST_BLOCKS_WRITTEN: usize = 16 * 1024;
+const MAX_BLOCKS_WRITTEN: usize = 16 * 1024;
 const CAVEAT: &str = "the errors that are counted are the agent's own; a program that writes only \
                       into space it already has meets none";
 
@@ -48,7 +48,7 @@ impl Filler {
                 Err(error) => bail!("cannot fill the volume: {error}"),
             }
         }
-        for _ in 0..MOST_BLOCKS_WRITTEN {
+        for _ in 0..MAX_BLOCKS_WRITTEN {
             match self.file.write_all_at(&[0; BLOCK as usize], self.end()?) {
                 Err(error) if error.kind() == ErrorKind::StorageFull => {
                     return self.count_refusal();
@@ -79,8 +79,8 @@ impl Filler {
     }
 }
 
-impl Hold for Filler {
-    fn tend(&mut self) -> Result<()> {
+impl LastingFault for Filler {
+    fn maintain(&mut self) -> Result<()> {
         let free = self.free()?;
         if free > self.free_when_full {
             return self.top_up();

@@ -1,67 +1,117 @@
 //! Faults on a volume, and on the files in a folder.
 
 mod damage;
-mod files;
 mod filler;
-pub mod keeper;
+mod helper;
 mod outage;
 mod places;
 mod power;
-pub mod probe;
+mod probe;
 mod writeback;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use landfall_protocol::{DiskFault, Refusal, Target};
+use landfall_protocol::{Capability, DiskFault, Fault, Probe, Refusal, Target};
 
-pub use self::outage::Outage;
 use self::{
-    damage::Permanent,
-    files::Folder,
-    keeper::{Kept, Task},
+    damage::Damaged,
+    helper::{DISK_HELPER, HelperFault, Task},
+    outage::{Outage, Shutdown},
     power::PowerLoss,
+    writeback::GateToOpen,
 };
-use super::Injector;
-use crate::{nodes::Nodes, volume::Volume};
+use super::{
+    context::FaultContext,
+    injector::{Injector, OneShot},
+    mechanism::{Mechanism, OnRestart},
+};
+use crate::{
+    nodes::table::Nodes,
+    safety::{helper::HelperProgram, host_locks::LockSet, undo::UndoKind},
+    target::folder::Folder,
+    volume::Volume,
+};
 
 const MAKE_A_VOLUME: &str = "run the program on a volume from `landfall volume create`";
 
-pub fn prepare(nodes: &Nodes, target: &Target, fault: DiskFault) -> Result<Box<dyn Injector>> {
-    Ok(match fault {
-        DiskFault::PowerLoss { volume } => {
-            let folder = volume.map_or_else(|| nodes.folder(target), Ok)?;
-            let volume = volume_at(&folder, MAKE_A_VOLUME)?;
-            if volume.is_on_host() {
-                nodes.require_host_mounts()?;
+impl Mechanism for DiskFault {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Disk(options) = fault { Some(options.clone()) } else { None }
+    }
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        probe::run(capability)
+    }
+
+    fn undo_kinds() -> Vec<UndoKind> {
+        vec![UndoKind::of::<Outage>(), UndoKind::of::<Shutdown>(), UndoKind::of::<GateToOpen>()]
+    }
+
+    fn helpers() -> Vec<HelperProgram> {
+        vec![DISK_HELPER]
+    }
+
+    /// A volume has one gate, and a power loss freezes processes.
+    fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
+        let mut locks = LockSet::default();
+        if let Self::PowerLoss { volume } = self {
+            locks.add_folder(&volume.clone().map_or_else(|| nodes.folder(target), Ok)?);
+            nodes.processes(target)?.add_locks(&mut locks)?;
+        } else {
+            locks.add_folder(&nodes.folder(target)?);
+        }
+        Ok(locks)
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        match self {
+            // A power loss can be called off until the volume is shut down.
+            Self::PowerLoss { .. } => OnRestart::HoldDown { is_certain: false },
+            _ => OnRestart::Ignore,
+        }
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let FaultContext { nodes, target, .. } = context;
+        Ok(match self.clone() {
+            DiskFault::PowerLoss { volume } => {
+                let folder = volume.map_or_else(|| nodes.folder(target), Ok)?;
+                let volume = volume_at(&folder, MAKE_A_VOLUME)?;
+                if volume.is_on_host() {
+                    nodes.require_host_mounts()?;
+                }
+                Box::new(PowerLoss::new(volume, nodes.processes(target)?)?)
             }
-            Box::new(PowerLoss::new(volume, nodes.processes(target)?)?)
-        }
-        DiskFault::WritebackFailure => {
-            let cure = format!("use `fail` on `sync` with EIO, or {MAKE_A_VOLUME}");
-            Box::new(Kept::new(Task::FailWrites(volume_at(&nodes.folder(target)?, &cure)?))?)
-        }
-        DiskFault::Full => {
-            let cure = format!("use `fail` on `write` with ENOSPC, or {MAKE_A_VOLUME}");
-            Box::new(Kept::new(Task::Fill(volume_at(&nodes.folder(target)?, &cure)?))?)
-        }
-        DiskFault::Damage(damage) => {
-            let folder = nodes.folder(target)?;
-            damage.check()?;
-            Folder::open(&folder)?;
-            if damage.restore {
-                Box::new(Kept::new(Task::Damage(folder, damage))?)
-            } else {
-                Box::new(Permanent::new(folder, damage))
+            DiskFault::WritebackFailure => {
+                let help = format!("use `fail` on `sync` with EIO, or {MAKE_A_VOLUME}");
+                Box::new(HelperFault::new(Task::FailWrites(volume_at(
+                    &nodes.folder(target)?,
+                    &help,
+                )?))?)
             }
-        }
-    })
+            DiskFault::Full => {
+                let help = format!("use `fail` on `write` with ENOSPC, or {MAKE_A_VOLUME}");
+                Box::new(HelperFault::new(Task::Fill(volume_at(&nodes.folder(target)?, &help)?))?)
+            }
+            DiskFault::Damage(damage) => {
+                let folder = nodes.folder(target)?;
+                damage.check()?;
+                Folder::open(&folder)?;
+                if damage.restore {
+                    Box::new(HelperFault::new(Task::Damage(folder, damage))?)
+                } else {
+                    OneShot::boxed(move || Ok(Damaged::apply(&folder, &damage)?.evidence))
+                }
+            }
+        })
+    }
 }
 
-fn volume_at(folder: &Path, cure: &str) -> Result<Volume> {
+fn volume_at(folder: &Path, help: &str) -> Result<Volume> {
     let Some(volume) = Volume::at(folder)? else {
         let cause = format!("{} is not a volume that the agent made", folder.display());
-        bail!(Refusal::bad_request(cause, cure));
+        bail!(Refusal::bad_request(cause, help));
     };
     volume.require_mounted()?;
     Ok(volume)

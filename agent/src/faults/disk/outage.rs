@@ -1,26 +1,22 @@
 //! A power loss under way: processes that are frozen, on a volume that may be shut down.
 
-use std::{fmt, fs, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
 use landfall_protocol::Evidence;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use procfs::process::Process;
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cgroup::unless_gone,
-    faults::{self, Injector, Kill},
-    processes::Processes,
+    faults::killer::Killer,
+    safety::undo::Undoable,
+    sys::{files::unless_gone, proc, signal, wait::wait_until},
+    target::processes::Processes,
     volume::Volume,
-    wait_until,
 };
 
 /// A thread freezes only when its syscall is over, and that can be a long sync.
-const FREEZE_PATIENCE: Duration = Duration::from_secs(10);
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outage {
@@ -47,28 +43,47 @@ impl Outage {
             Processes::Cgroup(cgroup) => {
                 fs::write(cgroup.0.join("cgroup.freeze"), "1")?;
                 let events = || fs::read_to_string(cgroup.0.join("cgroup.events"));
-                wait_until(FREEZE_PATIENCE, || events().is_ok_and(|it| it.contains("frozen 1")))
+                wait_until(FREEZE_TIMEOUT, || events().is_ok_and(|it| it.contains("frozen 1")))
             }
             // A child can be born until its parent has stopped, hence the second look.
-            Processes::Tree { .. } => wait_until(FREEZE_PATIENCE, || {
+            Processes::Tree { .. } => wait_until(FREEZE_TIMEOUT, || {
                 self.signal_tree(Signal::SIGSTOP).is_ok_and(|members| {
                     members.iter().all(|pid| is_stopped(*pid))
                         && self.processes.list().is_ok_and(|now| now == members)
                 })
             }),
         };
-        ensure!(is_frozen, "the target did not freeze within {} s", FREEZE_PATIENCE.as_secs());
+        ensure!(is_frozen, "the target did not freeze within {} s", FREEZE_TIMEOUT.as_secs());
         Ok(())
     }
 
     pub fn kill(&self) -> Result<Evidence> {
-        let mut kill = Box::new(Kill::new(self.processes.clone())?);
-        kill.strike()?;
-        Ok(faults::finish(kill))
+        Killer::new(self.processes.clone())?.kill()
+    }
+
+    fn signal_tree(&self, signal: Signal) -> Result<Vec<u32>> {
+        let members = self.processes.list()?;
+        members.iter().for_each(|pid| signal::send(*pid, signal));
+        Ok(members)
+    }
+}
+
+fn is_stopped(pid: u32) -> bool {
+    let mut stats = proc::threads(pid).filter_map(|thread| thread.stat().ok());
+    stats.all(|stat| matches!(stat.state, 'T' | 't' | 'Z' | 'X'))
+}
+
+impl Undoable for Outage {
+    fn kind() -> &'static str {
+        "outage"
+    }
+
+    fn describe(&self) -> String {
+        format!("the power loss of {}", self.volume)
     }
 
     /// Before the shutdown this calls the power loss off. After it, the target has to die.
-    pub fn end(&self) -> Result<()> {
+    fn undo(&self) -> Result<()> {
         let is_shut_down = self.volume.mounted()?.map(|mounted| mounted.is_shut_down());
         if is_shut_down == Some(true) {
             self.kill()?;
@@ -82,23 +97,22 @@ impl Outage {
         }
         Ok(())
     }
+}
 
-    fn signal_tree(&self, signal: Signal) -> Result<Vec<u32>> {
-        let members = self.processes.list()?;
-        // One that cannot be signalled has ended.
-        members.iter().for_each(|pid| _ = kill(Pid::from_raw(pid.cast_signed()), signal));
-        Ok(members)
+/// A volume that may have lost power. Undoing mounts it again.
+#[derive(Serialize, Deserialize)]
+pub struct Shutdown(pub Volume);
+
+impl Undoable for Shutdown {
+    fn kind() -> &'static str {
+        "shutdown"
     }
-}
 
-fn is_stopped(pid: u32) -> bool {
-    let threads = Process::new(pid.cast_signed()).and_then(|process| process.tasks());
-    let mut stats = threads.into_iter().flatten().filter_map(|thread| thread.ok()?.stat().ok());
-    stats.all(|stat| matches!(stat.state, 'T' | 't' | 'Z' | 'X'))
-}
+    fn describe(&self) -> String {
+        format!("the shutdown of {}", self.0)
+    }
 
-impl fmt::Display for Outage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the power loss of {}", self.volume)
+    fn undo(&self) -> Result<()> {
+        self.0.restore_power()
     }
 }

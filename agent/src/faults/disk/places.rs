@@ -16,11 +16,13 @@ use rustix::{
     io::Errno,
 };
 
-use super::files::{Folder, Listed};
-use crate::faults::counted;
+use crate::{
+    faults::evidence::counted,
+    target::folder::{Folder, Listed},
+};
 
 /// A search gives up after this many bytes.
-const MOST_SEARCHED: u64 = 1 << 30;
+const MAX_SEARCHED: u64 = 1 << 30;
 const NAMES_SHOWN: usize = 5;
 
 /// The files that a fault may damage.
@@ -43,11 +45,11 @@ impl<'a> Candidates<'a> {
     pub fn find(folder: &'a Folder, damage: &Damage) -> Result<Self> {
         let (pattern, all) = (damage.check()?, folder.list()?);
         let mut names = HashMap::<u64, u64>::new();
-        all.iter().for_each(|file| *names.entry(file.about.ino()).or_default() += 1);
+        all.iter().for_each(|file| *names.entry(file.metadata.ino()).or_default() += 1);
         let matching = all.iter().filter(|file| pattern.is_match(&file.path)).cloned();
         // With a hard link elsewhere, the file is also outside the folder.
         let (files, shared): (Vec<_>, Vec<_>) =
-            matching.partition(|file| file.about.nlink() <= names[&file.about.ino()]);
+            matching.partition(|file| file.metadata.nlink() <= names[&file.metadata.ino()]);
         let summary = if !files.is_empty() {
             format!("no place for this damage in {}", counted(files.len() as u64, "matching file"))
         } else if let Some(file) = shared.first() {
@@ -62,7 +64,7 @@ impl<'a> Candidates<'a> {
 
     /// The block that holds `offset`, in one of the files that are long enough.
     pub fn block_at(&self, offset: u64, random: &mut Rng) -> Result<Option<Block>> {
-        let files = Vec::from_iter(self.files.iter().filter(|file| file.about.len() > offset));
+        let files = Vec::from_iter(self.files.iter().filter(|file| file.metadata.len() > offset));
         let Some(file) = random.choice(files) else { return Ok(None) };
         let block = self.read(file, offset / self.block)?;
         Ok(block.filter(|block| block.start + block.bytes.len() as u64 > offset))
@@ -74,19 +76,18 @@ impl<'a> Candidates<'a> {
         random: &mut Rng,
         wanted: impl Fn(&Block) -> bool,
     ) -> Result<Option<Block>> {
-        // Each stretch of blocks, after the number of blocks in those before it.
-        let (mut stretches, mut total) = (Vec::new(), 0);
+        // Each extent, after the number of blocks in the extents before it.
+        let (mut extents, mut total) = (Vec::new(), 0);
         for listed in &self.files {
             let Some(file) = self.folder.reopen(listed, OFlags::RDONLY)? else { continue };
-            for bytes in written_stretches(&file)? {
-                stretches.push((total, listed, bytes.start / self.block));
+            for bytes in data_extents(&file)? {
+                extents.push((total, listed, bytes.start / self.block));
                 total += bytes.end.div_ceil(self.block) - bytes.start / self.block;
             }
         }
         let zeroes = vec![0; self.block as usize];
-        for index in shuffled(total, random).take((MOST_SEARCHED / self.block) as usize) {
-            let (before, file, start) =
-                stretches[stretches.partition_point(|it| it.0 <= index) - 1];
+        for index in shuffled(total, random).take((MAX_SEARCHED / self.block) as usize) {
+            let (before, file, start) = extents[extents.partition_point(|it| it.0 <= index) - 1];
             let block = self.read(file, start + index - before)?;
             let fits = |block: &Block| !zeroes.starts_with(&block.bytes) && wanted(block);
             if let Some(block) = block.filter(fits) {
@@ -125,15 +126,15 @@ pub fn read_up_to(file: &File, offset: u64, most: u64) -> io::Result<Vec<u8>> {
 }
 
 /// All but the holes.
-fn written_stretches(file: &File) -> io::Result<Vec<Range<u64>>> {
-    let mut stretches = Vec::<Range<u64>>::new();
+fn data_extents(file: &File) -> io::Result<Vec<Range<u64>>> {
+    let mut extents = Vec::<Range<u64>>::new();
     loop {
-        let from = stretches.last().map_or(0, |last| last.end);
+        let from = extents.last().map_or(0, |last| last.end);
         let next = seek(file, SeekFrom::Data(from))
             .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
         match next {
-            Ok(stretch) if !stretch.is_empty() => stretches.push(stretch),
-            Ok(_) | Err(Errno::NXIO) => return Ok(stretches),
+            Ok(extent) if !extent.is_empty() => extents.push(extent),
+            Ok(_) | Err(Errno::NXIO) => return Ok(extents),
             Err(error) => return Err(error.into()),
         }
     }

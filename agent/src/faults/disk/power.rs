@@ -1,4 +1,4 @@
-//! Power loss: freeze, shut the volume down without a flush, kill, and mount it anew.
+//! Power loss: freeze, shut the volume down without a flush, kill, and mount it again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,40 +10,45 @@ use anyhow::{Result, bail, ensure};
 use landfall_protocol::{Change, Evidence, FileChange, Nanos, Refusal, monotonic_now};
 use rustix::fs::OFlags;
 
-use super::{Outage, files::Folder, writeback};
+use super::{
+    outage::{Outage, Shutdown},
+    writeback,
+};
 use crate::{
-    faults::{Injector, counted},
-    journal::{self, Entry},
-    keeper::Standby,
-    processes::{self, Processes},
-    undo::Undo,
-    volume::{self, Volume, users},
-    wait_until,
+    faults::{evidence::counted, injector::Injector},
+    safety::{
+        journal::{self, Entry},
+        undo::Undo,
+        undo_helper::FreezeGuard,
+    },
+    sys::{block::dirty_pages, proc, wait::wait_until},
+    target::{folder::Folder, processes::Processes},
+    volume::{Volume, users},
 };
 
 const FILES_LISTED: usize = 32;
 const OUTSIDERS_LISTED: usize = 4;
-const NOTHING_AT_STAKE: &str = "the volume held no file, so the target keeps its data elsewhere";
+const NO_FILES: &str = "the volume held no file, so the target keeps its data elsewhere";
 const KEPT_ITS_DATA: &str = "was open for writing outside the volume, and kept what was not synced; \
                              put it on the volume, or below /var/log if it is a log";
 /// How paths begin. Every JVM maps a file of counters in the last.
 const NOT_FOR_DATA: [&str; 6] =
     ["/dev/", "/proc/", "/run/", "/sys/", "/var/log/", "/tmp/hsperfdata_"];
 /// For a user of the volume that is only passing through.
-const BYSTANDER_PATIENCE: Duration = Duration::from_secs(1);
+const OUTSIDER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct PowerLoss {
     outage: Outage,
     /// From the freeze on. The target's part is undone first, and so is never done twice.
-    under_way: Vec<Entry>,
-    standby: Option<Standby>,
+    entries: Vec<Entry>,
+    freeze_guard: Option<FreezeGuard>,
     frozen_at: Nanos,
     evidence: Evidence,
 }
 
-type Inventory = BTreeMap<PathBuf, Stock>;
+type Inventory = BTreeMap<PathBuf, FileState>;
 
-struct Stock {
+struct FileState {
     length: u64,
     unsynced: Option<u64>,
 }
@@ -51,13 +56,13 @@ struct Stock {
 impl PowerLoss {
     pub fn new(volume: Volume, processes: Processes) -> Result<Self> {
         let outage = Outage::new(volume, processes);
-        let (under_way, standby, frozen_at, evidence) = Default::default();
-        let loss = Self { outage, under_way, standby, frozen_at, evidence };
-        loss.require_no_bystander().map(|_| loss)
+        let (entries, freeze_guard, frozen_at, evidence) = Default::default();
+        let loss = Self { outage, entries, freeze_guard, frozen_at, evidence };
+        loss.require_no_outsider().map(|_| loss)
     }
 
     /// Says whether the target itself uses the volume.
-    fn require_no_bystander(&self) -> Result<bool> {
+    fn require_no_outsider(&self) -> Result<bool> {
         let Outage { volume, processes, .. } = &self.outage;
         let mounted = volume.require_mounted()?;
         writeback::require_open_gate(volume, &mounted)?;
@@ -70,14 +75,14 @@ impl PowerLoss {
             Ok(users.into_iter().partition(|pid| members.contains(pid)))
         };
         let mut found = Ok(Default::default());
-        wait_until(BYSTANDER_PATIENCE, || {
+        wait_until(OUTSIDER_TIMEOUT, || {
             found = look();
-            !found.as_ref().is_ok_and(|(_, bystanders)| !bystanders.is_empty())
+            !found.as_ref().is_ok_and(|(_, outsiders)| !outsiders.is_empty())
         });
-        let (members, bystanders) = found?;
-        if let Some(pid) = bystanders.first() {
+        let (members, outsiders) = found?;
+        if let Some(pid) = outsiders.first() {
             bail!(Refusal::bad_request(
-                format!("{} uses {volume} and is outside the target", processes::label(*pid)),
+                format!("{} uses {volume} and is outside the target", proc::label(*pid)),
                 "aim at all that uses the volume, and let other disk faults on it end first"
             ));
         }
@@ -85,25 +90,25 @@ impl PowerLoss {
     }
 
     fn end(&mut self) -> Result<()> {
-        let ended = self.under_way.iter_mut().rev().try_for_each(Entry::undo);
-        self.standby = None;
+        let ended = self.entries.iter_mut().rev().try_for_each(Entry::undo);
+        self.freeze_guard = None;
         ended
     }
 
     fn inventory(&self) -> Result<Inventory> {
         let folder = Folder::open(&self.outage.volume.folder)?;
-        let stock = folder.list()?.into_iter().map(|listed| {
+        let state = folder.list()?.into_iter().map(|listed| {
             let file = folder.reopen(&listed, OFlags::RDONLY)?;
-            let pages = file.and_then(|file| volume::dirty_pages(&file).ok());
+            let pages = file.and_then(|file| dirty_pages(&file).ok());
             let unsynced = pages.map(|pages| pages * procfs::page_size());
-            Ok((listed.path, Stock { length: listed.about.len(), unsynced }))
+            Ok((listed.path, FileState { length: listed.metadata.len(), unsynced }))
         });
-        stock.collect()
+        state.collect()
     }
 
-    /// Files that the target writes and the power loss cannot touch: those that a real one could
-    /// have changed, and the others.
-    fn out_of_reach(&self, device: u64) -> Result<[Vec<PathBuf>; 2]> {
+    /// Files that the target writes and the power loss cannot touch: the files that a real power
+    /// loss could have changed, and the others.
+    fn written_elsewhere(&self, device: u64) -> Result<[Vec<PathBuf>; 2]> {
         let members = self.outage.processes.list()?.into_iter();
         let files =
             BTreeMap::from_iter(members.flat_map(|it| users::written_elsewhere(it, device)));
@@ -117,14 +122,14 @@ impl PowerLoss {
     fn note_losses(&self, before: &Inventory, after: &Inventory, evidence: &mut Evidence) {
         for path in BTreeSet::from_iter(before.keys().chain(after.keys())) {
             let [old_length, new_length] = [before, after].map(|all| Some(all.get(path)?.length));
-            let unsynced = before.get(path).and_then(|stock| stock.unsynced);
+            let unsynced = before.get(path).and_then(|state| state.unsynced);
             if old_length != new_length || unsynced > Some(0) {
                 let file = self.outage.volume.folder.join(path).display().to_string();
                 let change = Change::Reverted { old_length, new_length, unsynced };
                 evidence.changes.push(FileChange { file, change });
             }
         }
-        evidence.bytes = before.values().map(|stock| stock.unsynced).sum();
+        evidence.bytes = before.values().map(|state| state.unsynced).sum();
         if evidence.bytes.is_none() {
             let caveat = "this kernel does not count a file's unsynced pages, so a loss shows only \
                           where it changed a file's length";
@@ -138,27 +143,28 @@ impl PowerLoss {
 }
 
 impl Injector for PowerLoss {
-    fn brace(&mut self, _lasts: Duration) -> Result<()> {
-        let steps = [Undo::Outage(self.outage.clone()), Undo::Shutdown(self.outage.volume.clone())];
-        self.standby = Some(Standby::start(&Undo::InTurn(steps.to_vec()))?);
-        self.under_way = steps.into_iter().rev().map(journal::record).collect::<Result<_>>()?;
+    fn pre_arm(&mut self, _lasts: Duration) -> Result<()> {
+        let shutdown = Shutdown(self.outage.volume.clone());
+        self.freeze_guard =
+            Some(FreezeGuard::start(&[Undo::of(&self.outage)?, Undo::of(&shutdown)?])?);
+        self.entries = vec![journal::record(&shutdown)?, journal::record(&self.outage)?];
         self.frozen_at = monotonic_now();
         self.outage.freeze()
     }
 
-    fn strike(&mut self) -> Result<()> {
+    fn apply(&mut self) -> Result<()> {
         let volume = self.outage.volume.clone();
         // Again, since a trigger can have taken any time.
-        let is_in_use = self.require_no_bystander()?;
+        let is_in_use = self.require_no_outsider()?;
         let (before, mounted) = (self.inventory()?, volume.require_mounted()?);
-        let [spared, others] = self.out_of_reach(mounted.data.number)?;
+        let [spared, others] = self.written_elsewhere(mounted.data.number)?;
         let mut caveats =
-            about_each(&others, "was open for writing outside the volume, and lost nothing");
-        let mut gaps = Vec::from_iter(before.is_empty().then(|| NOTHING_AT_STAKE.into()));
-        gaps.extend(about_each(&spared, KEPT_ITS_DATA));
+            line_for_each(&others, "was open for writing outside the volume, and lost nothing");
+        let mut gaps = Vec::from_iter(before.is_empty().then(|| NO_FILES.into()));
+        gaps.extend(line_for_each(&spared, KEPT_ITS_DATA));
         caveats.extend((!is_in_use).then(|| "no process of the target used the volume".into()));
-        let was_frozen = self.standby.as_ref().is_some_and(Standby::has_acted);
-        ensure!(!was_frozen, "the agent stood still, so the power loss was called off");
+        let was_frozen = self.freeze_guard.as_ref().is_some_and(FreezeGuard::has_acted);
+        ensure!(!was_frozen, "the agent was frozen, so the power loss was called off");
         mounted.shut_down()?;
         let hit_at = Some(monotonic_now());
         ensure!(mounted.is_shut_down(), "{volume} still works after its shutdown");
@@ -189,6 +195,6 @@ impl Injector for PowerLoss {
     }
 }
 
-fn about_each(files: &[PathBuf], text: &str) -> Vec<String> {
+fn line_for_each(files: &[PathBuf], text: &str) -> Vec<String> {
     files.iter().take(OUTSIDERS_LISTED).map(|file| format!("{} {text}", file.display())).collect()
 }

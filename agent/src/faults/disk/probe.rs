@@ -1,4 +1,4 @@
-//! Tries a volume on a scratch node, and a power loss on that.
+//! Tries a volume on the probe's node, and a power loss on that volume.
 
 use std::{
     fs::{self, File},
@@ -6,19 +6,28 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use landfall_protocol::{DiskFault, Fault, Filesystem, Target, VolumeSpec, monotonic_now};
+use landfall_protocol::{Capability, DiskFault, Filesystem, Probe, VolumeSpec};
 
-use crate::session::Session;
+use crate::faults::probe::ProbeLab;
 
-pub const EXT4_CURE: &str = "use a kernel with ext4 and loop devices; a container must be \
+const EXT4_HELP: &str = "use a kernel with ext4 and loop devices; a container must be \
                              privileged and see the host's /dev";
-pub const XFS_CURE: &str = "use a kernel with XFS and loop devices; plans that ask for no XFS \
+const XFS_HELP: &str = "use a kernel with XFS and loop devices; plans that ask for no XFS \
                             volume run without";
 const TEXT: &[u8] = b"probe";
 
-pub fn lose_power(session: &mut Session, node: &str, filesystem: Filesystem) -> Result<String> {
+pub fn run(capability: Capability) -> Option<Probe> {
+    let (filesystem, help) = match capability {
+        Capability::Ext4Volume => (Filesystem::Ext4, EXT4_HELP),
+        Capability::XfsVolume => (Filesystem::Xfs, XFS_HELP),
+        _ => return None,
+    };
+    Some(ProbeLab::run(capability, help, |lab| lose_power(lab, filesystem)))
+}
+
+fn lose_power(lab: &mut ProbeLab, filesystem: Filesystem) -> Result<String> {
     let spec = VolumeSpec { filesystem, size: filesystem.smallest() };
-    let folder = session.add_volume(node, spec)?.folder;
+    let folder = lab.add_volume(spec)?.folder;
     let mut file = File::create(folder.join("written"))?;
     file.write_all(TEXT)?;
     file.sync_all()?;
@@ -26,11 +35,7 @@ pub fn lose_power(session: &mut Session, node: &str, filesystem: Filesystem) -> 
     file.write_all(TEXT)?;
     drop(file);
 
-    let fault = Fault::Disk(DiskFault::PowerLoss { volume: None });
-    let fault = [session.prepare(&Target::Node(node.into()), fault)?];
-    session.arm(&fault, monotonic_now())?;
-    let evidence = session.heal(&fault)?.remove(0);
-    ensure!(evidence.doubts().is_empty(), evidence.doubts().join("; "));
+    let ((), evidence) = lab.during(DiskFault::PowerLoss { volume: None }, |_| Ok(()))?;
     let left = fs::read(folder.join("written"))?;
     ensure!(left == TEXT, "{} bytes were synced, and {} are left", TEXT.len(), left.len());
     Ok(format!("{}: a synced write survived, and an unsynced one did not", evidence.mechanism))

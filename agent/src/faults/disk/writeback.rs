@@ -1,20 +1,23 @@
 //! Writeback failure: the volume's gate is made read-only, so the device above it fails each write.
 //! The kernel then does what it does for a bad disk: it reports EIO once, and forgets the data.
 
-use std::{os::unix::fs::FileExt, time::Duration};
+use std::{os::unix::fs::FileExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{Evidence, Nanos, Refusal, SECTOR, monotonic_now};
 use rustix::fs::{Advice, OFlags, fadvise};
+use serde::{Deserialize, Serialize};
 
-use super::{files::Folder, keeper::Hold};
+use super::helper::LastingFault;
 use crate::{
+    safety::undo::Undoable,
+    sys::wait::{wait_for, wait_until},
+    target::folder::Folder,
     volume::{Mounted, Volume},
-    wait_until,
 };
 
 const BLOCK: u64 = 4096;
-const LULL_PATIENCE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct ClosedGate {
     volume: Volume,
@@ -25,6 +28,34 @@ pub struct ClosedGate {
     /// The latest count of sectors that the data device was asked to write.
     asked: u64,
     hits: Option<(Nanos, Nanos)>,
+}
+
+/// A closed gate, as the journal has it.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum GateToOpen {
+    /// With the gate's device.
+    ByPath(Volume, PathBuf),
+    /// As release 0.1.0 wrote it.
+    ByMount(Volume),
+}
+
+impl Undoable for GateToOpen {
+    fn kind() -> &'static str {
+        "closed_gate"
+    }
+
+    fn describe(&self) -> String {
+        let (Self::ByPath(volume, _) | Self::ByMount(volume)) = self;
+        format!("the writeback failure of {volume}")
+    }
+
+    fn undo(&self) -> Result<()> {
+        match self {
+            Self::ByPath(volume, gate) => volume.open_gate_at(gate),
+            Self::ByMount(volume) => volume.open_gate().map(drop),
+        }
+    }
 }
 
 pub fn require_open_gate(volume: &Volume, mounted: &Mounted) -> Result<()> {
@@ -41,7 +72,7 @@ impl ClosedGate {
         let (failed_before, asked) = (failed_sectors(&mounted)?, mounted.data.writes()?.sectors);
         mounted.gate.set_read_only(true)?;
         // Writes that were under way at the closing are no escapes.
-        wait_until(LULL_PATIENCE, || !mounted.gate.writes().is_ok_and(|it| it.in_flight > 0));
+        wait_until(IDLE_TIMEOUT, || !mounted.gate.writes().is_ok_and(|it| it.in_flight > 0));
         let passed_before = mounted.gate.writes()?.sectors;
         Ok(Self { volume, mounted, failed_before, passed_before, asked, hits: None })
     }
@@ -64,8 +95,8 @@ impl ClosedGate {
     }
 }
 
-impl Hold for ClosedGate {
-    fn tend(&mut self) -> Result<()> {
+impl LastingFault for ClosedGate {
+    fn maintain(&mut self) -> Result<()> {
         ensure!(self.mounted.gate.is_read_only()?, "something made the device writable");
         let (asked, now) = (self.mounted.data.writes()?.sectors, monotonic_now());
         if asked > self.asked {
@@ -99,15 +130,11 @@ impl Hold for ClosedGate {
 /// What the data device was asked to write and did not pass on, since some time in the past. The
 /// two devices' counters agree only while no write is under way.
 fn failed_sectors(mounted: &Mounted) -> Result<u64> {
-    let in_a_lull = || -> Result<Option<u64>> {
+    let when_idle = || -> Result<Option<u64>> {
         let (asked, passed) = (mounted.data.writes()?, mounted.gate.writes()?);
         let is_still = asked.in_flight + passed.in_flight == 0 && mounted.data.writes()? == asked;
         Ok(is_still.then(|| asked.sectors.wrapping_sub(passed.sectors)))
     };
-    let mut failed = Ok(None);
-    wait_until(LULL_PATIENCE, || {
-        failed = in_a_lull();
-        !matches!(failed, Ok(None))
-    });
-    failed?.context("the volume is never idle, so its failed writes cannot be counted")
+    wait_for(IDLE_TIMEOUT, when_idle)?
+        .context("the volume is never idle, so its failed writes cannot be counted")
 }

@@ -12,18 +12,18 @@ use nix::sys::stat::{major, makedev, minor};
 use procfs::process::Process;
 
 const LOOP_MAJOR: &str = "7:";
-const CURE: &str = "keep the data on a filesystem of its own, on a block device";
+const HELP: &str = "keep the data on a filesystem of its own, on a block device";
 
 /// As `MAJOR:MINOR`. The kernel limits whole disks, so a partition stands for the disk that it is on.
 pub fn disk_of(path: Option<&Path>) -> Result<String> {
     let Some(path) = path else {
         bail!(Refusal::bad_request("a limit on IO needs a path", "name the target's data folder"));
     };
-    let refuse = |why: &str, cure| Refusal::bad_request(format!("{} {why}", path.display()), cure);
+    let refuse = |why: &str, help| Refusal::bad_request(format!("{} {why}", path.display()), help);
     let found = fs::metadata(path)
         .map_err(|error| refuse(&format!("cannot be read: {error}"), "give one that exists"))?;
     let device = if found.file_type().is_block_device() { found.rdev() } else { found.dev() };
-    let Some(disk) = whole_disk(device) else { bail!(refuse("is on no block device", CURE)) };
+    let Some(disk) = whole_disk(device) else { bail!(refuse("is on no block device", HELP)) };
     // A write that is held back can hold up its filesystem's journal, and with it every other user.
     let of_root = disks_under(root_device()?);
     let is_a_loop = disk.starts_with(LOOP_MAJOR);
@@ -34,7 +34,7 @@ pub fn disk_of(path: Option<&Path>) -> Result<String> {
         ));
     }
     if disks_under(device).iter().any(|disk| of_root.contains(disk)) {
-        bail!(refuse("is on the root filesystem's disk, where a limit could stall the host", CURE));
+        bail!(refuse("is on the root filesystem's disk, where a limit could stall the host", HELP));
     }
     Ok(disk)
 }
@@ -54,7 +54,7 @@ fn root_device() -> Result<u64> {
     Ok(source.map_or(fs::metadata("/")?.dev(), |source| source.rdev()))
 }
 
-/// A device's disk, and those that it is built on, as under LVM.
+/// A device's disk, and the disks that it is built on, as under LVM.
 fn disks_under(device: u64) -> Vec<String> {
     let Some(disk) = whole_disk(device) else { return Vec::new() };
     let parts =

@@ -7,15 +7,17 @@ use std::{
 
 use anyhow::{Context, Result};
 use landfall_protocol::{Evidence, Limit, Resource};
-use procfs::process::Process;
 
 use super::scope::Scope;
-use crate::hierarchy::Version::{V1, V2};
+use crate::sys::{
+    hierarchy::Version::{V1, V2},
+    proc,
+};
 
-/// The kernel does not count throttled IO. A spell counts as throttled if reads or writes used this
-/// share of what the limit allows, and a thread was waiting in the kernel for most of it.
+/// The kernel does not count throttled IO. An interval counts as throttled if reads or writes used
+/// this share of what the limit allows, and a thread was waiting in the kernel for most of it.
 const SATURATED: f64 = 0.8;
-const SPELL: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Meter {
     scope: Scope,
@@ -26,18 +28,18 @@ pub struct Meter {
     oom_kills_before: Option<u64>,
     /// As last read. A service's cgroup is removed soon after such a kill.
     oom_kills_since: Option<u64>,
-    spell: Spell,
+    interval: Interval,
 }
 
-struct Spell {
+struct Interval {
     began: Instant,
-    looks: u32,
+    samples: u32,
     found_waiting: u32,
 }
 
-impl Spell {
+impl Interval {
     fn begin() -> Self {
-        Self { began: Instant::now(), looks: 0, found_waiting: 0 }
+        Self { began: Instant::now(), samples: 0, found_waiting: 0 }
     }
 }
 
@@ -50,28 +52,29 @@ impl Meter {
             counted: [0; 2],
             oom_kills_before: None,
             oom_kills_since: None,
-            spell: Spell::begin(),
+            interval: Interval::begin(),
         };
         (meter.counted, meter.oom_kills_before) = (meter.counters()?, meter.oom_kills()?);
         Ok(meter)
     }
 
-    /// Since the last call.
+    /// The hits since the last call.
     pub fn new_hits(&mut self) -> Result<u64> {
         let kills = self.oom_kills()?.zip(self.oom_kills_before);
         self.oom_kills_since = kills.map(|(now, before)| now.saturating_sub(before));
         if !self.limit.resource.is_of_a_device() {
             return self.advance();
         }
-        self.spell.looks += 1;
-        self.spell.found_waiting += u32::from(self.has_waiting_thread()?);
-        if self.spell.began.elapsed() < SPELL {
+        self.interval.samples += 1;
+        self.interval.found_waiting += u32::from(self.has_waiting_thread()?);
+        if self.interval.began.elapsed() < INTERVAL {
             return Ok(0);
         }
         let used = self.advance()?;
-        let spell = std::mem::replace(&mut self.spell, Spell::begin());
-        let allowed = self.limit.amount as f64 * spell.began.elapsed().as_secs_f64();
-        Ok((used as f64 >= SATURATED * allowed && 2 * spell.found_waiting > spell.looks).into())
+        let interval = std::mem::replace(&mut self.interval, Interval::begin());
+        let allowed = self.limit.amount as f64 * interval.began.elapsed().as_secs_f64();
+        Ok((used as f64 >= SATURATED * allowed && 2 * interval.found_waiting > interval.samples)
+            .into())
     }
 
     /// Says what was counted.
@@ -133,9 +136,8 @@ impl Meter {
     }
 
     fn has_waiting_thread(&self) -> Result<bool> {
-        let pids = self.scope.cgroup.processes()?.into_iter();
-        let tasks = pids.filter_map(|pid| Process::new(pid.cast_signed()).ok()?.tasks().ok());
-        Ok(tasks.flatten().flatten().any(|task| task.stat().is_ok_and(|stat| stat.state == 'D')))
+        let mut threads = self.scope.cgroup.processes()?.into_iter().flat_map(proc::threads);
+        Ok(threads.any(|task| task.stat().is_ok_and(|stat| stat.state == 'D')))
     }
 
     fn counter(&self, file: &str, key: &str) -> Result<u64> {

@@ -4,73 +4,115 @@
 mod device;
 mod meter;
 mod scope;
-pub mod settings;
+mod settings;
 
-use std::{fs::File, path::Path, path::PathBuf, sync::Arc, time::Duration};
+use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use landfall_agent_common::lease::SLICES;
-use landfall_protocol::{self as protocol, Evidence, Resource, Target, monotonic_now};
+use landfall_protocol::{
+    Capability, Evidence, Fault, LabNetwork, Limit, Probe, Resource, monotonic_now,
+};
 
-use self::{meter::Meter, scope::Scope, settings::Settings};
-use super::Injector;
+use self::{
+    meter::Meter,
+    scope::Scope,
+    settings::{OldValues, Settings},
+};
+use super::{
+    context::FaultContext,
+    injector::Injector,
+    mechanism::{Mechanism, OnRestart},
+    probe::ProbeLab,
+};
 use crate::{
-    conversation::Helper,
-    hierarchy::Hierarchy,
-    journal::{self, Entry},
-    keeper,
-    lab::Node,
-    launch,
-    lease::{Lease, LeaseMap},
-    processes::Processes,
-    undo::Undo,
-    worker::{Bell, Task},
+    safety::{
+        helper_channel::Helper,
+        journal::{self, Entry},
+        lease::Lease,
+        undo::{UndoKind, Undoable},
+        undo_helper,
+    },
+    sys::{
+        files::identity,
+        hierarchy::Hierarchy,
+        worker::{Task, Wakeup},
+    },
 };
 
 const TICK: Duration = Duration::from_millis(20);
 /// Listing a process tree is slow.
-const TICKS_BETWEEN_ROLL_CALLS: u64 = 25;
+const TICKS_BETWEEN_MEMBER_CHECKS: u64 = 25;
 
-pub struct Limit {
+const PROBE_HELP: &str = "mount the controller's version 1 hierarchy, or list it in the \
+    cgroup.subtree_control of a cgroup above the agent's";
+
+impl Mechanism for Limit {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Limit(options) = fault { Some(options.clone()) } else { None }
+    }
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        let resource = match capability {
+            Capability::LimitCpu => Resource::Cpu,
+            Capability::LimitMemory => Resource::Memory,
+            Capability::LimitIo => Resource::Io,
+            _ => return None,
+        };
+        Some(ProbeLab::run(capability, PROBE_HELP, |lab| probe(lab, resource)))
+    }
+
+    fn undo_kinds() -> Vec<UndoKind> {
+        vec![UndoKind::of::<OldValues>()]
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::REARM
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let (members, data) = (context.processes()?, context.nodes.folder(context.target).ok());
+        self.check()?;
+        let path = self.path.clone().or(data);
+        let device =
+            self.resource.is_of_a_device().then(|| device::disk_of(path.as_deref())).transpose()?;
+        let scope = Scope::find(context.target, members, self.resource)?;
+        let settings = Settings::take(&scope, self, device.as_deref())?;
+        let (old, lease) = (settings.old_values(), Lease::standalone()?);
+        let (entry, helper) = (journal::record(&old)?, undo_helper::start(&old, &lease)?);
+        let (limit, device) = (self.clone(), device.zip(path));
+        Ok(Box::new(Limited {
+            scope,
+            limit,
+            device,
+            lease,
+            watching: None,
+            helper,
+            entry,
+            settings,
+        }))
+    }
+}
+
+struct Limited {
     scope: Scope,
-    limit: protocol::Limit,
+    limit: Limit,
     /// A disk, and the path that led to it.
     device: Option<(String, PathBuf)>,
     lease: Arc<Lease>,
     watching: Option<Task<Result<Evidence>>>,
-    keeper: Helper,
+    helper: Helper,
     // Fields drop in this order: the old values are back before another fault can take them.
     entry: Entry,
     settings: Settings,
 }
 
-impl Limit {
-    /// `data` is a lab node's data folder.
-    pub fn new(
-        target: &Target,
-        members: Processes,
-        data: Option<&Path>,
-        limit: protocol::Limit,
-    ) -> Result<Self> {
-        limit.check()?;
-        let path = limit.path.as_deref().or(data);
-        let device = limit.resource.is_of_a_device().then(|| device::disk_of(path)).transpose()?;
-        let scope = Scope::find(target, members, limit.resource)?;
-        let settings = Settings::take(&scope, &limit, device.as_deref())?;
-        let device = device.zip(path.map(Into::into));
-        let undo = Undo::Settings(settings.old_values());
-        let (lease, lease_map) = LeaseMap::single()?;
-        let (entry, keeper) = (journal::record(undo.clone())?, keeper::start(&undo, lease_map)?);
-        Ok(Self { scope, limit, device, lease, watching: None, keeper, entry, settings })
-    }
-}
-
-impl Injector for Limit {
+impl Injector for Limited {
     fn lease(&self) -> Option<&Arc<Lease>> {
         Some(&self.lease)
     }
 
-    fn strike(&mut self) -> Result<()> {
+    fn apply(&mut self) -> Result<()> {
         self.scope.require_alone()?;
         // The write of a memory limit can itself kill, so counting starts before it.
         let meter =
@@ -83,20 +125,20 @@ impl Injector for Limit {
             shown: self.settings.shown()?,
             lease: self.lease.clone(),
         };
-        let undo = Undo::Settings(self.settings.old_values());
-        self.watching = Some(Task::start("limit", move |bell| {
-            let evidence = watch.run(&bell);
+        let old = self.settings.old_values();
+        self.watching = Some(Task::start("limit", move |wakeup| {
+            let evidence = watch.run(&wakeup);
             // A limit that nobody watches is lifted at once. Healing tries again, and reads back.
-            _ = undo.apply();
+            _ = old.undo();
             evidence
         })?);
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { watching, keeper, mut entry, settings, .. } = *self;
+        let Self { watching, helper, mut entry, settings, .. } = *self;
         let watched = watching.map(Task::finish);
-        drop(keeper);
+        drop(helper);
         entry.undo()?;
         let mut evidence = watched.transpose()?.transpose()?.unwrap_or_default();
         evidence.gaps.extend(settings.unrestored());
@@ -104,12 +146,14 @@ impl Injector for Limit {
     }
 }
 
-/// The name of the file through which a lab node can be limited.
-pub fn writable_file(node: &Node, resource: Resource) -> Result<&'static str> {
-    let name = settings::files(Hierarchy::of(resource)?.version, resource)[0];
+fn probe(lab: &mut ProbeLab, resource: Resource) -> Result<String> {
+    lab.recreate(LabNetwork::Loopback, &[resource])?;
+    let (node, name) =
+        (lab.node()?, settings::files(Hierarchy::of(resource)?.version, resource)[0]);
     let mut cgroups = node.v1_cgroups.iter().chain([&node.cgroup]);
     let found = cgroups.any(|cgroup| File::options().write(true).open(cgroup.0.join(name)).is_ok());
-    found.then_some(name).with_context(|| format!("a node's cgroup has no writable {name}"))
+    ensure!(found, "a node's cgroup has no writable {name}");
+    Ok(format!("a node has a cgroup of its own, with a writable {name}"))
 }
 
 struct Watch {
@@ -121,21 +165,22 @@ struct Watch {
 }
 
 impl Watch {
-    fn run(mut self, bell: &Bell) -> Result<Evidence> {
+    fn run(mut self, wakeup: &Wakeup) -> Result<Evidence> {
         let (mut evidence, record) = (Evidence::default(), self.lease.record());
         evidence.series.landed = vec![0; SLICES as usize];
-        let identity = launch::identity(&self.scope.cgroup.0).ok();
+        let cgroup_id = identity(&self.scope.cgroup.0).ok();
         for tick in 1.. {
-            let goes_on = bell.wait(None, Some(TICK));
-            let call_roll = tick % TICKS_BETWEEN_ROLL_CALLS == 0;
-            let looked = self.meter.new_hits().and_then(|hits| Ok((hits, self.flaw(call_roll)?)));
-            if launch::identity(&self.scope.cgroup.0).ok() != identity {
+            let goes_on = wakeup.wait(None, Some(TICK));
+            let check_members = tick % TICKS_BETWEEN_MEMBER_CHECKS == 0;
+            let looked =
+                self.meter.new_hits().and_then(|hits| Ok((hits, self.problem(check_members)?)));
+            if identity(&self.scope.cgroup.0).ok() != cgroup_id {
                 evidence
                     .caveats
                     .push("Its processes ended, and the limit with their cgroup.".into());
                 break;
             }
-            let ((hits, flaw), now) = (looked?, monotonic_now().min(record.end));
+            let ((hits, problem), now) = (looked?, monotonic_now().min(record.end));
             if hits > 0 {
                 evidence.landed += hits;
                 evidence.series.landed[record.slice(now) as usize] += hits;
@@ -143,18 +188,18 @@ impl Watch {
                 evidence.last_hit_at = Some(now);
             }
             let is_last = !goes_on || !self.lease.is_live();
-            if (call_roll || is_last)
-                && let Some(absentee) = self.scope.absentee()?
+            if (check_members || is_last)
+                && let Some(escapee) = self.scope.escapee()?
             {
-                evidence.gaps.push(format!("{absentee} left the cgroup that was limited"));
+                evidence.gaps.push(format!("{escapee} left the cgroup that was limited"));
                 break;
             }
-            // Looked at after the settings, which the keeper restores when the lease is over.
+            // Looked at after the settings, which the helper restores when the lease is over.
             if is_last {
                 break;
             }
-            if let Some(flaw) = flaw {
-                evidence.gaps.push(flaw);
+            if let Some(problem) = problem {
+                evidence.gaps.push(problem);
                 break;
             }
         }
@@ -164,17 +209,17 @@ impl Watch {
         Ok(evidence)
     }
 
-    fn flaw(&self, call_roll: bool) -> Result<Option<String>> {
+    fn problem(&self, check_members: bool) -> Result<Option<String>> {
         if let Some(changed) = self.shown.iter().find(|setting| !setting.is_shown()) {
             return Ok(Some(format!("somebody else changed {}", changed.file.display())));
         }
-        if let Some((disk, path)) = self.device.as_ref().filter(|_| call_roll)
+        if let Some((disk, path)) = self.device.as_ref().filter(|_| check_members)
             && device::disk_of(Some(path)).ok().as_ref() != Some(disk)
         {
             return Ok(Some(format!("{} left the disk that was limited", path.display())));
         }
-        let stranger = if call_roll { self.scope.stranger()? } else { None };
-        Ok(stranger
-            .map(|stranger| format!("{stranger} entered the cgroup, so the limit was lifted")))
+        let outsider = if check_members { self.scope.outsider()? } else { None };
+        Ok(outsider
+            .map(|outsider| format!("{outsider} entered the cgroup, so the limit was lifted")))
     }
 }

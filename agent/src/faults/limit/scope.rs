@@ -4,12 +4,15 @@ use anyhow::{Result, bail};
 use landfall_protocol::{Refusal, Resource, Target};
 
 use crate::{
-    cgroup::Cgroup,
-    hierarchy::{Hierarchy, Version},
-    processes::{self, Processes},
+    sys::{
+        cgroup::Cgroup,
+        hierarchy::{Hierarchy, Version},
+        proc,
+    },
+    target::processes::Processes,
 };
 
-const CURE: &str = "start the program in a cgroup of its own, as a service or a container is";
+const HELP: &str = "start the program in a cgroup of its own, as a service or a container is";
 
 #[derive(Clone)]
 pub struct Scope {
@@ -38,7 +41,7 @@ impl Scope {
         };
         if !groups.iter().all(covers) {
             let cause = format!("{target} is spread over several {controller} cgroups");
-            bail!(Refusal::bad_request(cause, CURE));
+            bail!(Refusal::bad_request(cause, HELP));
         }
         let scope = Self { cgroup, version, members };
         scope.require_alone()?;
@@ -46,30 +49,31 @@ impl Scope {
     }
 
     pub fn require_alone(&self) -> Result<()> {
-        if let Some(stranger) = self.stranger()? {
+        if let Some(outsider) = self.outsider()? {
             let folder = self.cgroup.0.display();
-            let cause = format!("the target shares the cgroup {folder} with {stranger}");
-            bail!(Refusal::bad_request(cause, CURE));
+            let cause = format!("the target shares the cgroup {folder} with {outsider}");
+            bail!(Refusal::bad_request(cause, HELP));
         }
         Ok(())
     }
 
     /// A process of a tree that has left the cgroup, and with it the limit.
-    pub fn absentee(&self) -> Result<Option<String>> {
+    pub fn escapee(&self) -> Result<Option<String>> {
         if self.members.as_cgroup().is_some() {
             return Ok(None);
         }
         let (members, inside) = (self.members.list()?, self.cgroup.processes()?);
-        let is_absent = |pid: &u32| !inside.contains(pid) && !processes::is_ending(*pid);
-        Ok(members.into_iter().find(is_absent).map(processes::label))
+        let is_absent = |pid: &u32| !inside.contains(pid) && !proc::is_ending(*pid);
+        Ok(members.into_iter().find(is_absent).map(proc::label))
     }
 
     /// A process in the cgroup that is not the target's.
-    pub fn stranger(&self) -> Result<Option<String>> {
-        // Listed on both sides of the members, so that one which just came or went is not taken.
+    pub fn outsider(&self) -> Result<Option<String>> {
+        // Listed before and after the members, so that a member that just came or went is no
+        // outsider.
         let (before, members) = (self.cgroup.processes()?, self.members.list()?);
         let after = self.cgroup.processes()?;
-        let stranger = before.iter().find(|pid| !members.contains(pid) && after.contains(pid));
-        Ok(stranger.map(|pid| processes::label(*pid)))
+        let outsider = before.iter().find(|pid| !members.contains(pid) && after.contains(pid));
+        Ok(outsider.map(|pid| proc::label(*pid)))
     }
 }

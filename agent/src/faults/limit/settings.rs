@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
 use crate::{
-    cgroup::unless_gone,
-    hierarchy::Version::{self, V1, V2},
-    journal,
+    safety::{journal, undo::Undoable},
+    sys::{
+        files::unless_gone,
+        hierarchy::Version::{self, V1, V2},
+    },
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ impl Setting {
     }
 
     /// A cgroup or a disk that is gone needs no restoring.
-    pub fn restore(&self) -> io::Result<()> {
+    fn restore(&self) -> io::Result<()> {
         match self.write() {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(()),
             written => unless_gone(written),
@@ -53,6 +55,25 @@ impl Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} is {}", self.file.display(), self.value.replace('\n', "; "))
+    }
+}
+
+/// What the cgroup files held before a limit.
+#[derive(Serialize, Deserialize)]
+pub struct OldValues(Vec<Setting>);
+
+impl Undoable for OldValues {
+    fn kind() -> &'static str {
+        "settings"
+    }
+
+    fn describe(&self) -> String {
+        let files = Vec::from_iter(self.0.iter().map(|old| old.file.to_string_lossy()));
+        format!("the limit in {}", files.join(" and "))
+    }
+
+    fn undo(&self) -> Result<()> {
+        Ok(self.0.iter().try_for_each(Setting::restore)?)
     }
 }
 
@@ -109,8 +130,8 @@ impl Settings {
         Ok(Self { changes: paths.into_iter().map(change).collect::<Result<_>>()?, _lock: lock })
     }
 
-    pub fn old_values(&self) -> Vec<Setting> {
-        self.changes.iter().map(|change| change.old.clone()).collect()
+    pub fn old_values(&self) -> OldValues {
+        OldValues(self.changes.iter().map(|change| change.old.clone()).collect())
     }
 
     pub fn apply(&self) -> Result<()> {

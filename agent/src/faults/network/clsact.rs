@@ -2,7 +2,7 @@
 //! its lease makes it harmless, and the journal gets it removed.
 
 use std::{
-    fmt, io,
+    io,
     os::fd::{AsRawFd, BorrowedFd},
     path::PathBuf,
 };
@@ -20,14 +20,18 @@ use rtnetlink::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::hooks::Place;
+use super::hooks::HookPoint;
 use crate::{
-    claims::{self, Claim},
-    complain,
-    journal::{self, Entry},
-    netlink::{self, Netlink},
-    netns::Netns,
-    undo::Undo,
+    safety::{
+        host_locks::{self, HostLock},
+        journal::{self, Entry},
+        undo::Undoable,
+    },
+    sys::{
+        netlink::{self, Netlink},
+        netns::Netns,
+        stdio::warn,
+    },
 };
 
 const HEADER_BYTES: usize = 20;
@@ -44,24 +48,24 @@ pub const QDISC_CAVEAT: &str = "Without tcx, hooking adds a clsact qdisc. As it 
 /// Dropping it removes the filter.
 pub struct Filter {
     netns: Netns,
-    mark: Mark,
+    mark: FilterId,
     /// Absent where the namespace or the interface vanishes with the agent.
     entry: Option<Entry>,
 }
 
 /// Enough to find a filter again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Mark {
-    place: Place,
+struct FilterId {
+    place: HookPoint,
     handle: u32,
 }
 
 /// A filter as the journal remembers it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Leftover {
+pub struct JournalledFilter {
     netns: PathBuf,
     netns_inode: u64,
-    mark: Mark,
+    mark: FilterId,
 }
 
 impl Filter {
@@ -69,12 +73,13 @@ impl Filter {
         netns: &Netns,
         netlink: &mut Netlink,
         program: BorrowedFd,
-        place: &Place,
+        place: &HookPoint,
     ) -> Result<Self> {
         let origin = netns.origin().filter(|_| !place.is_agents_own);
-        // Now, since the journal would do it during our turn, and that can take a turn itself.
+        // Recover now: `journal::record` would do so under our lock, and recovery can need that
+        // lock.
         origin.map(|_| journal::recover()).transpose()?;
-        let turn = await_turn(netns, place)?;
+        let lock = lock_briefly(netns, place)?;
         let qdisc = qdisc_kind(netlink, place.index)?;
         if let Some(kind) = qdisc.as_ref().filter(|kind| *kind != "clsact") {
             bail!("its {kind} qdisc leaves no room for a clsact qdisc");
@@ -84,19 +89,24 @@ impl Filter {
         let family = if owns_qdisc { ON_OUR_QDISC } else { ON_USERS_QDISC };
         let mut candidates = std::iter::repeat_with(|| family << 16 | fastrand::u32(..1 << 16));
         let handle = candidates.find(|handle| !taken.contains(handle)).unwrap_or_default();
-        let mark = Mark { place: place.clone(), handle };
+        let mark = FilterId { place: place.clone(), handle };
         let entry = origin.map(|path| {
-            let leftover =
-                Leftover { netns: path.into(), netns_inode: netns.inode()?, mark: mark.clone() };
-            journal::record(Undo::Filter(leftover))
+            let journalled = JournalledFilter {
+                netns: path.into(),
+                netns_inode: netns.inode()?,
+                mark: mark.clone(),
+            };
+            journal::record(&journalled)
         });
         let filter = Self { netns: netns.clone(), mark, entry: entry.transpose()? };
-        // After an error the turn has to end first, since the filter takes one to be removed.
-        let _turn = turn;
+        // After an error the lock has to be dropped first, since removing the filter takes it
+        // again.
+        let _lock = lock;
 
         if qdisc.is_none() {
             // Another agent may have been first.
-            let added = netlink.ask(Request::NewQueueDiscipline(clsact(place.index)), NLM_F_CREATE);
+            let added =
+                netlink.request(Request::NewQueueDiscipline(clsact(place.index)), NLM_F_CREATE);
             added.context("cannot add a clsact qdisc: is sch_ingress missing?")?;
         }
         let options = [
@@ -107,7 +117,7 @@ impl Filter {
         let mut message = filter.mark.message();
         message.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
         netlink
-            .ask(Request::NewTrafficFilter(message), NLM_F_CREATE | NLM_F_EXCL)
+            .request(Request::NewTrafficFilter(message), NLM_F_CREATE | NLM_F_EXCL)
             .context("cannot add a tc filter: is cls_bpf missing, or priority 1 taken?")?;
         Ok(filter)
     }
@@ -126,12 +136,12 @@ impl Drop for Filter {
         // The journal's way to the namespace is a path, which may be gone by now.
         let removed = self.mark.remove(&self.netns);
         if let Err(error) = removed.and_then(|()| self.entry.as_mut().map_or(Ok(()), Entry::undo)) {
-            complain(format_args!("cannot unhook {}: {error:#}", self.mark.place));
+            warn(format_args!("cannot unhook {}: {error:#}", self.mark.place));
         }
     }
 }
 
-impl Mark {
+impl FilterId {
     fn message(&self) -> TcMessage {
         let mut message = filters_of(self.place.index, self.place.outbound);
         message.header.handle = self.handle.into();
@@ -146,39 +156,41 @@ impl Mark {
 
     fn remove(&self, netns: &Netns) -> Result<()> {
         // Nothing may keep a filter from being removed.
-        let _turn = await_turn(netns, &self.place);
+        let _lock = lock_briefly(netns, &self.place);
         let (netlink, index) = (&mut Netlink::open(netns)?, self.place.index);
         if self.is_there(netlink)? {
-            unless_gone(netlink.ask(Request::DelTrafficFilter(self.message()), 0))?;
+            unless_gone(netlink.request(Request::DelTrafficFilter(self.message()), 0))?;
         }
         if self.handle >> 16 == ON_OUR_QDISC
             && qdisc_kind(netlink, index)?.is_some_and(|kind| kind == "clsact")
             && all_handles(netlink, index)?.is_empty()
         {
-            unless_gone(netlink.ask(Request::DelQueueDiscipline(clsact(index)), 0))?;
+            unless_gone(netlink.request(Request::DelQueueDiscipline(clsact(index)), 0))?;
         }
         ensure!(!self.is_there(netlink)?, "the filter is still there");
         Ok(())
     }
 }
 
-impl Leftover {
-    pub fn remove(&self) -> Result<()> {
+impl Undoable for JournalledFilter {
+    fn kind() -> &'static str {
+        "filter"
+    }
+
+    fn describe(&self) -> String {
+        format!("tc filter on {} in {}", self.mark.place, self.netns.display())
+    }
+
+    fn undo(&self) -> Result<()> {
         // With the namespace gone, the filter is too.
         let netns = Netns::find(&self.netns, self.netns_inode);
         netns.map_or(Ok(()), |netns| self.mark.remove(&netns))
     }
 }
 
-impl fmt::Display for Leftover {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "tc filter on {} in {}", self.mark.place, self.netns.display())
-    }
-}
-
 /// A qdisc takes its filters with it, so none may be added while its last is being removed.
-fn await_turn(netns: &Netns, place: &Place) -> Result<Claim> {
-    claims::await_turn(&format!("qdisc {} of {}", place.index, netns.inode()?))
+fn lock_briefly(netns: &Netns, place: &HookPoint) -> Result<HostLock> {
+    host_locks::lock_briefly(&format!("qdisc {} of {}", place.index, netns.inode()?))
 }
 
 fn unless_gone<T>(result: io::Result<T>) -> io::Result<()> {
@@ -207,7 +219,7 @@ fn filters_of(index: u32, outbound: bool) -> TcMessage {
 
 /// The kind of qdisc in the slot that `clsact` and `ingress` compete for.
 fn qdisc_kind(netlink: &mut Netlink, index: u32) -> Result<Option<String>> {
-    for qdisc in netlink.ask(Request::GetQueueDiscipline(TcMessage::default()), NLM_F_DUMP)? {
+    for qdisc in netlink.request(Request::GetQueueDiscipline(TcMessage::default()), NLM_F_DUMP)? {
         let header = TcHeader::parse(&qdisc[..])?;
         if header.index == index.cast_signed() && header.parent == TcHandle::CLSACT {
             return Ok(netlink::text(&qdisc[HEADER_BYTES..], libc::TCA_KIND));
@@ -222,6 +234,6 @@ fn all_handles(netlink: &mut Netlink, index: u32) -> Result<Vec<u32>> {
 
 fn handles(netlink: &mut Netlink, index: u32, outbound: bool) -> Result<Vec<u32>> {
     let filters =
-        netlink.ask(Request::GetTrafficFilter(filters_of(index, outbound)), NLM_F_DUMP)?;
+        netlink.request(Request::GetTrafficFilter(filters_of(index, outbound)), NLM_F_DUMP)?;
     filters.iter().map(|filter| Ok(TcHeader::parse(&filter[..])?.handle.into())).collect()
 }

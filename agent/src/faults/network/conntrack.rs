@@ -9,7 +9,7 @@ use anyhow::Result;
 use landfall_agent_common::packet::{Address, Headers};
 use rtnetlink::packet_core::NLM_F_DUMP;
 
-use crate::{
+use crate::sys::{
     netlink::{Netlink, attribute},
     netns::Netns,
 };
@@ -17,7 +17,7 @@ use crate::{
 // From linux/netfilter/nfnetlink_conntrack.h.
 const NEW: u16 = 0x100;
 const GET: u16 = 0x101;
-const NEWS_OF_NEW_AND_ENDED: [u32; 2] = [1, 3];
+const NEW_AND_DESTROY_GROUPS: [u32; 2] = [1, 3];
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
 const STATUS: u16 = 3;
@@ -26,14 +26,14 @@ const SEEN_REPLY: u32 = 1 << 1;
 const HEADER_BYTES: usize = 4;
 
 /// Enough for tens of thousands of connections. It takes memory only while they wait.
-const ROOM_FOR_NEWS: usize = 32 << 20;
+const EVENT_BUFFER_BYTES: usize = 32 << 20;
 
 pub struct Conntrack {
     netns: Netns,
     requests: Netlink,
-    news: Netlink,
-    /// Why no news will come, if so.
-    pub silence: Option<String>,
+    events: Netlink,
+    /// Why the kernel will send no events, if so.
+    pub why_no_events: Option<String>,
 }
 
 pub struct Connection {
@@ -44,7 +44,7 @@ pub struct Connection {
     message: Vec<u8>,
 }
 
-pub enum News {
+pub enum ConntrackEvent {
     Began(Connection),
     Ended(Connection),
 }
@@ -52,24 +52,24 @@ pub enum News {
 impl Conntrack {
     /// `None` on a kernel without a firewall.
     pub fn open(netns: &Netns) -> Result<Option<Self>> {
-        let news = match Netlink::for_netfilter(netns) {
+        let events = match Netlink::for_netfilter(netns) {
             Err(_) if setting(netns, "count")?.is_none() => return Ok(None),
-            news => news?,
+            events => events?,
         };
         // This loads the kernel's modules, and so comes before their setting is read.
-        let subscribed = news.subscribe(&NEWS_OF_NEW_AND_ENDED, ROOM_FOR_NEWS);
-        let silence = match (subscribed, setting(netns, "events")?) {
+        let subscribed = events.subscribe(&NEW_AND_DESTROY_GROUPS, EVENT_BUFFER_BYTES);
+        let why_no_events = match (subscribed, setting(netns, "events")?) {
             (Err(error), _) => Some(error.to_string()),
             (_, None | Some(0)) => Some("net.netfilter.nf_conntrack_events is off".into()),
             _ => None,
         };
         let requests = Netlink::for_netfilter(netns)?;
-        Ok(Some(Self { netns: netns.clone(), requests, news, silence }))
+        Ok(Some(Self { netns: netns.clone(), requests, events, why_no_events }))
     }
 
-    /// What becomes readable when there is news.
+    /// Becomes readable when an event arrives.
     pub fn descriptor(&self) -> io::Result<OwnedFd> {
-        self.news.as_fd().try_clone_to_owned()
+        self.events.as_fd().try_clone_to_owned()
     }
 
     pub fn list(&mut self) -> Result<Vec<Connection>> {
@@ -77,15 +77,19 @@ impl Conntrack {
         if setting(&self.netns, "count")?.unwrap_or(0) == 0 {
             return Ok(Vec::new());
         }
-        let all = self.requests.ask_in_bytes(GET, NLM_F_DUMP, &[0; HEADER_BYTES])?;
+        let all = self.requests.request_raw(GET, NLM_F_DUMP, &[0; HEADER_BYTES])?;
         Ok(all.into_iter().filter_map(Connection::parse).collect())
     }
 
     /// `None` once all has been read, and an error if some was lost.
-    pub fn next_news(&self) -> io::Result<Option<News>> {
-        while let Some((kind, message)) = self.news.next_news()? {
+    pub fn next_event(&self) -> io::Result<Option<ConntrackEvent>> {
+        while let Some((kind, message)) = self.events.next_event()? {
             if let Some(found) = Connection::parse(message) {
-                return Ok(Some(if kind == NEW { News::Began(found) } else { News::Ended(found) }));
+                return Ok(Some(if kind == NEW {
+                    ConntrackEvent::Began(found)
+                } else {
+                    ConntrackEvent::Ended(found)
+                }));
             }
         }
         Ok(None)
@@ -93,7 +97,7 @@ impl Conntrack {
 
     /// False only if it is certain that the other end has not answered yet.
     pub fn may_have_answered(&mut self, connection: &Connection) -> bool {
-        let found = self.requests.ask_in_bytes(GET, 0, &connection.message).unwrap_or_default();
+        let found = self.requests.request_raw(GET, 0, &connection.message).unwrap_or_default();
         let status = found.first().and_then(|it| attribute(it.get(HEADER_BYTES..)?, STATUS));
         let status = status.and_then(<[u8]>::first_chunk).copied().map(u32::from_be_bytes);
         status.is_none_or(|status| status & SEEN_REPLY != 0)

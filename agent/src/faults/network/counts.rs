@@ -6,7 +6,7 @@ use landfall_agent_common::packet::{Address, Headers, PeerCount, PeerKey, Seen, 
 use landfall_protocol::{Evidence, Observation, PacketEffect, PeerUse, Protocol, Stray};
 
 use super::{detour::Outcome, translations::Missed};
-use crate::faults::counted;
+use crate::faults::evidence::counted;
 
 const KINDS_SHOWN: usize = 8;
 
@@ -55,9 +55,9 @@ impl Counts {
         for (peer, connections) in &self.missed.by_peer {
             *escaped_by_peer.entry(*peer).or_default() += connections;
         }
-        if let Some(Outcome { ledger, .. }) = &mut self.detour {
-            self.tallies.push(ledger.tally);
-            by_peer.append(&mut ledger.by_peer);
+        if let Some(Outcome { stats, .. }) = &mut self.detour {
+            self.tallies.push(stats.tally);
+            by_peer.append(&mut stats.by_peer);
         }
         let mechanism = match effect {
             PacketEffect::Drop => format!("{hook} silent drop"),
@@ -127,19 +127,19 @@ impl Counts {
 }
 
 fn add_detour(evidence: &mut Evidence, effect: PacketEffect, outcome: &Outcome) {
-    let Outcome { ledger, never_arrived, mislaid } = outcome;
-    evidence.overflowed = Some(ledger.overflowed + never_arrived);
+    let Outcome { stats, never_arrived, lost_in_agent } = outcome;
+    evidence.overflowed = Some(stats.overflowed + never_arrived);
     let is_link = matches!(effect, PacketEffect::Bandwidth { .. });
     if is_link || matches!(effect, PacketEffect::Delay { .. } | PacketEffect::Reorder { .. }) {
-        evidence.flushed = Some(ledger.flushed);
-        evidence.total_hold = Some(ledger.total_hold);
-        evidence.longest_hold = Some(ledger.longest_hold);
+        evidence.flushed = Some(stats.flushed);
+        evidence.total_hold = Some(stats.total_hold);
+        evidence.longest_hold = Some(stats.longest_hold);
     }
     let losses = [
         // A slow link is meant to drop what does not fit its queue.
-        (if is_link { 0 } else { ledger.overflowed }, "lost because the fault's queue was full"),
+        (if is_link { 0 } else { stats.overflowed }, "lost because the fault's queue was full"),
         (*never_arrived, "lost because the agent did not keep up"),
-        (*mislaid, "lost on the way through the agent"),
+        (*lost_in_agent, "lost on the way through the agent"),
     ];
     let losses = losses.into_iter().filter(|(count, _)| *count > 0);
     evidence.gaps.extend(losses.map(|(count, why)| format!("{} {why}", counted(count, "packet"))));

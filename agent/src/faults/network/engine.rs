@@ -23,19 +23,18 @@ use super::{
     counts::Counts,
     detour::{Detour, Routes},
     hooks::Hooks,
-    owners::{self, Noted, Parties},
+    owners::{self, Parties, SocketOwners},
     rule, strays,
     translations::{Table, Translations},
 };
 use crate::{
-    lease::{Lease, LeaseMap},
-    netns::Netns,
-    program::{self, Loaded},
-    wait_until,
+    bpf::program::{self, Loaded},
+    safety::lease::{Lease, LeaseMap},
+    sys::{netns::Netns, wait::wait_until},
 };
 
 /// A CPU is inside a program for under a microsecond, unless it is a virtual one that is held up.
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Engine {
     // Fields drop in this order: the TAP's hook needs its program.
@@ -43,13 +42,13 @@ pub struct Engine {
     pub hooks: Hooks,
     pub netns: Netns,
     /// With parties, who holds which socket.
-    pub noted: Option<Arc<Noted>>,
+    pub socket_owners: Option<Arc<SocketOwners>>,
     translations: Option<Translations>,
     maps: Maps,
     routes: Routes,
     cpus: usize,
     /// Oldest first.
-    tenants: Vec<Tenant>,
+    faults: Vec<SlotFault>,
     /// Slots are used in turn, so that a straggler of one fault is not taken for the next's.
     last_slot: u32,
     last_used: Instant,
@@ -66,7 +65,7 @@ struct Maps {
     strays: HashMap<MapData, StrayKey, StrayCount>,
 }
 
-struct Tenant {
+struct SlotFault {
     slot: u32,
     action: u32,
     peers: Vec<Key<NetworkKey>>,
@@ -81,8 +80,10 @@ impl Engine {
             loader.map_max_entries("LEASE", SLOTS);
             setup.iter().for_each(|setup| owners::configure(loader, setup));
         })?;
-        let noted = parties.map(|it| it.follow(netns, &mut loaded).map(Arc::new)).transpose()?;
-        let translations = Translations::follow(netns, Table::take(&mut loaded)?, noted.clone())?;
+        let socket_owners =
+            parties.map(|it| it.follow(netns, &mut loaded).map(Arc::new)).transpose()?;
+        let translations =
+            Translations::follow(netns, Table::take(&mut loaded)?, socket_owners.clone())?;
         let maps = Maps {
             leases: loaded.leases()?,
             order: loaded.take_map("ORDER")?,
@@ -98,36 +99,36 @@ impl Engine {
             detour: None,
             hooks: Hooks::attach(netns, loaded)?,
             netns: netns.clone(),
-            noted,
+            socket_owners,
             translations,
             maps,
             routes,
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
-            tenants: Vec::new(),
+            faults: Vec::new(),
             last_slot: 0,
             last_used: Instant::now(),
         })
     }
 
     pub fn has_room_in(&self, netns: &Netns) -> bool {
-        self.tenants.len() < SLOTS as usize && self.netns == *netns
+        self.faults.len() < SLOTS as usize && self.netns == *netns
     }
 
     /// How long it has been without a fault.
     pub fn idle_for(&self) -> Duration {
-        if self.tenants.is_empty() { self.last_used.elapsed() } else { Duration::ZERO }
+        if self.faults.is_empty() { self.last_used.elapsed() } else { Duration::ZERO }
     }
 
     /// Gives a fault a slot and a lease, which is not armed yet.
     pub fn admit(&mut self, fault: &PacketFault, by_owner: bool) -> Result<(u32, Arc<Lease>)> {
         self.hooks.check()?;
         let mut slots = (1..=SLOTS).map(|step| (self.last_slot + step) % SLOTS);
-        let slot = slots.find(|slot| self.tenants.iter().all(|tenant| tenant.slot != *slot));
+        let slot = slots.find(|slot| self.faults.iter().all(|entry| entry.slot != *slot));
         let slot = slot.context("no slot is free")?;
         let (rule, lease) = (rule::build(fault, by_owner), self.maps.leases.lease(slot)?);
         let peers = rule::trie_keys(&fault.packets, slot).collect();
         let trace = fault.packets.trace.as_ref().map(|trace| trace.id);
-        self.tenants.push(Tenant { slot, action: rule.action, peers, trace });
+        self.faults.push(SlotFault { slot, action: rule.action, peers, trace });
         self.last_slot = slot;
         if let Err(error) = self.fill(slot, &rule, fault, &lease) {
             _ = self.release(slot);
@@ -167,17 +168,17 @@ impl Engine {
 
     /// Frees the slot of a fault whose lease is disarmed, and returns all that was counted for it.
     pub fn release(&mut self, slot: u32) -> Result<Counts> {
-        let position = self.tenants.iter().position(|tenant| tenant.slot == slot);
-        let tenant = self.tenants.remove(position.context("the slot is free")?);
+        let position = self.faults.iter().position(|entry| entry.slot == slot);
+        let entry = self.faults.remove(position.context("the slot is free")?);
         self.last_used = Instant::now();
         let missed = self.translations.as_ref().map(|it| it.release(slot)).unwrap_or_default();
         self.publish_order()?;
         // A peer that is named twice is gone the second time.
-        tenant.peers.iter().for_each(|key| _ = self.maps.peers.remove(key));
+        entry.peers.iter().for_each(|key| _ = self.maps.peers.remove(key));
 
         let tallies = self.settled_tallies(slot)?;
         let mut counts = Counts { tallies, missed, ..Counts::default() };
-        if let Some(trace) = tenant.trace {
+        if let Some(trace) = entry.trace {
             let rule = self.maps.rules.get(&slot, 0)?;
             counts.strays = strays::drain(&mut self.maps.strays, slot, &rule, trace)?;
         }
@@ -186,10 +187,10 @@ impl Engine {
             counts.peers.push((*key, self.maps.by_peer.get(key, 0)?));
             self.maps.by_peer.remove(key)?;
         }
-        if tenant.action == Rule::DETOUR {
+        if entry.action == Rule::DETOUR {
             let diverted = counts.tallies.iter().map(|tally| tally.diverted).sum();
             let outcome = self.detour.as_mut().map(|detour| detour.finish(slot, diverted));
-            self.detour.take_if(|_| self.tenants.iter().all(|other| other.action != Rule::DETOUR));
+            self.detour.take_if(|_| self.faults.iter().all(|other| other.action != Rule::DETOUR));
             counts.detour = outcome.transpose()?;
         }
         Ok(counts)
@@ -200,15 +201,15 @@ impl Engine {
         fence(Ordering::SeqCst);
         let read = || self.maps.tally.get(&slot, 0);
         let is_settled = || read().is_ok_and(|all| all.iter().all(|tally| tally.busy == 0));
-        ensure!(wait_until(BUSY_PATIENCE, is_settled), "a CPU is still counting");
+        ensure!(wait_until(BUSY_TIMEOUT, is_settled), "a CPU is still counting");
         Ok(read()?.to_vec())
     }
 
-    /// Those that only count, then drops from the newest on, then detours.
+    /// The faults that only count come first, then drops from the newest on, then detours.
     fn publish_order(&mut self) -> Result<()> {
-        let mut tenants = Vec::from_iter(self.tenants.iter().rev());
-        tenants.sort_by_key(|it| (it.action == Rule::DETOUR, it.action == Rule::DROP));
-        let order = packet::order(tenants.iter().map(|tenant| tenant.slot));
+        let mut faults = Vec::from_iter(self.faults.iter().rev());
+        faults.sort_by_key(|it| (it.action == Rule::DETOUR, it.action == Rule::DROP));
+        let order = packet::order(faults.iter().map(|entry| entry.slot));
         Ok(self.maps.order.set(0, self.on_each_cpu(order)?, 0)?)
     }
 

@@ -1,25 +1,22 @@
 //! Keeps the packet programs on a namespace's interfaces as those come and go, and notes each
 //! time that packets could pass unseen.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    os::fd::AsFd,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{collections::BTreeMap, fmt, os::fd::AsFd, sync::Arc};
 
 use anyhow::{Context, Result};
 use aya::{maps::HashMap, programs::SchedClassifier};
 use landfall_protocol::{Nanos, monotonic_now};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
     clsact,
     interfaces::{self, Interface, Role},
-    tcx,
 };
 use crate::{
-    faults::counted, lock, netlink::Netlink, netns::Netns, program::Loaded, worker::Worker,
+    bpf::program::Loaded,
+    faults::evidence::counted,
+    sys::{netlink::Netlink, netns::Netns, tcx, worker::Worker},
 };
 
 /// Set to `clsact` to use classic tc filters on a kernel that has tcx.
@@ -29,7 +26,7 @@ const GAPS_KEPT: usize = 32;
 
 /// One direction of one interface.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Place {
+pub struct HookPoint {
     pub index: u32,
     pub interface: String,
     pub outbound: bool,
@@ -37,7 +34,7 @@ pub struct Place {
     pub is_agents_own: bool,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for HookPoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let direction = if self.outbound { "outbound" } else { "inbound" };
         write!(formatter, "{} {direction}", self.interface)
@@ -60,7 +57,7 @@ struct State {
     attached: BTreeMap<u32, Attached>,
     netns: Netns,
     netlink: Netlink,
-    news: Netlink,
+    events: Netlink,
     loaded: Loaded,
     /// The last try left some interface without its hooks.
     incomplete: bool,
@@ -69,7 +66,7 @@ struct State {
 
 struct Attached {
     role: Role,
-    hooks: [(Place, Hook); 2],
+    hooks: [(HookPoint, Hook); 2],
 }
 
 impl Hooks {
@@ -78,33 +75,33 @@ impl Hooks {
             attached: BTreeMap::new(),
             netns: netns.clone(),
             netlink: Netlink::open(netns)?,
-            news: Netlink::for_link_news(netns)?,
+            events: Netlink::for_link_events(netns)?,
             loaded,
             incomplete: false,
             gaps: Vec::new(),
         };
-        state.cover_all()?;
-        let news = state.news.as_fd().try_clone_to_owned()?;
+        state.hook_all()?;
+        let events = state.events.as_fd().try_clone_to_owned()?;
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
-        let watcher = Worker::start("interfaces", move |bell| {
-            while bell.wait(Some(news.as_fd()), None) {
+        let watcher = Worker::start("interfaces", move |wakeup| {
+            while wakeup.wait(Some(events.as_fd()), None) {
                 // A failure is on record as a gap, and the next check tries again.
-                _ = lock(&shared).catch_up();
+                _ = shared.lock().catch_up();
             }
         })?;
         Ok(Self { _watcher: watcher, state })
     }
 
     pub fn kind(&self) -> &'static str {
-        match self.state().attached.values().next().map(|first| &first.hooks[0].1) {
+        match self.state.lock().attached.values().next().map(|first| &first.hooks[0].1) {
             Some(Hook::Clsact(_)) => "clsact",
             _ => "tcx",
         }
     }
 
     pub fn caveat(&self) -> Option<String> {
-        let state = self.state();
+        let state = self.state.lock();
         let mut hooks = state.attached.values().flat_map(|attached| &attached.hooks);
         let added_qdisc =
             hooks.any(|(_, hook)| matches!(hook, Hook::Clsact(it) if it.has_own_qdisc()));
@@ -114,7 +111,7 @@ impl Hooks {
     /// Reads back every hook, and restores those that are missing. A hook does not come back by
     /// itself, so one that is in place now has been throughout.
     pub fn check(&self) -> Result<()> {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         let mut lost = Vec::new();
         state.attached.retain(|_, attached| {
             let missing =
@@ -132,32 +129,28 @@ impl Hooks {
     }
 
     pub fn gaps_since(&self, time: Nanos) -> Vec<String> {
-        let state = self.state();
+        let state = self.state.lock();
         state.gaps.iter().filter(|(at, _)| *at >= time).map(|(_, gap)| gap.clone()).collect()
     }
 
     /// Puts a program on an interface that the agent made.
-    pub fn attach_own(&self, program: &str, place: &Place) -> Result<Hook> {
-        self.state().hook(program, place)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub fn attach_own(&self, program: &str, place: &HookPoint) -> Result<Hook> {
+        self.state.lock().hook(program, place)
     }
 }
 
 impl State {
     fn catch_up(&mut self) -> Result<()> {
-        if !(self.news.has_news() | self.incomplete) {
+        if !(self.events.has_events() | self.incomplete) {
             return Ok(());
         }
-        let covered = self.cover_all().and_then(|newly| self.note_missed_packets(&newly));
+        let covered = self.hook_all().and_then(|newly| self.note_missed_packets(&newly));
         self.incomplete = covered.is_err();
         covered.inspect_err(|error| self.note(format!("{error:#}")))
     }
 
     /// Returns the interfaces that it hooked, as they were just before.
-    fn cover_all(&mut self) -> Result<Vec<Interface>> {
+    fn hook_all(&mut self) -> Result<Vec<Interface>> {
         let all = interfaces::list(&mut self.netlink)?;
         let roles =
             BTreeMap::from_iter(all.iter().filter_map(|it| Some((it.index, it.role(&all)?))));
@@ -169,7 +162,7 @@ impl State {
         for interface in all {
             let role = roles.get(&interface.index);
             if let Some(role) = role.filter(|_| !self.attached.contains_key(&interface.index)) {
-                match self.cover(&interface, *role) {
+                match self.hook_interface(&interface, *role) {
                     Ok(()) => newly.push(interface),
                     Err(error) if self.exists(interface.index)? => result = Err(error),
                     Err(_) => {}
@@ -191,10 +184,18 @@ impl State {
         Ok(interfaces::list(&mut self.netlink)?.iter().any(|interface| interface.index == index))
     }
 
-    fn cover(&mut self, Interface { index, name, .. }: &Interface, role: Role) -> Result<()> {
+    fn hook_interface(
+        &mut self,
+        Interface { index, name, .. }: &Interface,
+        role: Role,
+    ) -> Result<()> {
         let mut hook = |outbound| -> Result<_> {
-            let place =
-                Place { index: *index, interface: name.clone(), outbound, is_agents_own: false };
+            let place = HookPoint {
+                index: *index,
+                interface: name.clone(),
+                outbound,
+                is_agents_own: false,
+            };
             let hook = self.hook(role.program(outbound), &place)?;
             Ok((place, hook))
         };
@@ -220,14 +221,15 @@ impl State {
         Ok(())
     }
 
-    fn hook(&mut self, name: &str, place: &Place) -> Result<Hook> {
+    fn hook(&mut self, name: &str, place: &HookPoint) -> Result<Hook> {
         let program: &mut SchedClassifier = self.loaded.program(name)?;
         if program.fd().is_err() {
             program.load().context("the kernel refused the packet program")?;
         }
         let program = program.fd()?.as_fd();
         if std::env::var_os(HOOK_VARIABLE).is_none_or(|kind| kind != "clsact") {
-            match self.netns.enter(|| Ok(tcx::Link::attach(program, place)?)) {
+            match self.netns.enter(|| Ok(tcx::Link::attach(program, place.index, place.outbound)?))
+            {
                 Ok(link) => return Ok(Hook::Tcx(link)),
                 Err(error) => tracing::debug!("no tcx on {place}, trying clsact: {error:#}"),
             }

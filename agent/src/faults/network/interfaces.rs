@@ -10,7 +10,7 @@ use rtnetlink::{
 };
 
 use super::detour::TAP_PREFIX;
-use crate::netlink::{Netlink, attribute, text};
+use crate::sys::netlink::{Netlink, attribute, text};
 
 const HEADER_BYTES: usize = 16;
 
@@ -20,7 +20,7 @@ pub struct Interface {
     pub is_up: bool,
     /// Received and sent.
     pub packets: u64,
-    /// Those that it could not send.
+    /// Packets that the interface could not send.
     pub dropped: u64,
     /// Its MAC address, if it has one.
     pub address: Option<[u8; 6]>,
@@ -38,7 +38,7 @@ pub enum Role {
     Bare,
     /// Most of its packets also pass the interface that it sits on.
     Stacked,
-    /// Its packets are judged on it, and left alone on the interface that it sits on.
+    /// Packets are judged here, and left alone on the interface below.
     Macvlan,
 }
 
@@ -55,7 +55,8 @@ impl Role {
 }
 
 pub fn list(netlink: &mut Netlink) -> Result<Vec<Interface>> {
-    let links = netlink.ask(RouteNetlinkMessage::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+    let links =
+        netlink.request(RouteNetlinkMessage::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
     links.iter().map(|link| Interface::parse(link).context("cannot read an interface")).collect()
 }
 
@@ -84,8 +85,8 @@ impl Interface {
         })
     }
 
-    /// `None` for one that needs no hook: the namespace's own packets on a port of a bridge or
-    /// bond also pass its master, and those of a VRF pass its members.
+    /// `None` for an interface that needs no hook: the namespace's own packets on a port of a
+    /// bridge or bond also pass its master, and those of a VRF pass its members.
     pub fn role(&self, all: &[Self]) -> Option<Role> {
         let is_detour = self.kind == "tun" && self.name.starts_with(TAP_PREFIX);
         let lower_is_hooked = all.iter().any(|it| Some(it.index) == self.lower && !it.is_port);

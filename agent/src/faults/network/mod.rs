@@ -1,7 +1,7 @@
 //! Network faults. Kernel programs on a namespace's interfaces pick packets, and either drop them
 //! or send them on a detour through the agent.
 
-pub mod clsact;
+mod clsact;
 mod conntrack;
 mod counts;
 mod detour;
@@ -9,57 +9,106 @@ mod engine;
 mod hooks;
 mod interfaces;
 mod owners;
+mod probe;
 mod rule;
 mod strays;
-mod tcx;
+
 mod translations;
 
-use std::{
-    net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
-    time::Duration,
+use std::{net::IpAddr, sync::Arc, thread, time::Duration};
+
+use anyhow::Result;
+use landfall_protocol::{
+    Capability, Evidence, Fault, PacketEffect, PacketFault, Probe, Stray, Target,
+};
+use parking_lot::Mutex;
+
+use self::{
+    engine::Engine,
+    owners::{Parties, Party},
+    strays::Strays,
+};
+use super::{
+    context::{ConnectionState, FamilyState, FaultContext},
+    injector::Injector,
+    mechanism::{Mechanism, OnRestart},
+};
+use crate::{
+    safety::{lease::Lease, undo::UndoKind},
+    sys::netns::Netns,
+    target::network::guard_host_network,
 };
 
-use anyhow::{Result, bail};
-use landfall_protocol::{Evidence, PacketEffect, PacketFault, PacketSelection, Refusal};
-
-pub use self::owners::{Parties, Party, made_anew};
-use self::{engine::Engine, strays::Strays};
-use super::Injector;
-use crate::{lease::Lease, lock, netns::Netns};
-
 /// How long the hooks stay on a namespace outside a lab, in case another fault follows.
-pub const LINGER: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(2);
+/// The sockets of a service's earlier incarnations still send for a while.
+const COPIES_KEPT: usize = 3;
 
-/// The widest private networks, 10.0.0.0/8 and fc00::/7, still count as a choice of peers.
-const WIDEST_CHOICE: u8 = 7;
-/// A wider choice of ports would take in the ephemeral ones of other programs.
-const MOST_CHOSEN_PORTS: u64 = 1_024;
-
-#[derive(Clone)]
-struct Shared(Arc<Mutex<Engine>>);
-
-impl Shared {
-    fn start(netns: &Netns, parties: Option<&Parties>) -> Result<Self> {
-        Ok(Self(Arc::new(Mutex::new(Engine::start(netns, parties)?))))
+impl Mechanism for PacketFault {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Packets(options) = fault { Some(options.clone()) } else { None }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Engine> {
-        lock(&self.0)
+    fn probe(capability: Capability) -> Option<Probe> {
+        probe::run(capability)
     }
+
+    fn undo_kinds() -> Vec<UndoKind> {
+        vec![UndoKind::of::<clsact::JournalledFilter>()]
+    }
+
+    fn other_targets(&mut self) -> &mut [Target] {
+        &mut self.packets.peer_targets
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        // What a receiver did not watch was cut at its sender, or the link is in doubt for that.
+        let only_watches = matches!(self.effect, PacketEffect::Watch { .. });
+        OnRestart::Rearm { kept: COPIES_KEPT, only_watches }
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let FaultContext { nodes, target, state, .. } = context;
+        self.check()?;
+        let (netns, is_whole_namespace) = (nodes.netns(target)?, nodes.has_own_network(target));
+        let party = |target: &Target, processes| {
+            let name =
+                if let Target::Node(name) = target { name.clone() } else { target.to_string() };
+            Party { name, processes }
+        };
+        let peer_targets = &self.packets.peer_targets;
+        let peers = peer_targets.iter().map(|peer| Ok(party(peer, nodes.members(peer)?)));
+        let mut parties = Parties { target: None, peers: peers.collect::<Result<_>>()? };
+        if self.effect == PacketEffect::Observe {
+            // What changes nothing needs no guard.
+            let members = (!is_whole_namespace).then(|| nodes.members(target)).transpose()?;
+            parties.target = members.map(|members| party(target, members));
+        } else if is_whole_namespace {
+            // The peers are all that narrows the fault, so they are guarded as its targets.
+            peer_targets.iter().try_for_each(|peer| nodes.processes(peer).map(drop))?;
+            guard_host_network(&netns, &self.packets, nodes.peer)?;
+        } else {
+            parties.target = Some(party(target, nodes.processes(target)?));
+        }
+        Ok(Box::new(state.family::<Engines>().prepare(&netns, parties, self)?))
+    }
+}
+
+/// Hands over a page of the flows that passed these traces' faults unharmed.
+pub fn take_strays(state: &mut ConnectionState, traces: &[u64]) -> Vec<Stray> {
+    state.family::<Engines>().strays.take(traces)
 }
 
 /// The engines that one connection's faults share.
 #[derive(Default)]
-pub struct Engines {
-    in_lab: Vec<Shared>,
-    elsewhere: Vec<Shared>,
-    pub strays: Strays,
+struct Engines {
+    in_lab: Vec<Arc<Mutex<Engine>>>,
+    elsewhere: Vec<Arc<Mutex<Engine>>>,
+    strays: Strays,
 }
 
 impl Engines {
-    pub fn prepare(
+    fn prepare(
         &mut self,
         netns: &Netns,
         parties: Parties,
@@ -74,7 +123,7 @@ impl Engines {
         let addresses = relies_on_addresses.then(|| netns.addresses()).transpose()?;
         let addresses = addresses.map(|addresses| (netns.clone(), addresses));
         let engine = match &parties {
-            Some(parties) => Shared::start(netns, Some(parties))?,
+            Some(parties) => Arc::new(Mutex::new(Engine::start(netns, Some(parties))?)),
             None => self.with_room(netns)?,
         };
         let (slot, lease) = engine.lock().admit(fault, by_owner)?;
@@ -89,23 +138,24 @@ impl Engines {
         })
     }
 
-    fn with_room(&mut self, netns: &Netns) -> Result<Shared> {
+    fn with_room(&mut self, netns: &Netns) -> Result<Arc<Mutex<Engine>>> {
         let engines = if netns.origin().is_some() { &mut self.elsewhere } else { &mut self.in_lab };
         if let Some(engine) = engines.iter().rfind(|engine| engine.lock().has_room_in(netns)) {
             return Ok(engine.clone());
         }
-        Ok(engines.push_mut(Shared::start(netns, None)?).clone())
+        Ok(engines.push_mut(Arc::new(Mutex::new(Engine::start(netns, None)?))).clone())
     }
+}
 
-    /// Unhooks the namespaces that have gone without a fault for long enough, and says whether
-    /// any is left that will need this.
-    pub fn retire_idle(&mut self) -> bool {
+impl FamilyState for Engines {
+    /// Unhooks the namespaces that have gone without a fault for long enough.
+    fn release_idle(&mut self) -> Option<Duration> {
         self.elsewhere.retain(|engine| engine.lock().idle_for() < LINGER);
-        !self.elsewhere.is_empty()
+        (!self.elsewhere.is_empty()).then_some(LINGER / 4)
     }
 
     /// All at once, since each unhooking waits for a grace period of the kernel's.
-    pub fn forget_lab(&mut self) {
+    fn forget_lab(&mut self) {
         thread::scope(|scope| {
             for engine in self.in_lab.drain(..) {
                 // If no thread starts, the engine is dropped here.
@@ -115,26 +165,8 @@ impl Engines {
     }
 }
 
-/// Hitting everything where the agent, its controller or init lives would cut off the host.
-pub fn guard_host_network(netns: &Netns, packets: &PacketSelection, peer: u32) -> Result<()> {
-    let PacketSelection { peers, peer_targets, ports, allow_host_network, .. } = packets;
-    let port_count: u64 = ports.iter().map(|range| u64::from(range.last - range.first) + 1).sum();
-    let is_narrow = (!peers.is_empty()
-        && peers.iter().all(|it| it.prefix_length() >= WIDEST_CHOICE))
-        || !peer_targets.is_empty()
-        || (1..=MOST_CHOSEN_PORTS).contains(&port_count);
-    let is_host = || [1, std::process::id(), peer].into_iter().any(|pid| netns.holds(pid));
-    if !is_narrow && !allow_host_network && is_host() {
-        bail!(Refusal::bad_request(
-            "this is the host's own network namespace, and the fault would hit most of its traffic",
-            "name the peers or ports, or pass --allow-host-network if you mean it"
-        ));
-    }
-    Ok(())
-}
-
-pub struct NetworkFault {
-    engine: Shared,
+struct NetworkFault {
+    engine: Arc<Mutex<Engine>>,
     slot: u32,
     lease: Arc<Lease>,
     effect: PacketEffect,
@@ -160,8 +192,10 @@ impl Injector for NetworkFault {
         if window.start != 0 {
             evidence.gaps.extend(engine.gaps_since(window.start));
         }
-        if let Some(((parties, keys), noted)) = self.parties.as_ref().zip(engine.noted.as_ref()) {
-            evidence.gaps.extend(parties.gaps(keys, &engine.netns, noted)?);
+        if let Some(((parties, keys), socket_owners)) =
+            self.parties.as_ref().zip(engine.socket_owners.as_ref())
+        {
+            evidence.gaps.extend(parties.gaps(keys, &engine.netns, socket_owners)?);
         }
         if let Some((netns, known)) = &self.addresses {
             let added = netns.addresses()?.into_iter().filter(|address| !known.contains(address));

@@ -15,24 +15,31 @@ use aya::{
     maps::{self, MapData},
     programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, CgroupSock},
 };
-use landfall_agent_common::lineage::process_key;
-use landfall_agent_common::packet::{
-    Address, Headers,
-    owners::{
-        self, Claim, Claims, Endpoint, FIRST_PEER, REMEMBERED, STRANGER, Setup, Socket, TARGET,
+use landfall_agent_common::{
+    lineage::process_key,
+    packet::{
+        Address, Headers,
+        owners::{
+            self, Claim, Claims, Endpoint, FIRST_PEER, REMEMBERED, STRANGER, Setup, Socket, TARGET,
+        },
     },
 };
 use landfall_protocol::Refusal;
 use procfs::process::{FDTarget, Process};
 
-use crate::{cgroup::Cgroup, netns::Netns, offsets, processes::Processes, program::Loaded};
+use crate::{
+    bpf::{offsets, program::Loaded},
+    faults::evidence::lost_track_of,
+    sys::{cgroup::Cgroup, netns::Netns, proc},
+    target::processes::Processes,
+};
 
 const PROGRAMS: [&str; 3] = ["landfall_socket", "landfall_bind4", "landfall_bind6"];
 const PACKET_PROGRAMS: [(&str, CgroupSkbAttachType); 2] = [
     ("landfall_sends", CgroupSkbAttachType::Egress),
     ("landfall_gets", CgroupSkbAttachType::Ingress),
 ];
-const MOST_PARTIES: u32 = 256;
+const MAX_PARTIES: u32 = 256;
 const ONLY_IF_NEW: u64 = 1;
 
 pub struct Party {
@@ -47,13 +54,13 @@ pub struct Parties {
 }
 
 /// What the kernel programs have been told and have noted.
-pub struct Noted {
+pub struct SocketOwners {
     sockets: maps::HashMap<MapData, u64, Socket>,
     bound: maps::HashMap<MapData, Endpoint, Claim>,
     connected: maps::HashMap<MapData, Endpoint, Claim>,
 }
 
-impl Claims for Noted {
+impl Claims for SocketOwners {
     fn bound(&self, endpoint: &Endpoint) -> Option<Claim> {
         self.bound.get(endpoint, 0).ok()
     }
@@ -63,13 +70,8 @@ impl Claims for Noted {
     }
 }
 
-/// The gap of a fault that has lost sight of a party.
-pub fn made_anew(party: &str) -> String {
-    format!("{party} was made anew, and not followed")
-}
-
 pub fn configure<'a>(loader: &mut EbpfLoader<'a>, setup: &'a Setup) {
-    loader.override_global("OWNERS", setup, true).map_max_entries("PARTIES", MOST_PARTIES);
+    loader.override_global("OWNERS", setup, true).map_max_entries("PARTIES", MAX_PARTIES);
     for map in ["SOCKETS", "BOUND", "CONNECTED"] {
         loader.map_max_entries(map, REMEMBERED);
     }
@@ -97,20 +99,21 @@ impl Parties {
         &self,
         keys_then: &[Option<u64>],
         netns: &Netns,
-        noted: &Noted,
+        socket_owners: &SocketOwners,
     ) -> Result<Vec<String>> {
         let (mut gaps, mut unchanged) = (Vec::new(), Vec::new());
         for (party, (then, now)) in self.owners().zip(keys_then.iter().zip(self.keys())) {
             match now {
                 Some(_) if *then == now => unchanged.push(party),
-                Some(_) => gaps.push(made_anew(&party.1.name)),
+                Some(_) => gaps.push(lost_track_of(&party.1.name)),
                 None => {}
             }
         }
         let owner_of = held_sockets(unchanged.iter().copied());
-        let taken_for = |inode: &u64, endpoint: &Endpoint| match noted.sockets.get(inode, 0) {
+        let taken_for = |inode: &u64, endpoint: &Endpoint| match socket_owners.sockets.get(inode, 0)
+        {
             Ok(socket) => socket.owner,
-            Err(_) => noted.holder(endpoint, true).owner as u32,
+            Err(_) => socket_owners.holder(endpoint, true).owner as u32,
         };
         let sockets = netns.enter(sockets_here)?;
         for (owner, Party { name, .. }) in unchanged {
@@ -141,7 +144,7 @@ impl Parties {
     }
 
     /// The programs come first, so that no socket falls between them and the reading.
-    pub fn follow(&self, netns: &Netns, loaded: &mut Loaded) -> Result<Noted> {
+    pub fn follow(&self, netns: &Netns, loaded: &mut Loaded) -> Result<SocketOwners> {
         let mut keys: maps::HashMap<_, u64, u32> = loaded.map("PARTIES")?;
         for (owner, Party { name, processes }) in self.owners() {
             if keys.insert(key(processes)?, owner, ONLY_IF_NEW).is_err() {
@@ -149,7 +152,8 @@ impl Parties {
                 bail!(Refusal::bad_request(cause, "name it once, as the target or as a peer"));
             }
         }
-        // At the top, because a stranger who takes over a party's port has to be noticed too.
+        // At the top cgroup, because another process that takes over a party's port has to be
+        // noticed too.
         let top = File::open(Cgroup::top()?.0)?;
         for name in PROGRAMS {
             let program: &mut CgroupSock = loaded.program(name)?;
@@ -162,36 +166,39 @@ impl Parties {
             program.attach(&top, side, CgroupAttachMode::Single)?;
         }
 
-        let mut noted = Noted {
+        let mut socket_owners = SocketOwners {
             sockets: loaded.take_map("SOCKETS")?,
             bound: loaded.take_map("BOUND")?,
             connected: loaded.take_map("CONNECTED")?,
         };
         for address in netns.addresses()? {
             let marker = Endpoint { address: address.into(), ..Endpoint::default() };
-            noted.bound.insert(marker, Claim::default(), 0)?;
+            socket_owners.bound.insert(marker, Claim::default(), 0)?;
         }
         let (owner_of, sockets) = (held_sockets(self.owners()), netns.enter(sockets_here)?);
         for (endpoint, owner) in endpoints(&sockets, &owner_of) {
             // Older than all that the programs note. The narrower an endpoint, the better its claim.
             let narrowness = [endpoint.address != Address::default(), endpoint.remote_port != 0];
             let since = 1 + narrowness.into_iter().map(u64::from).sum::<u64>();
-            let map =
-                if endpoint.remote_port == 0 { &mut noted.bound } else { &mut noted.connected };
+            let map = if endpoint.remote_port == 0 {
+                &mut socket_owners.bound
+            } else {
+                &mut socket_owners.connected
+            };
             _ = map.insert(endpoint, Claim { since, owner: owner.into() }, ONLY_IF_NEW);
         }
         let with_port = BTreeSet::from_iter(sockets.iter().map(|(inode, _)| *inode));
         for (inode, owner) in owner_of {
             let has_port = with_port.contains(&inode).into();
-            _ = noted.sockets.insert(inode, Socket { owner, has_port }, ONLY_IF_NEW);
+            _ = socket_owners.sockets.insert(inode, Socket { owner, has_port }, ONLY_IF_NEW);
         }
-        Ok(noted)
+        Ok(socket_owners)
     }
 }
 
 /// The owner of each socket that one of the parties holds, by its inode.
 fn held_sockets<'a>(parties: impl Iterator<Item = (u32, &'a Party)>) -> HashMap<u64, u32> {
-    // One that cannot be listed has ended.
+    // A party that cannot be listed has ended.
     let members = parties.map(|(owner, it)| (owner, it.processes.list().unwrap_or_default()));
     let mut members = Vec::from_iter(members);
     // Where one party holds another, the smaller one wins.
@@ -202,7 +209,7 @@ fn held_sockets<'a>(parties: impl Iterator<Item = (u32, &'a Party)>) -> HashMap<
     members.into_iter().flat_map(sockets).collect()
 }
 
-/// The parties' endpoints, and those of strangers on the same ports.
+/// The parties' endpoints, and those of other processes on the same ports.
 fn endpoints(sockets: &[(u64, Endpoint)], owner_of: &HashMap<u64, u32>) -> Vec<(Endpoint, u32)> {
     let owned = |(inode, endpoint): &(u64, Endpoint)| {
         (*endpoint, owner_of.get(inode).copied().unwrap_or(STRANGER))
@@ -211,7 +218,8 @@ fn endpoints(sockets: &[(u64, Endpoint)], owner_of: &HashMap<u64, u32>) -> Vec<(
     let of_parties = endpoints.iter().filter(|(_, owner)| *owner != STRANGER);
     let ports = BTreeSet::from_iter(of_parties.map(|(endpoint, _)| endpoint.port));
     endpoints.retain(|(endpoint, owner)| {
-        // One that a party accepted since its descriptors were read looks like a stranger's.
+        // A connection that a party accepted since its descriptors were read looks like another
+        // process's.
         let is_connection = endpoint.protocol == Headers::TCP && endpoint.remote_port != 0;
         *owner != STRANGER || (ports.contains(&endpoint.port) && !is_connection)
     });
@@ -227,9 +235,8 @@ fn key(processes: &Processes) -> Result<u64> {
 }
 
 fn socket_inodes(pid: u32) -> Vec<u64> {
-    let descriptors = Process::new(pid.cast_signed()).and_then(|process| process.fd());
     let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
-    descriptors.into_iter().flatten().flatten().filter_map(|fd| inode(fd.target)).collect()
+    proc::descriptors(pid).filter_map(|fd| inode(fd.target)).collect()
 }
 
 /// Each socket of this thread's namespace that a process holds, with its inode.

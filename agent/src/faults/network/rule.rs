@@ -33,7 +33,7 @@ pub fn build(PacketFault { effect, packets }: &PacketFault, by_owner: bool) -> R
         PacketEffect::Corrupt { delivered: true } => rule.needs = Headers::PAYLOAD,
         PacketEffect::Corrupt { delivered: false } => rule.needs = Headers::CHECKSUM,
         PacketEffect::Reset => rule.needs = Headers::RESETTABLE,
-        // The agent rolls the dice for a detour, so that spared packets keep their order.
+        // On a detour the agent makes the random choice, so that spared packets keep their order.
         _ => {}
     }
     if let Some(Flap { on, off }) = packets.flap {
@@ -62,8 +62,8 @@ pub fn holds(peers: &[Peer], ipv6: bool, address: Address) -> bool {
     })
 }
 
-/// A namespace's talk with itself is not its network, unless the fault points at it. For a
-/// process, its neighbours in the namespace are.
+/// A fault on a namespace leaves loopback alone, unless it names a loopback peer or port. A fault
+/// on a process includes loopback, which leads to its neighbours.
 fn includes_loopback(packets: &PacketSelection, by_owner: bool) -> bool {
     let PacketSelection { peers, peer_targets, ports, .. } = packets;
     let is_narrow = !peer_targets.is_empty() || !ports.is_empty();

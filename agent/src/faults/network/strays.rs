@@ -1,30 +1,26 @@
 //! The flows that passed a fault unharmed. They can be too many for one frame, so they wait here
 //! for the controller to fetch them, apart from the evidence.
 
-use std::{
-    net::IpAddr,
-    sync::{Arc, Mutex},
-};
+use std::{net::IpAddr, sync::Arc};
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use landfall_agent_common::packet::{Headers, Rule, StrayCount, StrayKey};
 use landfall_protocol::Stray;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
 pub struct Strays(Arc<Mutex<Vec<Stray>>>);
 
 impl Strays {
     pub fn add(&self, strays: Vec<Stray>) {
-        lock(&self.0).extend(strays);
+        self.0.lock().extend(strays);
     }
 
-    /// Hands over up to a page of those of these traces.
+    /// Hands over up to a page of the flows of these traces.
     pub fn take(&self, traces: &[u64]) -> Vec<Stray> {
         let is_wanted = |stray: &mut Stray| traces.contains(&stray.trace);
-        lock(&self.0).extract_if(.., is_wanted).take(Stray::PAGE).collect()
+        self.0.lock().extract_if(.., is_wanted).take(Stray::PAGE).collect()
     }
 }
 

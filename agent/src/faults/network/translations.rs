@@ -1,13 +1,8 @@
 //! Tells the kernel programs what the namespace's own NAT makes of its connections, so that a fault
-//! matches a packet on either side of that NAT. The news of a connection comes only after its first
-//! packet. If a fault was for that packet and could not tell, it is counted here as escaped.
+//! matches a packet on either side of that NAT. The event for a connection comes only after its
+//! first packet. If a fault was for that packet and could not tell, it is counted here as escaped.
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    os::fd::AsFd,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, net::IpAddr, os::fd::AsFd, sync::Arc};
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, LpmTrie, MapData, lpm_trie::Key};
@@ -16,16 +11,21 @@ use landfall_agent_common::packet::{
     owners::{Claim, Claims, Endpoint, Ends, STRANGER},
 };
 use landfall_protocol::Peer;
+use parking_lot::Mutex;
 
 use super::{
-    conntrack::{Connection, Conntrack, News},
-    owners::Noted,
+    conntrack::{Connection, Conntrack, ConntrackEvent},
+    owners::SocketOwners,
     rule,
 };
-use crate::{lease::Lease, lock, netns::Netns, program::Loaded, worker::Worker};
+use crate::{
+    bpf::program::Loaded,
+    safety::lease::Lease,
+    sys::{netns::Netns, worker::Worker},
+};
 
 /// So that the end of a fault does not wait for a namespace that never stops connecting.
-const MOST_NEWS_AT_ONCE: usize = 100_000;
+const MAX_EVENTS_AT_ONCE: usize = 100_000;
 
 /// The maps through which the programs learn of translations.
 pub struct Table {
@@ -41,8 +41,8 @@ impl Table {
         })
     }
 
-    fn add(&mut self, passage: &Passage) -> Result<()> {
-        let [seen, other] = passage.seen_and_other().map(Flow::of);
+    fn add(&mut self, direction: &FlowDirection) -> Result<()> {
+        let [seen, other] = direction.seen_and_other().map(Flow::of);
         self.flows.insert(&Key::new(Flow::BITS, seen), other, 0)?;
         Ok(self.is_in_use.set(0, 1, 0)?)
     }
@@ -64,10 +64,10 @@ struct State {
     netns: Netns,
     conntrack: Conntrack,
     table: Table,
-    claims: Option<Arc<Noted>>,
+    claims: Option<Arc<SocketOwners>>,
     /// Whether one of the namespace's own connections has been translated.
     has_any: bool,
-    /// By slot.
+    /// By their slots.
     faults: BTreeMap<u32, Fault>,
 }
 
@@ -88,7 +88,7 @@ pub struct Missed {
 }
 
 /// One direction of a connection that has an end in the namespace.
-struct Passage {
+struct FlowDirection {
     before: Headers,
     after: Headers,
     sight: Sight,
@@ -97,25 +97,29 @@ struct Passage {
 
 impl Translations {
     /// `None` on a kernel that has no NAT.
-    pub fn follow(netns: &Netns, table: Table, claims: Option<Arc<Noted>>) -> Result<Option<Self>> {
+    pub fn follow(
+        netns: &Netns,
+        table: Table,
+        claims: Option<Arc<SocketOwners>>,
+    ) -> Result<Option<Self>> {
         let Some(conntrack) = Conntrack::open(netns)? else { return Ok(None) };
-        let (news, netns, faults) = (conntrack.descriptor()?, netns.clone(), BTreeMap::new());
+        let (events, netns, faults) = (conntrack.descriptor()?, netns.clone(), BTreeMap::new());
         let mut state = State { netns, conntrack, table, claims, has_any: false, faults };
         if let Err(error) = state.read_all() {
-            state.conntrack.silence = Some(format!("{error:#}"));
+            state.conntrack.why_no_events = Some(format!("{error:#}"));
         }
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
-        let _watcher = Worker::start("translations", move |bell| {
-            while bell.wait(Some(news.as_fd()), None) {
-                lock(&shared).catch_up();
+        let _watcher = Worker::start("translations", move |wakeup| {
+            while wakeup.wait(Some(events.as_fd()), None) {
+                shared.lock().catch_up();
             }
         })?;
         Ok(Some(Self { _watcher, state }))
     }
 
     pub fn admit(&self, slot: u32, rule: &Rule, peers: &[Peer], lease: &Arc<Lease>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.catch_up();
         if !rule.takes_everybody() && rule.action != Rule::OBSERVE {
             let (rule, peers, lease) = (Box::new(*rule), peers.to_vec(), lease.clone());
@@ -124,12 +128,12 @@ impl Translations {
     }
 
     pub fn release(&self, slot: u32) -> Missed {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.catch_up();
-        if let Some(silence) = state.conntrack.silence.clone()
+        if let Some(why_no_events) = state.conntrack.why_no_events.clone()
             && (state.read_all().is_err() || state.has_any)
         {
-            state.note_gap(&silence);
+            state.note_gap(&why_no_events);
         }
         state.faults.remove(&slot).map(|fault| fault.missed).unwrap_or_default()
     }
@@ -137,10 +141,10 @@ impl Translations {
 
 impl State {
     fn catch_up(&mut self) {
-        if let Err(error) = self.read_news() {
+        if let Err(error) = self.read_events() {
             self.note_gap(&format!("{error:#}"));
             if let Err(error) = self.read_all() {
-                self.conntrack.silence = Some(format!("{error:#}"));
+                self.conntrack.why_no_events = Some(format!("{error:#}"));
             }
         }
     }
@@ -159,19 +163,22 @@ impl State {
         Ok(())
     }
 
-    fn read_news(&mut self) -> Result<()> {
+    fn read_events(&mut self) -> Result<()> {
         let mut own = None;
-        for _ in 0..MOST_NEWS_AT_ONCE {
-            match self.conntrack.next_news().context("connections came too fast")? {
-                Some(News::Began(connection)) if connection.is_translated() => {
-                    let passages = self.learn(&connection, &mut own)?;
-                    self.count_escapes(&connection, &passages);
+        for _ in 0..MAX_EVENTS_AT_ONCE {
+            match self.conntrack.next_event().context("connections came too fast")? {
+                Some(ConntrackEvent::Began(connection)) if connection.is_translated() => {
+                    let own_directions = self.learn(&connection, &mut own)?;
+                    self.count_escapes(&connection, &own_directions);
                 }
                 // Connections without ports share an entry, which the end of one must not remove.
-                Some(News::Ended(connection)) if !connection.before.has(Headers::PORTS) => {}
-                // The end of one that is older than the agent's interest can go unreported, so a
-                // new one with its addresses and ports counts as its end too.
-                Some(News::Began(connection) | News::Ended(connection)) if self.has_any => {
+                Some(ConntrackEvent::Ended(connection))
+                    if !connection.before.has(Headers::PORTS) => {}
+                // The end of a connection from before the subscription can go unreported, so a new
+                // connection with the same addresses and ports counts as its end too.
+                Some(ConntrackEvent::Began(connection) | ConntrackEvent::Ended(connection))
+                    if self.has_any =>
+                {
                     self.table.forget(&connection);
                 }
                 Some(_) => {}
@@ -186,7 +193,7 @@ impl State {
         &mut self,
         connection: &Connection,
         own: &mut Option<Vec<IpAddr>>,
-    ) -> Result<Vec<Passage>> {
+    ) -> Result<Vec<FlowDirection>> {
         if !connection.is_translated() {
             return Ok(Vec::new());
         }
@@ -200,22 +207,26 @@ impl State {
         };
         let directions = connection.directions().into_iter().zip([true, false]);
         // What the namespace only forwards shows each of its two forms on one interface anyway.
-        let passages = Vec::from_iter(directions.filter_map(|([before, after], is_first)| {
-            let (outbound, arrives) = (is_own(before.source), is_own(after.destination));
-            let sight = Sight { outbound, loopback: outbound && arrives };
-            (outbound || arrives).then_some(Passage { before, after, sight, is_first })
-        }));
-        self.has_any |= !passages.is_empty();
-        passages.iter().try_for_each(|it| self.table.add(it)).context("too many connections")?;
-        Ok(passages)
+        let own_directions =
+            Vec::from_iter(directions.filter_map(|([before, after], is_first)| {
+                let (outbound, arrives) = (is_own(before.source), is_own(after.destination));
+                let sight = Sight { outbound, loopback: outbound && arrives };
+                (outbound || arrives).then_some(FlowDirection { before, after, sight, is_first })
+            }));
+        self.has_any |= !own_directions.is_empty();
+        own_directions
+            .iter()
+            .try_for_each(|it| self.table.add(it))
+            .context("too many connections")?;
+        Ok(own_directions)
     }
 
-    fn count_escapes(&mut self, connection: &Connection, passages: &[Passage]) {
-        let armed = self.faults.values_mut().filter(|fault| fault.lease.record().start != 0);
+    fn count_escapes(&mut self, connection: &Connection, own_directions: &[FlowDirection]) {
+        let armed = self.faults.values_mut().filter(|fault| fault.lease.was_armed());
         for fault in armed {
-            let missed = passages.iter().find_map(|passage| {
-                let peer = fault.misses(passage, self.claims.as_deref())?;
-                (passage.is_first || self.conntrack.may_have_answered(connection)).then_some(peer)
+            let missed = own_directions.iter().find_map(|direction| {
+                let peer = fault.misses(direction, self.claims.as_deref())?;
+                (direction.is_first || self.conntrack.may_have_answered(connection)).then_some(peer)
             });
             if let Some(peer) = missed {
                 *fault.missed.by_peer.entry(peer).or_default() += 1;
@@ -224,14 +235,14 @@ impl State {
     }
 }
 
-impl Passage {
+impl FlowDirection {
     /// The form that the interface sees, and the other.
     fn seen_and_other(&self) -> [&Headers; 2] {
         if self.sight.outbound { [&self.after, &self.before] } else { [&self.before, &self.after] }
     }
 
-    /// Its owners, as the programs took them to be while they knew of no translation.
-    fn assumed_ends(&self, claims: &Noted, real: Ends) -> Ends {
+    /// The owners of both ends, as the programs took them to be while they knew of no translation.
+    fn assumed_ends(&self, claims: &SocketOwners, real: Ends) -> Ends {
         let [seen, _] = self.seen_and_other();
         let assumed = match self.is_first && !self.sight.outbound {
             true => BeforeConnecting(claims).ends(seen, self.sight, false),
@@ -243,7 +254,7 @@ impl Passage {
 }
 
 /// The claims without those that a connection has made since its first packet.
-struct BeforeConnecting<'a>(&'a Noted);
+struct BeforeConnecting<'a>(&'a SocketOwners);
 
 impl Claims for BeforeConnecting<'_> {
     fn bound(&self, endpoint: &Endpoint) -> Option<Claim> {
@@ -257,15 +268,15 @@ impl Claims for BeforeConnecting<'_> {
 
 impl Fault {
     /// The peer, if the fault is for these packets but cannot tell without their translation.
-    fn misses(&self, passage: &Passage, claims: Option<&Noted>) -> Option<Address> {
-        let Passage { before, after, sight, .. } = passage;
+    fn misses(&self, direction: &FlowDirection, claims: Option<&SocketOwners>) -> Option<Address> {
+        let FlowDirection { before, after, sight, .. } = direction;
         let matches = |headers: &Headers, ends| {
             let is_peer = |address| rule::holds(&self.peers, headers.has(Headers::IPV6), address);
             self.rule.matches(headers, ends, *sight, is_peer)
         };
         let real = claims.map(|it| it.translated_ends(before, after, *sight)).unwrap_or_default();
-        let assumed = claims.map(|it| passage.assumed_ends(it, real)).unwrap_or_default();
-        let [seen, other] = passage.seen_and_other();
+        let assumed = claims.map(|it| direction.assumed_ends(it, real)).unwrap_or_default();
+        let [seen, other] = direction.seen_and_other();
         let outbound = matches(seen, real).or_else(|| matches(other, real))?;
         let is_dropped_at_socket =
             self.rule.is_certain_drop() && real.to != STRANGER && matches(after, real).is_some();

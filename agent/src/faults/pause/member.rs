@@ -7,10 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use landfall_protocol::{Nanos, monotonic_now};
-use procfs::process::{Process, Status};
+use procfs::process::Status;
 use rustix::process::Signal;
 
-use crate::{faults::held::Held, processes::status, tracer::deadman::DeadMan, wait_until};
+use crate::sys::{
+    dead_man_switch::DeadManSwitch,
+    pidfd::PidFd,
+    proc::{self, status},
+    signal,
+    wait::wait_until,
+};
 
 /// After this, the thread that was to take the signal is thought to be stuck in the kernel.
 const STUCK_AFTER: Duration = Duration::from_millis(200);
@@ -18,9 +24,9 @@ const STUCK_AFTER: Duration = Duration::from_millis(200);
 const SETTLING: Duration = Duration::from_millis(500);
 
 pub struct Member {
-    pub process: Held,
+    pub process: PidFd,
     /// `None` if somebody else had stopped it.
-    dead_man: Option<DeadMan>,
+    dead_man: Option<DeadManSwitch>,
     signalled: Instant,
     is_marked: bool,
     pub has_run: bool,
@@ -33,9 +39,7 @@ pub struct Threads(Vec<Status>);
 
 impl Threads {
     pub fn of(pid: u32) -> Self {
-        let tasks = Process::new(pid.cast_signed()).and_then(|process| process.tasks());
-        let statuses =
-            tasks.into_iter().flatten().filter_map(|task| status(task.ok()?.tid.cast_unsigned()));
+        let statuses = proc::threads(pid).filter_map(|task| status(task.tid.cast_unsigned()));
         Self(statuses.filter(|status| !status.state.starts_with(['Z', 'X'])).collect())
     }
 
@@ -51,24 +55,24 @@ impl Threads {
         self.0.iter().map(traced).sum()
     }
 
-    /// One that waits in the kernel, as the parent of a vfork does, stops on its way out.
-    fn restless(&self) -> impl Iterator<Item = &Status> {
+    /// A thread that waits in the kernel, as the parent of a vfork does, stops on its way out.
+    fn running(&self) -> impl Iterator<Item = &Status> {
         self.0.iter().filter(|thread| !thread.state.starts_with(['T', 't', 'D']))
     }
 
-    fn are_still(&self) -> bool {
-        self.restless().next().is_none()
+    fn are_stopped(&self) -> bool {
+        self.running().next().is_none()
     }
 }
 
 impl Member {
     /// `None` if it has ended.
-    pub fn stop(process: Held) -> Result<Option<Self>> {
+    pub fn stop(process: PidFd) -> Result<Option<Self>> {
         let dead_man = process.stop()?;
         Ok(dead_man.is_some().then(|| Self { dead_man, ..Self::leave_alone(process) }))
     }
 
-    pub fn leave_alone(process: Held) -> Self {
+    pub fn leave_alone(process: PidFd) -> Self {
         Self {
             process,
             dead_man: None,
@@ -89,27 +93,27 @@ impl Member {
         if !self.is_ours() || self.process.is_dead() {
             return true;
         }
-        let (is_still, is_pending) = (threads.are_still(), self.has_pending_stop());
-        if is_still && is_pending {
+        let (is_stopped, is_pending) = (threads.are_stopped(), self.has_pending_stop());
+        if is_stopped && is_pending {
             self.is_marked |= threads.any_is_stopped();
             return true;
         }
-        if is_still {
+        if is_stopped {
             self.process.signal(Signal::STOP);
         } else if self.signalled.elapsed() > STUCK_AFTER {
             self.signalled = Instant::now();
-            if let Some(thread) = threads.restless().next() {
-                stop_through(thread);
+            if let Some(thread) = threads.running().next() {
+                signal::stop_thread(thread.tgid, thread.pid);
             }
         }
-        self.is_marked = is_still;
+        self.is_marked = is_stopped;
         false
     }
 
     /// Notes whether it has run since it was settled.
     pub fn watch(&mut self) {
         let pid = self.process.pid;
-        let comes_to_rest = || wait_until(SETTLING, || Threads::of(pid).are_still());
+        let stops_in_time = || wait_until(SETTLING, || Threads::of(pid).are_stopped());
         if self.process.is_dead() {
             self.died_at.get_or_insert_with(monotonic_now);
         }
@@ -120,10 +124,10 @@ impl Member {
             self.has_pending_stop()
         } else if !self.is_ours() {
             // A tracer's coming or going wakes a stopped thread for an instant, inside the kernel.
-            Threads::of(pid).are_still() || Threads::of(pid).are_still()
+            Threads::of(pid).are_stopped() || Threads::of(pid).are_stopped()
         } else {
             // The kernel or a tracer was holding it, so the first signal had yet to be taken.
-            comes_to_rest() && wait_until(SETTLING, || self.settle())
+            stops_in_time() && wait_until(SETTLING, || self.settle())
         };
         self.has_run = !stayed && !self.is_ending();
     }
@@ -137,7 +141,7 @@ impl Member {
     pub fn resume(&self) {
         if let Some(dead_man) = &self.dead_man {
             self.process.signal(Signal::CONT);
-            dead_man.defuse();
+            dead_man.disarm();
         }
     }
 
@@ -152,11 +156,4 @@ impl Member {
     fn pending_signals(&self) -> Option<u64> {
         Some(status(self.process.pid)?.shdpnd)
     }
-}
-
-/// Has this very thread start the stop of its process.
-#[expect(unsafe_code, reason = "neither nix nor rustix can signal another process's thread")]
-fn stop_through(thread: &Status) {
-    // SAFETY: the call takes plain numbers. If it fails, the thread is gone.
-    unsafe { libc::syscall(libc::SYS_tgkill, thread.tgid, thread.pid, libc::SIGSTOP) };
 }

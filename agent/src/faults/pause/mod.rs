@@ -2,47 +2,81 @@
 //! death for any reason has the kernel resume the target.
 
 mod member;
-pub mod pauser;
+mod pauser;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_protocol::Evidence;
+use landfall_protocol::{Capability, Evidence, Fault, Probe, Target};
 
-use super::Injector;
+use self::pauser::PAUSER;
+use super::{
+    context::FaultContext,
+    injector::Injector,
+    mechanism::{Mechanism, OnRestart, process_locks},
+    probe::ProbeLab,
+};
 use crate::{
-    conversation::Helper,
-    lease::{Lease, LeaseMap},
-    processes::Processes,
+    nodes::table::Nodes,
+    safety::{helper::HelperProgram, helper_channel::Helper, host_locks::LockSet, lease::Lease},
 };
 
 const MECHANISM: &str = "SIGSTOP";
+const PROBE_HELP: &str = "use a kernel where root may make eBPF maps";
 
-pub struct Pause {
+pub struct Pause;
+
+impl Mechanism for Pause {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        (*fault == Fault::Pause).then_some(Self)
+    }
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        (capability == Capability::Pause).then(|| ProbeLab::run(capability, PROBE_HELP, probe))
+    }
+
+    fn helpers() -> Vec<HelperProgram> {
+        vec![PAUSER]
+    }
+
+    fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
+        process_locks(nodes, target)
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::Ignore
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let (target, lease) = (context.processes()?, Lease::standalone()?);
+        Ok(Box::new(Paused { pauser: Helper::start(PAUSER, &(target, lease.map_id))?, lease }))
+    }
+}
+
+struct Paused {
     pauser: Helper,
     lease: Arc<Lease>,
 }
 
-impl Pause {
-    pub fn new(target: &Processes) -> Result<Self> {
-        let (lease, lease_map) = LeaseMap::single()?;
-        Ok(Self { pauser: Helper::start("pauser", &(target, lease_map))?, lease })
-    }
-}
-
-impl Injector for Pause {
+impl Injector for Paused {
     fn lease(&self) -> Option<&Arc<Lease>> {
         Some(&self.lease)
     }
 
-    fn strike(&mut self) -> Result<()> {
+    fn apply(&mut self) -> Result<()> {
         self.pauser.ask(&())
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        Ok(self.pauser.dismiss().unwrap_or_else(|error| Evidence {
+        Ok(self.pauser.finish().unwrap_or_else(|error| Evidence {
             gaps: vec![format!("{error:#} during the fault, which resumed the target")],
             ..Evidence::without_escapes_measured(MECHANISM, 0, 0)
         }))
     }
+}
+
+fn probe(lab: &mut ProbeLab) -> Result<String> {
+    lab.start_victim()?;
+    let ((), evidence) = lab.during(Pause, |_| Ok(()))?;
+    Ok(format!("{}: a running process stood still, and went on", evidence.mechanism))
 }

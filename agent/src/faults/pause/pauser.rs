@@ -1,5 +1,6 @@
 //! The process that holds a pause. It stops the target, watches it, and resumes it when the lease
-//! is over. It answers its assignment, the word to stop, and its dismissal, this with the evidence.
+//! is over. It answers three times: to its assignment, to the go-ahead, and with the evidence when
+//! its stdin closes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,65 +16,73 @@ use super::{
     member::{Member, Threads},
 };
 use crate::{
-    conversation::Orders, faults::held::Held, fuse::Fuse, lease::LeaseView, processes::Processes,
-    wait_until,
+    safety::{
+        freeze_timer::FreezeTimer, helper::HelperProgram, helper_channel::HelperEnd,
+        lease::LeaseView,
+    },
+    sys::{pidfd::PidFd, wait::wait_until},
+    target::processes::Processes,
 };
 
 const TICK: Duration = Duration::from_millis(10);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A tracer that keeps every thread for this long is keeping somebody's stop.
 const LONGEST_TRAP: Duration = Duration::from_millis(500);
 
 struct Pauser {
     target: Processes,
     lease: LeaseView,
-    fuse: Fuse,
-    /// Traced processes that stood still before the pause, each with its count of switches.
-    stood_still: BTreeMap<u32, u64>,
+    timer: FreezeTimer,
+    /// Traced processes that were stopped before the pause, each with its count of context
+    /// switches.
+    already_stopped: BTreeMap<u32, u64>,
     /// In the order in which they were stopped, which in a tree is parents first.
     members: Vec<Member>,
     stopped_at: Option<Nanos>,
     gaps: Vec<String>,
 }
 
-pub fn run() -> Result<()> {
-    let fuse = Fuse::light()?;
-    let (mut orders, (target, lease_map)) = Orders::open()?;
+pub const PAUSER: HelperProgram = HelperProgram { name: "pauser", run };
+
+fn run() -> Result<()> {
+    let timer = FreezeTimer::start()?;
+    let (mut agent, (target, lease_map)) = HelperEnd::open()?;
     let lease = LeaseView::open(lease_map)?;
-    let (stood_still, members, stopped_at, gaps) = Default::default();
-    let mut pauser = Pauser { target, lease, fuse, stood_still, members, stopped_at, gaps };
-    orders.answer(pauser.note_who_stands_still());
-    if orders.await_word(&pauser.fuse)? {
+    let (already_stopped, members, stopped_at, gaps) = Default::default();
+    let mut pauser = Pauser { target, lease, timer, already_stopped, members, stopped_at, gaps };
+    agent.answer(pauser.note_already_stopped());
+    if agent.await_go_ahead(&pauser.timer)? {
         let stopped = pauser.stop();
         let is_whole = stopped.is_ok();
-        orders.answer(stopped);
+        agent.answer(stopped);
         if is_whole {
-            pauser.watch(&orders)?;
+            pauser.watch(&agent)?;
         }
     }
-    orders.answer(Ok(pauser.resume()?));
+    agent.answer(Ok(pauser.resume()?));
     Ok(())
 }
 
 impl Pauser {
     /// Under a tracer, a stopped thread and one that is held for a moment have the same state.
-    fn note_who_stands_still(&mut self) -> Result<()> {
+    fn note_already_stopped(&mut self) -> Result<()> {
         let switches = |pid| Threads::of(pid).switches_if_all_traced();
         let members = self.target.list()?.into_iter();
-        self.stood_still = members.filter_map(|pid| Some((pid, switches(pid)?))).collect();
+        self.already_stopped = members.filter_map(|pid| Some((pid, switches(pid)?))).collect();
         wait_until(LONGEST_TRAP, || {
-            self.stood_still.retain(|pid, before| switches(*pid) == Some(*before));
-            self.stood_still.is_empty()
+            self.already_stopped.retain(|pid, before| switches(*pid) == Some(*before));
+            self.already_stopped.is_empty()
         });
         Ok(())
     }
 
-    /// Goes on until all stand still and no new one has appeared, which takes in forks under way.
+    /// Goes on until all members are stopped and no new member has appeared, which covers forks
+    /// under way.
     fn stop(&mut self) -> Result<()> {
-        let give_up = Instant::now() + STOP_PATIENCE;
+        let give_up = Instant::now() + STOP_TIMEOUT;
         let mut was_settled = false;
         while self.lease.is_live() && Instant::now() < give_up {
-            self.fuse.postpone()?;
+            self.timer.postpone()?;
             let unsettled = self.members.iter_mut().map(Member::settle).filter(|done| !done);
             let is_settled = unsettled.count() == 0;
             let newcomers = self.newcomers()?;
@@ -84,9 +93,10 @@ impl Pauser {
             was_settled = is_settled && newcomers.is_empty();
             for process in newcomers {
                 let (pid, threads) = (process.pid, Threads::of(process.pid));
-                let stood_still = self.stood_still.get(&pid).copied();
+                let already_stopped = self.already_stopped.get(&pid).copied();
                 let was_stopped = threads.any_is_stopped()
-                    || (stood_still.is_some() && stood_still == threads.switches_if_all_traced());
+                    || (already_stopped.is_some()
+                        && already_stopped == threads.switches_if_all_traced());
                 if was_stopped {
                     self.members.push(Member::leave_alone(process));
                 } else {
@@ -99,18 +109,18 @@ impl Pauser {
         Ok(())
     }
 
-    fn newcomers(&self) -> Result<Vec<Held>> {
+    fn newcomers(&self) -> Result<Vec<PidFd>> {
         let known = BTreeSet::from_iter(self.members.iter().map(|member| member.process.pid));
         let pids = self.target.list()?.into_iter().filter(|pid| !known.contains(pid));
-        pids.map(Held::new).filter_map(Result::transpose).collect()
+        pids.map(PidFd::new).filter_map(Result::transpose).collect()
     }
 
-    fn watch(&mut self, orders: &Orders) -> Result<()> {
+    fn watch(&mut self, agent: &HelperEnd) -> Result<()> {
         loop {
-            self.fuse.postpone()?;
-            let is_over = orders.have_news(TICK) || !self.lease.is_live();
+            self.timer.postpone()?;
+            let is_over = agent.has_input(TICK) || !self.lease.is_live();
             self.members.iter_mut().for_each(Member::watch);
-            // A tree that stands still cannot grow.
+            // A stopped tree cannot grow.
             if matches!(self.target, Processes::Cgroup(_)) {
                 for process in self.newcomers()? {
                     let mut member = Member::leave_alone(process);
@@ -128,7 +138,7 @@ impl Pauser {
         let resumed_at = monotonic_now();
         // Children first: a shell that found its child stopped would take the job for suspended.
         self.members.iter().rev().for_each(Member::resume);
-        self.fuse.postpone()?;
+        self.timer.postpone()?;
         let (mut by_process, mut spared, mut escaped) = (BTreeMap::new(), 0, 0);
         let (mut read_back, mut holds) = (Vec::new(), Vec::new());
         for member in &self.members {

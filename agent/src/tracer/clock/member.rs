@@ -1,6 +1,6 @@
 //! One process under a clock fault: stopping it, and making its vDSO what it should be.
 
-use std::{fs, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Result, ensure};
 use landfall_protocol::{Nanos, monotonic_now, nanos};
@@ -11,41 +11,39 @@ use super::{
     vdso::{Stub, Vdso},
 };
 use crate::{
-    cgroup::Cgroup,
-    processes,
+    sys::{cgroup::Cgroup, proc, ptrace},
     tracer::{
         TICK,
         effects::Effects,
-        sys,
-        threads::{Still, Threads},
+        threads::{StoppedThreads, Threads},
     },
 };
 
-/// How long threads stand still while one of them has not stopped.
-const LONGEST_GATHERING: Duration = Duration::from_millis(200);
+/// How long threads stay stopped while one of them has yet to stop.
+const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 /// Healing waits for a monotonic clock that catches up this soon.
 const SHORT_CATCH_UP: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Member {
     pid: u32,
-    /// That of its page, while its calls go to a stub of this fault.
+    /// The token of the process's page, while its calls go to a stub of this fault.
     pub token: Option<u64>,
     /// The page on which it catches up, if it has left the target with a lead.
-    parting_page: Option<Page>,
+    catch_up_page: Option<Page>,
     /// Where its vDSO is.
     pub vdso: Range<u64>,
     /// The fault is not over, and the process has not left the target.
     pub is_to_be_wrong: bool,
     /// Its vDSO is as it should be, or cannot be made so.
     pub is_settled: bool,
-    /// It is paused or frozen, and has to wait for its turn.
-    pub is_held_up: bool,
+    /// The process is paused or frozen, so its vDSO cannot be changed yet.
+    pub is_paused_or_frozen: bool,
     /// Since when it has been able to read the true time against the plan.
     pub uncovered_since: Option<Nanos>,
     /// Its program has yet to run its first instruction.
-    is_unborn: bool,
-    gathered_at: Option<Nanos>,
+    is_at_exec: bool,
+    stopping_since: Option<Nanos>,
     retry_at: Nanos,
 }
 
@@ -58,72 +56,72 @@ impl Member {
     /// For a process that has just loaded a program, before the tracer lets it go on.
     pub fn at_exec(pid: u32, is_to_be_wrong: bool, threads: &mut Threads) -> Self {
         if is_to_be_wrong {
-            threads.gather(pid)
+            threads.stop_all(pid)
         } else {
             threads.release(pid)
         }
         Self {
             is_settled: !is_to_be_wrong,
-            is_unborn: true,
-            gathered_at: is_to_be_wrong.then(monotonic_now),
+            is_at_exec: true,
+            stopping_since: is_to_be_wrong.then(monotonic_now),
             ..Self::new(pid, is_to_be_wrong, None)
         }
     }
 
-    pub fn turn(&mut self, is_to_be_wrong: bool, shared: &mut Shared) {
+    pub fn set_wrong(&mut self, is_to_be_wrong: bool, shared: &mut Shared) {
         if is_to_be_wrong != self.is_to_be_wrong {
-            let since = self.uncovered_since.filter(|_| !self.is_held_up);
-            shared.remarks.hole(self.pid, since, shared.window);
-            (self.is_to_be_wrong, self.is_settled, self.is_held_up) =
+            let since = self.uncovered_since.filter(|_| !self.is_paused_or_frozen);
+            shared.notes.uncovered(self.pid, since, shared.window);
+            (self.is_to_be_wrong, self.is_settled, self.is_paused_or_frozen) =
                 (is_to_be_wrong, false, false);
             (self.uncovered_since, self.retry_at) = (is_to_be_wrong.then(monotonic_now), 0);
         }
     }
 
-    /// The one that its stub reads.
+    /// The page that the process's stub reads.
     pub fn page<'a>(&'a self, shared: &'a Shared) -> Option<&'a Page> {
-        self.token.and_then(|token| shared.tally.page(token)).or(self.parting_page.as_ref())
+        self.token.and_then(|token| shared.tally.page(token)).or(self.catch_up_page.as_ref())
     }
 
     /// At the end of a pause, before the tracer lets any of its threads go on.
-    pub fn catch_waking(&mut self, threads: &mut Threads) {
+    pub fn stop_on_resume(&mut self, threads: &mut Threads) {
         if self.is_to_be_wrong && !self.is_settled {
-            threads.gather(self.pid);
-            (self.gathered_at, self.is_held_up) = (Some(monotonic_now()), false);
+            threads.stop_all(self.pid);
+            (self.stopping_since, self.is_paused_or_frozen) = (Some(monotonic_now()), false);
             self.uncovered_since = None;
         }
     }
 
     /// Takes it a step nearer to what it should be.
-    pub fn attend(&mut self, shared: &mut Shared, threads: &mut Threads, effects: &Effects) {
+    pub fn advance(&mut self, shared: &mut Shared, threads: &mut Threads, effects: &Effects) {
         let (pid, now) = (self.pid, monotonic_now());
-        let Some(gathered_at) = self.gathered_at else {
+        let Some(stopping_since) = self.stopping_since else {
             if now >= self.retry_at && self.needs_stopping(shared, threads) {
-                threads.gather(pid);
-                self.gathered_at = Some(now);
+                threads.stop_all(pid);
+                self.stopping_since = Some(now);
             }
             return;
         };
-        let has_time = now < gathered_at + nanos(LONGEST_GATHERING) && !threads.is_paused(pid);
+        let has_time = now < stopping_since + nanos(STOP_TIMEOUT) && !threads.is_paused(pid);
         let mut rest = TICK;
-        if let Some(mut still) = threads.still(pid, |tid| effects.keeps_waiting(tid)) {
-            self.is_settled = self.change(shared, &mut still).unwrap_or_else(|error| {
+        if let Some(mut stopped) = threads.stopped(pid, |tid| effects.keeps_waiting(tid)) {
+            self.is_settled = self.change(shared, &mut stopped).unwrap_or_else(|error| {
                 self.give_up(shared, &error);
                 true
             });
-            // A borrowed thread is about to stand still again.
-            if threads.take_back(still) && !self.is_settled && has_time {
+            // A borrowed thread is about to stop again.
+            if threads.take_back(stopped) && !self.is_settled && has_time {
                 return;
             }
         } else if has_time {
             return;
         } else if !threads.is_paused(pid) {
-            rest = LONGEST_GATHERING;
+            rest = STOP_TIMEOUT;
         }
         threads.release(pid);
-        (self.gathered_at, self.is_unborn, self.retry_at) = (None, false, now + nanos(rest));
+        (self.stopping_since, self.is_at_exec, self.retry_at) = (None, false, now + nanos(rest));
         if self.is_settled {
-            shared.remarks.hole(pid, self.uncovered_since.take(), shared.window);
+            shared.notes.uncovered(pid, self.uncovered_since.take(), shared.window);
         } else if self.is_to_be_wrong {
             self.uncovered_since.get_or_insert(now);
         }
@@ -132,9 +130,9 @@ impl Member {
     fn give_up(&mut self, shared: &mut Shared, error: &anyhow::Error) {
         self.uncovered_since = None;
         // A process that has never had the stub needs no healing.
-        if (self.is_to_be_wrong || self.token.is_some()) && !processes::is_ending(self.pid) {
+        if (self.is_to_be_wrong || self.token.is_some()) && !proc::is_ending(self.pid) {
             let verb = if self.is_to_be_wrong { "change" } else { "restore" };
-            shared.remarks.failure(self.pid, verb, error);
+            shared.notes.failure(self.pid, verb, error);
         }
     }
 
@@ -153,7 +151,7 @@ impl Member {
             {
                 self.is_settled = 2 * lead > nanos(SHORT_CATCH_UP);
                 if self.is_settled {
-                    shared.remarks.catching_up(lead);
+                    shared.notes.catching_up(lead);
                 }
                 return false;
             }
@@ -161,15 +159,16 @@ impl Member {
         if self.is_settled {
             return false;
         }
-        // A frozen thread can be stopped, but runs no errand.
+        // A frozen thread can be stopped, but runs no remote syscall.
         let is_frozen = || Cgroup::of(pid).is_some_and(|cgroup| cgroup.is_frozen());
-        self.is_held_up = threads.is_paused(pid) || (self.is_to_be_wrong && is_frozen());
-        if self.is_held_up {
+        self.is_paused_or_frozen = threads.is_paused(pid) || (self.is_to_be_wrong && is_frozen());
+        if self.is_paused_or_frozen {
             self.uncovered_since = self.is_to_be_wrong.then_some(now);
         }
         // The child of a vfork would change its parent's vDSO, whose other threads run.
-        let parent = || processes::stat(pid).map(|stat| stat.ppid.cast_unsigned());
-        !self.is_held_up && !parent().is_some_and(|parent| sys::share_memory(pid, parent))
+
+        !self.is_paused_or_frozen
+            && !proc::parent(pid).is_some_and(|parent| ptrace::share_memory(pid, parent))
     }
 
     fn stub(&mut self, vdso: &Vdso, shared: &Shared) -> Result<Option<Stub>> {
@@ -185,9 +184,9 @@ impl Member {
     }
 
     /// Says whether the process is now as it should be.
-    fn change(&mut self, shared: &mut Shared, still: &mut Still) -> Result<bool> {
+    fn change(&mut self, shared: &mut Shared, stopped: &mut StoppedThreads) -> Result<bool> {
         // Its first thread may have ended.
-        let (vdso, now) = (Vdso::of(still.threads[0])?, monotonic_now());
+        let (vdso, now) = (Vdso::of(stopped.threads[0])?, monotonic_now());
         let stub = self.stub(&vdso, shared)?;
         let window = match (self.own_page(stub, shared), self.is_to_be_wrong) {
             (Some(_), true) | (None, false) => {
@@ -212,9 +211,9 @@ impl Member {
             }
         };
         let token = fastrand::u64(..);
-        let page = vdso.install(&shared.patch, still, stub, token, |page| {
+        let page = vdso.install(&shared.patch, stopped, stub, token, |page| {
             page.fill(token, &shared.fault);
-            if !self.is_unborn {
+            if !self.is_at_exec {
                 page.never_go_below_now();
             }
             window.inspect(|(start, deadline)| page.set_window(*start, *deadline));
@@ -222,19 +221,18 @@ impl Member {
         let Some(page) = page else { return Ok(false) };
         self.token = self.is_to_be_wrong.then_some(token);
         if self.is_to_be_wrong {
-            shared.tally.add(token, page, processes::label(self.pid));
+            shared.tally.add(token, page, proc::label(self.pid));
         } else {
-            self.parting_page = Some(page);
+            self.catch_up_page = Some(page);
         }
         Ok(true)
     }
 }
 
 fn require_plain(pid: u32) -> Result<()> {
-    let offsets = fs::read_to_string(format!("/proc/{pid}/timens_offsets")).unwrap_or_default();
     let cause = "it is in a time namespace, where the deadline would be wrong";
-    ensure!(!crate::shifts_monotonic_clock(&offsets), cause);
-    let mode = processes::status(pid).and_then(|status| status.seccomp);
+    ensure!(!proc::shifts_monotonic_clock(pid), cause);
+    let mode = proc::status(pid).and_then(|status| status.seccomp);
     ensure!(mode != Some(libc::SECCOMP_MODE_STRICT), "seccomp would kill it for mapping a page");
     Ok(())
 }

@@ -1,62 +1,27 @@
 //! The page that the tracer shares with one process and all that it forks. It tells the
-//! [stub](super::stub) what to do and until when, and holds the stub's counts. The target can write
+//! [stub](crate::arch::clock_stub) what to do and until when, and holds the stub's counts. The target can write
 //! to it, so it holds no code and no address.
 
-use std::{
-    fs::File,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
-    time::Duration,
-};
+use std::{fs::File, sync::atomic::Ordering::SeqCst, time::Duration};
 
 use anyhow::{Context, Result};
 use landfall_protocol::{Clock, ClockFault, Nanos, nanos};
-use memmap2::{MmapOptions, MmapRaw};
 use nix::time::{ClockId, clock_gettime};
 
-use super::course::Course;
+use super::trajectory::Trajectory;
+use crate::{
+    arch::clock_page::{
+        CLOCK_IDS, DEADLINE, DRIFT, LANDED, LATEST, MONOTONIC_CLOCKS, OFFSET, PHASE, RATCHETED,
+        SHIFTS, SIZE, SPARED, START, STRIPE_BITS, STRIPE_SIZE, STRIPES, TOKEN, WALL_CLOCKS, WRONG,
+    },
+    sys::shared_memory::SharedMemory,
+};
 
-pub const SIZE: usize = 4_096;
-
-// The offsets of its words. Times are those of CLOCK_MONOTONIC, and a set of clocks has a bit for each id.
-const TOKEN: usize = 0;
-/// The clocks to shift.
-pub const WRONG: usize = 8;
-/// Those that may never show less than their `LATEST`.
-pub const RATCHETED: usize = 16;
-pub const START: usize = 24;
-pub const DEADLINE: usize = 32;
-pub const OFFSET: usize = 40;
-/// What the clock gains in a second, times 2^32.
-pub const DRIFT: usize = 48;
-/// The length of a strobe's phase, or 0.
-pub const PHASE: usize = 56;
-/// By clock.
-pub const LATEST: usize = 128;
-pub const STRIPES: usize = 2_048;
-pub const STRIPE_BITS: usize = 5;
-pub const STRIPE_SIZE: usize = 64;
-
-// Within a stripe.
-pub const LANDED: usize = 0;
-pub const SPARED: usize = 8;
-/// By how much the last answers differed from the kernel's: a wall clock's, and a monotonic one's.
-pub const SHIFTS: usize = 16;
-
-pub const CLOCK_IDS: i32 = 12;
-const WALL_CLOCKS: u64 = 1 << libc::CLOCK_REALTIME
-    | 1 << libc::CLOCK_REALTIME_COARSE
-    | 1 << libc::CLOCK_REALTIME_ALARM
-    | 1 << libc::CLOCK_TAI;
-pub const MONOTONIC_CLOCKS: u64 = 1 << libc::CLOCK_MONOTONIC
-    | 1 << libc::CLOCK_MONOTONIC_RAW
-    | 1 << libc::CLOCK_MONOTONIC_COARSE
-    | 1 << libc::CLOCK_BOOTTIME
-    | 1 << libc::CLOCK_BOOTTIME_ALARM;
 /// A coarse clock lags by up to a tick.
 const CATCH_UP_MARGIN: Duration = Duration::from_millis(20);
 const NO_SHIFT_YET: i64 = i64::MIN;
 
-pub struct Page(MmapRaw);
+pub struct Page(SharedMemory);
 
 impl Page {
     /// The shared mapping that a process has at `address`.
@@ -64,10 +29,10 @@ impl Page {
         let path = format!("/proc/{pid}/map_files/{address:x}-{:x}", address + SIZE as u64);
         let file = File::options().read(true).write(true).open(&path);
         let file = file.with_context(|| format!("cannot open {path}"))?;
-        Ok(Self(MmapOptions::new().len(SIZE).map_raw(&file)?))
+        Ok(Self(SharedMemory::map(&file, SIZE)?))
     }
 
-    /// For a new one, before any stub uses it.
+    /// For a new page, before any stub uses it.
     pub fn fill(&self, token: u64, fault: &ClockFault) {
         let wrong = match fault.clock {
             Clock::Wall => WALL_CLOCKS,
@@ -123,15 +88,15 @@ impl Page {
     }
 
     /// `None` if the clock with this id is true from `now` on, or is not wrong yet.
-    pub fn course(&self, clock: i32, now: Nanos) -> Option<Course> {
+    pub fn trajectory(&self, clock: i32, now: Nanos) -> Option<Trajectory> {
         let bit = (0..CLOCK_IDS).contains(&clock).then(|| 1 << clock)?;
         let age = now.checked_sub(self.get(START)).filter(|_| self.get(WRONG) & bit != 0)?;
         let Some(since_the_end) = now.checked_sub(self.get(DEADLINE)) else {
             let [offset, drift] = [OFFSET, DRIFT].map(|at| self.get(at).cast_signed());
-            return Some(Course::Wrong { offset, drift, phase: self.get(PHASE), age });
+            return Some(Trajectory::Wrong { offset, drift, phase: self.get(PHASE), age });
         };
         let lead = self.lead().saturating_sub(since_the_end / 2);
-        (lead > 0 && MONOTONIC_CLOCKS & bit != 0).then_some(Course::CatchingUp { lead })
+        (lead > 0 && MONOTONIC_CLOCKS & bit != 0).then_some(Trajectory::CatchingUp { lead })
     }
 
     pub fn deadline(&self) -> Nanos {
@@ -155,26 +120,18 @@ impl Page {
             .map(|at| stripes().fold(0, |sum: u64, it| sum.saturating_add(self.get(it + at))))
     }
 
-    /// Those of the last answers, for the wall clock (0) or the monotonic one (1).
+    /// The shifts of the last answers, for the wall clock (0) or the monotonic one (1).
     pub fn shifts(&self, family: usize) -> impl Iterator<Item = i64> {
         let all = stripes().map(move |stripe| self.get(stripe + SHIFTS + 8 * family).cast_signed());
         all.filter(|shift| *shift != NO_SHIFT_YET)
     }
 
     fn get(&self, offset: usize) -> u64 {
-        self.word(offset).load(SeqCst)
+        self.0.word(offset).load(SeqCst)
     }
 
     fn set(&self, offset: usize, value: u64) {
-        self.word(offset).store(value, SeqCst);
-    }
-
-    #[expect(unsafe_code, reason = "memory that another process writes")]
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset < SIZE && offset.is_multiple_of(8));
-        // SAFETY: the word is aligned and in the mapping, which lives as long as `self`, and this
-        // process touches it only atomically.
-        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(offset).cast()) }
+        self.0.word(offset).store(value, SeqCst);
     }
 }
 

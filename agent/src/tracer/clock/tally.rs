@@ -1,4 +1,4 @@
-//! Gathers the pages' counts in a ledger.
+//! Adds the pages' counts to a job's statistics.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -6,7 +6,7 @@ use landfall_agent_common::lease::{Lease, SLICES};
 use landfall_protocol::{Nanos, monotonic_now, nanos};
 
 use super::page::Page;
-use crate::tracer::{Ledger, ledger};
+use crate::tracer::stats::{self, JobStats};
 
 const FAMILIES: [&str; 2] = ["wall", "monotonic"];
 /// A fork may not have been seen yet when its parent ends.
@@ -43,29 +43,29 @@ impl Tally {
     }
 
     /// Forgets the pages that no process has had for a while.
-    pub fn keep(&mut self, held: impl Iterator<Item = u64>) {
+    pub fn keep(&mut self, traced: impl Iterator<Item = u64>) {
         let now = monotonic_now();
-        for token in held {
+        for token in traced {
             self.pages.entry(token).and_modify(|counted| counted.last_held = now);
         }
         self.pages.retain(|_, counted| now < counted.last_held + nanos(PAGE_OUTLIVES_HOLDERS));
     }
 
-    pub fn collect(&mut self, lease: &Lease, ledger: &mut Ledger) {
+    pub fn collect(&mut self, lease: &Lease, stats: &mut JobStats) {
         let now = monotonic_now().min(lease.end);
         for Counted { page, label, so_far, .. } in self.pages.values_mut() {
             let counts = page.counts();
             let [landed, spared] =
                 [0, 1].map(|at| counts[at].saturating_sub(so_far[at]).min(u32::MAX.into()));
             *so_far = counts;
-            ledger.spared += spared;
+            stats.spared += spared;
             if landed > 0 {
-                ledger.landed += landed;
-                ledger.first_hit_at.get_or_insert(now);
-                ledger.last_hit_at = Some(now);
-                ledger.series.resize(SLICES as usize, 0);
-                ledger.series[lease.slice(now) as usize] += landed;
-                ledger::add(&mut ledger.by_process, label, landed);
+                stats.landed += landed;
+                stats.first_hit_at.get_or_insert(now);
+                stats.last_hit_at = Some(now);
+                stats.series.resize(SLICES as usize, 0);
+                stats.series[lease.slice(now) as usize] += landed;
+                stats::add(&mut stats.by_process, label, landed);
             }
             for (family, range) in self.shifts.iter_mut().enumerate() {
                 for shift in page.shifts(family) {

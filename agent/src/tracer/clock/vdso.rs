@@ -7,27 +7,25 @@
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Context, Result, ensure};
-use procfs::process::{MMapPath, Process};
+use procfs::process::MMapPath;
 
-use super::{
-    errand,
-    page::{self, Page},
-    patch::Patch,
-    stub,
-};
+use super::{page::Page, remote_syscall};
 use crate::{
-    processes,
-    tracer::{
-        sys::{Register, Registers},
-        threads::Still,
+    arch::{
+        clock_page, clock_stub,
+        registers::{Register, Registers},
+        user_code,
+        vdso_patch::Patch,
     },
+    sys::proc,
+    tracer::threads::StoppedThreads,
 };
 
 /// How much of a stack is searched for a signal's frame.
 const STACK_DEPTH: u64 = 64 << 10;
-/// The same for a thread that blocks a signal which it has a handler for, as a running handler does.
+/// How much is searched for a thread that blocks a signal which it has a handler for, as a running
+/// handler does.
 const HANDLER_DEPTH: u64 = 8 << 20;
-const USER_CODE_SEGMENT: u16 = 0x33;
 
 pub struct Vdso {
     pid: u32,
@@ -48,7 +46,7 @@ pub struct Stub {
 
 impl Vdso {
     pub fn of(pid: u32) -> Result<Self> {
-        let maps = Process::new(pid.cast_signed())?.maps()?;
+        let maps = proc::open(pid)?.maps()?;
         let found = maps.iter().find(|map| map.pathname == MMapPath::Vdso);
         let (start, end) = found.context("it has no vDSO")?.address;
         let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
@@ -69,9 +67,9 @@ impl Vdso {
         ensure!(image.len() == patch.original.len(), strange);
         let is_entered =
             patch.entries.iter().any(|it| image[it.clone()] != patch.original[it.clone()]);
-        let code = patch.stub.start + stub::REAL_CLOCK_GETTIME..patch.stub.end;
+        let code = patch.stub.start + clock_stub::REAL_CLOCK_GETTIME..patch.stub.end;
         let found = (image[code.clone()] == patch.patched[code]).then(|| {
-            let (words, _) = image[patch.stub.start + stub::PAGE_AND_TOKEN..].as_chunks();
+            let (words, _) = image[patch.stub.start + clock_stub::PAGE_AND_TOKEN..].as_chunks();
             Stub {
                 page: u64::from_le_bytes(words[0]),
                 token: u64::from_le_bytes(words[1]),
@@ -80,7 +78,7 @@ impl Vdso {
         });
         // Another release may have left its stub, which nothing leads to.
         let ours = patch.entries.iter().filter(|_| found.is_some());
-        for part in ours.chain([&patch.stub, &patch.errand]) {
+        for part in ours.chain([&patch.stub, &patch.syscall_code]) {
             image[part.clone()].copy_from_slice(&patch.original[part.clone()]);
         }
         ensure!(image == patch.original, strange);
@@ -97,27 +95,33 @@ impl Vdso {
     pub fn install(
         &self,
         patch: &Patch,
-        still: &mut Still,
+        stopped: &mut StoppedThreads,
         earlier: Option<Stub>,
         token: u64,
         fill: impl FnOnce(&Page),
     ) -> Result<Option<Page>> {
         let jumps = patch.entries.iter().map(|entry| self.at(&(entry.start + 1..entry.end)));
-        // A dead tracer's errand may still be under way.
-        let in_the_way = Vec::from_iter(jumps.chain([self.at(&patch.errand)]));
-        if self.may_resume_in(still, &in_the_way)? {
+        // A dead tracer's remote syscall may still be under way.
+        let in_the_way = Vec::from_iter(jumps.chain([self.at(&patch.syscall_code)]));
+        if self.may_resume_in(stopped, &in_the_way)? {
             return Ok(None);
         }
         let place = earlier.filter(|stub| self.page_of(*stub).is_some()).map(|stub| stub.page);
         let fixed = if place.is_some() { libc::MAP_FIXED } else { 0 };
         let (access, sharing) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS | fixed);
-        let arguments =
-            [place.unwrap_or(0), page::SIZE as u64, access as u64, sharing as u64, u64::MAX, 0];
-        let mapped = errand::run(
+        let arguments = [
+            place.unwrap_or(0),
+            clock_page::SIZE as u64,
+            access as u64,
+            sharing as u64,
+            u64::MAX,
+            0,
+        ];
+        let mapped = remote_syscall::run(
             &self.memory,
-            self.at(&patch.errand).start,
-            still,
+            self.at(&patch.syscall_code).start,
+            stopped,
             libc::SYS_mmap,
             arguments,
         )?;
@@ -128,7 +132,7 @@ impl Vdso {
         fill(&page);
         let mut code = patch.patched[patch.stub.clone()].to_vec();
         let words = [address, token].map(u64::to_le_bytes);
-        code[stub::PAGE_AND_TOKEN..][..16].copy_from_slice(words.as_flattened());
+        code[clock_stub::PAGE_AND_TOKEN..][..16].copy_from_slice(words.as_flattened());
         self.write(patch.stub.start, &code)?;
         self.write_entries(patch, &patch.patched).map(|()| Some(page))
     }
@@ -139,17 +143,18 @@ impl Vdso {
     }
 
     /// Whether a thread is in one of these parts, or runs a signal's handler that will return there.
-    fn may_resume_in(&self, still: &Still, parts: &[Range<u64>]) -> Result<bool> {
+    fn may_resume_in(&self, stopped: &StoppedThreads, parts: &[Range<u64>]) -> Result<bool> {
         let is_meant =
             |word: &u64| self.place.contains(word) && parts.iter().any(|it| it.contains(word));
-        // A signal's frame has the instruction pointer, the flags and the code segment in a row.
-        let is_a_frame = |row: &[u64]| row[2] as u16 == USER_CODE_SEGMENT && is_meant(&row[0]);
-        for tid in &still.threads {
+
+        for tid in &stopped.threads {
             let registers = Registers::of(*tid)?;
-            let may_handle = processes::status(*tid).is_none_or(|it| it.sigblk & it.sigcgt != 0);
+            let may_handle = proc::status(*tid).is_none_or(|it| it.sigblk & it.sigcgt != 0);
             let depth = if may_handle { HANDLER_DEPTH } else { STACK_DEPTH };
             let stack = self.stack(registers.get(Register::Stack) & !7, depth);
-            if is_meant(&registers.get(Register::Instruction)) || stack.windows(3).any(is_a_frame) {
+            if is_meant(&registers.get(Register::Instruction))
+                || user_code::signal_returns(&stack).any(is_meant)
+            {
                 return Ok(true);
             }
         }

@@ -3,29 +3,30 @@
 //! The call is given a pointer to a deadline in true time. That lies below the thread's stack, since
 //! other threads may read the program's own. The call gets its own arguments back when it returns.
 
-use std::{collections::HashMap, ops::Range, ptr::without_provenance_mut};
+use std::{collections::HashMap, ops::Range};
 
 use landfall_protocol::{Nanos, monotonic_now, syscall::Sysno};
 use nix::{
     errno::Errno,
-    sys::ptrace,
     time::{ClockId, clock_gettime},
-    unistd::Pid,
 };
 
 use super::{
-    course::Course,
     page,
-    uses::{self, Deadline, Kind, Use},
+    time_calls::{self, Deadline, Kind, TimeCall},
+    trajectory::Trajectory,
 };
-use crate::tracer::sys::{self, Register, Registers};
+use crate::{
+    arch::{
+        registers::{self, Register, Registers},
+        user_code,
+    },
+    sys::ptrace,
+};
 
 const SECOND: i128 = 1_000_000_000;
-/// Past the 128 bytes that a function may use there.
-const BELOW_THE_STACK: u64 = 128 + 32;
-const SYSCALL_LENGTH: u64 = 2;
 /// The kernel's results for an interrupted call: it goes on with the deadline that it has read, or
-/// is made anew. Either is EINTR if a signal's handler runs.
+/// is made again. Either is EINTR if a signal's handler runs.
 const GO_ON: i64 = -516;
 const MAKE_ANEW: i64 = -514;
 
@@ -40,10 +41,10 @@ pub struct Waits {
 
 /// The clocks of a stopped thread's process.
 pub struct Clocks<'a> {
-    /// By id. `None` for one that is true from now on.
-    pub course: &'a dyn Fn(i32) -> Option<Course>,
+    /// By the clock's id. `None` for a clock that is true from now on.
+    pub trajectory: &'a dyn Fn(i32) -> Option<Trajectory>,
     pub vdso: Range<u64>,
-    /// They are true again from then on, unless the lease is renewed.
+    /// The clocks are true again from then on, unless the lease is renewed.
     pub lease_deadline: Nanos,
     pub planned_end: Nanos,
 }
@@ -52,9 +53,9 @@ struct Wait {
     deadline: Deadline,
     /// What the registers held that were changed.
     own: Vec<(Register, u64)>,
-    /// It ends before the true clock shows the program's deadline.
+    /// The wait ends before the true clock shows the program's deadline.
     is_shortened: bool,
-    /// It ends before the target's clock does, and is then made anew.
+    /// The wait ends before the target's clock does, and is then made again.
     is_a_stage: bool,
 }
 
@@ -66,23 +67,23 @@ impl Waits {
             _ = wait.end(tid, clocks);
             return;
         }
-        let is_wrong = |clock| matches!((clocks.course)(clock), Some(Course::Wrong { .. }));
-        match sys::entering_call(tid).and_then(|call| uses::of(tid, call.syscall)) {
-            Some(Use::Deadline(deadline)) => match Wait::begin(tid, deadline, clocks) {
+        let is_wrong = |clock| matches!((clocks.trajectory)(clock), Some(Trajectory::Wrong { .. }));
+        match registers::entering_call(tid).and_then(|call| time_calls::of(tid, call.syscall)) {
+            Some(TimeCall::Deadline(deadline)) => match Wait::begin(tid, deadline, clocks) {
                 Ok(wait) => self.under_way.extend(wait.map(|wait| (tid, wait))),
                 Err(Errno::ESRCH) => {}
                 Err(_) => self.escaped += u64::from(is_wrong(deadline.clock)),
             },
-            Some(Use::Read(clock)) if is_wrong(clock) => {
+            Some(TimeCall::Read(clock)) if is_wrong(clock) => {
                 // The vDSO makes the call itself for some clocks, and the stub shifts that answer.
                 let place = Registers::of(tid).map(|it| it.get(Register::Instruction));
                 self.escaped += u64::from(place.is_ok_and(|it| !clocks.vdso.contains(&it)));
             }
-            Some(Use::RingDeadlines(all)) => {
+            Some(TimeCall::RingDeadlines(all)) => {
                 self.escaped += all.into_iter().filter(|clock| is_wrong(*clock)).count() as u64;
             }
-            Some(Use::Unknown) => self.has_missed_some = true,
-            Some(Use::Read(_)) | None => {}
+            Some(TimeCall::Unknown) => self.has_missed_some = true,
+            Some(TimeCall::Read(_)) | None => {}
         }
     }
 
@@ -91,13 +92,13 @@ impl Waits {
         (self.escaped > 0 || !self.has_missed_some).then_some(self.escaped)
     }
 
-    /// Has every wait return to the tracer, for when the clocks change their course.
-    pub fn recall(&self) {
+    /// Has every wait return to the tracer, for when the clocks change their trajectory.
+    pub fn interrupt_all(&self) {
         let waits = self.under_way.iter().filter(|(_, wait)| wait.deadline.kind != Kind::Timer);
-        waits.for_each(|(tid, _)| _ = sys::interrupt(*tid));
+        waits.for_each(|(tid, _)| _ = ptrace::interrupt(*tid));
     }
 
-    pub fn have_repairs(&self) -> bool {
+    pub fn have_saved_registers(&self) -> bool {
         self.under_way.values().any(|wait| !wait.own.is_empty())
     }
 
@@ -107,14 +108,14 @@ impl Waits {
 }
 
 /// For a thread that was interrupted in a wait whose start the tracer did not see.
-pub fn make_anew(tid: u32) {
+pub fn restart_interrupted(tid: u32) {
     let Ok(registers) = Registers::of(tid) else { return };
     let is_a_wait = || {
         let call = Sysno::new(registers.get(Register::Syscall) as usize);
-        matches!(call.and_then(|call| uses::of(tid, call)), Some(Use::Deadline(_)))
+        matches!(call.and_then(|call| time_calls::of(tid, call)), Some(TimeCall::Deadline(_)))
     };
     if registers.get(Register::Result).cast_signed() == GO_ON && is_a_wait() {
-        _ = sys::set(tid, Register::Result, MAKE_ANEW.cast_unsigned());
+        _ = registers::set(tid, Register::Result, MAKE_ANEW.cast_unsigned());
     }
 }
 
@@ -123,7 +124,9 @@ impl Wait {
     fn begin(tid: u32, deadline: Deadline, clocks: &Clocks) -> Result<Option<Self>, Errno> {
         let (Deadline { clock, pointer, kind }, mut registers) = (deadline, Registers::of(tid)?);
         let length = if kind == Kind::Timer { 4 } else { 2 };
-        let Some(mut words) = read(tid, registers.get(pointer), length) else { return Ok(None) };
+        let Some(mut words) = ptrace::read_words(tid, registers.get(pointer), length) else {
+            return Ok(None);
+        };
         let [.., seconds, nanoseconds] = &mut words[..] else { return Ok(None) };
         let due = i128::from(*seconds) * SECOND + i128::from(*nanoseconds);
         let is_valid = *seconds >= 0 && (0..SECOND).contains(&(*nanoseconds).into());
@@ -132,7 +135,7 @@ impl Wait {
             return Ok(None);
         }
         let mut wait = Self { deadline, own: Vec::new(), is_shortened: false, is_a_stage: false };
-        let Some(course) = (clocks.course)(clock) else { return Ok(Some(wait)) };
+        let Some(trajectory) = (clocks.trajectory)(clock) else { return Ok(Some(wait)) };
 
         let now = clock_gettime(ClockId::from_raw(clock))?;
         let now = i128::from(now.tv_sec()) * SECOND + i128::from(now.tv_nsec());
@@ -141,9 +144,9 @@ impl Wait {
         let end = if kind == Kind::Timer { clocks.planned_end } else { clocks.lease_deadline };
         let left = i128::from(end.saturating_sub(monotonic_now()));
         let whole = if kind == Kind::Timer && page::is_monotonic(clock) {
-            course.time_until_across_heal(due - now, left)
+            trajectory.time_until_across_heal(due - now, left)
         } else {
-            course.time_until(due - now)
+            trajectory.time_until(due - now)
         };
         let span = whole.min((due - now).max(left));
         (wait.is_shortened, wait.is_a_stage) = (span < due - now, span < whole);
@@ -151,8 +154,8 @@ impl Wait {
         // A sleep for a span can go on after the heal. One with a deadline would read that again.
         let time = if kind == Kind::Sleep { span } else { now + span }.min(i64::MAX.into());
         (*seconds, *nanoseconds) = ((time / SECOND) as i64, (time % SECOND) as i64);
-        let place = registers.get(Register::Stack).wrapping_sub(BELOW_THE_STACK) & !7;
-        write(tid, place, &words)?;
+        let place = user_code::below_stack(&registers, 32);
+        ptrace::write_words(tid, place, &words)?;
         let mut changes = vec![(pointer, place)];
         if kind == Kind::Sleep {
             changes.extend([(Register::SecondArgument, 0), (Register::FourthArgument, 0)]);
@@ -174,32 +177,13 @@ impl Wait {
             Kind::Timer => false,
         };
         // A clock that was ahead has jumped back at the heal, which is not to leave a thread stuck.
-        let keeps_its_end = self.is_shortened && (clocks.course)(self.deadline.clock).is_none();
-        let (syscall, place) =
-            (registers.get(Register::Syscall), registers.get(Register::Instruction));
+        let keeps_its_end = self.is_shortened && (clocks.trajectory)(self.deadline.clock).is_none();
+        let syscall = registers.get(Register::Syscall);
         if result == GO_ON && !keeps_its_end {
             registers.put(Register::Result, MAKE_ANEW.cast_unsigned());
         } else if has_timed_out && self.is_a_stage && syscall.cast_signed() >= 0 {
-            registers.put(Register::Result, syscall);
-            registers.put(Register::Instruction, place - SYSCALL_LENGTH);
+            registers.repeat_call(syscall);
         }
         registers.store(tid)
     }
-}
-
-fn read(tid: u32, address: u64, words: u64) -> Option<Vec<i64>> {
-    let thread = Pid::from_raw(tid.cast_signed());
-    let word = |index| ptrace::read(thread, word_at(address, index)).ok();
-    (address != 0).then(|| (0..words).map(word).collect())?
-}
-
-fn write(tid: u32, address: u64, words: &[i64]) -> Result<(), Errno> {
-    let thread = Pid::from_raw(tid.cast_signed());
-    (0..)
-        .zip(words)
-        .try_for_each(|(index, word)| ptrace::write(thread, word_at(address, index), *word))
-}
-
-fn word_at(address: u64, index: u64) -> ptrace::AddressType {
-    without_provenance_mut(address.wrapping_add(8 * index) as usize)
 }

@@ -7,8 +7,9 @@
 
 use std::collections::HashMap;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
-use object::{File, Object, ObjectSection, ObjectSegment, RelocationFlags, elf};
+use object::{File, Object, ObjectSection, ObjectSegment};
+
+use crate::arch::go::{RELATIVE_RELOCATION, past_stack_check};
 
 const MAGIC: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 /// Where `moduledata` is, from Go 1.26 on and before.
@@ -31,16 +32,17 @@ pub fn functions(file: &File, name: &str) -> Option<Vec<u64>> {
     let table = Table::find(file)?;
     let is_named = |index: &usize| table.name(*index).is_some_and(|found| found == name.as_bytes());
     let starts = (0..table.count).filter(is_named).filter_map(|index| table.start(index));
-    Some(starts.map(|start| past_stack_check(file, start).unwrap_or(start)).collect())
+    let past_check = |start| past_stack_check(bytes_from(file, start)?, start);
+    Some(starts.map(|start| past_check(start).unwrap_or(start)).collect())
 }
 
 impl<'a> Table<'a> {
     fn find(file: &File<'a>) -> Option<Self> {
         let section = MODULE_SECTIONS.iter().find_map(|name| file.section_by_name(name))?;
-        // In a position-independent program, pointers are filled in when it is loaded.
-        let relative = RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE };
+
         let filled_in = file.dynamic_relocations().into_iter().flatten();
-        let filled_in = filled_in.filter(|(_, relocation)| relocation.flags() == relative);
+        let filled_in =
+            filled_in.filter(|(_, relocation)| relocation.flags() == RELATIVE_RELOCATION);
         let filled_in: HashMap<_, _> =
             filled_in.map(|(at, relocation)| (at, relocation.addend().cast_unsigned())).collect();
         let stored = section.data().ok()?.as_chunks().0.iter().copied().map(u64::from_le_bytes);
@@ -71,21 +73,6 @@ impl<'a> Table<'a> {
         let text = self.bytes.get(self.names + number(self.bytes, record + 4)?..)?;
         text.split(|byte| *byte == 0).next()
     }
-}
-
-/// A function begins anew after its stack has grown or it was preempted, both of which this check
-/// leads to. `None` if it has none.
-fn past_stack_check(file: &File, start: u64) -> Option<u64> {
-    let mut code = Decoder::with_ip(64, bytes_from(file, start)?, start, DecoderOptions::NONE);
-    // A large frame's end is worked out first, in R12.
-    let prepares = |it: &iced_x86::Instruction| {
-        it.op0_register() == Register::R12 && it.mnemonic() != Mnemonic::Cmp
-            || it.mnemonic() == Mnemonic::Jb
-    };
-    let compare = code.iter().take(4).find(|it| !prepares(it))?;
-    let (limit, branch) = ((compare.memory_base(), compare.memory_displacement64()), code.decode());
-    let is_the_check = compare.mnemonic() == Mnemonic::Cmp && limit == (Register::R14, 16);
-    (is_the_check && branch.mnemonic() == Mnemonic::Jbe).then(|| branch.next_ip())
 }
 
 /// Up to the end of their segment.

@@ -12,12 +12,12 @@ use std::{
 use anyhow::{Result, bail};
 use landfall_protocol::Refusal;
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
-use procfs::process::{MMPermissions, Process};
+use procfs::process::MMPermissions;
 
-use crate::processes::Processes;
+use crate::{sys::proc, target::processes::Processes};
 
 /// A generic function has a copy for each use.
-const MOST_SITES: usize = 1_024;
+const MAX_SITES: usize = 1_024;
 
 /// Where a function starts, in a file that a process has mapped.
 pub struct Site {
@@ -29,7 +29,7 @@ pub struct Site {
 pub fn find(target: &Processes, name: &str) -> Result<Vec<Site>> {
     let (mut sites, mut offsets_by_file) = (Vec::new(), HashMap::new());
     for pid in target.list()?.into_iter().filter_map(NonZeroU32::new) {
-        let maps = Process::new(pid.get().cast_signed()).and_then(|process| process.maps());
+        let maps = proc::open(pid.get()).and_then(|process| process.maps());
         let mut seen = BTreeSet::new();
         for map in maps.into_iter().flatten() {
             let identity = (map.dev, map.inode);
@@ -55,10 +55,10 @@ pub fn find(target: &Processes, name: &str) -> Result<Vec<Site>> {
             format!("the target runs no function {name:?}"),
             "give a name that `nm` or `go tool nm` shows; a stripped program has only its exports"
         )),
-        1..=MOST_SITES => Ok(sites),
+        1..=MAX_SITES => Ok(sites),
         count => bail!(Refusal::bad_request(
             format!("{name:?} starts at {count} places in the target"),
-            format!("name a function with at most {MOST_SITES}, or aim at fewer processes")
+            format!("name a function with at most {MAX_SITES}, or aim at fewer processes")
         )),
     }
 }

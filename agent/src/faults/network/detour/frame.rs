@@ -72,7 +72,7 @@ impl Frame {
         (headers.source, headers.destination, headers.protocol, headers.ports())
     }
 
-    /// Whether the fault in `slot` sees it as one that its target sends.
+    /// Whether the fault in `slot` sees it as a packet that its target sends.
     pub fn is_outbound(&self, slot: u32) -> bool {
         self.ticket.outbound >> slot & 1 == 1
     }

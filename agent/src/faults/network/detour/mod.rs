@@ -21,24 +21,26 @@ use landfall_protocol::{PacketEffect, PacketFault};
 pub use self::tap::TAP_PREFIX;
 use self::{
     pump::{Command, Pump},
-    stage::{Ledger, Stage},
+    stage::{Stage, StageStats},
     tap::Tap,
 };
 use super::{
-    hooks::{Hook, Hooks, Place},
+    hooks::{Hook, HookPoint, Hooks},
     interfaces,
 };
 use crate::{
-    lease::Lease, netlink::Netlink, netns::Netns, offsets, program::Loaded, worker::Worker,
+    bpf::{offsets, program::Loaded},
+    safety::lease::Lease,
+    sys::{netlink::Netlink, netns::Netns, worker::Worker},
 };
 
 /// What became of the packets that the kernel sent on the detour for one fault.
 pub struct Outcome {
-    pub ledger: Ledger,
-    /// Those for which the TAP had no room.
+    pub stats: StageStats,
+    /// Packets for which the TAP had no room.
     pub never_arrived: u64,
     /// Other losses, which can be single segments.
-    pub mislaid: u64,
+    pub lost_in_agent: u64,
 }
 
 /// The maps by which packets find the TAP, and their way back.
@@ -62,12 +64,12 @@ impl Routes {
     }
 
     /// Keeps packets that a NAT has changed off the detour. It is slow, and only loopback needs it.
-    /// A kernel without BTF is left with the connections that the agent has had news of.
+    /// A kernel without BTF is left with the connections that the agent has had events for.
     pub fn serve_loopback(&mut self) -> Result<()> {
         Ok(self.tracking.set(0, offsets::of_packets().unwrap_or_default().1, 0)?)
     }
 
-    fn start_afresh(&mut self, tap: &Tap) -> Result<()> {
+    fn reset(&mut self, tap: &Tap) -> Result<()> {
         for route in self.indexes.keys().collect::<Result<Vec<_>, _>>()? {
             self.indexes.remove(&route)?;
         }
@@ -83,11 +85,11 @@ pub struct Detour {
     tap: Arc<Tap>,
     netlink: Netlink,
     commands: mpsc::Sender<Command>,
-    /// By slot.
-    tenants: BTreeMap<u32, Tenant>,
+    /// By their slots.
+    faults: BTreeMap<u32, SlotFault>,
 }
 
-struct Tenant {
+struct SlotFault {
     effect: PacketEffect,
     dropped_before: u64,
 }
@@ -97,32 +99,32 @@ impl Detour {
         let mut netlink = Netlink::open(netns)?;
         let tap = Arc::new(Tap::open(netns, &mut netlink).context("cannot set up the detour")?);
         let (index, interface) = (tap.index, tap.name.clone());
-        let place = Place { index, interface, outbound: false, is_agents_own: true };
+        let place = HookPoint { index, interface, outbound: false, is_agents_own: true };
         let hook = hooks.attach_own("landfall_back", &place)?;
-        routes.start_afresh(&tap)?;
+        routes.reset(&tap)?;
         let ((commands, inbox), shared) = (mpsc::channel(), tap.clone());
-        let pump = Worker::start("detour", move |bell| Pump::run(shared, &inbox, &bell))?;
-        Ok(Self { pump, _hook: hook, tap, netlink, commands, tenants: BTreeMap::new() })
+        let pump = Worker::start("detour", move |wakeup| Pump::run(shared, &inbox, &wakeup))?;
+        Ok(Self { pump, _hook: hook, tap, netlink, commands, faults: BTreeMap::new() })
     }
 
     pub fn add(&mut self, slot: u32, fault: &PacketFault, lease: &Arc<Lease>) -> Result<()> {
         let dropped_before = self.dropped()?;
         let (reply, added) = mpsc::channel();
-        self.order(Command::Add(Box::new(Stage::new(slot, fault)), lease.clone(), reply))?;
+        self.send(Command::Add(Box::new(Stage::new(slot, fault)), lease.clone(), reply))?;
         // A packet that the pump read before it had the stage would pass unharmed.
         added.recv().context("the detour's thread has ended")?;
-        self.tenants.insert(slot, Tenant { effect: fault.effect, dropped_before });
+        self.faults.insert(slot, SlotFault { effect: fault.effect, dropped_before });
         self.fit_offloads()
     }
 
     /// Returns once the fault holds no packet any more.
     pub fn finish(&mut self, slot: u32, diverted: u64) -> Result<Outcome> {
-        let tenant = self.tenants.remove(&slot).context("the fault had no detour")?;
+        let entry = self.faults.remove(&slot).context("the fault had no detour")?;
         let (reply, outcome) = mpsc::channel();
-        self.order(Command::Finish { slot, diverted, reply })?;
+        self.send(Command::Finish { slot, diverted, reply })?;
         let mut outcome = outcome.recv().context("the detour's thread has ended")?;
         if outcome.never_arrived == 0 && diverted > 0 {
-            outcome.mislaid += self.dropped()?.saturating_sub(tenant.dropped_before);
+            outcome.lost_in_agent += self.dropped()?.saturating_sub(entry.dropped_before);
         }
         self.fit_offloads()?;
         Ok(outcome)
@@ -130,8 +132,8 @@ impl Detour {
 
     /// A receiver trusts an offloaded checksum, so corruption needs packets as a wire carries them.
     fn fit_offloads(&self) -> Result<()> {
-        let corrupts = |tenant: &Tenant| matches!(tenant.effect, PacketEffect::Corrupt { .. });
-        let offloads = self.tap.set_offloads(!self.tenants.values().any(corrupts));
+        let corrupts = |entry: &SlotFault| matches!(entry.effect, PacketEffect::Corrupt { .. });
+        let offloads = self.tap.set_offloads(!self.faults.values().any(corrupts));
         offloads.with_context(|| format!("the detour's device {} is gone", self.tap.name))
     }
 
@@ -140,7 +142,7 @@ impl Detour {
         Ok(all.iter().find(|one| one.index == self.tap.index).map_or(0, |tap| tap.dropped))
     }
 
-    fn order(&self, command: Command) -> Result<()> {
+    fn send(&self, command: Command) -> Result<()> {
         self.commands.send(command).ok().context("the detour's thread has ended")?;
         Ok(self.pump.wake()?)
     }

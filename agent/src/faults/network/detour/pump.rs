@@ -12,7 +12,7 @@ use std::{
 use landfall_protocol::{Nanos, monotonic_now};
 
 use super::{Outcome, frame::Frame, stage::Stage, tap::Tap};
-use crate::{lease::Lease, worker::Bell};
+use crate::{safety::lease::Lease, sys::worker::Wakeup};
 
 /// An offloaded packet is at most this long.
 const LONGEST_FRAME: usize = 1 << 20;
@@ -39,20 +39,20 @@ pub enum Command {
     },
 }
 
-struct Tenant {
+struct SlotFault {
     stage: Stage,
     lease: Arc<Lease>,
     /// Packets as the kernel counts them, however many segments each came in.
     arrived: u64,
     last_arrival: Nanos,
-    mislaid: u64,
+    lost_in_agent: u64,
     finish: Option<(u64, Sender<Outcome>)>,
 }
 
 pub struct Pump {
     tap: Arc<Tap>,
     /// In the order in which packets pass them.
-    tenants: Vec<Tenant>,
+    faults: Vec<SlotFault>,
     /// The latest ticket numbers, each at its lowest byte.
     recent: [Option<u16>; 256],
     /// When the kernel took the latest packet that was read.
@@ -64,15 +64,15 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn run(tap: Arc<Tap>, commands: &Receiver<Command>, bell: &Bell) {
+    pub fn run(tap: Arc<Tap>, commands: &Receiver<Command>, wakeup: &Wakeup) {
         // Both only make delays more exact.
         _ = nix::sys::prctl::set_timerslack(1);
         _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
-        let (tenants, frames, onward) = Default::default();
+        let (faults, frames, onward) = Default::default();
         let buffer = vec![0; LONGEST_FRAME];
         let mut pump = Self {
             tap,
-            tenants,
+            faults,
             recent: [None; _],
             latest_taken: 0,
             lead: 0,
@@ -81,15 +81,15 @@ impl Pump {
             onward,
         };
         loop {
-            commands.try_iter().for_each(|command| pump.obey(command));
+            commands.try_iter().for_each(|command| pump.execute(command));
             // Reading fails for good if somebody has deleted the device.
             let read = pump.read_batch();
             pump.pass_through_stages();
             pump.hand_over_finished(read.is_none_or(|count| count == 0));
             let goes_on = match read {
                 Some(BATCH) => true,
-                Some(2..) => bell.wait(None, Some(Duration::from_nanos(NAP))),
-                _ => pump.sleep(bell, read.is_some()),
+                Some(2..) => wakeup.wait(None, Some(Duration::from_nanos(NAP))),
+                _ => pump.sleep(wakeup, read.is_some()),
             };
             if !goes_on {
                 return;
@@ -98,11 +98,11 @@ impl Pump {
     }
 
     /// Until the next packet is due, or comes. False when the thread is to end.
-    fn sleep(&mut self, bell: &Bell, tap_works: bool) -> bool {
+    fn sleep(&mut self, wakeup: &Wakeup, tap_works: bool) -> bool {
         let wake_at = self.next_due().map(|due| due.saturating_sub(self.lead));
         let timeout = wake_at.map(|at| at.saturating_sub(monotonic_now()));
         let goes_on =
-            bell.wait(tap_works.then(|| self.tap.as_fd()), timeout.map(Duration::from_nanos));
+            wakeup.wait(tap_works.then(|| self.tap.as_fd()), timeout.map(Duration::from_nanos));
         let slept_until = wake_at.filter(|_| timeout != Some(0));
         self.lead = match slept_until.and_then(|at| monotonic_now().checked_sub(at)) {
             Some(late) if late > self.lead => (self.lead + LEAD_STEP).min(LONGEST_LEAD),
@@ -112,25 +112,24 @@ impl Pump {
         goes_on
     }
 
-    fn obey(&mut self, command: Command) {
+    fn execute(&mut self, command: Command) {
         match command {
             Command::Add(stage, lease, reply) => {
-                let (arrived, last_arrival, mislaid, finish) = Default::default();
-                self.tenants.push(Tenant {
+                let (arrived, last_arrival, lost_in_agent, finish) = Default::default();
+                self.faults.push(SlotFault {
                     stage: *stage,
                     lease,
                     arrived,
                     last_arrival,
-                    mislaid,
+                    lost_in_agent,
                     finish,
                 });
-                self.tenants.sort_by_key(|tenant| tenant.stage.rank());
+                self.faults.sort_by_key(|entry| entry.stage.rank());
                 _ = reply.send(());
             }
             Command::Finish { slot, diverted, reply } => {
-                if let Some(tenant) = self.tenants.iter_mut().find(|it| it.stage.slot == slot) {
-                    (tenant.finish, tenant.last_arrival) =
-                        (Some((diverted, reply)), monotonic_now());
+                if let Some(entry) = self.faults.iter_mut().find(|it| it.stage.slot == slot) {
+                    (entry.finish, entry.last_arrival) = (Some((diverted, reply)), monotonic_now());
                 }
             }
         }
@@ -143,8 +142,8 @@ impl Pump {
             let Some(frame) = Frame::parse(bytes, now) else { continue };
             let number = frame.ticket.number;
             if self.recent[usize::from(number as u8)].replace(number) != Some(number) {
-                for tenant in self.tenants.iter_mut().filter(|it| frame.is_for(it.stage.slot)) {
-                    (tenant.arrived, tenant.last_arrival) = (tenant.arrived + 1, now);
+                for entry in self.faults.iter_mut().filter(|it| frame.is_for(it.stage.slot)) {
+                    (entry.arrived, entry.last_arrival) = (entry.arrived + 1, now);
                 }
             }
             self.latest_taken = frame.at;
@@ -154,7 +153,7 @@ impl Pump {
     }
 
     fn pass_through_stages(&mut self) {
-        for Tenant { stage, lease, .. } in &mut self.tenants {
+        for SlotFault { stage, lease, .. } in &mut self.faults {
             stage.lease = lease.record();
             for frame in self.frames.drain(..) {
                 if frame.is_for(stage.slot) {
@@ -169,33 +168,34 @@ impl Pump {
         for frame in self.frames.drain(..).filter(|frame| self.tap.send(&frame.bytes).is_err()) {
             // What a fault has made, such as a reset, names no fault.
             let concerned =
-                |it: &&mut Tenant| frame.ticket.faults == 0 || frame.is_for(it.stage.slot);
-            self.tenants.iter_mut().filter(concerned).for_each(|tenant| tenant.mislaid += 1);
+                |it: &&mut SlotFault| frame.ticket.faults == 0 || frame.is_for(it.stage.slot);
+            self.faults.iter_mut().filter(concerned).for_each(|entry| entry.lost_in_agent += 1);
         }
     }
 
     fn hand_over_finished(&mut self, tap_is_empty: bool) {
         // Another fault can keep the TAP from ever being empty.
         let read_up_to = if tap_is_empty { monotonic_now() } else { self.latest_taken };
-        let is_done = |tenant: &Tenant| {
-            let is_overdue = read_up_to >= tenant.last_arrival + ARRIVAL;
-            tenant.finish.as_ref().is_some_and(|(sent, _)| tenant.arrived >= *sent || is_overdue)
+        let is_done = |entry: &SlotFault| {
+            let is_overdue = read_up_to >= entry.last_arrival + ARRIVAL;
+            entry.finish.as_ref().is_some_and(|(sent, _)| entry.arrived >= *sent || is_overdue)
         };
-        while let Some(position) = self.tenants.iter().position(is_done) {
-            let Tenant { stage, arrived, mislaid, finish, .. } = self.tenants.remove(position);
-            self.tenants.iter_mut().for_each(|other| other.stage.forget_slot(stage.slot));
+        while let Some(position) = self.faults.iter().position(is_done) {
+            let SlotFault { stage, arrived, lost_in_agent, finish, .. } =
+                self.faults.remove(position);
+            self.faults.iter_mut().for_each(|other| other.stage.forget_slot(stage.slot));
             if let Some((diverted, reply)) = finish {
                 let never_arrived = diverted.saturating_sub(arrived);
-                _ = reply.send(Outcome { ledger: stage.ledger, never_arrived, mislaid });
+                _ = reply.send(Outcome { stats: stage.stats, never_arrived, lost_in_agent });
             }
         }
     }
 
     fn next_due(&self) -> Option<Nanos> {
-        let due = |tenant: &Tenant| match tenant.finish {
-            Some(_) => Some(tenant.last_arrival + ARRIVAL),
-            None => tenant.stage.next_due(),
+        let due = |entry: &SlotFault| match entry.finish {
+            Some(_) => Some(entry.last_arrival + ARRIVAL),
+            None => entry.stage.next_due(),
         };
-        self.tenants.iter().filter_map(due).min()
+        self.faults.iter().filter_map(due).min()
     }
 }

@@ -7,7 +7,7 @@ use landfall_protocol::Nanos;
 use super::frame::Frame;
 
 /// Whatever their number, so that offloaded packets cannot fill the host's memory.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Queue {
@@ -25,7 +25,7 @@ pub struct Released {
 
 impl Queue {
     pub fn has_room_for(&self, frame: &Frame) -> bool {
-        self.bytes + frame.bytes.len() <= MOST_BYTES
+        self.bytes + frame.bytes.len() <= MAX_BYTES
     }
 
     pub fn len(&self) -> usize {

@@ -23,7 +23,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// What became of a fault's packets.
 #[derive(Default)]
-pub struct Ledger {
+pub struct StageStats {
     pub tally: Tally,
     pub by_peer: BTreeMap<Address, u64>,
     pub overflowed: u64,
@@ -35,7 +35,7 @@ pub struct Ledger {
 pub struct Stage {
     pub slot: u32,
     pub effect: PacketEffect,
-    pub ledger: Ledger,
+    pub stats: StageStats,
     /// Nothing is held past its deadline.
     pub lease: Lease,
     seed: u64,
@@ -70,7 +70,7 @@ impl Stage {
         Self {
             slot,
             effect: *effect,
-            ledger: Ledger::default(),
+            stats: StageStats::default(),
             lease: Lease::default(),
             seed: packets.seed,
             threshold: chance::threshold(packets.probability),
@@ -134,7 +134,7 @@ impl Stage {
                 match rewrite::corrupt(&mut frame, delivered, &mut self.random) {
                     Some(()) => self.land(&frame),
                     // An offloaded packet's last segment can be without data.
-                    None => self.ledger.tally.spared += 1,
+                    None => self.stats.tally.spared += 1,
                 }
                 onward.push(frame);
             }
@@ -146,14 +146,14 @@ impl Stage {
             | PacketEffect::Drop
             | PacketEffect::Watch { .. }
             | PacketEffect::Observe => {
-                self.ledger.tally.escaped += 1;
+                self.stats.tally.escaped += 1;
                 onward.push(frame);
             }
         }
     }
 
     fn spare(&mut self, frame: Frame, onward: &mut Vec<Frame>) {
-        self.ledger.tally.spared += 1;
+        self.stats.tally.spared += 1;
         if let Some(waiting) = self.flows.get_mut(&frame.flow()) {
             waiting.last_passed = self.arrivals;
         }
@@ -169,8 +169,8 @@ impl Stage {
 
     fn hold(&mut self, frame: Frame, mut due: Nanos, most: u32) {
         if self.queue.len() >= most as usize || !self.queue.has_room_for(&frame) {
-            self.ledger.overflowed += 1;
-            self.ledger.tally.escaped += 1;
+            self.stats.overflowed += 1;
+            self.stats.tally.escaped += 1;
             return;
         }
         if self.keeps_flows() {
@@ -185,7 +185,7 @@ impl Stage {
         let link = &mut self.links[usize::from(frame.is_outbound(self.slot))];
         let starts_at = link.free_at.max(frame.at);
         if link.waiting >= most || !self.queue.has_room_for(&frame) {
-            self.ledger.overflowed += 1;
+            self.stats.overflowed += 1;
             return self.land(&frame);
         }
         link.free_at = starts_at + (frame.wire_length() * 8 * NANOS_PER_SECOND).div_ceil(speed);
@@ -205,13 +205,13 @@ impl Stage {
             let was_overtaken = self.leave_flow(&frame) > place;
             if was_overtaken || !matches!(self.effect, PacketEffect::Reorder { .. }) {
                 let held = now.saturating_sub(frame.at);
-                self.ledger.total_hold = self.ledger.total_hold.saturating_add(held);
-                self.ledger.longest_hold = self.ledger.longest_hold.max(held);
+                self.stats.total_hold = self.stats.total_hold.saturating_add(held);
+                self.stats.longest_hold = self.stats.longest_hold.max(held);
                 self.land(&frame);
             } else {
-                self.ledger.tally.spared += 1;
+                self.stats.tally.spared += 1;
             }
-            self.ledger.flushed += u64::from(due > now);
+            self.stats.flushed += u64::from(due > now);
             frame.at = due.min(now);
             onward.push(frame);
         }
@@ -232,7 +232,7 @@ impl Stage {
     }
 
     fn land(&mut self, frame: &Frame) {
-        let Ledger { tally, by_peer, .. } = &mut self.ledger;
+        let StageStats { tally, by_peer, .. } = &mut self.stats;
         // Jitter releases packets in another order than they came in.
         let (first, last) = (tally.first_hit, tally.last_hit);
         tally.count_hit(&self.lease, frame.at, frame.length(), frame.segments());
@@ -309,12 +309,12 @@ mod tests {
         let left = pass(&mut dense, 1_000, 10, 1);
         let is_late = |(at, it): &(usize, &(Nanos, u32))| left[..*at].iter().any(|x| x.1 > it.1);
         let late = left.iter().enumerate().filter(is_late).count() as u64;
-        assert_eq!((dense.ledger.tally.landed, dense.ledger.tally.spared), (late, 1_000 - late));
+        assert_eq!((dense.stats.tally.landed, dense.stats.tally.spared), (late, 1_000 - late));
         assert!(late > 300);
 
         let mut sparse = stage(PacketEffect::Reorder { by: 25 }, 0.5);
         pass(&mut sparse, 100, 30, 1);
-        assert_eq!(sparse.ledger.tally.landed, 0);
+        assert_eq!(sparse.stats.tally.landed, 0);
     }
 
     #[test]
@@ -323,12 +323,12 @@ mod tests {
         let mut burst = stage(megabit, 1.0);
         let left = pass(&mut burst, 6, 1, 1);
         assert_eq!(left, [(1, 0), (1_000_001, 1), (2_000_001, 2), (3_000_001, 3)]);
-        let Ledger { tally, overflowed, .. } = burst.ledger;
+        let StageStats { tally, overflowed, .. } = burst.stats;
         assert_eq!((tally.landed, tally.spared, overflowed), (5, 1, 2));
 
         let mut under_the_cap = stage(megabit, 1.0);
         pass(&mut under_the_cap, 6, 1_000_000, 1);
-        assert_eq!(under_the_cap.ledger.tally.landed, 0);
+        assert_eq!(under_the_cap.stats.tally.landed, 0);
     }
 
     #[test]
@@ -336,6 +336,6 @@ mod tests {
         let mut delay = stage(PacketEffect::Delay { by: 500, jitter: 0, queue: None }, 1.0);
         delay.lease.deadline = 650;
         assert_eq!(pass(&mut delay, 3, 100, 1), [(501, 0), (601, 1), (650, 2)]);
-        assert_eq!((delay.ledger.flushed, delay.ledger.total_hold), (1, 1_449));
+        assert_eq!((delay.stats.flushed, delay.stats.total_hold), (1, 1_449));
     }
 }

@@ -1,0 +1,120 @@
+//! Where the running kernel keeps the fields that the programs read.
+
+use std::{fs, sync::OnceLock};
+
+use anyhow::{Context, Result};
+use landfall_agent_common::{
+    bypass::{Layout, RequestLayout},
+    calls::Scope,
+    files::FileOffsets,
+    lineage::Lineage,
+    packet::{TrackingOffsets, owners::SocketOffsets},
+};
+
+use super::btf::Btf;
+use crate::arch::kernel_names::{SYSCALL_ARGUMENTS, SYSCALL_NUMBER};
+
+const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
+
+/// A scope that has no target yet.
+pub fn of_running_kernel() -> Result<Scope> {
+    Ok(look_up()?.0)
+}
+
+/// The way from a syscall's arguments, a mapping or a request to its file.
+pub fn of_bypasses() -> Result<Layout> {
+    Ok(look_up()?.1)
+}
+
+/// The ways from a packet to its socket and to its tracked connection.
+pub fn of_packets() -> Result<(SocketOffsets, TrackingOffsets)> {
+    look_up().map(|(.., sockets, tracking)| (sockets, tracking))
+}
+
+type Found = (Scope, Layout, SocketOffsets, TrackingOffsets);
+
+fn look_up() -> Result<Found> {
+    static FOUND: OnceLock<Found> = OnceLock::new();
+    if let Some(found) = FOUND.get() {
+        return Ok(*found);
+    }
+    let bytes = fs::read(KERNEL_TYPES).with_context(|| {
+        format!("cannot read {KERNEL_TYPES}, which needs CONFIG_DEBUG_INFO_BTF")
+    })?;
+    let btf = Btf::parse(&bytes).with_context(|| format!("cannot read {KERNEL_TYPES}"))?;
+    let offset = |structure: &str, field: &str| -> Result<u32> {
+        let found = btf.offset(structure, field);
+        found.with_context(|| format!("this kernel's {structure} has no field {field}"))
+    };
+    let task = |field| offset("task_struct", field);
+    let (path, name) = (offset("file", "f_path")?, offset("dentry", "d_name")?);
+    let scope = Scope {
+        root: 0,
+        syscall_number: offset("pt_regs", SYSCALL_NUMBER)?,
+        first_argument: offset("pt_regs", SYSCALL_ARGUMENTS[0])?,
+        flags: task("flags")?,
+        ptrace: task("ptrace")?,
+        parent: task("parent")?,
+        thread_status: task("thread_info")? + offset("thread_info", "status")?,
+        lineage: Lineage {
+            tgid: task("tgid")?,
+            group_leader: task("group_leader")?,
+            real_parent: task("real_parent")?,
+            start_boottime: task("start_boottime")?,
+        },
+        files: FileOffsets {
+            files: task("files")?,
+            table: offset("files_struct", "fdt")?,
+            table_size: offset("fdtable", "max_fds")?,
+            table_entries: offset("fdtable", "fd")?,
+            file_mount: path + offset("path", "mnt")?,
+            file_dentry: path + offset("path", "dentry")?,
+            parent: offset("dentry", "d_parent")?,
+            name_length: name + offset("qstr", "len")?,
+            name: name + offset("qstr", "name")?,
+            inner_mount: offset("mount", "mnt")?,
+            mount_root: offset("mount", "mnt")? + offset("vfsmount", "mnt_root")?,
+            mount_parent: offset("mount", "mnt_parent")?,
+            mount_point: offset("mount", "mnt_mountpoint")?,
+            unused: 0,
+        },
+    };
+    let mut layout = Layout {
+        open_flags: offset("file", "f_flags")?,
+        mapped_file: offset("vm_area_struct", "vm_file")?,
+        mapping_flags: offset("vm_area_struct", "vm_flags")?,
+        ..Layout::default()
+    };
+    for (argument, name) in layout.arguments.iter_mut().zip(SYSCALL_ARGUMENTS) {
+        *argument = offset("pt_regs", name)?;
+    }
+    // A task has this field if the kernel has io_uring.
+    if task("io_uring").is_ok() {
+        layout.request = RequestLayout {
+            opcode: offset("io_kiocb", "opcode")?,
+            flags: offset("io_kiocb", "flags")?,
+            descriptor: offset("io_kiocb", "cqe")? + offset("io_cqe", "fd")?,
+            file: offset("io_kiocb", "file")?,
+            write_flags: offset("io_kiocb", "cmd")? + offset("io_rw", "flags")?,
+        };
+    }
+    let common = offset("sock", "__sk_common")?;
+    let sockets = SocketOffsets {
+        sock: offset("sk_buff", "sk")?,
+        kind: offset("sock", "sk_type")?,
+        port: common + offset("sock_common", "skc_num")?,
+        netns: common + offset("sock_common", "skc_net")?,
+        netns_cookie: offset("net", "net_cookie")?,
+        socket: offset("sock", "sk_socket")?,
+        inode: offset("socket_alloc", "vfs_inode")? - offset("socket_alloc", "socket")?,
+        inode_number: offset("inode", "i_ino")?,
+    };
+    // A kernel has these if it can track connections.
+    let tracking = match (offset("sk_buff", "_nfct"), offset("nf_conn", "status")) {
+        (Ok(connection), Ok(status)) => {
+            TrackingOffsets { connection: connection.try_into()?, status: status.try_into()? }
+        }
+        _ => TrackingOffsets::default(),
+    };
+    Ok(*FOUND.get_or_init(|| (scope, layout, sockets, tracking)))
+}

@@ -1,0 +1,43 @@
+//! Tries each way of acting on calls against a test process.
+
+use std::{thread, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use landfall_protocol::{CallEffect, CallFault, CallSelection, Exit, FunctionCall};
+
+use super::observe::ObserveCalls;
+use crate::{faults::probe::ProbeLab, sys::wait::wait_for};
+
+pub const FAIL_HELP: &str = "use an x86-64 kernel with BTF and syscall tracepoints, where root may \
+    load eBPF programs and use ptrace";
+pub const FUNCTION_HELP: &str =
+    "use a kernel that can fail syscalls and has uprobes, where root may open perf events";
+pub const OBSERVE_HELP: &str =
+    "use an x86-64 kernel with BTF and syscall tracepoints, where root may load eBPF programs";
+const OBSERVE_FOR: Duration = Duration::from_millis(100);
+
+pub fn fail_syscall(lab: &mut ProbeLab) -> Result<String> {
+    lab.start_victim()?;
+    let fault = CallFault { effect: CallEffect::fail("EIO"), calls: CallSelection::every("fsync") };
+    let (exit, evidence) = lab.during(fault, ProbeLab::await_exit)?;
+    ensure!(exit == Exit::Code(libc::EIO), "the test process {exit} instead of seeing EIO");
+    Ok(format!("{}: a running process saw its fsync fail with EIO", evidence.mechanism))
+}
+
+pub fn catch_function(lab: &mut ProbeLab) -> Result<String> {
+    lab.start_victim()?;
+    let call = FunctionCall { name: "landfall_probe_sync".into(), nth: None };
+    let ((), evidence) = lab.during(call, ProbeLab::await_trigger)?;
+    Ok(format!("{}: a running process was caught in a function", evidence.mechanism))
+}
+
+pub fn observe(lab: &mut ProbeLab) -> Result<String> {
+    lab.start_victim()?;
+    let syncs = wait_for(ProbeLab::TIMEOUT, || -> Result<_> {
+        let ((), evidence) = lab.inject(ObserveCalls, |_| thread::sleep(OBSERVE_FOR))?;
+        let files = evidence.observation.unwrap_or_default().files;
+        Ok(Some(files.iter().map(|file| file.syncs).sum::<u64>()).filter(|syncs| *syncs > 0))
+    });
+    let syncs = syncs?.context("the test process's syncs were not seen")?;
+    Ok(format!("tracepoints: saw {syncs} syncs of a running process"))
+}

@@ -1,0 +1,108 @@
+//! A wrong time for one target. The tracer does the work.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use landfall_protocol::{Capability, ClockFault, Evidence, Exit, Fault, Probe, Target, nanos};
+
+use super::{
+    context::FaultContext,
+    evidence::counted,
+    injector::Injector,
+    mechanism::{Mechanism, OnRestart, process_locks},
+    probe::{CLOCK_JUMP, ProbeLab},
+};
+use crate::{
+    nodes::table::Nodes,
+    safety::{host_locks::LockSet, lease::Lease},
+    tracer::{Assignment, JobHandle, Task},
+};
+
+const MECHANISM: &str = "vDSO redirect";
+const SPAN_CAVEAT: &str = "A sleep or a timeout that is given as a span lasts its true length.";
+const PROBE_HELP: &str = "use an x86-64 kernel with a vDSO, where root may use ptrace and write to \
+    a process's code through /proc/PID/mem";
+
+impl Mechanism for ClockFault {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Clock(options) = fault { Some(*options) } else { None }
+    }
+
+    fn probe(capability: Capability) -> Option<Probe> {
+        (capability == Capability::Clock).then(|| ProbeLab::run(capability, PROBE_HELP, probe))
+    }
+
+    fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
+        process_locks(nodes, target)
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::REARM
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let (fault, target) = (*self, context.processes()?);
+        // The fault's length is known only when it is armed.
+        fault.check(Duration::from_nanos(fault.strobe.unwrap_or(0).saturating_add(1)))?;
+        let lease = Lease::standalone()?;
+        let assignment =
+            Assignment { task: Task::Clock(fault), cookie: u64::MAX, lease_map: lease.map_id };
+        let job = context.state.tracers.begin(target, &assignment, &lease, Box::new(drop))?;
+        let _slow_start = context.lab_node().map(|node| node.start_only_when_traced());
+        Ok(Box::new(WrongClock { fault, lease, job, _slow_start }))
+    }
+}
+
+struct WrongClock {
+    fault: ClockFault,
+    lease: Arc<Lease>,
+    job: JobHandle,
+    _slow_start: Option<Arc<()>>,
+}
+
+impl Injector for WrongClock {
+    fn lease(&self) -> Option<&Arc<Lease>> {
+        Some(&self.lease)
+    }
+
+    fn pre_arm(&mut self, lasts: Duration) -> Result<()> {
+        // A copy for a restarted service may have less than a phase left.
+        Ok(ClockFault { strobe: None, ..self.fault }.check(lasts)?)
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        self.job.await_effect();
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Evidence> {
+        let (stats, gaps) = self.job.finish();
+        let mut evidence = Evidence {
+            first_hit_at: stats.first_hit_at,
+            last_hit_at: stats.last_hit_at,
+            by_process: stats.by_process,
+            gaps,
+            caveats: Vec::from_iter((self.fault.rate != 1.0).then(|| SPAN_CAVEAT.into())),
+            ..Evidence::without_escapes_measured(MECHANISM, stats.landed, stats.spared)
+        };
+        evidence.absorb(&Evidence { escaped: None, ..stats.notes.clone() });
+        stats.notes.escaped.into_iter().for_each(|count| evidence.add_escaped(count));
+        if let Some(count) = evidence.escapes() {
+            let calls = counted(count, "direct syscall");
+            evidence.gaps.push(format!("the true clock was read or waited on in {calls}"));
+        }
+        evidence.series.landed = stats.series;
+        if evidence.matched == 0 {
+            evidence.seen_instead.push("no read of that clock through the vDSO".into());
+        }
+        Ok(evidence)
+    }
+}
+
+fn probe(lab: &mut ProbeLab) -> Result<String> {
+    lab.start_victim()?;
+    let fault = ClockFault { offset: nanos(CLOCK_JUMP).cast_signed(), ..ClockFault::default() };
+    let (exit, evidence) = lab.during(fault, ProbeLab::await_exit)?;
+    ensure!(exit == Exit::Code(libc::ETIME), "the test process {exit} instead of seeing the jump");
+    Ok(format!("{}: a running process saw its clock jump", evidence.mechanism))
+}

@@ -1,0 +1,179 @@
+//! Kills a node and starts it again. A lab node can get another program, arguments or environment.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use landfall_protocol::{Evidence, Fault, Launch, Nanos, Refusal, monotonic_now};
+
+use super::kill::kill_service;
+use crate::{
+    faults::{
+        context::FaultContext,
+        evidence::read_back,
+        injector::Injector,
+        mechanism::{Mechanism, OnRestart},
+    },
+    nodes::{incarnations::Incarnations, lab::Node},
+    safety::secrets::hide_in_arguments,
+    sys::{
+        files::identity,
+        launch::{self, Image},
+        proc,
+    },
+};
+
+/// With what to start from now on, if that is to change.
+pub struct Restart(Option<Launch>);
+
+impl Mechanism for Restart {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        match fault {
+            Fault::Restart => Some(Self(None)),
+            Fault::Relaunch(launch) => Some(Self(Some(launch.clone()))),
+            _ => None,
+        }
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::Ignore
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let (launch, evidence) = (self.0.clone(), Evidence::default());
+        let Some(service) = context.nodes.service(context.target) else {
+            let node = context.nodes.lab_node(context.target)?.1.clone();
+            launch.iter().try_for_each(launch::require_program)?;
+            return Ok(Box::new(LabRestart { node, launch, evidence }));
+        };
+        let incarnations = service.incarnations.clone();
+        if launch.is_none() {
+            service.require_killable()?;
+        }
+        if launch.is_some() || !service.is_adopted() {
+            bail!(Refusal::bad_request(
+                format!("{} decides how {} starts", incarnations.manager, incarnations.node),
+                "use a `command` fault, or have Landfall start the node"
+            ));
+        }
+        context.processes()?;
+        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, evidence }))
+    }
+}
+
+/// A kill, and then a start by the manager.
+struct ServiceRestart {
+    incarnations: Arc<Incarnations>,
+    armed_at: Nanos,
+    evidence: Evidence,
+}
+
+impl Injector for ServiceRestart {
+    /// Starting is slow, so all that restart together are killed first.
+    fn pre_arm(&mut self, _lasts: Duration) -> Result<()> {
+        self.armed_at = monotonic_now();
+        kill_service(&self.incarnations)
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        let incarnation = self.incarnations.start()?;
+        let started =
+            Vec::from_iter(incarnation.is_running().then(|| incarnation.main.label.clone()));
+        let missing = started.is_empty().into();
+        self.evidence = read_back("new process", self.armed_at, started, missing);
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        true
+    }
+
+    fn finish(self: Box<Self>) -> Result<Evidence> {
+        Ok(self.evidence)
+    }
+}
+
+struct LabRestart {
+    node: Arc<Node>,
+    launch: Option<Launch>,
+    evidence: Evidence,
+}
+
+impl Injector for LabRestart {
+    fn apply(&mut self) -> Result<()> {
+        let (armed_at, before) = (monotonic_now(), self.node.last_launch());
+        self.node.cgroup.kill()?;
+        let (pid, image) =
+            self.node.start_reading_back(self.launch.clone(), self.launch.is_some())?;
+        let running = self.node.cgroup.processes()?.contains(&pid);
+        let started = Vec::from_iter(running.then(|| proc::label(pid)));
+        self.evidence = read_back("new process", armed_at, started, (!running).into());
+        if let Some((launch, image)) = self.launch.as_ref().zip(image) {
+            let name = &self.node.description.name;
+            self.evidence.gaps = mismatches(launch, &image);
+            self.evidence.read_back = vec![describe(name, before.as_ref(), launch, &image)];
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        true
+    }
+
+    fn finish(self: Box<Self>) -> Result<Evidence> {
+        Ok(self.evidence)
+    }
+}
+
+/// The kernel puts a script's interpreter before its command line.
+fn is_script(launch: &Launch, image: &Image) -> bool {
+    image.command_line.len() > launch.arguments.len() + 1
+}
+
+fn mismatches(launch: &Launch, image: &Image) -> Vec<String> {
+    let words = [&[launch.program.to_string_lossy().into_owned()], &launch.arguments[..]].concat();
+    let variables = launch.environment.iter().map(|(name, value)| format!("{name}={value}"));
+    let is_program = identity(&launch.program).is_ok_and(|found| found == image.identity);
+    let checks = [
+        ("program", is_program || is_script(launch, image)),
+        ("command line", image.command_line.ends_with(&words)),
+        ("environment", variables.eq(image.environment.iter().cloned())),
+    ];
+    let failed = checks.iter().filter(|(_, holds)| !holds);
+    failed.map(|(what, _)| format!("the new process has another {what} than was asked")).collect()
+}
+
+fn describe(node: &str, before: Option<&Launch>, launch: &Launch, image: &Image) -> String {
+    let mut program = image.executable.display().to_string();
+    if is_script(launch, image) {
+        program = format!("{} under {program}", launch.program.display());
+    }
+    let words = [vec![program], hide_in_arguments(&launch.arguments)].concat().join(" ");
+    let old = before.map(|before| before.environment.clone()).unwrap_or_default();
+    let new = &launch.environment;
+    let set = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
+    let set = set.map(|(name, _)| format!(", with a new {name}"));
+    let unset = old.keys().filter(|name| !new.contains_key(*name));
+    let unset = unset.map(|name| format!(", without {name}"));
+    let same = (before == Some(launch)).then(|| ", just as before".to_owned());
+    format!("{node} runs {words}{}", String::from_iter(set.chain(unset).chain(same)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_that_differs_from_its_launch_is_a_gap() {
+        let environment = [("A".into(), "1".into())].into();
+        let launch = Launch { program: "/bin/sh".into(), arguments: vec!["x".into()], environment };
+        let mut image = Image {
+            executable: launch.program.clone(),
+            identity: identity(&launch.program).unwrap(),
+            command_line: vec!["/bin/sh".into(), "x".into()],
+            environment: vec!["A=1".into()],
+        };
+        assert_eq!(mismatches(&launch, &image), [""; 0]);
+        (image.identity, image.command_line[1], image.environment[0]) = Default::default();
+        assert_eq!(mismatches(&launch, &image).len(), 3);
+    }
+}

@@ -1,0 +1,165 @@
+//! Asks a target's main process to end. It lands on each process that is gone within the grace.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use landfall_protocol::{Evidence, Fault, Nanos, Stop, monotonic_now};
+use rustix::process::Signal;
+
+use super::kill::kill_service;
+use crate::{
+    faults::{
+        context::FaultContext,
+        evidence::read_back,
+        injector::Injector,
+        mechanism::{Mechanism, OnRestart},
+    },
+    nodes::{incarnations::Incarnations, lab::Node},
+    sys::{
+        pidfd::PidFd,
+        proc,
+        worker::{Task, Wakeup},
+    },
+    target::processes::Processes,
+};
+
+const TICK: Duration = Duration::from_millis(10);
+const ORPHAN_CAVEAT: &str = "A child that is forked just as its parent ends leaves the tree unseen. A cgroup would show it.";
+
+/// A node, which the agent knows well enough to start again.
+trait Restartable: Send + Sync {
+    /// The process that was started last, which may have ended.
+    fn main_pid(&self) -> Option<u32>;
+
+    /// Kills what is left of it, and returns once its exit has been reported.
+    fn kill_remaining(&self) -> Result<()>;
+}
+
+impl Restartable for Node {
+    fn main_pid(&self) -> Option<u32> {
+        self.last_pid()
+    }
+
+    fn kill_remaining(&self) -> Result<()> {
+        self.cgroup.kill().map(|()| self.await_last_events())
+    }
+}
+
+impl Restartable for Incarnations {
+    fn main_pid(&self) -> Option<u32> {
+        Some(self.latest().main.pid)
+    }
+
+    fn kill_remaining(&self) -> Result<()> {
+        kill_service(self).map(|()| self.report_end())
+    }
+}
+
+impl Mechanism for Stop {
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        if let Fault::Stop(options) = fault { Some(options.clone()) } else { None }
+    }
+
+    fn on_restart(&self) -> OnRestart {
+        OnRestart::HoldDown { is_certain: true }
+    }
+
+    fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
+        let node = match context.nodes.service(context.target) {
+            Some(service) => service.is_adopted().then(|| service.incarnations.clone() as _),
+            None => context.lab_node().map(|node| node.clone() as _),
+        };
+        let (target, signal) = (context.processes()?, self.parse_signal()?);
+        Ok(Box::new(Stopping {
+            request: StopRequest { target, node, signal, grace: self.grace },
+            waiting: None,
+        }))
+    }
+}
+
+struct Stopping {
+    request: StopRequest,
+    /// A grace can be long, and other faults must not wait for it.
+    waiting: Option<Task<Result<Evidence>>>,
+}
+
+#[derive(Clone)]
+struct StopRequest {
+    target: Processes,
+    node: Option<Arc<dyn Restartable>>,
+    signal: nix::sys::signal::Signal,
+    grace: Nanos,
+}
+
+impl Injector for Stopping {
+    fn apply(&mut self) -> Result<()> {
+        let (request, armed_at) = (self.request.clone(), monotonic_now());
+        let signal = Signal::from_named_raw(request.signal as i32).context("an unknown signal")?;
+        let members = request.target.pidfds()?;
+        let main =
+            Vec::from_iter(members.iter().filter(|member| request.is_main(member, &members)));
+        main.iter().for_each(|member| member.signal(signal));
+        let sent = main.iter().map(|member| format!("{} went to {}", request.signal, member.label));
+        let sent = sent.collect();
+        self.waiting = Some(Task::start("stop", move |wakeup| {
+            Ok(Evidence { read_back: sent, ..request.await_end(members, armed_at, &wakeup)? })
+        })?);
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.waiting.as_ref().is_some_and(Task::is_done)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Evidence> {
+        self.waiting.map_or_else(|| Ok(Evidence::default()), |waiting| waiting.finish()?)
+    }
+}
+
+impl StopRequest {
+    fn is_main(&self, member: &PidFd, members: &[PidFd]) -> bool {
+        if let Some(node) = &self.node {
+            return node.main_pid() == Some(member.pid);
+        }
+        let parent = proc::parent(member.pid);
+        parent.is_some_and(|parent| members.iter().all(|other| other.pid != parent))
+    }
+
+    fn await_end(&self, members: Vec<PidFd>, armed_at: Nanos, wakeup: &Wakeup) -> Result<Evidence> {
+        let (mut alive, mut ended, mut goes_on) = (members, Vec::new(), true);
+        let mut known = Vec::from_iter(alive.iter().map(|member| member.pid));
+        let first = known.clone();
+        loop {
+            // What is forked on the way out has to end too.
+            for pid in self.target.list()? {
+                if !known.contains(&pid) {
+                    known.push(pid);
+                    alive.extend(PidFd::new(pid)?);
+                }
+            }
+            let dead = alive.extract_if(.., |member| member.is_dead());
+            ended.extend(dead.filter(|dead| first.contains(&dead.pid)).map(|dead| dead.label));
+            let is_empty = alive.is_empty() && self.target.list()?.is_empty();
+            if is_empty || !goes_on || monotonic_now() - armed_at >= self.grace {
+                break;
+            }
+            goes_on = wakeup.wait(None, Some(TICK));
+        }
+
+        let waited = (monotonic_now() - armed_at) as f64 / 1e9;
+        let fate = if self.node.is_some() { "was killed" } else { "was left running" };
+        let outlived = |member: &PidFd| {
+            format!("{} outlived {} by {waited:.1} s, and {fate}", member.label, self.signal)
+        };
+        let gaps = alive.iter().map(outlived).collect();
+        // Or the node could not be started again. And its exit is to be timed before the stop's
+        // end.
+        self.node.iter().try_for_each(|node| node.kill_remaining())?;
+        let mechanism = format!("{} by pidfd", self.signal);
+        let is_tree = matches!(self.target, Processes::Tree { .. });
+        let caveats = Vec::from_iter(is_tree.then(|| ORPHAN_CAVEAT.into()));
+        let counted = read_back(&mechanism, armed_at, ended, alive.len() as u64);
+        let escaped = if is_tree { counted.escapes() } else { counted.escaped };
+        Ok(Evidence { gaps, caveats, escaped, ..counted })
+    }
+}

@@ -1,0 +1,240 @@
+//! A lasting fault on a service, prepared again for each of its incarnations. A restart gives a
+//! service a new cgroup and a container a new namespace, which the fault's kernel programs do not
+//! know.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use landfall_agent_common::lease::SLICES;
+use landfall_protocol::{Evidence, Nanos, Target, monotonic_now};
+
+use super::{
+    context::{ConnectionState, FaultContext},
+    evidence::lost_track_of,
+    injector::{self, Injector},
+    mechanism::{Mechanism, OnRestart},
+};
+use crate::{
+    nodes::{
+        incarnations::{Incarnation, Incarnations},
+        table::Nodes,
+    },
+    safety::lease::{Lease, Leases},
+    sys::proc,
+};
+
+pub struct Rearming {
+    mechanism: Box<dyn Mechanism>,
+    incarnations: Arc<Incarnations>,
+    lease: Arc<Lease>,
+    leases: Arc<Leases>,
+    /// The number of the latest incarnation that the fault has been prepared for.
+    covered: u64,
+    /// When that incarnation was last seen running.
+    seen_at: Nanos,
+    /// Oldest first.
+    copies: Vec<Box<dyn Injector>>,
+    finished: Vec<Evidence>,
+    intervals: Vec<Uncovered>,
+    gaps: Vec<String>,
+}
+
+/// From a restart until the fault was in force again.
+struct Uncovered {
+    span: [Nanos; 2],
+    /// The service showed signs of work by then, or could not be examined.
+    has_worked: bool,
+}
+
+impl Uncovered {
+    /// A service that met the fault as soon as that was back was at work before, too.
+    fn was_worked_in(&self, parts: &[Evidence]) -> bool {
+        let [since, until] = self.span;
+        let mut next = parts.iter().filter(|part| (since..=until).contains(&part.armed_at));
+        self.has_worked || next.any(|it| it.first_hit_at.is_some_and(|at| at < 2 * until - since))
+    }
+}
+
+impl Rearming {
+    pub fn new(
+        mechanism: Box<dyn Mechanism>,
+        incarnations: Arc<Incarnations>,
+        context: FaultContext,
+    ) -> Result<Self> {
+        let (lease, leases) = (Lease::standalone()?, context.state.leases.clone());
+        let (covered, seen_at, copies, finished, intervals, gaps) = Default::default();
+        let mut fault = Self {
+            mechanism,
+            incarnations,
+            lease,
+            leases,
+            covered,
+            seen_at,
+            copies,
+            finished,
+            intervals,
+            gaps,
+        };
+        if let Some(incarnation) = fault.next_to_cover() {
+            let copy = fault.mechanism.prepare(context)?;
+            fault.cover(&incarnation, Ok(copy));
+        }
+        Ok(fault)
+    }
+
+    /// An incarnation that the fault has yet to be prepared for. Copies in the way are finished
+    /// first.
+    fn next_to_cover(&mut self) -> Option<Arc<Incarnation>> {
+        let incarnation = self.incarnations.latest();
+        let is_armed = self.lease.was_armed();
+        // An incarnation that ended before the fault began needed no cover.
+        if !is_armed && !incarnation.is_running() {
+            (self.covered, self.seen_at) = (incarnation.number, monotonic_now());
+        }
+        if incarnation.number == self.covered && incarnation.is_running() {
+            self.seen_at = monotonic_now();
+        }
+        if incarnation.number == self.covered
+            || (is_armed && !self.lease.is_live())
+            || !incarnation.is_running()
+        {
+            return None;
+        }
+        if !is_armed {
+            self.copies.drain(..).for_each(|copy| drop(injector::finish(copy)));
+        }
+        if let OnRestart::Rearm { kept, .. } = self.mechanism.on_restart() {
+            self.finish_all_but(kept);
+        }
+        Some(incarnation).filter(|_| !self.mechanism.is_used_up())
+    }
+
+    fn cover(&mut self, incarnation: &Incarnation, copy: Result<Box<dyn Injector>>) {
+        let is_armed = self.lease.was_armed();
+        let armed = copy.and_then(|mut copy| {
+            let armed = if is_armed { self.arm(&mut *copy) } else { Ok(()) };
+            self.copies.push(copy);
+            armed
+        });
+        if let Some(error) = armed.err().filter(|_| incarnation.is_running()) {
+            self.gaps.push(format!("it did not follow the restart: {error:#}"));
+        }
+        if is_armed {
+            self.note_uncovered(incarnation, monotonic_now());
+        }
+        (self.covered, self.seen_at) = (incarnation.number, monotonic_now());
+    }
+
+    fn note_uncovered(&mut self, incarnation: &Incarnation, until: Nanos) {
+        let has_missed_some = incarnation.number > self.covered + 1;
+        let since = if has_missed_some { self.seen_at } else { incarnation.began_at }
+            .max(self.lease.record().start);
+        if since < until {
+            let is_idle = |pids: Vec<u32>| !pids.into_iter().any(proc::may_have_done_io);
+            let is_idle =
+                incarnation.processes.list().is_ok_and(is_idle) && incarnation.is_running();
+            self.intervals
+                .push(Uncovered { span: [since, until], has_worked: has_missed_some || !is_idle });
+        }
+    }
+
+    fn report_uncovered(&self, whole: &mut Evidence) {
+        let only_watches =
+            matches!(self.mechanism.on_restart(), OnRestart::Rearm { only_watches: true, .. });
+        for interval in &self.intervals {
+            let (node, length) =
+                (&self.incarnations.node, (interval.span[1] - interval.span[0]) / 1_000_000);
+            let text = format!("{node} was started meanwhile, and {length} ms were not covered");
+            if interval.was_worked_in(&self.finished) && !only_watches {
+                whole.gaps.push(format!("{text}, in which it was at work"));
+                whole.escaped = whole.escapes();
+            } else {
+                whole.caveats.push(format!("{text}."));
+            }
+            whole.uncovered.push(interval.span);
+        }
+    }
+
+    fn arm(&self, copy: &mut dyn Injector) -> Result<()> {
+        copy.pre_arm(Duration::from_nanos(
+            self.lease.record().end.saturating_sub(monotonic_now()),
+        ))?;
+        if let Some(lease) = copy.lease() {
+            lease.arm(monotonic_now(), self.lease.record().end)?;
+            self.leases.add(lease);
+        }
+        copy.apply()
+    }
+
+    fn finish_all_but(&mut self, kept: usize) {
+        let ended = Vec::from_iter(self.copies.drain(..self.copies.len().saturating_sub(kept)));
+        ended.iter().for_each(|copy| copy.disarm());
+        for part in ended.into_iter().map(injector::finish) {
+            self.mechanism.carry_over(&part);
+            self.finished.push(part);
+        }
+    }
+}
+
+impl Injector for Rearming {
+    fn lease(&self) -> Option<&Arc<Lease>> {
+        Some(&self.lease)
+    }
+
+    fn disarm(&self) {
+        self.lease.disarm();
+        self.copies.iter().for_each(|copy| copy.disarm());
+    }
+
+    fn follow_restart(&mut self, nodes: &Nodes, state: &mut ConnectionState) -> bool {
+        if let Some(incarnation) = self.next_to_cover() {
+            let target = &Target::Node(self.incarnations.node.clone());
+            let context = FaultContext { nodes, target, state, on_fire: Box::new(drop) };
+            self.cover(&incarnation, self.mechanism.prepare(context));
+        }
+        true
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        let mut copies = std::mem::take(&mut self.copies);
+        let armed = copies.iter_mut().try_for_each(|copy| self.arm(&mut **copy));
+        self.copies = copies;
+        armed
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Evidence> {
+        let (latest, end) =
+            (self.incarnations.refresh(), self.lease.record().end.min(monotonic_now()));
+        self.finish_all_but(0);
+        if latest.number != self.covered && !self.mechanism.is_used_up() {
+            self.note_uncovered(&latest, end);
+        }
+        let (window, node) = (self.lease.record(), &self.incarnations.node);
+        let mechanism = self.finished.first().map(|first| first.mechanism.clone());
+        let mut whole = Evidence {
+            mechanism: mechanism.unwrap_or_default(),
+            gaps: self.gaps.clone(),
+            ..Evidence::default()
+        };
+        if self.finished.is_empty() {
+            whole.seen_instead.push("no running process".into());
+        } else {
+            whole.escaped = Some(0);
+        }
+        whole.series.landed = vec![0; SLICES as usize];
+        for mut part in self.finished.iter().cloned() {
+            part.gaps.retain(|gap| *gap != lost_track_of(node));
+            let series = std::mem::take(&mut part.series);
+            for (landed, slice) in series.landed.into_iter().zip(0..) {
+                let at = part.armed_at.saturating_add(series.slice.saturating_mul(slice));
+                whole.series.landed[window.slice(at.min(window.end)) as usize] += landed;
+            }
+            if let Some(seen) = part.observation.take() {
+                whole.observation.get_or_insert_default().absorb(seen);
+            }
+            whole.absorb(&part);
+        }
+        self.report_uncovered(&mut whole);
+        Ok(whole)
+    }
+}

@@ -1,0 +1,114 @@
+//! One node's program: started inside its namespace and cgroup, its output and exit reported.
+
+use std::{
+    process::Child,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use landfall_protocol::{Event, LabNode, Launch, Refusal, monotonic_now};
+use parking_lot::Mutex;
+
+use crate::{
+    nodes::logs::{EventSink, LogSink},
+    sys::{
+        cgroup::Cgroup,
+        launch::{self, Image, Placement, StartMode, Started},
+        netns::Netns,
+        wait::wait_until,
+    },
+};
+
+pub struct Node {
+    pub description: LabNode,
+    pub netns: Netns,
+    pub cgroup: Cgroup,
+    /// The node's cgroups in version 1 hierarchies, where it can be limited.
+    pub v1_cgroups: Vec<Cgroup>,
+    pub events: EventSink,
+    state: Mutex<State>,
+    /// Each fault that traces the node has a clone.
+    traced_starts: Arc<()>,
+}
+
+#[derive(Default)]
+struct State {
+    launch: Option<Launch>,
+    pid: Option<u32>,
+    reporters: Vec<JoinHandle<()>>,
+}
+
+impl Node {
+    pub fn new(description: LabNode, netns: Netns, cgroup: Cgroup, events: EventSink) -> Self {
+        let (v1_cgroups, state, traced_starts) = Default::default();
+        Self { description, netns, cgroup, v1_cgroups, events, state, traced_starts }
+    }
+
+    /// For as long as the result is kept, a start waits for the tracer to find it.
+    pub fn start_only_when_traced(&self) -> Arc<()> {
+        self.traced_starts.clone()
+    }
+
+    /// Starts `launch`, or else the last one again, and returns the process id.
+    pub fn start(&self, launch: Option<Launch>) -> Result<u32> {
+        self.start_reading_back(launch, false).map(|(pid, _)| pid)
+    }
+
+    pub fn start_reading_back(
+        &self,
+        launch: Option<Launch>,
+        read_back: bool,
+    ) -> Result<(u32, Option<Image>)> {
+        let name = &self.description.name;
+        if self.cgroup.is_populated() {
+            bail!(Refusal::bad_request(format!("{name} is running"), "kill it first"));
+        }
+        self.await_last_events();
+        let mut state = self.state.lock();
+        let Some(launch) = launch.or_else(|| state.launch.clone()) else {
+            bail!(Refusal::bad_request(format!("{name} was never started"), "say what to run"));
+        };
+        let cgroups = [&self.cgroup].into_iter().chain(&self.v1_cgroups).collect();
+        let placement = Placement { netns: &self.netns, cgroups, folder: &self.description.data };
+        let mode = match Arc::strong_count(&self.traced_starts) {
+            _ if read_back => StartMode::ReadBack,
+            1 => StartMode::Plain,
+            _ => StartMode::Traced,
+        };
+        let Started { child, output, image } = placement.start(&launch, mode)?;
+
+        let pid = child.id();
+        (self.events)(Event::Started { node: name.clone(), at: monotonic_now(), pid });
+        let output = LogSink { node: name.clone(), events: self.events.clone() }.forward(output);
+        let reporters = vec![output, self.report_exit(child)];
+        *state = State { launch: Some(launch), pid: Some(pid), reporters };
+        Ok((pid, image))
+    }
+
+    pub fn last_launch(&self) -> Option<Launch> {
+        self.state.lock().launch.clone()
+    }
+
+    /// The process that was started last, which may have ended.
+    pub fn last_pid(&self) -> Option<u32> {
+        self.state.lock().pid
+    }
+
+    /// After the node's processes have ended, waits until their last events are sent.
+    pub fn await_last_events(&self) {
+        let state = self.state.lock();
+        // Bounded, because a process that left the cgroup could hold the pipe open.
+        wait_until(Duration::from_secs(2), || state.reporters.iter().all(JoinHandle::is_finished));
+    }
+
+    fn report_exit(&self, mut child: Child) -> JoinHandle<()> {
+        let (events, node) = (self.events.clone(), self.description.name.clone());
+        thread::spawn(move || {
+            if let Some(exit) = child.wait().ok().and_then(launch::exit_of) {
+                events(Event::Exited { node, at: monotonic_now(), exit });
+            }
+        })
+    }
+}

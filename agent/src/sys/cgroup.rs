@@ -1,0 +1,127 @@
+//! Version 2 cgroups: how a target's processes are found and ended, whatever they fork.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use procfs::process::{MountInfo, Process};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    files::{entries, unless_gone},
+    proc,
+    wait::wait_until,
+};
+
+const NOT_MOUNTED: &str = "no cgroup2 hierarchy is mounted";
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    /// The agent's own cgroup. Hybrid hosts mount the hierarchy somewhere below /sys/fs/cgroup.
+    pub fn own() -> Result<Self> {
+        let groups = Process::myself()?.cgroups()?.0;
+        let own = groups.iter().find(|group| group.hierarchy == 0);
+        Self::at(Path::new(own.map_or("/", |group| &group.pathname)))
+    }
+
+    /// From its path as `/proc/PID/cgroup` gives it.
+    pub fn at(path: &Path) -> Result<Self> {
+        let found = mounts()?
+            .find_map(|mount| Some(mount.mount_point.join(path.strip_prefix(&mount.root).ok()?)));
+        Ok(Self(found.context(NOT_MOUNTED)?))
+    }
+
+    /// The cgroup of a process.
+    pub fn of(pid: u32) -> Option<Self> {
+        Self::at(proc::cgroup_path(pid)?.as_ref()).ok()
+    }
+
+    /// The highest cgroup that the agent can see.
+    pub fn top() -> Result<Self> {
+        let widest = mounts()?.min_by_key(|mount| mount.root.len());
+        Ok(Self(widest.context(NOT_MOUNTED)?.mount_point))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub fn create(&self) -> Result<()> {
+        fs::create_dir(&self.0).with_context(|| format!("cannot make {}", self.0.display()))
+    }
+
+    /// The processes here and below. One outside the agent's PID namespace is listed as 0.
+    pub fn processes(&self) -> io::Result<Vec<u32>> {
+        let mut pids = Vec::new();
+        for group in self.subtree()? {
+            let listed = fs::read_to_string(group.join("cgroup.procs"));
+            pids.extend(unless_gone(listed)?.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+        }
+        Ok(pids)
+    }
+
+    /// Whether a thread is here or below.
+    pub fn holds(&self, tid: u32) -> bool {
+        let tid = tid.to_string();
+        let lists = |group: &PathBuf| {
+            let threads = fs::read_to_string(group.join("cgroup.threads"));
+            threads.is_ok_and(|threads| threads.lines().any(|listed| listed == tid))
+        };
+        lists(&self.0) || self.subtree().is_ok_and(|groups| groups[1..].iter().any(lists))
+    }
+
+    /// Whether it is frozen, or about to be.
+    pub fn is_frozen(&self) -> bool {
+        let is_set =
+            |folder: &Path| fs::read(folder.join("cgroup.freeze")).is_ok_and(|it| it == b"1\n");
+        self.0.ancestors().any(is_set)
+    }
+
+    pub fn is_populated(&self) -> bool {
+        let events = fs::read_to_string(self.0.join("cgroup.events"));
+        events.is_ok_and(|events| events.contains("populated 1"))
+    }
+
+    /// Kills everything here and below, forks in progress too, and waits for the end.
+    pub fn kill(&self) -> Result<()> {
+        if self.is_populated() {
+            fs::write(self.0.join("cgroup.kill"), "1")
+                .context("cannot write cgroup.kill, which needs Linux 5.14")?;
+        }
+        let emptied = wait_until(KILL_TIMEOUT, || !self.is_populated());
+        ensure!(emptied, "processes in {} outlived SIGKILL", self.0.display());
+        Ok(())
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.kill()?;
+        for group in self.subtree()?.iter().rev() {
+            unless_gone(fs::remove_dir(group))?;
+        }
+        Ok(())
+    }
+
+    /// Parents come before their children.
+    fn subtree(&self) -> io::Result<Vec<PathBuf>> {
+        let mut groups = vec![self.0.clone()];
+        let mut visited = 0;
+        while let Some(group) = groups.get(visited) {
+            let folders = entries(group)?
+                .flatten()
+                .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+            groups.extend(folders.map(|entry| entry.path()));
+            visited += 1;
+        }
+        Ok(groups)
+    }
+}
+
+fn mounts() -> Result<impl Iterator<Item = MountInfo>> {
+    Ok(Process::myself()?.mountinfo()?.into_iter().filter(|mount| mount.fs_type == "cgroup2"))
+}
