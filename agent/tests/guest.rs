@@ -64,7 +64,8 @@ fn the_users_netem_goes_on_working_under_a_fault() {
     pair.near.run("tc qdisc add dev wire root netem duplicate 100%");
     let fault = agent.arm(pair.near.target(), PacketEffect::Duplicate.on(packets(&["10.1.0.2"])));
     flow.send(10);
-    assert_eq!((agent.heal(fault).landed, flow.receive().len()), (10, 40));
+    let early = flow.receive_at_least(40).len();
+    assert_eq!((agent.heal(fault).landed, early + flow.receive().len()), (10, 40));
 }
 
 #[test]

@@ -2,25 +2,17 @@
 
 mod support;
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::Command,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{fs, path::PathBuf, process::Command, time::Duration};
 
-use landfall_protocol::{Capability, Event, Exit, Fault, LabNetwork, Launch, PacketEffect, Target};
+use landfall_protocol::{Capability, Event, Exit, Fault, LabNetwork, PacketEffect, Target};
+use landfall_testkit::{
+    eventually,
+    process::{cgroup_of, children, signal, state},
+};
 use nix::sys::signal::Signal;
-use support::{Agent, assert_proven, children, eventually, signal, state};
+use support::{Agent, assert_proven, node, shell};
 
 const PROGRAM: &str = "echo up; setsid sleep 60 & exec sleep 60";
-
-/// Any agent that makes a lab also removes what dead ones left, which one test has to see first.
-fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-}
 
 /// A one-node lab whose program has a child in a session of its own.
 struct Running {
@@ -32,7 +24,10 @@ struct Running {
 
 impl Running {
     fn start() -> Self {
-        let agent = Agent::start();
+        Self::under(Agent::start())
+    }
+
+    fn under(agent: Agent) -> Self {
         let data = agent
             .connection
             .create_lab(vec!["a".into()], LabNetwork::Bridge)
@@ -40,17 +35,10 @@ impl Running {
             .nodes
             .remove(0)
             .data;
-        let arguments = vec!["-c".into(), PROGRAM.into()];
-        let launch = Launch { program: "/bin/sh".into(), arguments, environment: [].into() };
-        agent.connection.start_node("a", Some(launch)).unwrap();
+        agent.connection.start_node("a", Some(shell(PROGRAM))).unwrap();
         let pid = started(&agent);
         eventually("the child", || children(pid).len() == 1);
-
-        let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
-        let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2").unwrap().mount_point;
-        let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-        let cgroup = root.join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap());
-        Self { agent, pids: [pid, children(pid)[0]], data, cgroup }
+        Self { agent, pids: [pid, children(pid)[0]], data, cgroup: cgroup_of(pid) }
     }
 
     fn is_gone(&self) -> bool {
@@ -59,20 +47,16 @@ impl Running {
     }
 }
 
-fn next_event(agent: &Agent) -> Event {
-    agent.events.recv_timeout(Duration::from_secs(20)).unwrap()
-}
-
 fn started(agent: &Agent) -> u32 {
-    let Event::Started { pid, .. } = next_event(agent) else { panic!("not started") };
-    assert!(matches!(next_event(agent), Event::Log { line, .. } if line == "up"));
+    let pid = agent.await_start();
+    assert!(matches!(agent.next_event(), Event::Log { line, .. } if line == "up"));
     pid
 }
 
 #[test]
 #[ignore = "needs root"]
 fn every_capability_works_here() {
-    let (_turn, agent) = (alone(), Agent::start());
+    let agent = Agent::start();
     for capability in Capability::ALL {
         let probe = agent.connection.probe(capability).unwrap();
         assert!(probe.works, "{probe:?}");
@@ -82,14 +66,14 @@ fn every_capability_works_here() {
 #[test]
 #[ignore = "needs root"]
 fn a_kill_takes_the_whole_node_and_a_restart_keeps_its_data() {
-    let (_turn, lab) = (alone(), Running::start());
-    let (agent, node) = (&lab.agent, || Target::Node("a".into()));
+    let lab = Running::start();
+    let agent = &lab.agent;
     fs::write(lab.data.join("kept"), "x").unwrap();
 
     let killed = agent.heal(agent.arm(node(), Fault::Kill));
     assert_proven(&killed);
     assert_eq!((killed.landed, lab.pids.map(state)), (2, [None; 2]));
-    assert!(matches!(next_event(agent), Event::Exited { exit: Exit::Signal(9), .. }));
+    assert!(matches!(agent.next_event(), Event::Exited { exit: Exit::Signal(9), .. }));
     let again = agent.heal(agent.arm(node(), Fault::Kill));
     assert_eq!(again.doubts(), ["nothing matched; seen instead: no running process"]);
 
@@ -103,7 +87,7 @@ fn a_kill_takes_the_whole_node_and_a_restart_keeps_its_data() {
 #[test]
 #[ignore = "needs root"]
 fn a_cgroup_is_a_target_too() {
-    let (_turn, lab) = (alone(), Running::start());
+    let lab = Running::start();
     let other = Agent::start();
     let killed = other.heal(other.arm(Target::Cgroup(lab.cgroup.clone()), Fault::Kill));
     assert_eq!((killed.landed, lab.pids.map(state)), (2, [None; 2]));
@@ -128,7 +112,7 @@ fn killing_a_tree_spares_its_sibling() {
 #[test]
 #[ignore = "needs root"]
 fn the_watchdog_removes_the_lab_of_a_killed_agent() {
-    let (_turn, lab) = (alone(), Running::start());
+    let lab = Running::under(Agent::with_private_journals());
     signal(lab.agent.pid(), Signal::SIGKILL);
     eventually("the clean-up", || lab.is_gone());
 }
@@ -136,13 +120,15 @@ fn the_watchdog_removes_the_lab_of_a_killed_agent() {
 #[test]
 #[ignore = "needs root"]
 fn cleanup_removes_a_dead_agents_lab_and_leaves_a_live_ones() {
-    let (_turn, live, mut dead) = (alone(), Running::start(), Running::start());
+    let live = Running::under(Agent::with_private_journals());
+    let beside = || Agent::from(live.agent.command_beside().arg("stdio"));
+    let mut dead = Running::under(beside());
     signal(dead.agent.helper("watchdog"), Signal::SIGKILL);
     signal(dead.agent.pid(), Signal::SIGKILL);
     dead.agent.process.0.wait().unwrap();
     assert!(dead.pids.map(state).iter().all(Option::is_some));
 
-    let cleanup = Agent::start().connection.cleanup().unwrap();
+    let cleanup = beside().connection.cleanup().unwrap();
     assert!(cleanup.removed.len() >= 2 && cleanup.failed.is_empty(), "{cleanup:?}");
     assert!(dead.is_gone());
     assert!(cleanup.in_use >= 1 && live.pids.map(state).iter().all(Option::is_some));
@@ -159,11 +145,11 @@ fn a_node_name_cannot_lead_out_of_the_lab() {
 #[test]
 #[ignore = "needs root"]
 fn an_idle_lab_has_no_traffic_of_its_own() {
-    let (_turn, agent) = (alone(), Agent::start());
+    let agent = Agent::start();
     agent.connection.create_lab(vec!["a".into(), "b".into()], LabNetwork::Bridge).unwrap();
     let fault =
         agent.arm(Target::Node("a".into()), PacketEffect::Drop.on(support::network::packets(&[])));
-    // Long enough for an interface to repeat its first multicast reports.
+    // Time is the subject: this is long enough for an interface to repeat its first multicast reports.
     std::thread::sleep(Duration::from_millis(1_500));
     assert_eq!(agent.heal(fault).seen_instead, ["no IP packets at all"]);
 }

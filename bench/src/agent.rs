@@ -5,15 +5,14 @@ use std::{
     net::Shutdown,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
-    process::{Child, Command},
+    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{Connection, Evidence, Fault, FaultId, Target, monotonic_now, nanos};
+use landfall_testkit::{eventually, process::KillOnDrop, wait_for};
 use tempfile::TempDir;
-
-use crate::threads::eventually;
 
 /// Longer than any case.
 const WINDOW: Duration = Duration::from_secs(600);
@@ -22,46 +21,32 @@ pub struct Agent {
     pub connection: Connection,
     stream: UnixStream,
     socket: PathBuf,
-    daemon: Daemon,
+    daemon: KillOnDrop,
     _folder: TempDir,
-}
-
-/// Killed when dropped.
-pub struct Daemon(pub Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }
 
 impl Agent {
     pub fn start(program: &Path) -> Result<Self> {
         let folder = TempDir::new()?;
         let socket = folder.path().join("agent.sock");
-        let spawned = Command::new(program)
-            .args(["serve", "--socket"])
-            .arg(&socket)
-            .arg("--audit-log")
-            .arg(folder.path().join("audit.jsonl"))
-            .spawn();
-        let daemon = Daemon(spawned.with_context(|| format!("cannot start {program:?}"))?);
+        let mut command = Command::new(program);
+        command.args(["serve", "--socket"]).arg(&socket);
+        let daemon =
+            KillOnDrop::spawn(command.arg("--audit-log").arg(folder.path().join("audit.jsonl")));
         let (connection, stream) = connect(&socket)?;
         Ok(Self { connection, stream, socket, daemon, _folder: folder })
     }
 
     pub fn pid(&self) -> u32 {
-        self.daemon.0.id()
+        self.daemon.id()
     }
 
     /// Returns when the agent has cleaned up, and is down to one thread.
     pub fn hang_up(&self) -> Result<()> {
         self.stream.shutdown(Shutdown::Write)?;
         let threads = format!("/proc/{}/task", self.pid());
-        eventually("the connection's end", || {
-            Ok((fs::read_dir(&threads)?.count() == 1).then_some(()))
-        })
+        eventually("the connection's end", || fs::read_dir(&threads).unwrap().count() == 1);
+        Ok(())
     }
 
     pub fn reconnect(&mut self) -> Result<()> {
@@ -83,6 +68,6 @@ impl Agent {
 }
 
 fn connect(socket: &Path) -> Result<(Connection, UnixStream)> {
-    let stream = eventually("the agent's socket", || Ok(UnixStream::connect(socket).ok()))?;
+    let stream = wait_for("the agent's socket", || UnixStream::connect(socket).ok());
     Ok((Connection::open(stream.try_clone()?, stream.try_clone()?, drop)?, stream))
 }

@@ -5,7 +5,7 @@ use std::{
     hint::black_box,
     io::{self, BufRead, BufReader, Write},
     path::PathBuf,
-    process::{Command, Stdio},
+    process::Command,
     thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
@@ -13,9 +13,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use landfall_protocol::{ClockFault, Fault, Target, nanos};
+use landfall_testkit::process::KillOnDrop;
 
 use crate::{
-    agent::{Agent, Daemon},
+    agent::Agent,
     rounds::interleave,
     table::{self, Bound, NANOSECONDS, Row},
 };
@@ -63,7 +64,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             interleave(11, subjects, |it| time_a_read(&agent, it, threads))?;
         for (fault, time) in [("an offset", shifted), ("a rate", drifting)] {
             let row = Row::new(format!("Added by {fault}, {readers}"), time - bare, NANOSECONDS);
-            println!("{}", row.racing("libfaketime", peer - bare).target(Bound::Under(100.0)));
+            println!(
+                "{}",
+                row.speedup_over("libfaketime", peer - bare).target(Bound::Under(100.0))
+            );
         }
         println!("{}", Row::new(format!("A true read, {readers}"), bare, NANOSECONDS));
     }
@@ -75,17 +79,16 @@ fn time_a_read(agent: &Agent, subject: &Subject, threads: u32) -> Result<f64> {
     if matches!(subject, Subject::Libfaketime) {
         command.env("LD_PRELOAD", LIBFAKETIME).env("FAKETIME", format!("+{}", OFFSET.as_secs()));
     }
-    let mut target =
-        Daemon(command.arg("read-clock").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+    let mut target = KillOnDrop::piped(command.arg("read-clock"));
     let fault = match subject {
         Subject::Under(fault) => {
-            Some(agent.arm_on(Target::Process(target.0.id()), Fault::Clock(*fault))?)
+            Some(agent.arm_on(Target::Process(target.id()), Fault::Clock(*fault))?)
         }
         _ => None,
     };
-    writeln!(target.0.stdin.as_ref().context("no pipe")?, "{threads}")?;
+    writeln!(target.stdin.as_ref().context("no pipe")?, "{threads}")?;
     let mut answer = String::new();
-    BufReader::new(target.0.stdout.take().context("no pipe")?).read_line(&mut answer)?;
+    BufReader::new(target.stdout.take().context("no pipe")?).read_line(&mut answer)?;
     fault.map(|fault| agent.heal(fault)).transpose()?;
     let (time, date) = answer.trim().split_once(' ').context("the target died")?;
     let is_ahead = date.parse::<u64>()? > (UNIX_EPOCH.elapsed()? + OFFSET / 2).as_secs();

@@ -52,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             println!("| {case} | SKIPPED: set LANDFALL_HISTORIES | | | | |");
             continue;
         }
-        let [ours, theirs] = race(&case, &files, arguments)?;
+        let [ours, theirs] = run_both(&case, &files, arguments)?;
         let contradicts = |other: Option<bool>| ours.valid.zip(other).is_some_and(|(a, b)| a != b);
         let is_wrong = contradicts(case.is_valid()) || contradicts(theirs.valid);
         all_right &= !is_wrong;
@@ -89,25 +89,25 @@ fn inputs(case: &Case, seed: u64, scratch: &Path) -> Result<Vec<PathBuf>> {
     Ok(vec![path])
 }
 
-fn race(case: &Case, files: &[PathBuf], arguments: &Arguments) -> Result<[Measurement; 2]> {
+fn run_both(case: &Case, files: &[PathBuf], arguments: &Arguments) -> Result<[Measurement; 2]> {
     let is_lists = matches!(case, Case::Lists(_));
     let mut ours = Command::new(&arguments.landfall);
     ours.args(["check", "--model", if is_lists { "list-append" } else { "cas-register" }]);
     let mut theirs =
         Command::new(if is_lists { arguments.adya.clone() } else { env::current_exe()? });
     theirs.arg(if is_lists { "check" } else { "porcupine" });
-    let mut racers = [ours, theirs].map(|mut command| {
+    let mut programs = [ours, theirs].map(|mut command| {
         command.args(files);
         (command, Vec::<Measurement>::new())
     });
     for _ in 0..arguments.rounds {
-        for (command, runs) in &mut racers {
+        for (command, runs) in &mut programs {
             if runs.iter().all(|run| run.valid.is_some()) {
                 runs.push(measure(command, arguments.limit)?);
             }
         }
     }
-    Ok(racers.map(|(_, mut runs)| {
+    Ok(programs.map(|(_, mut runs)| {
         runs.sort_by_key(|run| run.cpu);
         runs[runs.len() / 2]
     }))

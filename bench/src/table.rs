@@ -58,7 +58,7 @@ impl Row {
     }
 
     /// The ratio is how many times faster Landfall is.
-    pub fn racing(self, peer: &str, time: f64) -> Self {
+    pub fn speedup_over(self, peer: &str, time: f64) -> Self {
         let ratio = time / self.figure;
         self.compared(peer, time, ratio)
     }
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn a_target_judges_the_figure_or_the_ratio() {
         let row = |figure| Row::new("x", figure, NANOSECONDS);
-        let faster = row(2.0).racing("nft", 50.0).ratio_target(Bound::AtLeast(20.0));
+        let faster = row(2.0).speedup_over("nft", 50.0).ratio_target(Bound::AtLeast(20.0));
         assert_eq!(faster.to_string(), "| x | 2 ns | nft: 50 ns | 25.000× | at least 20× | met |");
         for missed in [
             row(50.0).target(Bound::Under(50.0)),

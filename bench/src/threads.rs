@@ -1,12 +1,9 @@
-//! Starting threads, and waiting.
+//! Two pieces of work at once.
 
-use std::{
-    panic::resume_unwind,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{panic::resume_unwind, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use landfall_testkit::network::on_new_thread;
 
 /// Runs both at once, each on a thread that ends with it.
 pub fn together<A: Send, B: Send>(
@@ -18,19 +15,4 @@ pub fn together<A: Send, B: Send>(
         let second = on_new_thread(second);
         Ok((first.join().unwrap_or_else(|panic| resume_unwind(panic))?, second?))
     })
-}
-
-pub fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + Duration::from_secs(10);
-    loop {
-        if let Some(found) = attempt()? {
-            return Ok(found);
-        }
-        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
 }

@@ -1,6 +1,6 @@
 //! The other ways to read, write and sync. Each is hit, or leaves the fault unproven.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use landfall_protocol::{CallEffect, CallSelection, Event, Evidence, Fault};
 use libc::{EIO, RWF_DSYNC, RWF_SYNC};
@@ -115,7 +115,7 @@ fn a_trigger_on_syncs_fires_at_a_synced_write() {
     let trigger = agent.arm(victim.target(), CallEffect::Hold { before: false }.on(calls("sync")));
     victim.call(3, "write", "other");
     victim.begin_calls("here", 1, 1, "dsync", "log");
-    let event = agent.events.recv_timeout(Duration::from_secs(20)).unwrap();
+    let event = agent.next_event();
     assert!(matches!(event, Event::Triggered { .. }), "{event:?}");
     assert_eq!(agent.heal(trigger).by_file, [(victim.path("log"), 1)].into());
     assert_eq!(victim.results(), [(8, 1)].into());
@@ -171,8 +171,7 @@ fn a_mapping_counts_however_it_came_to_be_written() {
 
         make_all(&mut victim, &[("map-keep", 8)]);
         let fault = agent.arm(victim.target(), writes());
-        victim.process.kill().unwrap();
-        victim.process.wait().unwrap();
+        victim.kill();
         assert_escapes(&agent.heal(fault), &victim, &[(1, "writable mapping on log")]);
     }
 }

@@ -8,12 +8,13 @@ use std::{
 };
 
 use landfall_protocol::{CallEffect, CallSelection, Fault, nanos};
+use landfall_testkit::{eventually, process::state};
 use libc::{ECONNREFUSED, EIO, ENOSPC, EXDEV};
 
 use crate::{
     agents, fail_fdatasync, scaled,
     support::{
-        Agent, assert_proven, eventually, in_guest, state,
+        Agent, assert_proven, in_guest,
         victim::{Seen, Victim, calls, calls_on, fail},
     },
 };
@@ -183,12 +184,11 @@ fn a_slow_call_whose_thread_is_killed_was_held_until_then() {
     let fault = agent.arm(victim.target(), slow.on(calls("sync")));
     victim.begin("here", 1, 1, "log");
     eventually("a held call", || state(victim.pid()) == Some('t'));
-    // The tracer answers only once it has dealt with the stop.
-    agent.heal(agent.arm(victim.target(), fail(calls("fsync"))));
+    agent.await_tracer(victim.target());
+    // The length of the hold is what is tested.
     let held = Duration::from_millis(50);
     std::thread::sleep(held);
-    victim.process.kill().unwrap();
-    victim.process.wait().unwrap();
+    victim.kill();
     let evidence = agent.heal(fault);
     assert_eq!((evidence.landed, evidence.total_hold), (1, evidence.longest_hold));
     assert!(evidence.longest_hold >= Some(nanos(held)), "{evidence:?}");

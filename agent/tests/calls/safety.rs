@@ -3,19 +3,24 @@
 use std::{collections::BTreeMap, fs, process::Command, thread, time::Duration};
 
 use landfall_protocol::{CallEffect, Fault, Target};
+use landfall_testkit::{
+    eventually,
+    process::{children, context_switches, signal, state},
+    wait_for,
+};
 use libc::{EBADF, EIO};
 use nix::sys::signal::Signal;
 
 use crate::{
     fail_fdatasync, scaled,
     support::{
-        AGENT, Agent, assert_proven, children, eventually, in_guest, signal, state,
+        AGENT, Agent, assert_proven, in_guest,
         victim::{Victim, calls, calls_on, fail},
     },
 };
 
-/// A fault through each of the tracer's ways, with the victim's call and its result when not hit.
-fn ways() -> [(Fault, &'static str, i32); 4] {
+/// A fault for each of the tracer's mechanisms, with the victim's call and its result when not hit.
+fn mechanisms() -> [(Fault, &'static str, i32); 4] {
     [
         (fail_fdatasync(), "fdatasync", 0),
         (fail(calls_on("write", "log")), "write", 8),
@@ -24,17 +29,18 @@ fn ways() -> [(Fault, &'static str, i32); 4] {
     ]
 }
 
-fn strike(trial: u64, hits_tracer: bool, blow: Signal) {
-    let (fault, call, plain) = ways()[trial as usize % 4].clone();
+fn run_trial(trial: u64, hits_tracer: bool, sent: Signal) {
+    let (fault, call, plain) = mechanisms()[trial as usize % 4].clone();
     let (agent, mut victim) = (Agent::with_tracepoints(), Victim::start());
     agent.arm(victim.target(), fault);
     let tracer = agent.helper("tracer");
     victim.begin_calls("here", 3, scaled(2_000), call, "log");
     eventually("stops", || victim.has_slept(20));
+    // A random moment in the tracer's work.
     thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(trial).u64(..5_000)));
-    signal(if hits_tracer { tracer } else { agent.pid() }, blow);
+    signal(if hits_tracer { tracer } else { agent.pid() }, sent);
 
-    eventually(&format!("a free victim after {blow} in trial {trial}"), || victim.is_free());
+    eventually(&format!("a free victim after {sent} in trial {trial}"), || victim.is_free());
     let mut results = victim.results();
     results.retain(|result, _| ![plain, -libc::EIO].contains(result));
     assert_eq!(results, BTreeMap::new(), "trial {trial}");
@@ -48,13 +54,13 @@ fn strike(trial: u64, hits_tracer: bool, blow: Signal) {
 #[ignore = "needs root"]
 fn no_victim_is_left_stopped_or_sees_a_wrong_result_when_agent_or_tracer_is_killed_or_frozen() {
     // Most of a trial is the wait for a lease or a timer.
-    let (lanes, trials) = if in_guest() { (1, 2) } else { (10, 50) };
+    let (threads, trials) = if in_guest() { (1, 2) } else { (10, 50) };
     for hits_tracer in [true, false] {
-        for blow in [Signal::SIGKILL, Signal::SIGSTOP] {
+        for sent in [Signal::SIGKILL, Signal::SIGSTOP] {
             thread::scope(|scope| {
-                for lane in 0..lanes {
-                    let own = (lane..trials).step_by(lanes as usize);
-                    scope.spawn(move || own.for_each(|trial| strike(trial, hits_tracer, blow)));
+                for first in 0..threads {
+                    let own = (first..trials).step_by(threads as usize);
+                    scope.spawn(move || own.for_each(|trial| run_trial(trial, hits_tracer, sent)));
                 }
             });
         }
@@ -80,6 +86,7 @@ fn a_tracer_killed_at_any_moment_leaves_its_victim_running() {
         let fault = agent.arm(victim.target(), fail_fdatasync());
         victim.begin("here", 4, 20_000, "log");
         eventually("traps", || victim.has_slept(20));
+        // A random moment in the tracer's work.
         thread::sleep(Duration::from_micros(random.u64(..5_000)));
         // The agent is frozen so that only the dead-man pipe can help.
         let tracer = agent.helper("tracer");
@@ -161,8 +168,8 @@ fn a_dead_tracer_fakes_no_success_under_seccomp_and_frees_a_child_of_any_name() 
         agent.arm(victim.target(), fault);
         let tracer = agent.helper("tracer");
         victim.begin_calls(how, 3, 5_000, call, "log");
-        eventually("the child", || !children(victim.pid()).is_empty());
-        thread::sleep(Duration::from_millis(20));
+        let child = wait_for("the child", || children(victim.pid()).pop());
+        eventually("its stops", || context_switches(child).is_none_or(|count| count > 20));
         signal(agent.pid(), Signal::SIGSTOP);
         signal(tracer, Signal::SIGSTOP);
         signal(tracer, Signal::SIGKILL);

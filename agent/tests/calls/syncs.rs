@@ -3,13 +3,17 @@
 use std::{os::unix::process::ExitStatusExt, process::Command, thread, time::Duration};
 
 use landfall_protocol::{CallSelection, Target};
+use landfall_testkit::{
+    eventually,
+    process::{children, signal},
+};
 use nix::sys::signal::Signal;
 
 use crate::{
     BUSY, agents, fail_fdatasync, scaled,
     support::{
-        Agent, assert_proven, children, eventually, in_guest, signal,
-        victim::{self, Seen, Victim, calls, calls_on, fail},
+        Agent, assert_proven, example, in_guest,
+        victim::{Seen, Victim, calls, calls_on, fail},
     },
 };
 
@@ -94,7 +98,7 @@ fn a_path_or_a_glob_that_is_too_long_for_the_kernel_is_matched_by_the_tracer() {
 fn a_target_in_its_own_pid_and_mount_namespaces_is_hit() {
     for agent in agents() {
         let unshare = ["--pid", "--fork", "--kill-child", "--mount-proc"];
-        let mut victim = Victim::from(Command::new("unshare").args(unshare).arg(victim::program()));
+        let mut victim = Victim::from(Command::new("unshare").args(unshare).arg(example("victim")));
         let init = Target::Process(children(victim.pid())[0]);
         let fault = agent.arm(init.clone(), fail(calls_on("sync", &victim.path("log"))));
         assert_eq!(victim.sync("here", 2, 50, "log"), Seen { ok: 0, eio: 100 });
@@ -159,6 +163,7 @@ fn traps_that_a_sigcont_discards_are_counted_as_escaped() {
         let work = scope.spawn(|| victim.sync("here", 2, scaled(5_000), "log"));
         while !work.is_finished() {
             signal(pid, Signal::SIGCONT);
+            // The rate of the signals.
             thread::sleep(Duration::from_micros(20));
         }
         work.join().unwrap()
@@ -177,7 +182,7 @@ fn a_victim_that_dies_in_the_middle_of_calls_leaves_no_escapes() {
         victim.begin("here", 4, BUSY, "log");
         eventually("traps", || victim.has_slept(50));
         signal(victim.pid(), Signal::SIGTERM);
-        assert_eq!(victim.process.wait().unwrap().signal(), Some(libc::SIGTERM));
+        assert_eq!(victim.program.process.wait().unwrap().signal(), Some(libc::SIGTERM));
         assert_proven(&agent.heal(fault));
     }
 }

@@ -1,7 +1,5 @@
 //! A trigger holds the thread of exactly the call that it waits for.
 
-use std::time::Duration;
-
 use landfall_protocol::{CallEffect, CallSelection, Event, Fault, FaultId, FunctionCall};
 
 use crate::{
@@ -13,7 +11,7 @@ use crate::{
 };
 
 fn await_firing(agent: &Agent, wanted: FaultId) {
-    let event = agent.events.recv_timeout(Duration::from_secs(20)).unwrap();
+    let event = agent.next_event();
     assert!(matches!(event, Event::Triggered { fault, .. } if fault == wanted), "{event:?}");
 }
 

@@ -9,25 +9,22 @@ mod waits;
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Lines, Write},
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Stdio},
+    process::Command,
 };
 
 use landfall_protocol::{ClockFault, Evidence, Fault, Target};
+use landfall_testkit::{process::LineProcess, wait_for};
 use serde::Deserialize;
+use support::example;
 
 const SECOND: i64 = 1_000_000_000;
 const HOUR: i64 = 3_600 * SECOND;
 const WALL: &str = "0";
 const MONOTONIC: &str = "1";
 
-/// Drives `examples/timekeeper.rs`.
-struct Timekeeper {
-    process: Child,
-    answers: Lines<BufReader<ChildStdout>>,
-}
+/// Drives `examples/clock_reader.rs`.
+struct ClockReader(LineProcess);
 
 #[derive(Debug, Deserialize)]
 struct Seen {
@@ -37,46 +34,27 @@ struct Seen {
     shift: [i64; 2],
 }
 
-impl Timekeeper {
-    fn program() -> PathBuf {
-        Path::new(support::AGENT).with_file_name("examples/timekeeper")
-    }
-
+impl ClockReader {
     fn start() -> Self {
-        Self::of(&mut Command::new(Self::program()))
+        Self::of(&mut Command::new(example("clock_reader")))
     }
 
     fn of(command: &mut Command) -> Self {
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let answers = BufReader::new(process.stdout.take().unwrap()).lines();
-        let mut started = Self { process, answers };
+        let mut started = Self(LineProcess::spawn(command));
         assert!(started.is_off_by(WALL, 0));
         started
     }
 
     fn pid(&self) -> u32 {
-        self.process.id()
+        self.0.process.id()
     }
 
     fn target(&self) -> Target {
         Target::Process(self.pid())
     }
 
-    fn ask(&mut self, command: &str) -> String {
-        self.tell(command);
-        self.answer()
-    }
-
-    fn tell(&self, command: &str) {
-        self.process.stdin.as_ref().unwrap().write_all(format!("{command}\n").as_bytes()).unwrap();
-    }
-
-    fn answer(&mut self) -> String {
-        self.answers.next().expect("it has died").unwrap()
-    }
-
     fn read(&mut self, how: &str, threads: u64, times: u64, clock: &str) -> Seen {
-        serde_json::from_str(&self.ask(&format!("{how} {threads} {times} {clock}"))).unwrap()
+        serde_json::from_str(&self.0.ask(&format!("{how} {threads} {times} {clock}"))).unwrap()
     }
 
     fn is_off_by(&mut self, clock: &str, shift: i64) -> bool {
@@ -84,15 +62,24 @@ impl Timekeeper {
     }
 
     fn begin(&mut self, how: &str, threads: u64, clock: &str) {
-        assert_eq!(self.ask(&format!("{how} {threads} 0 {clock}")), "reading");
+        assert_eq!(self.0.ask(&format!("{how} {threads} 0 {clock}")), "reading");
     }
 
+    /// Waits until what the first of the reading threads has seen meets the condition.
+    #[track_caller]
+    fn await_seen(&self, what: &str, holds: impl Fn(&Seen) -> bool) -> Seen {
+        wait_for(what, || Some(serde_json::from_str(&self.0.ask("?")).unwrap()).filter(&holds))
+    }
+
+    /// The last read of the first thread begins after this call.
     fn finish(&mut self) -> Seen {
-        serde_json::from_str(&self.ask("")).unwrap()
+        let before = self.await_seen("an answer", |_| true).reads;
+        self.await_seen("further reads", |seen| seen.reads >= before + 2);
+        serde_json::from_str(&self.0.ask("")).unwrap()
     }
 
     /// Its vDSO without the unused end, once it is seen to have no more than one shared page.
-    fn traces(&self) -> Vec<u8> {
+    fn vdso(&self) -> Vec<u8> {
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap();
         let line = maps.lines().find(|line| line.ends_with("[vdso]")).unwrap();
         let mut bounds = line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).unwrap());
@@ -107,20 +94,13 @@ impl Timekeeper {
     }
 }
 
-impl Drop for Timekeeper {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
 impl Seen {
     fn is_off_by(&self, shift: i64) -> bool {
         (self.shift[0]..=self.shift[1]).contains(&shift)
     }
 }
 
-/// The timekeeper's own syscalls for the true time escape, and nothing else may be in doubt.
+/// The reader's own syscalls for the true time escape, and nothing else may be in doubt.
 #[track_caller]
 fn assert_landed(evidence: &Evidence) {
     assert!(evidence.landed > 0 && evidence.lapsed_at.is_none(), "{evidence:?}");

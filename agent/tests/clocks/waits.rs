@@ -1,21 +1,18 @@
 //! Waits with a deadline. One that kept to the true clock would end early, or take many minutes.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    path::Path,
-    process::{Child, Command, Stdio},
-    sync::mpsc,
-    thread,
-    time::Duration,
-};
+use std::{process::Command, sync::mpsc, time::Duration};
 
 use landfall_protocol::{Clock, ClockFault, Fault, LEASE, Target};
+use landfall_testkit::{
+    TIMEOUT, eventually,
+    process::{LineProcess, signal, state},
+};
 use nix::sys::signal::Signal;
 
 use crate::{
     HOUR, MONOTONIC, SECOND, WALL, ahead, an_hour_ahead,
     support::{
-        AGENT, Agent, assert_proven, eventually, signal, state,
+        Agent, assert_proven, example,
         victim::{calls, fail},
     },
 };
@@ -23,34 +20,26 @@ use crate::{
 const WAYS: [&str; 6] = ["sleep", "futex", "lock", "futexes", "timerfd", "timer"];
 
 /// Drives `examples/sleeper.rs`.
-struct Sleeper {
-    process: Child,
-    answers: mpsc::Receiver<String>,
-}
+struct Sleeper(LineProcess);
 
 impl Sleeper {
     fn start() -> Self {
-        let mut command = Command::new(Path::new(AGENT).with_file_name("examples/sleeper"));
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let (sender, answers) = mpsc::channel();
-        thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let started = Self { process, answers };
+        let started = Self(LineProcess::spawn(&mut Command::new(example("sleeper"))));
         started.wait("sleep", WALL, 1);
         started
     }
 
     fn target(&self) -> Target {
-        Target::Process(self.process.id())
+        self.0.process.target()
     }
 
     fn ask(&self, line: &str) -> String {
-        self.process.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.0.send(line);
         self.answer()
     }
 
     fn answer(&self) -> String {
-        self.answers.recv_timeout(Duration::from_secs(20)).expect("it is stuck or dead")
+        self.0.answers.recv_timeout(TIMEOUT).expect("the sleeper is stuck or dead")
     }
 
     fn begin(&self, way: &str, clock: &str, milliseconds: u64) {
@@ -59,7 +48,7 @@ impl Sleeper {
 
     fn fall_asleep(&self, way: &str, clock: &str, milliseconds: u64) {
         self.begin(way, clock, milliseconds);
-        eventually("the wait", || state(self.process.id()) == Some('S'));
+        eventually("the wait", || state(self.0.process.id()) == Some('S'));
     }
 
     /// By its own clock.
@@ -74,15 +63,8 @@ impl Sleeper {
     }
 
     fn is_traced(&self) -> bool {
-        let process = procfs::process::Process::new(self.process.id() as i32).unwrap();
+        let process = procfs::process::Process::new(self.0.process.id() as i32).unwrap();
         process.status().unwrap().tracerpid != 0
-    }
-}
-
-impl Drop for Sleeper {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
     }
 }
 
@@ -146,10 +128,11 @@ fn a_wait_on_a_clock_that_stands_still_lasts_just_as_long_as_the_tracer() {
     let (agent, sleeper) = (Agent::start(), Sleeper::start());
     agent.arm(sleeper.target(), Fault::Clock(ClockFault { rate: 0.0, ..ahead(0) }));
     sleeper.begin("futex", WALL, 10);
-    assert!(sleeper.answers.recv_timeout(LEASE + Duration::from_millis(300)).is_err());
+    // Time is the subject: the wait outlasts a lease.
+    assert!(sleeper.0.answers.recv_timeout(LEASE + Duration::from_millis(300)).is_err());
     signal(agent.helper("tracer"), Signal::SIGKILL);
     // Its check of its own registers can end it, since nobody is left to put them back.
-    let ended = sleeper.answers.recv_timeout(Duration::from_secs(20));
+    let ended = sleeper.0.answers.recv_timeout(TIMEOUT);
     assert_ne!(ended, Err(mpsc::RecvTimeoutError::Timeout));
 }
 

@@ -1,3 +1,5 @@
+//! Whom the daemon admits, and when it refuses to start.
+
 use std::{
     fs::{self, File, Permissions},
     os::{
@@ -5,15 +7,15 @@ use std::{
         unix::fs::{MetadataExt, PermissionsExt},
     },
     process::{Command, Stdio},
-    thread,
 };
 
 use landfall_protocol::{Connection, ConnectionError};
+use landfall_testkit::network::on_new_thread;
 use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_groups, set_thread_uid};
 
 use crate::{
     fixtures::{Daemon, HELLO, ask, cause},
-    support::{AGENT, Reaped},
+    support::{AGENT, WaitOnDrop},
 };
 
 const USER: u32 = 54_321;
@@ -22,14 +24,13 @@ const OTHER_GROUP: u32 = 54_323;
 
 /// On a thread that ends with `work`.
 fn as_user<T: Send>(primary: u32, supplementary: &[u32], work: impl FnOnce() -> T + Send) -> T {
-    let changed = || {
+    on_new_thread(|| {
         set_thread_groups(&Vec::from_iter(supplementary.iter().copied().map(Gid::from_raw)))
             .unwrap();
         set_thread_gid(Gid::from_raw(primary)).unwrap();
         set_thread_uid(Uid::from_raw(USER)).unwrap();
         work()
-    };
-    thread::scope(|scope| scope.spawn(changed).join().unwrap())
+    })
 }
 
 fn through_bridge(daemon: &Daemon, groups: &[u32]) -> Result<(), ConnectionError> {
@@ -38,7 +39,7 @@ fn through_bridge(daemon: &Daemon, groups: &[u32]) -> Result<(), ConnectionError
     let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
     command.args(["bridge", "--socket"]).arg(&daemon.socket);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut bridge = Reaped(as_user(OTHER_GROUP, groups, || command.spawn().unwrap()));
+    let mut bridge = WaitOnDrop(as_user(OTHER_GROUP, groups, || command.spawn().unwrap()));
     let (reader, writer) = (bridge.0.stdout.take().unwrap(), bridge.0.stdin.take().unwrap());
     Connection::open(reader, writer, drop)?.measure_clock().map(drop)
 }
@@ -81,7 +82,7 @@ fn without_a_group_only_root_is_admitted_whatever_the_mode() {
 
 #[test]
 #[ignore = "needs root"]
-fn it_does_not_start_with_an_unknown_group_on_a_taken_socket_or_on_a_shifted_clock() {
+fn the_agent_does_not_start_with_an_unknown_group_on_a_taken_socket_or_on_a_shifted_clock() {
     let failure = |command: &mut Command| {
         let output = command.output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{output:?}");

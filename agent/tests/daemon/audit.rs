@@ -1,3 +1,5 @@
+//! What the audit log records, and what the agent does without one.
+
 use std::{
     fs,
     io::Write,
@@ -7,12 +9,13 @@ use std::{
 };
 
 use landfall_protocol::{Fault, Request, Target, ToAgent, frame};
+use landfall_testkit::{eventually, process::state};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    fixtures::{Daemon, Lab, answer, ask, cause, create_lab, entries, shell},
-    support::{AGENT, Agent, eventually, state},
+    fixtures::{Daemon, Lab, answer, ask, cause, create_lab, entries},
+    support::{AGENT, Agent, shell},
 };
 
 fn events(entries: &[Value]) -> String {

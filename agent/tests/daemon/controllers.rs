@@ -5,29 +5,22 @@ use std::{fs, io::Write, os::unix::fs::MetadataExt, path::Path, thread};
 use landfall_protocol::{
     DiskFault, Fault, Filesystem, Limit, PacketEffect, Resource, Target, VolumeRequest, VolumeSpec,
 };
+use landfall_testkit::{
+    eventually,
+    process::{cgroup_of, children, state},
+};
 
 use crate::{
-    fixtures::{Daemon, Lab, cause, create_lab, shell},
+    fixtures::{Daemon, Lab, cause, create_lab},
     support::{
-        Agent, as_its_lab_sees, assert_proven, children, eventually, in_guest,
-        network::{Pair, packets},
-        state,
+        Agent, as_its_lab_sees, assert_proven, in_guest,
+        network::{Pair, hooked_sides, packets, settings},
+        node, shell,
         victim::{self, calls},
     },
 };
 
 const CLAIMED: &str = "is in use by another controller's fault, lab or run";
-
-fn node() -> Target {
-    Target::Node("a".into())
-}
-
-fn cgroup_of(pid: u32) -> std::path::PathBuf {
-    let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
-    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2").unwrap().mount_point;
-    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-    root.join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap())
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -53,7 +46,7 @@ fn a_target_that_one_controller_pauses_or_traces_is_refused_to_others_by_any_nam
     let (owner, strangers) = (daemon.bridge(), [daemon.bridge(), Agent::start()]);
     create_lab(&owner.connection, &[]);
     owner.connection.start_node("a", Some(shell("sleep 600 & sleep 600 & wait"))).unwrap();
-    let Ok(landfall_protocol::Event::Started { pid, .. }) = owner.events.recv() else { panic!() };
+    let pid = owner.await_start();
     eventually("the children", || children(pid).len() == 2);
     let [child, sibling] = children(pid)[..] else { unreachable!() };
     let names = [Target::Process(child), Target::Process(pid), Target::Cgroup(cgroup_of(pid))];
@@ -122,15 +115,15 @@ fn volumes_that_one_controller_owns_or_faults_are_refused_to_another() {
 #[ignore = "needs root"]
 fn classic_filters_that_come_and_go_never_take_anothers_with_them() {
     let pair = Pair::new();
-    let before = pair.near.settings();
+    let before = settings(&pair.near);
     let come_and_go = || {
         for _ in 0..if in_guest() { 1 } else { 6 } {
             let agent = Agent::classic();
             let fault = agent.arm(pair.near.target(), PacketEffect::Drop.on(packets(&[])));
-            assert_eq!(pair.near.hooked_sides("wire"), 2);
+            assert_eq!(hooked_sides(&pair.near, "wire"), 2);
             assert_eq!(agent.heal(fault).gaps, [""; 0]);
         }
     };
     thread::scope(|scope| _ = [scope.spawn(come_and_go), scope.spawn(come_and_go)]);
-    assert_eq!(pair.near.settings(), before);
+    assert_eq!(settings(&pair.near), before);
 }

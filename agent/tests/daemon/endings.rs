@@ -13,17 +13,21 @@ use std::{
 use landfall_protocol::{
     Fault, HEARTBEAT, LabNetwork, Nanos, PacketEffect, Reply, Request, Target, ToAgent, frame,
 };
+use landfall_testkit::{
+    eventually,
+    process::{children, signal, state},
+};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 
 use crate::{
-    fixtures::{Daemon, HELLO, Lab, answer, send, shell},
+    fixtures::{Daemon, HELLO, Lab, answer, send},
     support::{
-        AGENT, Agent, Reaped, children, eventually, in_guest,
-        network::{Pair, packets},
-        signal, state,
+        AGENT, Agent, WaitOnDrop, in_guest,
+        network::{Pair, hooked_sides, packets},
+        shell,
         victim::{self, Victim, calls},
     },
 };
@@ -68,6 +72,7 @@ fn a_controller_that_is_silent_or_reads_nothing_loses_its_lab_and_one_that_is_id
     let [(first, _silent), (second, deaf)] = [flooded(), flooded()];
     eventually("the labs' end", || {
         _ = frame::write(&mut &deaf, &ToAgent::Heartbeat);
+        // The rate of the heartbeats.
         thread::sleep(HEARTBEAT / 5);
         !first.exists() && !second.exists()
     });
@@ -82,7 +87,7 @@ fn a_controller_that_is_silent_or_reads_nothing_loses_its_lab_and_one_that_is_id
 fn behind_a_dead_network_a_private_agent_cleans_up_and_exits() {
     let mut command = Command::new(AGENT);
     command.arg("stdio").args(silence_limit()).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut agent = Reaped(command.spawn().unwrap());
+    let mut agent = WaitOnDrop(command.spawn().unwrap());
     let mut pipes = (agent.0.stdout.take().unwrap(), agent.0.stdin.take().unwrap());
     let folder = flood(&mut pipes.0, &mut pipes.1);
     // More than it queues, so that its reading thread is held up too.
@@ -100,7 +105,7 @@ fn a_closed_stderr_does_not_cut_the_clean_up_short() {
     command.args(["--verbose", "stdio", "--audit-log"]).arg(folder.path().join("log"));
     let agent = Agent::from(command.stderr(stderr).process_group(0));
     let lab = Lab::start(&agent, &[]);
-    // From here on it has that to complain of.
+    // From here on it has a missing log to warn of.
     drop(folder);
     let Agent { connection, mut process, .. } = agent;
     connection.heal(&[]).unwrap();
@@ -132,19 +137,20 @@ fn sigterm_to_all_its_processes_leaves_no_fault_lab_or_socket() {
     assert!(helpers.iter().all(|pid| state(*pid).is_none()));
     assert!(paused.is_free() && failing.is_free());
     assert_eq!((flow.exchange(5), failing.sync("here", 1, 5, "log").ok), (5, 5));
-    assert_eq!(pair.near.hooked_sides("wire"), 0);
+    assert_eq!(hooked_sides(&pair.near, "wire"), 0);
     assert_eq!(daemon.entries().last().unwrap()["cause"], "the agent was told to stop");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_daemon_starts_by_undoing_what_a_dead_agent_left() {
-    let mut agent = Agent::start();
+    let idle = Agent::with_private_journals();
+    let mut agent = Agent::from(idle.command_beside().arg("stdio"));
     let lab = Lab::start(&agent, &[]);
     signal(agent.helper("watchdog"), Signal::SIGKILL);
     signal(agent.pid(), Signal::SIGKILL);
     agent.process.0.wait().unwrap();
-    let _daemon = Daemon::start(&[]);
-    // Another test's agent may be halfway through it. Run alone, this is the daemon's work.
+    assert!(!lab.is_gone());
+    let _daemon = Daemon::from(idle.command_beside(), &[]);
     eventually("the clean-up", || lab.is_gone());
 }

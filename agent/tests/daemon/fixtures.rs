@@ -11,14 +11,18 @@ use std::{
 };
 
 use landfall_protocol::{
-    Connection, ConnectionError, Event, FromAgent, LabNetwork, Launch, Reply, Request, Resource,
-    ToAgent, VERSION, frame,
+    Connection, ConnectionError, FromAgent, LabNetwork, Reply, Request, Resource, ToAgent, VERSION,
+    frame,
+};
+use landfall_testkit::{
+    eventually,
+    process::{signal, state},
 };
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{AGENT, Agent, eventually, signal, state};
+use crate::support::{AGENT, Agent, shell};
 
 pub const HELLO: Request = Request::Hello { version: VERSION };
 
@@ -31,10 +35,13 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(options: &[&str]) -> Self {
+        Self::from(Command::new(AGENT), options)
+    }
+
+    pub fn from(mut command: Command, options: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
         let [socket, log] = ["agent.sock", "audit.jsonl"].map(|name| folder.path().join(name));
-        let mut command = Command::new(AGENT);
         command.args(["serve", "--socket"]).arg(&socket).arg("--audit-log").arg(&log);
         let process = command.args(options).spawn().unwrap();
         let daemon = Self { process, socket, log, _folder: folder };
@@ -119,11 +126,6 @@ pub fn cause<T: Debug>(answer: Result<T, ConnectionError>) -> String {
     refusal.cause
 }
 
-pub fn shell(script: &str) -> Launch {
-    let environment = [("PATH".into(), std::env::var("PATH").unwrap())].into();
-    Launch { program: "/bin/sh".into(), arguments: vec!["-c".into(), script.into()], environment }
-}
-
 pub fn create_lab(connection: &Connection, limits: &[Resource]) -> PathBuf {
     let lab =
         connection.create_limitable_lab(vec!["a".into()], LabNetwork::Loopback, limits.into());
@@ -140,7 +142,7 @@ impl Lab {
     pub fn start(agent: &Agent, limits: &[Resource]) -> Self {
         let data = create_lab(&agent.connection, limits);
         agent.connection.start_node("a", Some(shell("exec sleep 600"))).unwrap();
-        let Ok(Event::Started { pid, .. }) = agent.events.recv() else { panic!("no start") };
+        let pid = agent.await_start();
         Self { data, pid }
     }
 

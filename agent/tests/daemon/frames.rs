@@ -1,15 +1,18 @@
+//! Bad frames, and the limits on connections and faults.
+
 use std::{
     fs,
     io::{Read, Write},
     net::Shutdown,
 };
 
-use landfall_protocol::{Fault, Request, Target, ToAgent, VERSION, frame};
+use landfall_protocol::{Fault, Request, ToAgent, VERSION, frame};
+use landfall_testkit::eventually;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::{
     fixtures::{Daemon, HELLO, answer, ask, create_lab},
-    support::{Agent, eventually},
+    support::{Agent, node},
 };
 
 #[test]
@@ -70,7 +73,7 @@ fn a_connection_beyond_the_limit_is_refused_until_another_has_ended() {
 #[test]
 #[ignore = "needs root"]
 fn a_fault_beyond_the_limit_is_refused_until_another_is_healed() {
-    let (agent, node) = (Agent::start(), || Target::Node("a".into()));
+    let agent = Agent::start();
     create_lab(&agent.connection, &[]);
     let prepare = || agent.connection.prepare(node(), Fault::Restart).unwrap();
     let faults = [(); 1_024].map(|()| prepare());

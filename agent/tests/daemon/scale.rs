@@ -8,20 +8,26 @@ use std::{
 };
 
 use landfall_protocol::{Event, Fault, LabNetwork, PacketEffect, Target};
+use landfall_testkit::{
+    eventually,
+    network::{Namespace, on_new_thread},
+    process::children,
+};
 use nix::sched::{CloneFlags, setns};
 use procfs::process::Process;
 
 use crate::{
-    fixtures::{Daemon, Lab, cause, shell},
+    fixtures::{Daemon, Lab, cause},
     support::{
-        Agent, children, eventually, in_guest,
-        network::{Namespace, delay, packets},
+        Agent, in_guest,
+        network::{delay, packets},
+        shell,
         victim::{self, calls},
     },
 };
 
 /// Descriptors, which hold its eBPF maps and programs too, threads and child processes.
-fn holdings(pid: u32) -> [usize; 3] {
+fn resources(pid: u32) -> [usize; 3] {
     let count = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
     [count("fd"), count("task"), children(pid).len()]
 }
@@ -36,8 +42,8 @@ fn wake_ups(pid: u32) -> Vec<Option<u64>> {
 #[ignore = "needs root"]
 fn faults_and_connections_leave_nothing_in_the_daemon_and_it_sleeps_again() {
     let (daemon, elsewhere) = (Daemon::start(&[]), Namespace::new());
-    eventually("the first connection's threads", || holdings(daemon.pid())[1] == 1);
-    let fresh = holdings(daemon.pid());
+    eventually("the first connection's threads", || resources(daemon.pid())[1] == 1);
+    let fresh = resources(daemon.pid());
     for _ in 0..if in_guest() { 1 } else { 3 } {
         let agent = daemon.bridge();
         Lab::start(&agent, &[]);
@@ -48,11 +54,12 @@ fn faults_and_connections_leave_nothing_in_the_daemon_and_it_sleeps_again() {
         }
         agent.arm(Target::Node("a".into()), Fault::Pause);
     }
-    eventually("a fresh daemon's holdings", || holdings(daemon.pid()) == fresh);
+    eventually("the resources of a fresh daemon", || resources(daemon.pid()) == fresh);
     let status = Process::new(daemon.pid().cast_signed()).unwrap().status().unwrap();
     assert!(status.rssanon.unwrap() < 5_000, "{:?} kB of its own", status.rssanon);
     eventually("a sleep that nothing breaks", || {
         let before = wake_ups(daemon.pid());
+        // Time is the subject: no timer wakes an idle daemon.
         thread::sleep(landfall_protocol::HEARTBEAT * 2);
         wake_ups(daemon.pid()) == before
     });
@@ -68,7 +75,7 @@ fn a_large_lab_needs_no_room_in_the_kernels_table_of_neighbours() {
     let lab = agent.connection.create_lab(names(count), LabNetwork::Bridge).unwrap();
     let script = "ip neighbour show nud permanent; echo end; exec sleep 600";
     agent.connection.start_node("n1", Some(shell(script))).unwrap();
-    let Ok(Event::Started { pid, .. }) = agent.events.recv() else { panic!("no start") };
+    let pid = agent.await_start();
     let lines = agent.events.iter().map_while(|event| match event {
         Event::Log { line, .. } if line != "end" => Some(line.split(' ').next()?.to_owned()),
         _ => None,
@@ -78,11 +85,10 @@ fn a_large_lab_needs_no_room_in_the_kernels_table_of_neighbours() {
     assert_eq!(BTreeSet::from_iter(lines), BTreeSet::from_iter(expected));
 
     let bind_in = |netns: File| {
-        let bind = move || {
+        on_new_thread(|| {
             setns(netns, CloneFlags::CLONE_NEWNET).unwrap();
             UdpSocket::bind("0.0.0.0:7").unwrap()
-        };
-        thread::spawn(bind).join().unwrap()
+        })
     };
     let namespaces = [format!("/proc/{pid}/ns/net").into(), lab.client_netns];
     let [node, client] = namespaces.map(|path| bind_in(File::open(path).unwrap()));

@@ -7,12 +7,13 @@ use std::{
 };
 
 use landfall_protocol::{Change, Damage, DiskFault, Evidence, Fault, Harm, Target};
+use landfall_testkit::{eventually, process::signal};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::{
-    support::{Agent, assert_proven, eventually, signal},
-    volumes::StandIn,
+    support::{Agent, assert_proven},
+    volumes::Mount,
 };
 
 const BLOCK: usize = 4096;
@@ -40,7 +41,7 @@ impl Data {
         agent.arm(Target::Folder(self.folder.path().into()), Fault::Disk(DiskFault::Damage(damage)))
     }
 
-    fn suffer(&self, agent: &Agent, damage: Damage) -> Evidence {
+    fn apply(&self, agent: &Agent, damage: Damage) -> Evidence {
         agent.heal(self.arm(agent, damage))
     }
 
@@ -60,7 +61,7 @@ fn each_harm_hits_data_and_records_just_what_it_did() {
     let agent = Agent::start();
     for (harm, seed) in HARMS.into_iter().flat_map(|harm| [(harm, 1), (harm, 2)]) {
         let data = Data::new();
-        let evidence = data.suffer(&agent, Damage { seed, ..Damage::once(harm, "*.wal") });
+        let evidence = data.apply(&agent, Damage { seed, ..Damage::once(harm, "*.wal") });
         assert_proven(&evidence);
         let ([recorded], now) = (&evidence.changes[..], data.now()) else { panic!("{evidence:?}") };
         assert_eq!(recorded.file, data.log.to_str().unwrap());
@@ -100,7 +101,7 @@ fn the_seed_or_a_given_offset_decides_the_places() {
     let agent = Agent::start();
     let flip = |offset, count, seed| {
         let (data, once) = (Data::new(), Damage::once(Harm::BitFlip, "wal/*"));
-        let doubts = data.suffer(&agent, Damage { offset, count, seed, ..once }).doubts();
+        let doubts = data.apply(&agent, Damage { offset, count, seed, ..once }).doubts();
         (data.differences(), doubts.join("; "))
     };
     assert_eq!(flip(None, 3, 7), flip(None, 3, 7));
@@ -130,7 +131,7 @@ fn old_bytes_come_back_unless_the_program_has_written_there_since() {
     assert!(agent.heal(fault).caveats.iter().any(|caveat| caveat.contains("changed since")));
     assert_eq!(&data.now()[600..605], b"newer");
 
-    // Where the wound is, a log that was begun anew has zeroes too.
+    // Where the damage is, a log that was begun anew has zeroes too.
     let (data, mut reset) = (Data::new(), b"header".to_vec());
     let fault = data.arm(&agent, tear.clone());
     reset.resize(data.original.len(), 0);
@@ -153,7 +154,7 @@ fn no_link_or_mount_leads_out_of_the_folder() {
     symlink(outside.folder.path(), inside("elsewhere")).unwrap();
     fs::hard_link(&outside.log, inside("hard.wal")).unwrap();
     fs::create_dir(inside("mounted")).unwrap();
-    let _mount = StandIn::tmpfs(&inside("mounted"));
+    let _mount = Mount::tmpfs(&inside("mounted"));
     fs::write(inside("mounted/0.wal"), "mounted").unwrap();
 
     let target = || Target::Folder(folder.path().into());

@@ -8,10 +8,11 @@ use std::{
 };
 
 use landfall_protocol::{DiskFault, Fault, Filesystem};
+use landfall_testkit::{eventually, process::signal};
 use nix::sys::signal::Signal;
 
 use crate::{
-    support::{Agent, assert_proven, eventually, signal},
+    support::{Agent, assert_proven},
     volumes::{FILESYSTEMS, Volume},
 };
 
@@ -80,12 +81,12 @@ fn a_write_that_reaches_the_disk_during_a_writeback_failure_has_escaped() {
     let device = file.metadata().unwrap().dev();
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     let gate = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/loop/backing_file"));
-    // The keeper would end the fault as soon as it saw the gate open.
-    let keeper = agent.helper("disk-keeper");
-    signal(keeper, Signal::SIGSTOP);
+    // The helper would end the fault as soon as it saw the gate open.
+    let helper = agent.helper("disk-keeper");
+    signal(helper, Signal::SIGSTOP);
     let opened = Command::new("blockdev").args(["--setrw", gate.unwrap().trim()]).status();
     let errors = [0, 1, 2].map(|block| write_and_sync(&file, block, b'n'));
-    signal(keeper, Signal::SIGCONT);
+    signal(helper, Signal::SIGCONT);
     assert!(opened.unwrap().success() && errors == [None; 3]);
     let evidence = agent.heal(fault);
     assert!(evidence.landed == 0 && evidence.escaped >= Some(3), "{evidence:?}");
@@ -101,7 +102,7 @@ fn a_full_volume_takes_no_new_block_even_after_space_is_freed() {
         let (file, spare) = (file.unwrap(), spare.unwrap());
         spare.write_all_at(&vec![1; 1 << 20], 0).and_then(|()| spare.sync_all()).unwrap();
 
-        let footprint = volume.footprint();
+        let bytes_on_host = volume.bytes_on_host();
         let fault = agent.arm(volume.target(), Fault::Disk(DiskFault::Full));
         assert_eq!(write_and_sync(&file, 0, b'n'), Some(libc::ENOSPC), "{filesystem}");
         assert_eq!(fs::read_dir(volume.folder()).unwrap().count(), 2);
@@ -109,7 +110,10 @@ fn a_full_volume_takes_no_new_block_even_after_space_is_freed() {
         eventually("the space to be taken", || rustix::fs::fstatvfs(&file).unwrap().f_bavail < 64);
         let evidence = agent.heal(fault);
         assert_proven(&evidence);
-        assert!(volume.footprint() < footprint + filesystem.smallest() / 8, "the host was filled");
+        assert!(
+            volume.bytes_on_host() < bytes_on_host + filesystem.smallest() / 8,
+            "the host was filled"
+        );
         assert_eq!(evidence.escaped, None);
         assert!(evidence.landed >= 2 && evidence.bytes > Some(filesystem.smallest() / 2));
         (0..8).for_each(|block| assert_eq!(write_and_sync(&file, block, b'n'), None));
@@ -119,18 +123,18 @@ fn a_full_volume_takes_no_new_block_even_after_space_is_freed() {
 #[test]
 #[ignore = "needs root"]
 fn they_end_when_the_agent_is_killed_or_frozen() {
-    let check = |fault: &DiskFault, errno, mishap| {
+    let check = |fault: &DiskFault, errno, sent| {
         let agent = Agent::start();
         let volume = Volume::new(&agent, Filesystem::Ext4);
         let file = File::create(volume.folder().join("table")).unwrap();
         let fault = agent.arm(volume.target(), Fault::Disk(fault.clone()));
         assert_eq!(write_and_sync(&file, 0, b'n'), Some(errno));
-        if mishap == Signal::SIGKILL {
-            signal(agent.helper("disk-keeper"), mishap);
+        if sent == Signal::SIGKILL {
+            signal(agent.helper("disk-keeper"), sent);
         }
-        signal(agent.pid(), mishap);
+        signal(agent.pid(), sent);
         eventually("the fault's end", || write_and_sync(&file, 0, b'n').is_none());
-        if mishap == Signal::SIGSTOP {
+        if sent == Signal::SIGSTOP {
             signal(agent.pid(), Signal::SIGCONT);
             assert!(agent.heal(fault).lapsed_at.is_some());
         }
@@ -138,8 +142,8 @@ fn they_end_when_the_agent_is_killed_or_frozen() {
     let faults = [(DiskFault::Full, libc::ENOSPC), (DiskFault::WritebackFailure, libc::EIO)];
     std::thread::scope(|scope| {
         for (fault, errno) in &faults {
-            for mishap in [Signal::SIGKILL, Signal::SIGSTOP] {
-                scope.spawn(move || check(fault, *errno, mishap));
+            for sent in [Signal::SIGKILL, Signal::SIGSTOP] {
+                scope.spawn(move || check(fault, *errno, sent));
             }
         }
     });

@@ -11,17 +11,18 @@ use std::{
 use landfall_protocol::{
     Capability, DiskFault, Fault, Filesystem, LabNetwork, Target, VolumeInfo, VolumeRequest,
 };
+use landfall_testkit::{eventually, process::signal};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::{
-    power::{assert_only_synced_data_is_left, parse, sleeper, start_scribe},
-    support::{Agent, Reaped, as_its_lab_sees, assert_proven, eventually, signal},
-    volumes::{Volume, home_of, is_gone, smallest},
+    power::{assert_only_synced_data_is_left, parse, sleeper, start_writer},
+    support::{Agent, WaitOnDrop, as_its_lab_sees, assert_proven},
+    volumes::{Volume, image_folder, is_gone, smallest},
 };
 
 /// A process that has run `script` in a private mount namespace. It ends with its stdin.
-struct Bystander(Reaped);
+struct Bystander(WaitOnDrop);
 
 impl Bystander {
     fn start(script: &str, arguments: &[&Path]) -> Self {
@@ -31,7 +32,7 @@ impl Bystander {
         let mut process = command.spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         assert_eq!(lines.next().unwrap().unwrap(), "ready");
-        Self(Reaped(process))
+        Self(WaitOnDrop(process))
     }
 
     fn has_mounted(&self, folder: &Path) -> bool {
@@ -94,12 +95,12 @@ fn an_unused_copy_of_a_hosts_volume_stops_neither_a_power_loss_nor_its_removal()
     chown(path, Some(123), Some(456)).unwrap();
     fs::set_permissions(path, Permissions::from_mode(0o750)).unwrap();
     agent.connection.volumes(VolumeRequest::Create { folder: path.into(), spec }).unwrap();
-    let (scribe, mut lines) = start_scribe(path);
+    let (writer, mut lines) = start_writer(path);
     let (early, bystander) = (lines.nth(9), Bystander::start(":", &[]));
     assert!(bystander.has_mounted(path));
 
     let loss = Fault::Disk(DiskFault::PowerLoss { volume: Some(path.into()) });
-    let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), loss));
+    let evidence = agent.heal(agent.arm(Target::Process(writer.0.id()), loss));
     let (acknowledged, _) = parse(&lines.last().or(early).unwrap().unwrap());
     assert_only_synced_data_is_left(path, acknowledged, &evidence);
 
@@ -116,10 +117,9 @@ fn an_unused_copy_of_a_hosts_volume_stops_neither_a_power_loss_nor_its_removal()
 fn a_volume_that_another_namespace_has_mounted_for_itself_keeps_its_power() {
     let (agent, inside) = (Agent::start(), TempDir::new().unwrap());
     let volume = Volume::new(&agent, Filesystem::Ext4);
-    let mut victim = sleeper(volume.folder());
+    let victim = sleeper(volume.folder());
     let user = Bystander::start(r#"mount --bind "$1" "$2""#, &[volume.folder(), inside.path()]);
-    let refusal = agent.refusal(Target::Process(victim.0.id()), volume.power_loss());
-    victim.0.kill().unwrap();
+    let refusal = agent.refusal(Target::Process(victim.id()), volume.power_loss());
     assert!(refusal.contains("is outside the target"), "{refusal}");
     assert!(user.has_mounted(inside.path()));
 }
@@ -130,7 +130,7 @@ fn a_labs_gate_is_opened_when_the_agent_and_its_helper_are_killed() {
     let agent = Agent::start();
     let volume = lab_with_a_volume(&agent);
     let device = volume.device.clone().unwrap();
-    let home = home_of(&device);
+    let images = image_folder(&device);
     // It keeps the devices attached, so that no other test can take them.
     let mut file = File::create(as_its_lab_sees(&volume).join("file")).unwrap();
     let about = |device: &Path| Path::new("/sys/block").join(device.file_name().unwrap());
@@ -143,5 +143,5 @@ fn a_labs_gate_is_opened_when_the_agent_and_its_helper_are_killed() {
     signal(agent.pid(), Signal::SIGKILL);
     eventually("an open gate", || !is_closed());
     drop(file);
-    eventually("the removal", || is_gone(&home, &volume.folder) && !volume.folder.exists());
+    eventually("the removal", || is_gone(&images, &volume.folder) && !volume.folder.exists());
 }

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Lines},
     os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::{ChildStdout, Command, Stdio},
     time::Duration,
 };
@@ -14,32 +14,35 @@ use landfall_protocol::{
     Change, DiskFault, Event, Evidence, Exit, Fault, Filesystem, LabNetwork, Launch, Target,
     VolumeRequest,
 };
-use nix::mount::{MsFlags, mount, umount};
-use nix::sys::signal::Signal;
+use landfall_testkit::{
+    eventually,
+    process::{KillOnDrop, signal, state},
+};
+use nix::{
+    mount::{MsFlags, mount, umount},
+    sys::signal::Signal,
+};
 
 use crate::{
-    support::{
-        AGENT, Agent, Reaped, as_its_lab_sees, assert_proven, eventually, in_guest, signal, state,
-    },
+    support::{Agent, WaitOnDrop, as_its_lab_sees, assert_proven, example, in_guest},
     volumes::{FILESYSTEMS, Volume, smallest},
 };
 
-fn scribe() -> PathBuf {
-    Path::new(AGENT).with_file_name("examples/scribe")
-}
-
 /// It ends when its lines are dropped.
-pub fn start_scribe(folder: &Path) -> (Reaped, Lines<BufReader<ChildStdout>>) {
-    let mut process =
-        Command::new(scribe()).current_dir(folder).stdout(Stdio::piped()).spawn().unwrap();
+pub fn start_writer(folder: &Path) -> (WaitOnDrop, Lines<BufReader<ChildStdout>>) {
+    let mut process = Command::new(example("sync_writer"))
+        .current_dir(folder)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let lines = BufReader::new(process.stdout.take().unwrap()).lines();
-    (Reaped(process), lines)
+    (WaitOnDrop(process), lines)
 }
 
-/// A line of the scribe: how many bytes it has synced, and when.
+/// A line of the writer: how many bytes it has synced, and when.
 pub fn parse(line: &str) -> (u64, u64) {
     let numbers = line.split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-    numbers.unwrap_or_else(|| panic!("the scribe saw an error: {line}"))
+    numbers.unwrap_or_else(|| panic!("the writer saw an error: {line}"))
 }
 
 #[track_caller]
@@ -61,12 +64,12 @@ fn a_process_keeps_what_it_synced_and_loses_the_rest() {
     let agent = Agent::start();
     for filesystem in FILESYSTEMS {
         let volume = Volume::new(&agent, filesystem);
-        let (mut scribe, mut lines) = start_scribe(volume.folder());
+        let (mut writer, mut lines) = start_writer(volume.folder());
         let early = lines.nth(9);
 
-        let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), volume.power_loss()));
+        let evidence = agent.heal(agent.arm(Target::Process(writer.0.id()), volume.power_loss()));
         let (acknowledged, _) = parse(&lines.last().or(early).unwrap().unwrap());
-        assert_eq!(scribe.0.wait().unwrap().signal(), Some(libc::SIGKILL));
+        assert_eq!(writer.0.wait().unwrap().signal(), Some(libc::SIGKILL));
         assert_only_synced_data_is_left(volume.folder(), acknowledged, &evidence);
         assert_eq!(evidence.by_process.len(), 1);
         File::create(volume.folder().join("works")).unwrap().sync_all().unwrap();
@@ -82,12 +85,16 @@ fn every_node_stands_still_before_the_first_loses_power() {
     for (node, filesystem) in names.iter().zip(FILESYSTEMS) {
         let request = VolumeRequest::ForNode { node: node.clone(), spec: smallest(filesystem) };
         volumes.extend(agent.connection.volumes(request).unwrap());
-        let launch = Launch { program: scribe(), arguments: Vec::new(), environment: [].into() };
+        let launch = Launch {
+            program: example("sync_writer"),
+            arguments: Vec::new(),
+            environment: [].into(),
+        };
         agent.connection.start_node(node, Some(launch)).unwrap();
     }
     let (mut latest, mut exits) = (BTreeMap::new(), Vec::new());
     let mut listen = || {
-        match agent.events.recv_timeout(Duration::from_secs(20)).unwrap() {
+        match agent.next_event() {
             Event::Log { node, line, .. } => drop(latest.insert(node, parse(&line))),
             Event::Exited { exit, .. } => exits.push(exit),
             _ => {}
@@ -123,8 +130,8 @@ fn every_node_stands_still_before_the_first_loses_power() {
     }
 }
 
-pub fn sleeper(folder: &Path) -> Reaped {
-    Reaped(Command::new("sleep").arg("60").current_dir(folder).spawn().unwrap())
+pub fn sleeper(folder: &Path) -> KillOnDrop {
+    KillOnDrop::spawn(Command::new("sleep").arg("600").current_dir(folder))
 }
 
 #[test]
@@ -132,9 +139,9 @@ pub fn sleeper(folder: &Path) -> Reaped {
 fn a_target_with_its_data_elsewhere_proves_nothing() {
     let (agent, elsewhere) = (Agent::start(), tempfile::TempDir::new().unwrap());
     let volume = Volume::new(&agent, Filesystem::Ext4);
-    let (scribe, mut lines) = start_scribe(elsewhere.path());
+    let (writer, mut lines) = start_writer(elsewhere.path());
     lines.next();
-    let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), volume.power_loss()));
+    let evidence = agent.heal(agent.arm(Target::Process(writer.0.id()), volume.power_loss()));
     assert!(evidence.doubts()[0].contains("held no file"), "{evidence:?}");
     let spared = format!("{} was open for writing", elsewhere.path().join("synced").display());
     let mut remarks = evidence.caveats.iter().chain(&evidence.gaps);
@@ -147,9 +154,9 @@ fn unsynced_data_outside_the_volume_leaves_a_power_loss_unproven() {
     let agent = Agent::start();
     let [volume, elsewhere] = [(); 2].map(|()| Volume::new(&agent, Filesystem::Ext4));
     fs::write(volume.folder().join("unrelated"), "x").unwrap();
-    let (scribe, mut lines) = start_scribe(elsewhere.folder());
+    let (writer, mut lines) = start_writer(elsewhere.folder());
     lines.nth(2);
-    let evidence = agent.heal(agent.arm(Target::Process(scribe.0.id()), volume.power_loss()));
+    let evidence = agent.heal(agent.arm(Target::Process(writer.0.id()), volume.power_loss()));
     let kept = elsewhere.folder().join("unsynced");
     assert_ne!(fs::read(&kept).unwrap(), b"");
     let doubt = format!("{} was open for writing outside the volume, and kept", kept.display());
@@ -161,10 +168,9 @@ fn unsynced_data_outside_the_volume_leaves_a_power_loss_unproven() {
 fn a_volume_that_others_use_keeps_its_power() {
     let agent = Agent::start();
     let volume = Volume::new(&agent, Filesystem::Ext4);
-    let mut users = [sleeper(volume.folder()), sleeper(volume.folder())];
-    let refusal = agent.refusal(Target::Process(users[0].0.id()), volume.power_loss());
-    assert!(refusal.contains(&format!("({}) uses the volume", users[1].0.id())), "{refusal}");
-    users.iter_mut().for_each(|user| user.0.kill().unwrap());
+    let users = [sleeper(volume.folder()), sleeper(volume.folder())];
+    let refusal = agent.refusal(Target::Process(users[0].id()), volume.power_loss());
+    assert!(refusal.contains(&format!("({}) uses the volume", users[1].id())), "{refusal}");
 }
 
 #[test]
@@ -172,16 +178,17 @@ fn a_volume_that_others_use_keeps_its_power() {
 fn a_power_loss_is_called_off_or_seen_through_when_the_agent_is_killed_or_frozen() {
     let volume = Volume::new(&Agent::start(), Filesystem::Ext4);
     let kills = (0..if in_guest() { 2 } else { 12 }).map(|n| (Signal::SIGKILL, n * n * 300));
-    for (blow, delay) in kills.chain([(Signal::SIGSTOP, 0)]) {
-        let (agent, mut victim) = (Agent::start(), sleeper(volume.folder()));
-        let pid = victim.0.id();
+    for (sent, delay) in kills.chain([(Signal::SIGSTOP, 0)]) {
+        let (agent, victim) = (Agent::start(), sleeper(volume.folder()));
+        let pid = victim.id();
         let fault = agent.connection.prepare(Target::Process(pid), volume.power_loss()).unwrap();
         let (connection, agent_pid) = (&agent.connection, agent.pid());
         std::thread::scope(|scope| {
             scope.spawn(|| connection.arm(&[fault], 0));
             while matches!(state(pid), Some('R' | 'S' | 'D')) {}
+            // Each delay reaches another step of the power loss.
             std::thread::sleep(Duration::from_micros(delay));
-            signal(agent_pid, blow);
+            signal(agent_pid, sent);
             eventually("the victim's release", || state(pid) != Some('T'));
             signal(agent_pid, Signal::SIGKILL);
         });
@@ -190,7 +197,6 @@ fn a_power_loss_is_called_off_or_seen_through_when_the_agent_is_killed_or_frozen
             let synced = observer.connection.volumes(VolumeRequest::Sync(volume.folder().into()));
             synced.is_ok() && File::create(volume.folder().join("works")).is_ok()
         });
-        victim.0.kill().unwrap();
     }
 }
 
@@ -199,21 +205,20 @@ fn a_power_loss_is_called_off_or_seen_through_when_the_agent_is_killed_or_frozen
 fn a_user_or_a_mount_that_comes_late_calls_the_power_loss_off() {
     let (agent, elsewhere) = (Agent::start(), tempfile::TempDir::new().unwrap());
     let volume = Volume::new(&agent, Filesystem::Ext4);
-    let mut victim = sleeper(volume.folder());
-    let pid = victim.0.id();
+    let victim = sleeper(volume.folder());
+    let pid = victim.id();
     let target = || Target::Process(pid);
     let fault = agent.connection.prepare(target(), volume.power_loss()).unwrap();
-    let mut latecomer = sleeper(volume.folder());
+    let latecomer = sleeper(volume.folder());
     let refusal = agent.connection.arm(&[fault], 0).unwrap_err().to_string();
     agent.heal(fault);
     assert!(refusal.contains("is outside the target"), "{refusal}");
-    eventually("the thaw", || state(victim.0.id()) == Some('S'));
-    latecomer.0.kill().unwrap();
+    eventually("the thaw", || state(victim.id()) == Some('S'));
+    drop(latecomer);
 
     let none = None::<&str>;
     mount(Some(volume.folder()), elsewhere.path(), none, MsFlags::MS_BIND, none).unwrap();
     let refusal = agent.refusal(target(), volume.power_loss());
     umount(elsewhere.path()).unwrap();
-    victim.0.kill().unwrap();
     assert!(refusal.contains("holds on to"), "{refusal}");
 }

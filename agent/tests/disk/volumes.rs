@@ -10,13 +10,14 @@ use std::{
 use landfall_protocol::{
     DiskFault, Fault, Filesystem, LabNetwork, Target, VolumeRequest, VolumeSpec,
 };
+use landfall_testkit::{eventually, process::signal};
 use nix::{
     mount::{MntFlags, MsFlags, mount, umount2},
     sys::signal::Signal,
 };
 use tempfile::TempDir;
 
-use crate::support::{Agent, eventually, signal, victim::Victim};
+use crate::support::{Agent, victim::Victim};
 
 pub const FILESYSTEMS: [Filesystem; 2] = [Filesystem::Ext4, Filesystem::Xfs];
 
@@ -40,10 +41,10 @@ impl Volume {
     }
 
     /// How many bytes its data takes on the host's own filesystem.
-    pub fn footprint(&self) -> u64 {
+    pub fn bytes_on_host(&self) -> u64 {
         let device = fs::metadata(self.folder()).unwrap().dev();
         let device = format!("/sys/dev/block/{}:{}", libc::major(device), libc::minor(device));
-        let image = home_of(&fs::canonicalize(device).unwrap()).join("data.img");
+        let image = image_folder(&fs::canonicalize(device).unwrap()).join("data.img");
         fs::metadata(image).unwrap().blocks() * 512
     }
 
@@ -70,9 +71,9 @@ impl Drop for Volume {
 }
 
 /// A filesystem that the test has mounted.
-pub struct StandIn(PathBuf);
+pub struct Mount(PathBuf);
 
-impl StandIn {
+impl Mount {
     pub fn tmpfs(folder: &Path) -> Self {
         mount(Some("none"), folder, Some("tmpfs"), MsFlags::empty(), None::<&str>).unwrap();
         Self(folder.into())
@@ -87,14 +88,14 @@ impl StandIn {
     }
 }
 
-impl Drop for StandIn {
+impl Drop for Mount {
     fn drop(&mut self) {
         umount2(&self.0, MntFlags::MNT_DETACH).unwrap();
     }
 }
 
 /// The folder of a volume's images, as the kernel names it.
-pub fn home_of(device: &Path) -> PathBuf {
+pub fn image_folder(device: &Path) -> PathBuf {
     let backing = |device: &Path| {
         let about = Path::new("/sys/block").join(device.file_name().unwrap());
         PathBuf::from(fs::read_to_string(about.join("loop/backing_file")).unwrap().trim_end())
@@ -102,13 +103,13 @@ pub fn home_of(device: &Path) -> PathBuf {
     backing(&backing(device)).parent().unwrap().into()
 }
 
-pub fn is_gone(home: &Path, folder: &Path) -> bool {
+pub fn is_gone(images: &Path, folder: &Path) -> bool {
     let backing =
         |device: fs::DirEntry| fs::read_to_string(device.path().join("loop/backing_file"));
     let mut files = fs::read_dir("/sys/block").unwrap().flatten().flat_map(backing);
     let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
-    !home.exists()
-        && !files.any(|file| file.contains(home.to_str().unwrap()))
+    !images.exists()
+        && !files.any(|file| file.contains(images.to_str().unwrap()))
         && !mounts.contains(folder.to_str().unwrap())
 }
 
@@ -121,7 +122,7 @@ fn a_volume_stands_in_for_an_empty_folder_until_it_is_removed() {
     fs::set_permissions(path(), Permissions::from_mode(0o750)).unwrap();
     let create = || VolumeRequest::Create { folder: path(), spec: smallest(Filesystem::Ext4) };
     let made = Agent::start().connection.volumes(create()).unwrap().remove(0);
-    let home = home_of(made.device.as_ref().unwrap());
+    let images = image_folder(made.device.as_ref().unwrap());
 
     let agent = Agent::start();
     let ask = |request| agent.connection.volumes(request).map_err(|error| error.to_string());
@@ -135,7 +136,7 @@ fn a_volume_stands_in_for_an_empty_folder_until_it_is_removed() {
     assert!(ask(VolumeRequest::Remove(path())).unwrap_err().contains("is in use"));
     drop(open);
     ask(VolumeRequest::Remove(path())).unwrap();
-    eventually("the removal", || is_gone(&home, &path()));
+    eventually("the removal", || is_gone(&images, &path()));
     assert!(ask(VolumeRequest::Remove(path())).unwrap_err().contains("there is no volume"));
 
     fs::write(path().join("precious"), "").unwrap();
@@ -150,14 +151,14 @@ fn a_nodes_volume_goes_with_its_lab_even_if_the_agent_is_killed() {
         agent.connection.create_lab(vec!["a".into()], LabNetwork::Loopback).unwrap();
         let request = VolumeRequest::ForNode { node: "a".into(), spec: smallest(Filesystem::Ext4) };
         let made = agent.connection.volumes(request).unwrap().remove(0);
-        let home = home_of(&made.device.unwrap());
-        assert!(!is_gone(&home, &made.folder));
+        let images = image_folder(&made.device.unwrap());
+        assert!(!is_gone(&images, &made.folder));
         if is_killed {
             signal(agent.pid(), Signal::SIGKILL);
         } else {
             agent.connection.destroy_lab().unwrap();
         }
-        eventually("the removal", || is_gone(&home, &made.folder) && !made.folder.exists());
+        eventually("the removal", || is_gone(&images, &made.folder) && !made.folder.exists());
     }
 }
 
@@ -172,8 +173,7 @@ fn no_filesystem_but_the_agents_own_is_shut_down_or_filled() {
     for (folder, cause) in places {
         for is_loop in [true, false] {
             let image = scratch.path().join(format!("{}.img", cause.len()));
-            let _mount =
-                if is_loop { StandIn::ext4(folder, &image) } else { StandIn::tmpfs(folder) };
+            let _mount = if is_loop { Mount::ext4(folder, &image) } else { Mount::tmpfs(folder) };
             for (target, fault) in [
                 (victim.target(), DiskFault::PowerLoss { volume: Some(folder.into()) }),
                 (Target::Folder(folder.into()), DiskFault::Full),
@@ -193,7 +193,7 @@ fn a_mount_over_the_volume_after_preparing_is_not_shut_down() {
     let (agent, victim, scratch) = (Agent::start(), Victim::start(), TempDir::new().unwrap());
     let volume = Volume::new(&agent, Filesystem::Ext4);
     let fault = agent.connection.prepare(victim.target(), volume.power_loss()).unwrap();
-    let cover = StandIn::ext4(volume.folder(), &scratch.path().join("image"));
+    let cover = Mount::ext4(volume.folder(), &scratch.path().join("image"));
     let refusal = agent.connection.arm(&[fault], 0).unwrap_err();
     assert!(refusal.to_string().contains("covered"), "{refusal}");
     File::create(volume.folder().join("works")).unwrap().sync_all().unwrap();

@@ -7,12 +7,16 @@ use std::{
 };
 
 use landfall_protocol::{Direction, PacketEffect, PacketSelection};
+use landfall_testkit::{
+    TIMEOUT, eventually,
+    network::{Namespace, connect},
+    process::{signal, state},
+};
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Agent, assert_proven, eventually,
-    network::{Flow, Namespace, Pair, connect, delay, packets, transfer},
-    signal, state,
+    Agent, assert_proven,
+    network::{Flow, Pair, delay, packets, transfer},
 };
 
 /// Where a fault sits on the way from `near` to an address, and whom it names.
@@ -82,7 +86,8 @@ fn a_full_queue_is_reported_and_healing_flushes_the_rest() {
     let flow = pair.flow_to("10.1.0.2");
     let small = PacketEffect::Delay { by: 60_000_000_000, jitter: 0, queue: Some(100) };
     let fault = agent.arm(pair.near.target(), small.on(packets(&["10.1.0.2"])));
-    assert_eq!(flow.exchange(130), 0);
+    pair.near.await_detour(130, || flow.send(130));
+    assert_eq!(flow.receive(), [0; 0]);
     let evidence = agent.heal(fault);
     assert_eq!(flow.receive(), Vec::from_iter(0..100));
     assert_eq!(
@@ -179,7 +184,10 @@ fn tcp_repairs_corruption_that_it_catches_and_passes_on_the_rest() {
         // TCP throws a needless retransmission away unread, damaged or not.
         let (seen, unseen) = if delivered { (flipped, caught) } else { (caught, flipped) };
         let resent = pair.near.counter("TcpRetransSegs");
-        assert!(unseen == 0 && seen > 0 && seen <= evidence.landed);
+        assert!(
+            unseen == 0 && (1..=evidence.landed).contains(&seen),
+            "{unseen}, {seen}: {evidence:?}"
+        );
         assert!(evidence.landed <= seen + resent, "{seen} + {resent} in {evidence:?}");
     }
 }
@@ -198,9 +206,8 @@ fn a_bandwidth_cap_slows_a_transfer_and_counts_what_it_drops() {
 
     let flow = pair.flow_to("10.1.0.3");
     let fault = agent.arm(pair.near.target(), cap(1_000).on(packets(&["10.1.0.3"])));
-    flow.send(500);
     // Packets that the agent has not yet queued would be flushed, and none lost.
-    std::thread::sleep(Duration::from_millis(200));
+    pair.near.await_detour(500, || flow.send(500));
     let evidence = agent.heal(fault);
     assert_proven(&evidence);
     let lost = 500 - flow.receive().len() as u64;
@@ -270,7 +277,7 @@ fn a_packet_that_could_not_find_its_way_back_escapes_rather_than_being_lost() {
     let (agent, pair) = (Agent::start(), Pair::new());
     pair.near.run("ip address add fe80::5/64 dev wire nodad");
     let receiver = pair.near.enter(|| UdpSocket::bind("[::]:7")).unwrap();
-    receiver.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
     let wire = pair.near.enter(|| nix::net::if_::if_nametoindex("wire")).unwrap();
     let on_port = PacketSelection { ports: vec!["7".parse().unwrap()], ..packets(&[]) };
     let fault = agent.arm(pair.near.target(), delay(1).on(on_port));

@@ -5,15 +5,19 @@ use std::{
 };
 
 use landfall_protocol::{Direction, LEASE, PacketEffect, PacketSelection};
+use landfall_testkit::{
+    eventually,
+    network::Namespace,
+    process::{signal, state},
+};
 use nix::sys::{
     signal::Signal,
     socket::{setsockopt, sockopt},
 };
 
 use crate::support::{
-    Agent, assert_proven, eventually, in_guest,
-    network::{Flow, Namespace, Pair, delay, packets},
-    signal, state,
+    Agent, assert_proven, in_guest,
+    network::{Flow, Pair, delay, hooked_sides, packets, settings},
 };
 
 #[test]
@@ -42,17 +46,19 @@ fn traffic_flows_again_within_the_lease_after_the_agent_is_killed_or_frozen() {
     let trial = |number: usize| {
         let agent = if number % 8 < 6 { Agent::start() } else { Agent::classic() };
         let (pair, effect) = (Pair::new(), [PacketEffect::Drop, delay(60_000)][number / 2 % 2]);
-        let (flow, settings) = (pair.flow_to("10.1.0.2"), pair.near.settings());
+        let (flow, before) = (pair.flow_to("10.1.0.2"), settings(&pair.near));
         agent.arm(pair.near.target(), effect.on(packets(&["10.1.0.2"])));
+        // A random moment between two heartbeats.
         thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(number as u64).u64(..600)));
         assert_eq!(flow.exchange(1), 0);
         signal(agent.pid(), [Signal::SIGKILL, Signal::SIGSTOP][number % 2]);
         eventually("the signal", || state(agent.pid()).is_none_or(|it| it == 'T'));
+        // Time is the subject: the lease bounds the fault.
         thread::sleep(LEASE);
         flow.send_number(7);
         assert!(flow.receive().contains(&7), "trial {number}");
         drop(agent);
-        eventually("the same settings", || pair.near.settings() == settings);
+        eventually("the same settings", || settings(&pair.near) == before);
     };
     let (trials, at_once) = if in_guest() { (8, 4) } else { (200, 25) };
     let numbers = Mutex::new(0..trials);
@@ -74,14 +80,14 @@ fn the_users_qdiscs_filters_and_firewall_stay_as_they_were() {
         pair.near.run("nft add chain inet user out { type filter hook output priority 0 ; }");
         pair.near.run("nft add rule inet user out meta mark set 42");
         pair.near.run("tc filter add dev wire egress prio 5 u32 match u32 0 0 classid 1:1");
-        let before = pair.near.settings();
+        let before = settings(&pair.near);
         for (effect, arrive) in [(PacketEffect::Drop, 0), (delay(1), 5)] {
             let fault = agent.arm(pair.near.target(), effect.on(packets(&[])));
             flow.send(5);
             assert_proven(&agent.heal(fault));
             assert_eq!(flow.receive().len(), arrive);
         }
-        eventually("the same settings", || pair.near.settings() == before);
+        eventually("the same settings", || settings(&pair.near) == before);
     }
 }
 
@@ -104,14 +110,14 @@ fn a_packet_keeps_its_mark_through_the_detour() {
 #[ignore = "needs root"]
 fn the_last_of_overlapping_classic_faults_takes_the_qdisc_with_it() {
     let (agents, pair) = ([Agent::classic(), Agent::classic()], Pair::new());
-    let before = pair.near.settings();
+    let before = settings(&pair.near);
     let fault = || PacketEffect::Drop.on(packets(&[]));
     let faults = agents.each_ref().map(|agent| agent.arm(pair.near.target(), fault()));
     for (agent, fault) in agents.into_iter().zip(faults) {
         let evidence = agent.heal(fault);
         assert_eq!((&*evidence.mechanism, evidence.gaps), ("clsact silent drop", vec![]));
     }
-    assert_eq!(pair.near.settings(), before);
+    assert_eq!(settings(&pair.near), before);
 }
 
 #[test]
@@ -141,7 +147,7 @@ fn an_interface_that_appears_is_hooked_whatever_its_name() {
         };
         ip("link add name", &format!("type veth peer wire netns {}", far.path().display()));
         ip("link property add dev", "altname plain");
-        eventually("its hooks", || near.hooked_sides("plain") == 2);
+        eventually("its hooks", || hooked_sides(&near, "plain") == 2);
         ip("address add 10.1.0.1/24 dev", "scope global");
         ip("link set dev", "up");
         far.run("ip address add 10.1.0.2/24 dev wire");
@@ -187,7 +193,7 @@ fn an_interface_that_leaves_the_namespace_leaves_the_fault() {
 #[ignore = "needs root"]
 fn an_interface_without_an_ethernet_header_takes_every_effect() {
     for agent in [Agent::start(), Agent::classic()] {
-        let (pair, _tunnel) = Pair::tunnelled();
+        let (pair, tunnel) = Pair::tunnelled();
         for peer in ["10.1.0.2", "fd01::2"] {
             let flow = pair.flow_to(peer);
             for (side, other) in
@@ -198,8 +204,11 @@ fn an_interface_without_an_ethernet_header_takes_every_effect() {
                 {
                     let fault = agent.arm(side.target(), effect.on(packets(&[&other])));
                     flow.send(5);
-                    assert_eq!(flow.receive().len(), arrive);
+                    tunnel.flush();
+                    assert_eq!(flow.receive_at_least(arrive).len(), arrive);
                     assert_eq!(agent.heal(fault).landed, 5);
+                    tunnel.flush();
+                    assert_eq!(flow.receive(), [0; 0]);
                 }
             }
         }
@@ -223,7 +232,8 @@ fn a_packet_that_passes_stacked_interfaces_is_judged_once() {
             let half = PacketSelection { probability: 0.5, direction, ..packets(&["10.1.0.2"]) };
             for (effect, sign) in [(PacketEffect::Drop, -1), (PacketEffect::Duplicate, 1)] {
                 let fault = agent.arm(pair.near.target(), effect.on(half.clone()));
-                let (arrived, evidence) = (flow.exchange(100), agent.heal(fault));
+                flow.send(100);
+                let (evidence, arrived) = (agent.heal(fault), flow.receive().len());
                 assert_eq!(evidence.matched, 100);
                 assert_eq!(arrived as i64, 100 + sign * evidence.landed as i64);
             }

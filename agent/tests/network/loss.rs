@@ -3,9 +3,10 @@
 use std::{io::Write, net::UdpSocket, thread, time::Duration};
 
 use landfall_protocol::{Flap, PacketEffect, PacketSelection, monotonic_now};
+use landfall_testkit::{eventually, network::receive_all};
 
 use crate::support::{
-    Agent, assert_proven, eventually, in_guest,
+    Agent, assert_proven, in_guest,
     network::{Pair, abort, packets},
 };
 
@@ -107,18 +108,20 @@ fn counts_stay_exact_and_bystanders_whole_while_faults_come_and_go_under_load() 
     let (flow, bystander) = (pair.flow_to("10.1.0.2"), pair.flow_to("10.1.0.3"));
     let (mut landed, mut sent, mut bystander_sent) = (0, 0, 0);
     for effect in [PacketEffect::Drop, PacketEffect::Duplicate, PacketEffect::Drop] {
-        let before = landed;
+        let (before, mut own) = (landed, 0);
         let (sent_now, to_bystander) = flow.while_sending(|| {
             bystander.while_sending(|| {
                 for _ in 0..if effect == PacketEffect::Drop && !in_guest() { 100 } else { 3 } {
                     let fault = agent.arm(pair.near.target(), effect.on(packets(&["10.1.0.2"])));
-                    thread::sleep(Duration::from_millis(1));
+                    flow.send(1);
+                    own += 1;
                     let evidence = agent.heal(fault);
                     assert_eq!((evidence.escaped.unwrap(), &evidence.gaps), (0, &vec![]));
                     landed += evidence.landed;
                 }
             })
         });
+        let sent_now = sent_now + own;
         (sent, bystander_sent) = (sent + sent_now, bystander_sent + to_bystander.0);
         let (arrived, hit) = (flow.receive().len() as u64, landed - before);
         let duplicates = effect == PacketEffect::Duplicate;
@@ -139,7 +142,7 @@ fn the_segments_of_offloaded_packets_are_those_that_tcp_counts() {
     client.write_all(&[0; 14_000]).unwrap();
     // The reset that this sends ends the retransmissions.
     abort(client);
-    // Another test's fork can keep the socket open for a moment.
+    // Another thread's fork can keep the socket open for a moment.
     eventually("the reset", || pair.near.counter("TcpOutRsts") > 0);
     let (sent, evidence) = (sent() - before, agent.heal(fault));
     assert_eq!(evidence.segments, Some(sent));
@@ -151,12 +154,11 @@ fn the_segments_of_offloaded_packets_are_those_that_tcp_counts() {
 fn a_watcher_cuts_multicast_at_once_and_reports_an_address_that_senders_do_not_know() {
     let (agent, pair) = (Agent::start(), Pair::new());
     let receiver = pair.far.enter(|| UdpSocket::bind("0.0.0.0:9")).unwrap();
-    receiver.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
     let sender = pair.near.enter(|| UdpSocket::bind("10.1.0.1:0")).unwrap();
     sender.set_broadcast(true).unwrap();
     let arrives = || {
         sender.send_to(b"x", "10.1.0.255:9").unwrap();
-        receiver.recv(&mut [0]).is_ok()
+        !receive_all(&receiver).is_empty()
     };
     let watch = PacketEffect::Watch { settle: u64::MAX }.on(packets(&["10.1.0.1"]));
     let watch = agent.arm(pair.far.target(), watch);
@@ -179,6 +181,7 @@ fn a_flapping_fault_acts_in_its_on_times_alone() {
     let flapping = PacketSelection { flap, ..packets(&["10.1.0.2"]) };
     let fault = agent.arm(pair.near.target(), PacketEffect::Drop.on(flapping));
     let send = |number| {
+        // Time is the subject: the packets are spread over several flaps.
         thread::sleep(Duration::from_millis(5));
         let began = monotonic_now();
         flow.send_number(number);

@@ -6,6 +6,6 @@ mod loss;
 mod matching;
 mod nat;
 mod owners;
-mod speaker;
+mod socket_peer;
 #[path = "../support/mod.rs"]
 mod support;

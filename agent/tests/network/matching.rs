@@ -4,10 +4,11 @@ use std::net::{Ipv6Addr, UdpSocket};
 
 use etherparse::PacketBuilder;
 use landfall_protocol::{Direction, PacketEffect, PacketSelection, Peer, Protocol};
+use landfall_testkit::{eventually, network::Namespace};
 
 use crate::support::{
-    Agent, assert_proven, eventually,
-    network::{Flow, Namespace, Pair, packets},
+    Agent, assert_proven,
+    network::{Flow, Pair, packets},
 };
 
 #[test]

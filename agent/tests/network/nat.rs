@@ -7,12 +7,13 @@ use std::{
 };
 
 use landfall_protocol::{Direction, PacketEffect, PacketSelection};
+use landfall_testkit::{eventually, network::Namespace};
 
 use crate::{
-    speaker::{Speaker, with},
+    socket_peer::{SocketPeer, with},
     support::{
-        Agent, assert_proven, eventually,
-        network::{Flow, Namespace, Pair, delay, packets},
+        Agent, assert_proven,
+        network::{Flow, Pair, delay, packets},
     },
 };
 
@@ -29,7 +30,7 @@ fn redirect(namespace: &Namespace, hook: &str, from: u16, to: u16) {
     translate(namespace, hook, &rule);
 }
 
-fn dials(client: &mut Speaker, address: &str) {
+fn dials(client: &mut SocketPeer, address: &str) {
     eventually("a connection", || client.can(&format!("dial {address}")) && client.can("ask"));
 }
 
@@ -42,8 +43,8 @@ fn on_port(port: u16, direction: Direction) -> PacketSelection {
 fn a_process_behind_a_redirect_is_cut_off_and_its_neighbour_is_not() {
     for ((open, close), direction) in FAMILIES.into_iter().zip([Direction::Both, Direction::In]) {
         let (agent, pair) = (Agent::start(), Pair::new());
-        let mut servers = [(); 2].map(|()| Speaker::start(&pair.far));
-        let mut clients = [(); 2].map(|()| Speaker::start(&pair.near));
+        let mut servers = [(); 2].map(|()| SocketPeer::start(&pair.far));
+        let mut clients = [(); 2].map(|()| SocketPeer::start(&pair.near));
         let addresses = [81, 82].map(|port| format!("{open}2{close}:{port}"));
         for at in 0..2 {
             redirect(&pair.far, "prerouting", 81 + at as u16, 1 + at as u16);
@@ -52,7 +53,7 @@ fn a_process_behind_a_redirect_is_cut_off_and_its_neighbour_is_not() {
         }
         let selection = PacketSelection { direction, ..packets(&[]) };
         let fault = agent.arm(servers[0].target(), PacketEffect::Drop.on(selection));
-        assert_eq!(clients[0].reaches(&addresses[0]), [false; 3]);
+        clients[0].assert_cut_from(&addresses[0]);
         assert!(clients[1].can("ask") && clients[1].can(&format!("dial {}", addresses[1])));
         assert_proven(&agent.heal(fault));
     }
@@ -68,14 +69,14 @@ fn a_process_is_cut_off_whatever_becomes_of_what_it_sends() {
         ("output", "meta l4proto { tcp, udp } dnat ip6 to [fd01::1]:1", "[fd01::9]:9"),
     ] {
         let (agent, pair) = (Agent::start(), Pair::new());
-        let [mut target, mut neighbour] = [(); 2].map(|()| Speaker::start(&pair.far));
-        let mut server = Speaker::start(&pair.near);
+        let [mut target, mut neighbour] = [(); 2].map(|()| SocketPeer::start(&pair.far));
+        let mut server = SocketPeer::start(&pair.near);
         assert!(server.can("listen [::]:1"));
         translate(&pair.far, hook, rule);
         dials(&mut target, address);
         let inbound = PacketSelection { direction: Direction::In, ..packets(&[]) };
         let fault = agent.arm(target.target(), PacketEffect::Drop.on(inbound));
-        assert_eq!(target.reaches(address), [false; 3], "{rule}");
+        target.assert_cut_from(address);
         dials(&mut neighbour, address);
         assert_proven(&agent.heal(fault));
     }
@@ -86,13 +87,13 @@ fn a_process_is_cut_off_whatever_becomes_of_what_it_sends() {
 fn two_processes_are_cut_apart_across_a_redirect_on_loopback() {
     for direction in [Direction::Out, Direction::In] {
         let (agent, pair) = (Agent::start(), Pair::new());
-        let [mut client, mut server] = [(); 2].map(|()| Speaker::start(&pair.near));
+        let [mut client, mut server] = [(); 2].map(|()| SocketPeer::start(&pair.near));
         redirect(&pair.near, "output", 81, 1);
         assert!(server.can("listen 127.0.0.1:1"));
         dials(&mut client, "127.0.0.1:81");
         let selection = PacketSelection { direction, ..with(server.target()) };
         let fault = agent.arm(client.target(), PacketEffect::Drop.on(selection));
-        assert_eq!(client.reaches("127.0.0.1:81"), [false; 3], "{direction:?}");
+        client.assert_cut_from("127.0.0.1:81");
         assert_proven(&agent.heal(fault));
     }
 }
@@ -101,12 +102,12 @@ fn two_processes_are_cut_apart_across_a_redirect_on_loopback() {
 #[ignore = "needs root"]
 fn a_redirected_connection_on_loopback_escapes_a_delay_unbroken() {
     let (agent, pair) = (Agent::start(), Pair::new());
-    let [mut client, mut server] = [(); 2].map(|()| Speaker::start(&pair.near));
+    let [mut client, mut server] = [(); 2].map(|()| SocketPeer::start(&pair.near));
     redirect(&pair.near, "output", 81, 1);
     assert!(server.can("listen 127.0.0.1:1"));
     dials(&mut client, "127.0.0.1:81");
     let fault = agent.arm(client.target(), delay(40).on(with(server.target())));
-    assert_eq!(client.reaches("127.0.0.1:81"), [true; 3]);
+    client.assert_reaches("127.0.0.1:81");
     assert!(client.can("ask"));
     let evidence = agent.heal(fault);
     assert!(evidence.landed == 0 && evidence.escapes().is_some(), "{evidence:?}");
@@ -117,7 +118,7 @@ fn a_redirected_connection_on_loopback_escapes_a_delay_unbroken() {
 #[ignore = "needs root"]
 fn a_delay_behind_a_redirect_holds_old_connections_and_counts_the_start_of_new_ones() {
     let (agent, pair) = (Agent::start(), Pair::new());
-    let (mut server, mut client) = (Speaker::start(&pair.far), Speaker::start(&pair.near));
+    let (mut server, mut client) = (SocketPeer::start(&pair.far), SocketPeer::start(&pair.near));
     redirect(&pair.far, "prerouting", 81, 1);
     assert!(server.can("listen 0.0.0.0:1"));
     dials(&mut client, "10.1.0.2:81");

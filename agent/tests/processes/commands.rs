@@ -1,14 +1,20 @@
+//! Commands that run as faults.
+
 use std::{fs, time::Duration};
 
 use landfall_protocol::{Command, Fault};
+use landfall_testkit::{
+    eventually,
+    process::{signal, state},
+};
 use nix::{
     mount::{MsFlags, mount},
     sys::signal::Signal,
 };
 
 use crate::{
-    fixtures::{Node, carry_out, node, shell},
-    support::{assert_proven, eventually, signal, state},
+    fixtures::{Node, run_to_end},
+    support::{assert_proven, node, shell},
 };
 
 const IDLE: &str = "echo up; exec sleep 60";
@@ -25,12 +31,12 @@ fn a_command_runs_where_it_is_told_and_leaves_no_child() {
     let of_host = fs::read_link("/proc/self/ns/net").unwrap();
     for on_node in [true, false] {
         let script = "readlink /proc/self/ns/net; setsid sleep 60 & echo $! >&2";
-        assert_proven(&carry_out(&lab.agent, node(), command(script, on_node)));
+        assert_proven(&run_to_end(&lab.agent, node(), command(script, on_node)));
         let ((source, netns), (_, child)) = (lab.line(), lab.line());
         assert_eq!((&*source, *netns == *of_node, *netns == *of_host), ("out", on_node, false));
         assert_eq!(state(child.parse().unwrap()), None);
     }
-    let failed = carry_out(&lab.agent, node(), command("exit 3", false));
+    let failed = run_to_end(&lab.agent, node(), command("exit 3", false));
     assert!(failed.doubts()[0].ends_with("exited with code 3"), "{failed:?}");
     assert!(state(lab.pid).is_some());
 }

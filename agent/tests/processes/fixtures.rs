@@ -4,15 +4,15 @@ use std::{
     fs::File,
     io::Write,
     os::unix::process::CommandExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, Stdio},
-    time::Duration,
 };
 
 use landfall_protocol::{Event, Evidence, Exit, Fault, LabNetwork, Launch, Resource, Target};
+use landfall_testkit::{eventually, process::children};
 use nix::{sys::stat::Mode, unistd::mkfifo};
 
-use crate::support::{AGENT, Agent, children, eventually};
+use crate::support::{Agent, example, shell};
 
 pub const STOPPED: Option<char> = Some('T');
 
@@ -57,16 +57,6 @@ pub struct Node {
     pub data: PathBuf,
 }
 
-pub fn shell(script: &str) -> Launch {
-    let arguments = vec!["-c".into(), script.into()];
-    let environment = [("PATH".into(), std::env::var("PATH").unwrap())].into();
-    Launch { program: "/bin/sh".into(), arguments, environment }
-}
-
-pub fn node() -> Target {
-    Target::Node("a".into())
-}
-
 impl Node {
     /// The script prints a line when it is ready.
     pub fn start(script: &str) -> Self {
@@ -77,10 +67,8 @@ impl Node {
 
     /// Runs `examples/load.rs`.
     pub fn with_load(limit: Option<Resource>) -> Self {
-        let mut launch = shell(r#"exec "$0" <>orders"#);
-        launch
-            .arguments
-            .push(Path::new(AGENT).with_file_name("examples/load").display().to_string());
+        let mut launch = shell(r#"exec "$0" <>commands"#);
+        launch.arguments.push(example("load").display().to_string());
         let lab = Self::launch(LabNetwork::Loopback, limit, launch);
         lab.ask("gap");
         lab
@@ -90,20 +78,20 @@ impl Node {
         let (agent, limits) = (Agent::start(), Vec::from_iter(limit));
         let lab = agent.connection.create_limitable_lab(vec!["a".into()], network, limits);
         let data = lab.unwrap().nodes.remove(0).data;
-        mkfifo(&data.join("orders"), Mode::S_IRWXU).unwrap();
+        mkfifo(&data.join("commands"), Mode::S_IRWXU).unwrap();
         agent.connection.start_node("a", Some(launch)).unwrap();
         let mut lab = Self { agent, pid: 0, data };
         lab.pid = lab.started();
         lab
     }
 
-    pub fn order(&self, order: &str) {
-        let mut orders = File::options().write(true).open(self.data.join("orders")).unwrap();
-        orders.write_all(format!("{order}\n").as_bytes()).unwrap();
+    pub fn send(&self, command: &str) {
+        let mut commands = File::options().write(true).open(self.data.join("commands")).unwrap();
+        commands.write_all(format!("{command}\n").as_bytes()).unwrap();
     }
 
-    pub fn ask(&self, order: &str) -> u64 {
-        self.order(order);
+    pub fn ask(&self, command: &str) -> u64 {
+        self.send(command);
         self.line().1.parse().unwrap()
     }
 
@@ -124,13 +112,12 @@ impl Node {
     }
 
     fn next<T>(&self, pick: impl Fn(Event) -> Option<T>) -> T {
-        let next = || self.agent.events.recv_timeout(Duration::from_secs(20)).ok();
-        std::iter::from_fn(next).find_map(pick).expect("the event never came")
+        std::iter::repeat_with(|| self.agent.next_event()).find_map(pick).unwrap()
     }
 }
 
 /// For a fault that ends by itself.
-pub fn carry_out(agent: &Agent, target: Target, fault: Fault) -> Evidence {
+pub fn run_to_end(agent: &Agent, target: Target, fault: Fault) -> Evidence {
     let fault = agent.arm(target, fault);
     eventually("the fault's end", || agent.connection.are_over(&[fault]).unwrap());
     agent.heal(fault)

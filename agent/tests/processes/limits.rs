@@ -1,12 +1,15 @@
+//! Limits on CPU, memory and I/O.
+
 use std::{fs, path::PathBuf, process::Command};
 
 use landfall_protocol::{Evidence, Exit, Fault, Limit, Resource, Target};
+use landfall_testkit::{eventually, process::signal};
 use nix::sys::signal::Signal;
 use tempfile::NamedTempFile;
 
 use crate::{
-    fixtures::{Node, Tree, node},
-    support::{Agent, assert_proven, eventually, signal},
+    fixtures::{Node, Tree},
+    support::{Agent, assert_proven, node},
 };
 
 const MIB: u64 = 1 << 20;
@@ -55,7 +58,7 @@ fn a_memory_limit_is_proven_only_when_the_victim_runs_into_it() {
     assert_eq!(lab.ask("grow 40"), 40);
 
     let fault = lab.agent.arm(node(), limit(Resource::Memory, 56 * MIB));
-    lab.order("grow 64");
+    lab.send("grow 64");
     // Where there is swap, it lives.
     let killed = fs::read_to_string("/proc/swaps").unwrap().lines().count() == 1;
     if killed {
@@ -131,16 +134,16 @@ fn the_old_value_is_back_when_the_agent_is_frozen_or_killed() {
     let looser = lab.agent.refusal(target.clone(), limit(Resource::Cpu, 900_000));
     assert!(looser.contains("is 70000"), "{looser}");
 
-    for (blow, with_keeper) in [(Signal::SIGSTOP, false), (Signal::SIGKILL, true)] {
+    for (sent, with_helper) in [(Signal::SIGSTOP, false), (Signal::SIGKILL, true)] {
         let agent = Agent::start();
         let armed = agent.arm(target.clone(), fault.clone());
         assert!(shows("10000"));
-        if with_keeper {
-            signal(agent.helper("keeper"), blow);
+        if with_helper {
+            signal(agent.helper("keeper"), sent);
         }
-        signal(agent.pid(), blow);
+        signal(agent.pid(), sent);
         eventually("the old value", || shows("70000"));
-        if blow == Signal::SIGSTOP {
+        if sent == Signal::SIGSTOP {
             signal(agent.pid(), Signal::SIGCONT);
             assert!(agent.heal(armed).lapsed_at.is_some());
         }

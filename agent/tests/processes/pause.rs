@@ -1,12 +1,18 @@
-use std::{thread, time::Duration};
+//! Pausing a process and its descendants.
+
+use std::thread;
 
 use landfall_protocol::{Fault, LEASE, nanos};
+use landfall_testkit::{
+    eventually,
+    process::{children, signal, state},
+};
 use nix::sys::signal::Signal;
 
 use crate::{
-    fixtures::{Node, STOPPED, Tree, node},
+    fixtures::{Node, STOPPED, Tree},
     support::{
-        Agent, assert_proven, children, eventually, in_guest, signal, state,
+        Agent, assert_proven, in_guest, node,
         victim::{self, Victim, calls},
     },
 };
@@ -16,7 +22,7 @@ use crate::{
 fn the_victim_misses_its_heartbeats_for_as_long_as_the_evidence_says() {
     let lab = Node::with_load(None);
     let fault = lab.agent.arm(node(), Fault::Pause);
-    // Longer than the pauser's fuse too.
+    // Time is the subject: the pause outlasts a lease, and the pauser's own timer.
     thread::sleep(LEASE);
     assert_eq!(state(lab.pid), STOPPED);
     let evidence = lab.agent.heal(fault);
@@ -132,8 +138,8 @@ fn a_traced_process_that_was_stopped_before_stays_stopped() {
     signal(victim.pid(), Signal::SIGSTOP);
     eventually("the stop", || state(victim.pid()) == STOPPED);
     let failing = agent.arm(victim.target(), victim::fail(calls("fdatasync")));
-    // Time for the tracer to take note of the stop.
-    thread::sleep(Duration::from_millis(if in_guest() { 1_000 } else { 200 }));
+    eventually("the traced stop", || state(victim.pid()) == Some('t'));
+    agent.await_tracer(victim.target());
     let evidence = agent.heal(agent.arm(victim.target(), Fault::Pause));
     assert_eq!((evidence.landed, evidence.spared), (0, 1));
     agent.heal(failing);

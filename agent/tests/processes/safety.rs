@@ -3,19 +3,23 @@
 use std::{process::Command, thread, time::Duration};
 
 use landfall_protocol::{Fault, LEASE, Limit, Resource, Stop, Target, monotonic_now, nanos};
+use landfall_testkit::{
+    eventually,
+    process::{children, signal, state},
+};
 use nix::sys::signal::Signal;
 
 use crate::{
     fixtures::{STOPPED, Tree},
-    support::{AGENT, Agent, children, eventually, in_guest, signal, state},
+    support::{AGENT, Agent, in_guest},
 };
 
 /// Says whether the victim was seen paused.
-fn pause_and_strike(trial: u64) -> bool {
+fn signal_during_pause(trial: u64) -> bool {
     let (agent, tree) = (Agent::start(), Tree::start("exec sleep 600"));
     let fault = agent.connection.prepare(tree.target(), Fault::Pause).unwrap();
     let whom = if trial.is_multiple_of(2) { agent.pid() } else { agent.helper("pauser") };
-    let blow = if trial % 4 < 2 { Signal::SIGKILL } else { Signal::SIGSTOP };
+    let sent = if trial % 4 < 2 { Signal::SIGKILL } else { Signal::SIGSTOP };
     let mut random = fastrand::Rng::with_seed(trial);
     thread::scope(|scope| {
         let connection = &agent.connection;
@@ -26,9 +30,11 @@ fn pause_and_strike(trial: u64) -> bool {
         } else {
             arm().unwrap();
         }
+        // A random moment in the pause.
         thread::sleep(Duration::from_micros(random.u64(..10_000)));
         let was_paused = state(tree.pid()) == STOPPED;
-        signal(whom, blow);
+        signal(whom, sent);
+        // Time is the subject: a pause that is still being armed is over within the lease too.
         thread::sleep(LEASE);
         eventually("a running victim", || state(tree.pid()) == Some('S'));
         signal(agent.pid(), Signal::SIGCONT);
@@ -43,7 +49,7 @@ fn no_victim_is_left_paused_when_the_agent_or_the_pauser_is_killed_or_frozen() {
     let mut seen_paused = 0;
     for batch in 0..batches {
         let trials =
-            (1..=size).map(|at| thread::spawn(move || pause_and_strike(batch * size + at)));
+            (1..=size).map(|at| thread::spawn(move || signal_during_pause(batch * size + at)));
         for trial in Vec::from_iter(trials) {
             seen_paused += u64::from(trial.join().unwrap());
         }
@@ -51,8 +57,8 @@ fn no_victim_is_left_paused_when_the_agent_or_the_pauser_is_killed_or_frozen() {
     assert!(2 * seen_paused > batches * size, "only {seen_paused} were paused at all");
 }
 
-/// Strikes as soon as the root is stopped, and says whether the tree lived.
-fn kill_and_strike(at_killer: bool, blow: Signal) -> bool {
+/// Sends the signal as soon as the root is stopped, and says whether the tree lived.
+fn signal_during_kill(at_killer: bool, sent: Signal) -> bool {
     let size = if in_guest() { 5 } else { 200 };
     let tree = Tree::start(&format!("for _ in $(seq {size}); do read -r _ <&3 & done 3<&0; wait"));
     eventually("the children", || children(tree.pid()).len() == size);
@@ -63,7 +69,7 @@ fn kill_and_strike(at_killer: bool, blow: Signal) -> bool {
         let connection = &agent.connection;
         let arming = scope.spawn(move || connection.arm(&[fault], 0));
         while matches!(state(tree.pid()), Some('S' | 'R')) && !arming.is_finished() {}
-        signal(whom, blow);
+        signal(whom, sent);
         eventually("none stopped", || members.iter().all(|pid| state(*pid) != STOPPED));
         signal(agent.pid(), Signal::SIGCONT);
     });
@@ -73,11 +79,11 @@ fn kill_and_strike(at_killer: bool, blow: Signal) -> bool {
 #[test]
 #[ignore = "needs root"]
 fn a_kill_that_is_cut_short_leaves_nothing_stopped() {
-    for blow in [Signal::SIGKILL, Signal::SIGSTOP] {
-        assert!(!kill_and_strike(false, blow), "the killer did not finish without the agent");
+    for sent in [Signal::SIGKILL, Signal::SIGSTOP] {
+        assert!(!signal_during_kill(false, sent), "the killer did not finish without the agent");
         // An emulated CPU seldom gets its turn in time.
-        let was_cut_short = (0..20).any(|_| kill_and_strike(true, blow) || in_guest());
-        assert!(was_cut_short, "{blow} always came too late");
+        let was_cut_short = (0..20).any(|_| signal_during_kill(true, sent) || in_guest());
+        assert!(was_cut_short, "{sent} always came too late");
     }
 }
 

@@ -1,3 +1,4 @@
+//! A private agent to give faults to, and what the test binaries share around it.
 #![allow(dead_code, reason = "each test file uses a part")]
 
 pub mod network;
@@ -5,21 +6,21 @@ pub mod victim;
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::mpsc,
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use landfall_protocol::{
     Connection, ConnectionError, Event, Evidence, Fault, FaultId, LabNetwork, Launch, RefusalKind,
     Target, VolumeInfo, monotonic_now, nanos,
 };
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
+use landfall_testkit::{
+    TIMEOUT,
+    process::{cgroup_of, children, signal},
 };
+use nix::sys::signal::Signal;
 
 pub const AGENT: &str = env!("CARGO_BIN_EXE_landfall-agent");
 
@@ -27,13 +28,13 @@ pub const AGENT: &str = env!("CARGO_BIN_EXE_landfall-agent");
 pub struct Agent {
     pub connection: Connection,
     pub events: mpsc::Receiver<Event>,
-    pub process: Reaped,
+    pub process: WaitOnDrop,
 }
 
 /// Waits for the process when dropped, so that its clean-up is over before the next test.
-pub struct Reaped(pub Child);
+pub struct WaitOnDrop(pub Child);
 
-impl Drop for Reaped {
+impl Drop for WaitOnDrop {
     fn drop(&mut self) {
         if self.0.try_wait().unwrap().is_none() {
             signal(self.0.id(), Signal::SIGCONT);
@@ -57,16 +58,48 @@ impl Agent {
         Self::from(Command::new(AGENT).arg("stdio").env("LANDFALL_CALL_HOOK", "tracepoint"))
     }
 
+    /// With a /run of its own, so that no other test's agent undoes its journal.
+    pub fn with_private_journals() -> Self {
+        let script = r#"mount -t tmpfs tmpfs /run && exec "$0" stdio"#;
+        Self::from(Command::new("unshare").args(["--mount", "sh", "-c", script, AGENT]))
+    }
+
+    /// The agent's program, among the same mounts and so with the same journals.
+    pub fn command_beside(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--mount", "--target", &self.pid().to_string(), AGENT]);
+        command
+    }
+
     pub fn from(command: &mut Command) -> Self {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (sender, events) = mpsc::channel();
         let (reader, writer) = (process.stdout.take().unwrap(), process.stdin.take().unwrap());
         let connection = Connection::open(reader, writer, move |event| _ = sender.send(event));
-        Self { connection: connection.unwrap(), events, process: Reaped(process) }
+        Self { connection: connection.unwrap(), events, process: WaitOnDrop(process) }
     }
 
     pub fn pid(&self) -> u32 {
         self.process.0.id()
+    }
+
+    #[track_caller]
+    pub fn next_event(&self) -> Event {
+        self.events.recv_timeout(TIMEOUT).expect("the agent sent no event")
+    }
+
+    /// The process of the node whose start is the next event.
+    #[track_caller]
+    pub fn await_start(&self) -> u32 {
+        match self.next_event() {
+            Event::Started { pid, .. } => pid,
+            other => panic!("expected a start, got {other:?}"),
+        }
+    }
+
+    /// Returns once the tracer has dealt with each stop so far, since it answers only after those.
+    pub fn await_tracer(&self, target: Target) {
+        self.heal(self.arm(target, victim::fail(victim::calls("fsync"))));
     }
 
     pub fn arm_for(&self, target: Target, fault: Fault, span: Duration) -> FaultId {
@@ -79,11 +112,13 @@ impl Agent {
         self.arm_for(target, fault, Duration::from_secs(120))
     }
 
+    #[track_caller]
     pub fn heal(&self, fault: FaultId) -> Evidence {
         let evidence = self.connection.heal(&[fault]).unwrap().remove(0);
         assert_eq!(
             evidence.matched,
-            evidence.landed + evidence.spared + evidence.escaped.unwrap_or(0)
+            evidence.landed + evidence.spared + evidence.escaped.unwrap_or(0),
+            "{evidence:?}"
         );
         evidence
     }
@@ -92,7 +127,7 @@ impl Agent {
     pub fn refusal(&self, target: Target, fault: Fault) -> String {
         match self.connection.prepare(target, fault) {
             Err(ConnectionError::Refused(refusal)) if refusal.kind == RefusalKind::BadRequest => {
-                assert!(refusal.cure.is_some());
+                assert!(refusal.cure.is_some(), "no help in {refusal:?}");
                 refusal.cause
             }
             other => panic!("expected a refusal, got {other:?}"),
@@ -102,14 +137,8 @@ impl Agent {
     /// They are a lab's, which is removed with all that is below it.
     pub fn two_cgroups(&self) -> [PathBuf; 2] {
         self.connection.create_lab(vec!["n1".into()], LabNetwork::Bridge).unwrap();
-        let (arguments, environment) = (vec!["60".into()], Default::default());
-        let sleep = Launch { program: "/usr/bin/sleep".into(), arguments, environment };
-        self.connection.start_node("n1", Some(sleep)).unwrap();
-        let Ok(Event::Started { pid: node, .. }) = self.events.recv() else { panic!("no start") };
-        let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
-        let top = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2").unwrap().mount_point;
-        let groups = fs::read_to_string(format!("/proc/{node}/cgroup")).unwrap();
-        let inside = top.join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap());
+        self.connection.start_node("n1", Some(shell("exec sleep 600"))).unwrap();
+        let inside = cgroup_of(self.await_start());
         let outside = inside.with_file_name("outside");
         fs::create_dir(&outside).unwrap();
         [inside, outside]
@@ -121,7 +150,7 @@ impl Agent {
             let command_line = fs::read_to_string(format!("/proc/{pid}/cmdline"));
             command_line.unwrap_or_default().split('\0').any(|word| word == mode)
         };
-        children(self.pid()).into_iter().find(has_mode).unwrap()
+        children(self.pid()).into_iter().find(has_mode).unwrap_or_else(|| panic!("no {mode} runs"))
     }
 }
 
@@ -130,28 +159,22 @@ pub fn in_guest() -> bool {
     std::env::var_os("LANDFALL_GUEST").is_some()
 }
 
-pub fn children(parent: u32) -> Vec<u32> {
-    let stats = procfs::process::all_processes().unwrap().filter_map(|p| p.ok()?.stat().ok());
-    stats.filter(|stat| stat.ppid as u32 == parent).map(|stat| stat.pid as u32).collect()
+/// A program of `agent/examples/`.
+pub fn example(name: &str) -> PathBuf {
+    let program = Path::new(AGENT).with_file_name("examples").join(name);
+    assert!(program.exists(), "build it first: cargo build --example {name}");
+    program
 }
 
-/// The state letter of `ps`, or `None` for a process that is gone or a zombie.
-pub fn state(pid: u32) -> Option<char> {
-    let stat = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?;
-    Some(stat.state).filter(|state| !matches!(state, 'Z' | 'X'))
+/// A node or a command that runs this script.
+pub fn shell(script: &str) -> Launch {
+    let environment = [("PATH".into(), std::env::var("PATH").unwrap())].into();
+    Launch { program: "/bin/sh".into(), arguments: vec!["-c".into(), script.into()], environment }
 }
 
-pub fn signal(pid: u32, signal: Signal) {
-    kill(Pid::from_raw(pid as i32), signal).unwrap();
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(20);
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
+/// The node of a lab that has only one.
+pub fn node() -> Target {
+    Target::Node("a".into())
 }
 
 #[track_caller]

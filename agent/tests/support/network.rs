@@ -1,103 +1,44 @@
-//! Throwaway namespaces, made with `ip` rather than by the code under test.
+//! Two linked namespaces, and flows of numbered packets between them.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{Read, Write},
-    net::{IpAddr, TcpListener, TcpStream, UdpSocket},
-    os::fd::{AsFd, AsRawFd},
-    path::PathBuf,
-    process::Command,
+    net::{IpAddr, TcpStream, UdpSocket},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::net::UnixStream,
+    },
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
 };
 
 use aya::programs::{SchedClassifier, TcAttachType};
-use landfall_protocol::{PacketEffect, PacketSelection, Target};
+use landfall_protocol::{PacketEffect, PacketSelection};
+use landfall_testkit::{
+    eventually,
+    network::{Namespace, await_delivery, connect, receive_all, receive_at_least},
+};
 use nix::{
-    ifaddrs::getifaddrs,
     poll::{PollFd, PollFlags, poll},
-    sched::{CloneFlags, setns, unshare},
-    sys::socket::{
-        AddressFamily, MsgFlags, SockFlag, SockType, sendto, setsockopt, socket, sockopt,
-    },
+    sys::socket::{setsockopt, sockopt},
 };
 
-pub struct Namespace(File);
+/// All that a fault must leave as it was.
+pub fn settings(namespace: &Namespace) -> String {
+    let shows = ["ip link", "ip route", "tc qdisc", "tc filter show dev wire egress"];
+    shows.into_iter().chain(["nft list ruleset"]).map(|show| namespace.run(show)).collect()
+}
 
-impl Namespace {
-    pub fn new() -> Self {
-        let make = || {
-            unshare(CloneFlags::CLONE_NEWNET).unwrap();
-            Self(File::open("/proc/thread-self/ns/net").unwrap())
-        };
-        thread::spawn(make).join().unwrap()
-    }
-
-    pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
-    }
-
-    pub fn target(&self) -> Target {
-        Target::Netns(self.path())
-    }
-
-    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let inside = || {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
-            work()
-        };
-        thread::scope(|scope| scope.spawn(inside).join().unwrap())
-    }
-
-    pub fn run(&self, command_line: &str) -> String {
-        let mut words = command_line.split_whitespace();
-        let output = self.enter(|| Command::new(words.next().unwrap()).args(words).output());
-        let output = output.unwrap();
-        assert!(output.status.success(), "{command_line}: {output:?}");
-        String::from_utf8_lossy(&output.stdout).into()
-    }
-
-    /// All that a fault must leave as it was.
-    pub fn settings(&self) -> String {
-        let shows = ["ip link", "ip route", "tc qdisc", "tc filter show dev wire egress"];
-        shows.into_iter().chain(["nft list ruleset"]).map(|show| self.run(show)).collect()
-    }
-
-    /// One of the kernel's protocol counters, as `nstat` names it.
-    pub fn counter(&self, name: &str) -> u64 {
-        let read = |file| fs::read_to_string(format!("/proc/thread-self/net/{file}")).unwrap();
-        let (ipv4, ipv6) = self.enter(|| (read("snmp"), read("snmp6")));
-        let rows = Vec::from_iter(ipv4.lines().map(|row| Vec::from_iter(row.split([' ', ':']))));
-        let of_ipv4 = rows.chunks(2).find_map(|table| {
-            let is_named = |column: &&str| format!("{}{column}", table[0][0]) == name;
-            Some(table[1][table[0].iter().position(is_named)?])
-        });
-        let of_ipv6 = || ipv6.lines().find_map(|line| line.strip_prefix(name));
-        of_ipv4.or_else(of_ipv6).unwrap().trim().parse().unwrap()
-    }
-
-    /// How many directions of an interface have a tcx program or a classic filter.
-    pub fn hooked_sides(&self, interface: &str) -> usize {
-        let sides = [("ingress", TcAttachType::Ingress), ("egress", TcAttachType::Egress)];
-        let is_hooked = |(side, kind): &(&str, TcAttachType)| {
-            let tcx = self.enter(|| SchedClassifier::query_tcx(interface, *kind));
-            tcx.is_ok_and(|(_, programs)| !programs.is_empty())
-                || !self.run(&format!("tc filter show dev {interface} {side}")).is_empty()
-        };
-        sides.into_iter().filter(is_hooked).count()
-    }
-
-    /// Sends an Ethernet frame as it is.
-    pub fn send_frame(&self, interface: &str, frame: &[u8]) {
-        self.enter(|| {
-            let mut links = getifaddrs().unwrap().filter(|it| it.interface_name == interface);
-            let link = links.find_map(|it| it.address?.as_link_addr().copied()).unwrap();
-            let raw =
-                socket(AddressFamily::Packet, SockType::Raw, SockFlag::empty(), None).unwrap();
-            sendto(raw.as_raw_fd(), frame, &link, MsgFlags::empty()).unwrap();
-        });
-    }
+/// How many directions of an interface have a tcx program or a classic filter.
+pub fn hooked_sides(namespace: &Namespace, interface: &str) -> usize {
+    let sides = [("ingress", TcAttachType::Ingress), ("egress", TcAttachType::Egress)];
+    let is_hooked = |(side, kind): &(&str, TcAttachType)| {
+        let tcx = namespace.enter(|| SchedClassifier::query_tcx(interface, *kind));
+        tcx.is_ok_and(|(_, programs)| !programs.is_empty())
+            || !namespace.run(&format!("tc filter show dev {interface} {side}")).is_empty()
+    };
+    sides.into_iter().filter(is_hooked).count()
 }
 
 /// Two namespaces on a veth pair. `near` is 10.1.0.1 and fd01::1; `far` is .2 and .3, ::2 and ::3.
@@ -117,7 +58,7 @@ impl Pair {
         let peer = format!("wire address 02:00:00:00:00:02 netns {}", far.path().display());
         near.run(&format!("ip link add wire type veth peer {peer}"));
         let pair = Self { near, far }.configured();
-        super::eventually("carrier", || pair.near.run("ip link show wire").contains("state UP"));
+        eventually("carrier", || pair.near.run("ip link show wire").contains("state UP"));
         pair
     }
 
@@ -153,26 +94,35 @@ impl Pair {
 }
 
 /// Carries packets between two TUN devices until it is dropped.
-pub struct Tunnel(#[expect(dead_code, reason = "held to be closed")] std::io::PipeWriter);
+pub struct Tunnel(UnixStream);
 
 impl Tunnel {
     fn between(ends: [File; 2]) -> Self {
-        let (closed, open) = std::io::pipe().unwrap();
+        let (markers, own_end) = UnixStream::pair().unwrap();
         thread::spawn(move || {
             let mut packet = [0; 2_000];
             loop {
-                let all = [ends[0].as_fd(), ends[1].as_fd(), closed.as_fd()];
+                // The kernel looks at them in this order, so a marker waits for earlier packets.
+                let all = [markers.as_fd(), ends[0].as_fd(), ends[1].as_fd()];
                 let mut ready = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
                 _ = poll(&mut ready, None::<u8>);
-                let Some(from @ 0..2) = ready.iter().position(|fd| fd.any() == Some(true)) else {
-                    return;
-                };
-                let Ok(length) = (&ends[from]).read(&mut packet) else { return };
-                // The other end may not be up yet.
-                _ = (&ends[1 - from]).write(&packet[..length]);
+                if let Some(from) = ready[1..].iter().position(|fd| fd.any() == Some(true)) {
+                    let Ok(length) = (&ends[from]).read(&mut packet) else { return };
+                    // The other end may not be up yet.
+                    _ = (&ends[1 - from]).write(&packet[..length]);
+                } else if ready[0].any() == Some(true) {
+                    let Ok(()) = (&markers).read_exact(&mut [0]) else { return };
+                    _ = (&markers).write(&[0]);
+                }
             }
         });
-        Self(open)
+        Self(own_end)
+    }
+
+    /// Returns once it has carried over every packet that it was given.
+    pub fn flush(&self) {
+        (&self.0).write_all(&[0]).and_then(|()| (&self.0).read_exact(&mut [0])).unwrap();
+        await_delivery();
     }
 }
 
@@ -187,21 +137,12 @@ fn open_tun() -> File {
     file
 }
 
-/// The dialling and the accepting end of a new connection.
-pub fn connect(from: &Namespace, to: &Namespace, address: &str) -> (TcpStream, TcpStream) {
-    let listener = to.enter(|| TcpListener::bind((address, 0))).unwrap();
-    let client = from.enter(|| TcpStream::connect(listener.local_addr()?)).unwrap();
-    let ends = (client, listener.accept().unwrap().0);
-    for end in [&ends.0, &ends.1] {
-        end.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-    }
-    ends
-}
-
 /// Closes with a reset.
 pub fn abort(stream: TcpStream) {
     setsockopt(&stream, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 0 }).unwrap();
 }
+
+const RESEND_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Flow {
     pub sender: UdpSocket,
@@ -213,7 +154,7 @@ impl Flow {
         let address: IpAddr = address.parse().unwrap();
         let receiver = to.enter(|| UdpSocket::bind((address, 0))).unwrap();
         setsockopt(&receiver, sockopt::RcvBufForce, &(256 << 20)).unwrap();
-        receiver.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+        receiver.set_read_timeout(Some(RESEND_INTERVAL)).unwrap();
         let any = if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
         let sender = from.enter(|| UdpSocket::bind(any)).unwrap();
         // With these, a sender is told of a drop that is not silent.
@@ -228,12 +169,21 @@ impl Flow {
     /// A flow whose neighbour entry is resolved.
     pub fn resolved(from: &Namespace, to: &Namespace, address: &str) -> Self {
         let flow = Self::new(from, to, address);
-        super::eventually("a first packet", || flow.exchange(1) > 0);
+        let mut number = 0;
+        // Packets keep their order, so none is still to come once the latest has arrived.
+        eventually("a first packet", || {
+            number += 1;
+            flow.send_number(number);
+            _ = flow.receiver.peek(&mut [0; 4]);
+            flow.receive().contains(&number)
+        });
         flow
     }
 
+    /// Returns once the kernel has delivered, dropped or diverted each packet.
     pub fn send(&self, count: u32) {
         (0..count).for_each(|number| self.send_number(number));
+        await_delivery();
     }
 
     /// Panics if the sender is told of any loss.
@@ -245,7 +195,8 @@ impl Flow {
     pub fn while_sending<T>(&self, work: impl FnOnce() -> T) -> (u64, T) {
         let done = AtomicBool::new(false);
         let send = &|_: &u32| {
-            self.send(20);
+            (0..20).for_each(|number| self.send_number(number));
+            // The rate of the load.
             thread::sleep(Duration::from_micros(200));
             !done.load(Ordering::Relaxed)
         };
@@ -260,30 +211,29 @@ impl Flow {
     }
 
     pub fn await_packet(&self) {
-        super::eventually("a packet", || self.receiver.peek(&mut [0; 4]).is_ok());
+        eventually("a packet", || self.receiver.peek(&mut [0; 4]).is_ok());
     }
 
+    #[track_caller]
     pub fn receive_at_least(&self, count: usize) -> Vec<u32> {
-        let mut numbers = Vec::new();
-        super::eventually("every packet", || {
-            numbers.extend(self.receive());
-            numbers.len() >= count
-        });
-        numbers
+        numbers(receive_at_least(&self.receiver, count))
     }
 
-    /// The numbers of the packets that have arrived.
+    /// The numbers of the packets that have arrived. A packet on its way through the agent is among
+    /// them only once its fault is healed.
     pub fn receive(&self) -> Vec<u32> {
-        let mut number = [0; 4];
-        let next = || self.receiver.recv(&mut number).ok().map(|_| u32::from_be_bytes(number));
-        std::iter::from_fn(next).collect()
+        numbers(receive_all(&self.receiver))
     }
 
     /// How many arrive of `count` sent.
     pub fn exchange(&self, count: u32) -> u64 {
-        self.send(count);
+        (0..count).for_each(|number| self.send_number(number));
         self.receive().len() as u64
     }
+}
+
+fn numbers(datagrams: Vec<Vec<u8>>) -> Vec<u32> {
+    datagrams.iter().map(|bytes| u32::from_be_bytes(*bytes.first_chunk().unwrap())).collect()
 }
 
 pub fn delay(milliseconds: u64) -> PacketEffect {

@@ -1,19 +1,13 @@
 //! Drives `examples/victim/`.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead, BufReader, Lines, Write},
-    path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Stdio},
-};
+use std::{collections::BTreeMap, fs, process::Command};
 
 use landfall_protocol::{CallEffect, CallSelection, Fault, Target};
+use landfall_testkit::process::{LineProcess, context_switches};
 use tempfile::TempDir;
 
 pub struct Victim {
-    pub process: Child,
-    answers: Lines<BufReader<ChildStdout>>,
+    pub program: LineProcess,
     folder: TempDir,
 }
 
@@ -24,28 +18,21 @@ pub struct Seen {
     pub eio: u64,
 }
 
-pub fn program() -> PathBuf {
-    let program = Path::new(super::AGENT).with_file_name("examples/victim");
-    assert!(program.exists(), "build it first: cargo build --example victim");
-    program
-}
-
 impl Victim {
     pub fn start() -> Self {
-        Self::from(&mut Command::new(program()))
+        Self::from(&mut Command::new(super::example("victim")))
     }
 
     pub fn from(command: &mut Command) -> Self {
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let answers = BufReader::new(process.stdout.take().unwrap()).lines();
+        let program = LineProcess::spawn(command);
         // In memory, so that the calls come as fast as they can.
-        let mut victim = Self { process, answers, folder: TempDir::new_in("/dev/shm").unwrap() };
+        let mut victim = Self { program, folder: TempDir::new_in("/dev/shm").unwrap() };
         assert_eq!(victim.sync("here", 1, 1, "warm-up"), Seen { ok: 1, eio: 0 });
         victim
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.program.process.id()
     }
 
     pub fn target(&self) -> Target {
@@ -61,13 +48,12 @@ impl Victim {
     }
 
     pub fn begin_calls(&mut self, how: &str, threads: u64, times: u64, call: &str, file: &str) {
-        let command = format!("{how} {threads} {times} {call} {}\n", self.path(file));
-        self.process.stdin.as_ref().unwrap().write_all(command.as_bytes()).unwrap();
+        self.program.send(&format!("{how} {threads} {times} {call} {}", self.path(file)));
     }
 
     /// How often each result came. An error is its negative number.
     pub fn results(&mut self) -> BTreeMap<i32, u64> {
-        let answer = self.answers.next().expect("the victim has died").unwrap();
+        let answer = self.program.answer();
         let pairs = answer.split(' ').map(|word| word.split_once(':').unwrap());
         pairs.map(|(result, count)| (result.parse().unwrap(), count.parse().unwrap())).collect()
     }
@@ -102,15 +88,11 @@ impl Victim {
 
     /// Whether the tracer has resumed a trapped thread yet: nothing else makes a busy victim sleep.
     pub fn has_slept(&self, times: u64) -> bool {
-        let status = procfs::process::Process::new(self.pid() as i32).unwrap().status().unwrap();
-        status.voluntary_ctxt_switches.unwrap() > times
+        context_switches(self.pid()).unwrap() > times
     }
-}
 
-impl Drop for Victim {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
+    pub fn kill(&mut self) {
+        self.program.process.kill().and_then(|()| self.program.process.wait()).unwrap();
     }
 }
 

@@ -14,6 +14,7 @@ use landfall_drivers::{Client, Endpoint, Request};
 use landfall_protocol::{
     Evidence, Fault, Lab, LabNetwork, LabNode, Launch, PacketEffect, PacketSelection, Target,
 };
+use landfall_testkit::{eventually, network::on_new_thread};
 use nix::sched::{CloneFlags, setns};
 use serde_json::json;
 
@@ -22,7 +23,6 @@ use crate::{
     agent::Agent,
     rounds::interleave,
     table::{A_SECOND, Bound, Row},
-    threads::{eventually, on_new_thread},
 };
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
@@ -74,9 +74,10 @@ fn connect(lab: &Lab) -> Result<Vec<Box<dyn Client>>> {
         .map_err(|why| anyhow!(why))?;
     let connect = |node: &LabNode| {
         let mut client = driver.client(&Endpoint::alone(node.addresses[0], Duration::from_secs(5)));
-        eventually("etcd", || Ok(client.ready().ok())).map(|()| client)
+        eventually("etcd answers", || client.ready().is_ok());
+        client
     };
-    lab.nodes.iter().cycle().take(CLIENTS).map(connect).collect()
+    Ok(lab.nodes.iter().cycle().take(CLIENTS).map(connect).collect())
 }
 
 fn under(agent: &Agent, faults: &[Fault], clients: &mut [Box<dyn Client>]) -> Result<f64> {

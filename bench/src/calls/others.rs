@@ -4,19 +4,19 @@ use std::{
     env,
     io::{self, BufRead, BufReader, Write},
     os::unix::process::parent_id,
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{CallEffect, CallSelection, Fault, Target};
+use landfall_testkit::{eventually, process::KillOnDrop};
 
 use super::fail_syncs;
 use crate::{
-    agent::{Agent, Daemon},
+    agent::Agent,
     rounds::interleave,
     table::{Bound, NANOSECONDS, Row},
-    threads::eventually,
 };
 
 const SPIN: Duration = Duration::from_millis(200);
@@ -58,28 +58,27 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
     let row = |measure, time| Row::new(measure, time, NANOSECONDS);
     Ok(vec![
         row("Another syscall, while syncs fail", trapped)
-            .racing("`strace`", strace)
+            .speedup_over("`strace`", strace)
             .ratio_target(Bound::AtLeast(50.0)),
         row("The same", trapped).beside("bare", bare),
-        row("While syncs fail without running", stepped).racing("`strace`", strace),
+        row("While syncs fail without running", stepped).speedup_over("`strace`", strace),
         row("While observed", observed).beside("bare", bare),
     ])
 }
 
 fn time_a_call(agent: &Agent, subject: &Subject) -> Result<f64> {
     let mut command = Command::new(env::current_exe()?);
-    let mut target =
-        Daemon(command.arg("spin").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-    let pid = target.0.id();
+    let mut target = KillOnDrop::piped(command.arg("spin"));
+    let pid = target.id();
     let fault = match subject {
         Subject::Under(fault) => Some(agent.arm_on(Target::Process(pid), fault.clone())?),
         _ => None,
     };
-    let _strace = matches!(subject, Subject::Strace).then(|| strace(pid)).transpose()?;
+    let _strace = matches!(subject, Subject::Strace).then(|| strace(pid));
 
-    writeln!(target.0.stdin.as_ref().context("no pipe")?)?;
+    writeln!(target.stdin.as_ref().context("no pipe")?)?;
     let mut answer = String::new();
-    BufReader::new(target.0.stdout.take().context("no pipe")?).read_line(&mut answer)?;
+    BufReader::new(target.stdout.take().context("no pipe")?).read_line(&mut answer)?;
     fault.map(|fault| agent.heal(fault)).transpose()?;
     let (time, sync_failed) = answer.trim().split_once(' ').context("the target died")?;
     let is_unharmed = matches!(subject, Subject::Bare | Subject::Under(Fault::Observe));
@@ -87,12 +86,11 @@ fn time_a_call(agent: &Agent, subject: &Subject) -> Result<f64> {
     Ok(time.parse()?)
 }
 
-fn strace(pid: u32) -> Result<Daemon> {
+fn strace(pid: u32) -> KillOnDrop {
     let arguments =
         format!("-qqf -o /dev/null -e trace={SYNCS} -e inject={SYNCS}:error=EIO -p {pid}");
-    let strace = Daemon(Command::new("strace").args(arguments.split(' ')).spawn()?);
-    let is_attached =
-        || Ok(!std::fs::read_to_string(format!("/proc/{pid}/status"))?.contains("TracerPid:\t0"));
-    eventually("strace", || is_attached().map(|attached| attached.then_some(strace.0.id())))?;
-    Ok(strace)
+    let strace = KillOnDrop::spawn(Command::new("strace").args(arguments.split(' ')));
+    let status = || std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    eventually("strace attaches", || !status().contains("TracerPid:\t0"));
+    strace
 }

@@ -52,7 +52,7 @@ impl Hook {
     }
 
     fn frame(self, family: Family, peer: Host) -> Result<Vec<u8>> {
-        let [near, far] = Wire::STATIONS;
+        let [near, far] = Wire::MAC_ADDRESSES;
         let (link, from, to) = match self {
             Self::Out => (PacketBuilder::ethernet2(near, far), NEAR, peer),
             Self::In => (PacketBuilder::ethernet2(far, near), peer, NEAR),

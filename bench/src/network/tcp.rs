@@ -7,29 +7,31 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
-    sys::socket::{setsockopt, sockopt},
-    unistd::Pid,
-};
+use landfall_testkit::network::{allowed_cpus, pin_thread_to};
+use nix::sys::socket::{setsockopt, sockopt};
 
 use super::wire::{FAR, Wire};
 use crate::threads::together;
 
 const CHUNK: usize = 128 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
 /// 25 Gbit/s for 5 ms, so that the window is never the limit.
 const LARGE_BUFFER: usize = 16 << 20;
 
 /// Each end keeps to one CPU, since where the scheduler puts them matters more than any hook.
 pub fn throughput(wire: &Wire) -> Result<f64> {
     let (sender, receiver) = connect(wire, None)?;
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    let cpus = Vec::from_iter((0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu) == Ok(true)));
+    let cpus = allowed_cpus();
     let (warm_up, span) = (Duration::from_millis(30), Duration::from_millis(200));
     let ((), speed) = together(
-        || keep_to(cpus[0]).and_then(|()| send(sender, warm_up + span)),
-        || keep_to(cpus[1 % cpus.len()]).and_then(|()| receive(receiver, warm_up)),
+        || {
+            pin_thread_to(cpus[0]);
+            send(sender, warm_up + span)
+        },
+        || {
+            pin_thread_to(cpus[1 % cpus.len()]);
+            receive(receiver, warm_up)
+        },
     )?;
     Ok(speed)
 }
@@ -42,22 +44,16 @@ pub fn throughput_over_long_link(wire: &Wire) -> Result<f64> {
 }
 
 fn connect(wire: &Wire, buffer: Option<usize>) -> Result<(TcpStream, TcpStream)> {
-    let listener = wire.far.enter(|| Ok(TcpListener::bind((FAR.v4(), 0))?))?;
+    let listener = wire.far.enter(|| TcpListener::bind((FAR.v4(), 0)))?;
     // The window's scale is settled in the handshake.
     buffer.map(|size| setsockopt(&listener, sockopt::RcvBufForce, &size)).transpose()?;
     let address = listener.local_addr()?;
-    let sender = wire.near.enter(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
+    let sender = wire.near.enter(|| TcpStream::connect_timeout(&address, IO_TIMEOUT))?;
     buffer.map(|size| setsockopt(&sender, sockopt::SndBufForce, &size)).transpose()?;
     let (receiver, _) = listener.accept()?;
-    sender.set_write_timeout(Some(PATIENCE))?;
-    receiver.set_read_timeout(Some(PATIENCE))?;
+    sender.set_write_timeout(Some(IO_TIMEOUT))?;
+    receiver.set_read_timeout(Some(IO_TIMEOUT))?;
     Ok((sender, receiver))
-}
-
-fn keep_to(cpu: usize) -> Result<()> {
-    let mut only = CpuSet::new();
-    only.set(cpu)?;
-    Ok(sched_setaffinity(Pid::from_raw(0), &only)?)
 }
 
 fn send(mut stream: TcpStream, span: Duration) -> Result<()> {

@@ -1,19 +1,13 @@
 //! Two namespaces on a veth pair. They have no names, so they vanish with the benchmark.
 
 use std::{
-    fs::File,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
-    os::fd::AsRawFd,
-    path::PathBuf,
-    process::{self, Command},
+    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use landfall_protocol::Target;
-use nix::sched::{CloneFlags, setns, unshare};
-
-use crate::threads::{eventually, on_new_thread};
+use landfall_testkit::{eventually, network::Namespace};
 
 /// The interface's name at both ends.
 pub const INTERFACE: &str = "wire";
@@ -54,36 +48,6 @@ pub fn listed_peers(family: Family, count: u16) -> Vec<IpAddr> {
     (0..count).map(|index| address(Host(LISTED.0 + 2 * index))).collect()
 }
 
-pub struct Namespace(File);
-
-impl Namespace {
-    fn new() -> Result<Self> {
-        on_new_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET).context("cannot make a namespace: run as root")?;
-            Ok(Self(File::open("/proc/thread-self/ns/net")?))
-        })
-    }
-
-    fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
-    }
-
-    pub fn target(&self) -> Target {
-        Target::Netns(self.path())
-    }
-
-    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        on_new_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET)?;
-            work()
-        })
-    }
-
-    fn ip(&self, arguments: &str) -> Result<()> {
-        self.enter(|| run(Command::new("ip").args(arguments.split(' '))))
-    }
-}
-
 pub struct Wire {
     pub near: Namespace,
     pub far: Namespace,
@@ -91,32 +55,32 @@ pub struct Wire {
 
 impl Wire {
     /// The Ethernet addresses of the near and the far end.
-    pub const STATIONS: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]];
+    pub const MAC_ADDRESSES: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]];
 
     pub fn new() -> Result<Self> {
-        let wire = Self { near: Namespace::new()?, far: Namespace::new()? };
+        let wire = Self { near: Namespace::new(), far: Namespace::new() };
         let far = wire.far.path();
         let link =
-            format!("link add {INTERFACE} type veth peer {INTERFACE} netns {}", far.display());
-        wire.near.ip(&link)?;
+            format!("ip link add {INTERFACE} type veth peer {INTERFACE} netns {}", far.display());
+        wire.near.run(&link);
         let ends = [(&wire.near, &[NEAR][..]), (&wire.far, &[FAR, LISTED])];
-        for ((end, hosts), station) in ends.into_iter().zip(Self::STATIONS) {
+        for ((end, hosts), mac) in ends.into_iter().zip(Self::MAC_ADDRESSES) {
             for host in hosts {
-                end.ip(&format!("address add {}/16 dev {INTERFACE}", host.v4()))?;
+                end.run(&format!("ip address add {}/16 dev {INTERFACE}", host.v4()));
             }
-            let station = station.map(|byte| format!("{byte:02x}")).join(":");
-            end.ip(&format!("link set {INTERFACE} address {station} up"))?;
+            let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
+            end.run(&format!("ip link set {INTERFACE} address {mac} up"));
         }
         for host in [FAR, LISTED] {
-            eventually("a first packet", || Ok(wire.reaches(host)?.then_some(())))?;
+            eventually("a first packet", || wire.reaches(host).unwrap());
         }
         Ok(wire)
     }
 
     /// A connected sender at the near end, and its receiver.
     pub fn udp_to(&self, host: Host) -> Result<(UdpSocket, UdpSocket)> {
-        let sender = self.near.enter(|| Ok(UdpSocket::bind((NEAR.v4(), 0))?))?;
-        let receiver = self.far.enter(|| Ok(UdpSocket::bind((host.v4(), 0))?))?;
+        let sender = self.near.enter(|| UdpSocket::bind((NEAR.v4(), 0)))?;
+        let receiver = self.far.enter(|| UdpSocket::bind((host.v4(), 0)))?;
         sender.connect(receiver.local_addr()?)?;
         Ok((sender, receiver))
     }

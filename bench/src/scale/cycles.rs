@@ -12,7 +12,7 @@ use landfall_protocol::{
     PacketSelection, Resource, Target,
 };
 
-use super::holdings::Holdings;
+use super::resources::Resources;
 use crate::{
     agent::Agent,
     network::wire::{LISTED, Wire},
@@ -36,19 +36,19 @@ pub fn measure(program: &Path) -> Result<Vec<Row>> {
     let rounds = |agent: &Agent, count| (0..count).try_for_each(|_| traffic.round(agent));
     start_lab(&agent.connection)?;
     rounds(&agent, 2)?;
-    let early = Holdings::of(pid)?;
+    let early = Resources::of(pid)?;
     rounds(&agent, ROUNDS - 2)?;
-    let mut rows = Holdings::of(pid)?.beside(&early, "5,000 cycles on a connection", "after 200");
+    let mut rows = Resources::of(pid)?.beside(&early, "5,000 cycles on a connection", "after 200");
 
     agent.hang_up()?;
-    let early = Holdings::of(pid)?;
+    let early = Resources::of(pid)?;
     for _ in 0..ROUNDS {
         agent.reconnect()?;
         start_lab(&agent.connection)?;
         rounds(&agent, 1)?;
         agent.hang_up()?;
     }
-    rows.extend(Holdings::of(pid)?.beside(&early, "5,000 more on 50 connections", "before"));
+    rows.extend(Resources::of(pid)?.beside(&early, "5,000 more on 50 connections", "before"));
     rows.push(Row::new("Those 10,000 cycles", began.elapsed().as_secs_f64(), SECONDS));
     Ok(rows)
 }

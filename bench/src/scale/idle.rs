@@ -7,7 +7,7 @@ use nix::{time::ClockId, unistd::Pid};
 
 use super::{
     cycles::{Traffic, start_lab},
-    holdings::resident_megabytes,
+    resources::resident_megabytes,
 };
 use crate::{
     agent::Agent,

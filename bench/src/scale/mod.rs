@@ -2,9 +2,9 @@
 
 mod cycles;
 pub mod gossip;
-mod holdings;
 mod idle;
 mod lab;
+mod resources;
 
 use std::path::PathBuf;
 

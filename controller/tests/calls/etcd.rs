@@ -4,25 +4,25 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Running, Turn, etcd_plan, number};
+use crate::support::{Running, TestDir, etcd_plan, number};
 
 #[test]
 #[ignore = "needs root and etcd"]
 fn the_example_passes_and_its_runs_store_what_each_node_did() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let plan = fs::read_to_string("../examples/etcd/calls.toml").unwrap();
-    let run = Running::start(&mut turn.command(&plan)).finish();
+    let run = Running::start(&mut dir.command(&plan)).finish();
     assert_eq!(run.code, Some(0), "{}{}", run.stderr, run.stdout);
-    let report = turn.report();
+    let report = dir.report();
     let kill = &report["scenarios"][0]["faults"][0];
     let cue = kill["trigger"]["text"].as_str().unwrap();
     assert!(cue.starts_with("a call by etcd") && cue.ends_with(".wal"), "{kill}");
     assert_eq!(kill["trigger"]["node"], kill["targets"][0]);
-    assert!(turn.read("findings/report.md").contains(".wal"));
+    assert!(dir.read("findings/report.md").contains(".wal"));
 
     let observed: Value =
-        serde_json::from_str(&turn.read("metrics/S2/run-1/observed.json")).unwrap();
-    let history = turn.lines("artifacts/S2/run-1/history.jsonl");
+        serde_json::from_str(&dir.read("metrics/S2/run-1/observed.json")).unwrap();
+    let history = dir.lines("artifacts/S2/run-1/history.jsonl");
     let full = &report["scenarios"][1]["faults"][1];
     for node in observed["nodes"].as_array().unwrap() {
         let find = |list: &str, field: &str, end: &str| {
@@ -42,19 +42,19 @@ fn the_example_passes_and_its_runs_store_what_each_node_did() {
 #[test]
 #[ignore = "needs root and etcd"]
 fn a_log_line_sets_off_a_fault_and_a_trigger_that_never_fires_proves_nothing() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let faults = r#"
         { kind = "restart", target = "n1", at = "1s" },
         { kind = "slow", target = "n1", syscall = "sync", by = "5ms", for = "2s", when = { log = "restarting member", within = "3s" } },
         { kind = "kill", target = "n2", for = "1s", when = { syscall = "msync", within = "500ms" } }"#;
-    let run = Running::start(&mut turn.command(&etcd_plan("6s", faults))).finish();
-    let faults = &turn.report()["scenarios"][0]["faults"];
+    let run = Running::start(&mut dir.command(&etcd_plan("6s", faults))).finish();
+    let faults = &dir.report()["scenarios"][0]["faults"];
     assert_eq!(run.code, Some(3), "{run:?}");
     assert!(faults[1]["trigger"]["text"].as_str().unwrap().contains("restarting member"));
     assert_eq!(faults[1]["proven"], true, "{faults}");
     let doubt = faults[2]["doubts"][0].as_str().unwrap();
     assert!(doubt.contains("did not fire within 500ms") && doubt.contains("0 msync"), "{doubt}");
-    let events = turn.read("artifacts/S1/run-1/events.jsonl");
+    let events = dir.read("artifacts/S1/run-1/events.jsonl");
     let (under_test, _) = events.split_once("tearing_down").unwrap();
     assert!(!under_test.contains(r#""node_exited","node":"n2""#));
 }
@@ -62,17 +62,17 @@ fn a_log_line_sets_off_a_fault_and_a_trigger_that_never_fires_proves_nothing() {
 #[test]
 #[ignore = "needs root and etcd"]
 fn a_node_keeps_its_wrong_clock_across_a_restart_and_the_others_their_true_one() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let faults = r#"
         { kind = "clock", target = "n1", offset = "+10y", at = "500ms", for = "4s" },
         { kind = "restart", target = "n1", at = "1500ms" }"#;
-    let run = Running::start(&mut turn.command(&etcd_plan("6s", faults))).finish();
+    let run = Running::start(&mut dir.command(&etcd_plan("6s", faults))).finish();
     assert_eq!(run.code, Some(0), "{run:?}");
-    let evidence = &turn.report()["scenarios"][0]["faults"][0];
+    let evidence = &dir.report()["scenarios"][0]["faults"][0];
     assert_eq!(evidence["by_process"].as_object().unwrap().len(), 2, "{evidence}");
     // The year with which etcd itself begins each of these lines.
     let years = |node: &str, text: &str| {
-        let log = turn.read(&format!("logs/S1/run-1/{node}.log"));
+        let log = dir.read(&format!("logs/S1/run-1/{node}.log"));
         let year =
             |line: &str| line.split_whitespace().nth(1).unwrap()[..4].parse::<u32>().unwrap();
         Vec::from_iter(log.lines().filter(|line| line.contains(text)).map(year))

@@ -2,59 +2,68 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    sync::LazyLock,
+    process::Command,
     time::UNIX_EPOCH,
 };
 
+use landfall_testkit::process::LineProcess;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{during, ended, started, support::inject};
+use crate::{
+    during, ended, started,
+    support::{inject, shared_folder},
+};
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("exe", "internal"));
+/// Each is a build mode and a linker.
+const BUILDS: [(&str, &str); 3] = [("exe", "internal"), ("exe", "external"), ("pie", "external")];
 
-fn build(mode: &str, linker: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let program = folder.join(format!("go-victim-{mode}-{linker}"));
-    let mut build = Command::new("go");
-    build.args(["build", "-buildmode", mode, &format!("-ldflags=-s -w -linkmode={linker}"), "-o"]);
-    build.arg(&program).arg("tests/calls/victim.go").env("GOCACHE", folder.join("go-cache"));
-    build.env("CGO_ENABLED", if linker == "external" { "1" } else { "0" });
-    assert!(build.status().unwrap().success());
-    program
+fn program(mode: &str, linker: &str) -> PathBuf {
+    let folder = shared_folder("go-victims", |folder| {
+        for (mode, linker) in BUILDS {
+            let (mut go, flags) =
+                (Command::new("go"), format!("-ldflags=-s -w -linkmode={linker}"));
+            go.args(["build", "-buildmode", mode, &flags, "-o"]);
+            go.arg(folder.join(format!("{mode}-{linker}"))).arg("tests/calls/victim.go");
+            go.env("GOCACHE", folder.with_file_name("go-cache"));
+            go.env("CGO_ENABLED", if linker == "external" { "1" } else { "0" });
+            assert!(go.status().unwrap().success());
+        }
+    });
+    folder.join(format!("{mode}-{linker}"))
 }
 
 struct Victim {
-    process: Child,
+    program: LineProcess,
     folder: TempDir,
 }
 
 impl Victim {
     fn start() -> Self {
-        let victim = Self::of(&PROGRAM);
-        let maps = fs::read_to_string(format!("/proc/{}/maps", victim.process.id())).unwrap();
+        let victim = Self::of(&program("exe", "internal"));
+        let maps = fs::read_to_string(format!("/proc/{}/maps", victim.pid())).unwrap();
         assert!(!maps.contains(".so"), "{maps}");
         victim
     }
 
     fn of(program: &Path) -> Self {
         let folder = TempDir::new_in("/dev/shm").unwrap();
-        let mut command = Command::new(program);
-        command.arg(folder.path().join("log")).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut victim = Self { process: command.spawn().unwrap(), folder };
+        let program = LineProcess::spawn(Command::new(program).arg(folder.path().join("log")));
+        let mut victim = Self { program, folder };
         assert_eq!(victim.commit(1, 0), Some(0));
         victim
     }
 
+    fn pid(&self) -> u32 {
+        self.program.process.id()
+    }
+
     /// How many syncs failed, unless it died.
     fn commit(&mut self, routines: u64, times: u64) -> Option<u64> {
-        writeln!(self.process.stdin.as_ref().unwrap(), "{routines} {times}").unwrap();
-        let answer = BufReader::new(self.process.stdout.as_mut().unwrap()).lines().next()?;
-        answer.unwrap().parse().ok()
+        self.program.send(&format!("{routines} {times}"));
+        self.program.answers.recv().ok()?.parse().ok()
     }
 
     fn log(&self) -> String {
@@ -66,19 +75,12 @@ impl Victim {
     }
 }
 
-impl Drop for Victim {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
 #[test]
 #[ignore = "needs root and Go"]
 fn landed_equals_the_errors_that_goroutines_saw() {
     let mut victim = Victim::start();
     for how in ["--run", "--skip"] {
-        let pid = victim.process.id();
+        let pid = victim.pid();
         let fault = format!("fail --pid {pid} --syscall sync --errno EIO --probability 0.5 {how}");
         let mut failed = None;
         let evidence = during(&fault, || failed = victim.commit(8, 1_000));
@@ -97,10 +99,10 @@ fn a_kill_lands_at_the_very_call_that_triggers_it() {
         ("--when-function main.commit", 0),
     ] {
         let mut victim = Victim::start();
-        let words = format!("inject kill --pid {} {trigger}", victim.process.id());
+        let words = format!("inject kill --pid {} {trigger}", victim.pid());
         let running = started(&words, "waiting");
         assert_eq!(victim.commit(1, 1_000), None);
-        assert_eq!(victim.process.wait().unwrap().signal(), Some(9));
+        assert_eq!(victim.program.process.wait().unwrap().signal(), Some(9));
         assert_eq!((running.finish().code, victim.commits()), (Some(0), commits), "{trigger}");
     }
 }
@@ -109,13 +111,12 @@ fn a_kill_lands_at_the_very_call_that_triggers_it() {
 #[ignore = "needs root and Go"]
 fn a_function_is_found_in_a_program_that_was_linked_externally() {
     for mode in ["exe", "pie"] {
-        let program = build(mode, "external");
-        let mut victim = Victim::of(&program);
-        let pid = victim.process.id();
+        let mut victim = Victim::of(&program(mode, "external"));
+        let pid = victim.pid();
         let words = format!("inject kill --pid {pid} --when-function main.commit --when-nth 4");
         let running = started(&words, "waiting");
         assert_eq!(victim.commit(1, 1_000), None);
-        assert_eq!(victim.process.wait().unwrap().signal(), Some(9));
+        assert_eq!(victim.program.process.wait().unwrap().signal(), Some(9));
         assert_eq!((running.finish().code, victim.commits()), (Some(0), 3), "{mode}");
     }
 }
@@ -126,7 +127,7 @@ fn a_fault_is_live_for_the_call_after_its_trigger() {
     let mut victim = Victim::start();
     let words = format!(
         "inject fail --pid {} --syscall sync --errno EIO --for 2m --when-syscall fsync --when-nth 10",
-        victim.process.id()
+        victim.pid()
     );
     let running = started(&words, "waiting");
     assert_eq!(victim.commit(1, 25), Some(15));
@@ -138,7 +139,7 @@ fn a_fault_is_live_for_the_call_after_its_trigger() {
 fn a_log_line_triggers_a_fault_and_one_that_never_comes_is_inconclusive() {
     let mut victim = Victim::start();
     victim.commit(1, 5);
-    let (pid, log) = (victim.process.id(), victim.log());
+    let (pid, log) = (victim.pid(), victim.log());
     let words = format!("kill --pid {pid} --when-log ... --log-file {log}");
     let unfired = inject(&format!("{words} --within 200ms --json"));
     assert_eq!(unfired.code, Some(3));
@@ -147,14 +148,14 @@ fn a_log_line_triggers_a_fault_and_one_that_never_comes_is_inconclusive() {
     let running = started(&format!("inject {words}"), "waiting");
     victim.commit(1, 3);
     assert_eq!(running.finish().code, Some(0));
-    assert_eq!(victim.process.wait().unwrap().signal(), Some(9));
+    assert_eq!(victim.program.process.wait().unwrap().signal(), Some(9));
 }
 
 #[test]
 #[ignore = "needs root and Go"]
 fn observe_shows_what_the_program_did() {
     let mut victim = Victim::start();
-    let running = started(&format!("observe --pid {} --for 2m", victim.process.id()), "observing");
+    let running = started(&format!("observe --pid {} --for 2m", victim.pid()), "observing");
     assert_eq!(victim.commit(4, 50), Some(0));
     let seen = ended(running);
     let fsync = seen["syscalls"].as_array().unwrap().iter().find(|one| one["name"] == "fsync");
@@ -169,7 +170,7 @@ fn observe_shows_what_the_program_did() {
 #[ignore = "needs root and Go"]
 fn a_busy_program_without_libc_gets_the_wrong_time() {
     let mut victim = Victim::start();
-    let pid = victim.process.id();
+    let pid = victim.pid();
     let hours_ahead = |victim: &mut Victim| {
         (victim.commit(0, 0).unwrap() + 60 - UNIX_EPOCH.elapsed().unwrap().as_secs()) / 3_600
     };

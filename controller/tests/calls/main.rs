@@ -36,7 +36,7 @@ fn ended(running: Running) -> Value {
 
 #[test]
 fn options_that_do_not_fit_are_refused_before_an_agent_starts() {
-    for (words, cause, cure) in [
+    for (words, cause, advice) in [
         ("fail --syscall wirte --errno EIO --for 1s", "no syscall \"wirte\"", "class"),
         ("fail --syscall connect --errno EIO --path x --for 1s", "no path to match", "leave out"),
         ("lie --syscall write --for 1s", "is not a sync", "name sync"),
@@ -48,6 +48,6 @@ fn options_that_do_not_fit_are_refused_before_an_agent_starts() {
         ("kill --when-nth 3", "about calls", "--when-syscall"),
         ("kill --when-syscall exit", "has no result", "another"),
     ] {
-        assert_refused(&inject(&format!("{words} --pid 4194304")), cause, cure);
+        assert_refused(&inject(&format!("{words} --pid 4194304")), cause, advice);
     }
 }

@@ -9,16 +9,14 @@ use std::{
     time::UNIX_EPOCH,
 };
 
+use landfall_testkit::eventually;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use tempfile::TempDir;
 
-use crate::{
-    during,
-    support::{eventually, number},
-};
+use crate::{during, support::number};
 
 const NOBODY: u32 = 65_534;
 

@@ -10,12 +10,13 @@ use std::{
     process::Command,
 };
 
+use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::{
-    sessions::{files_in, unpack},
-    support::{LANDFALL, Running, Turn},
+    sessions::unpack,
+    support::{LANDFALL, Running, TestDir, copy_of_landfall, files_in},
 };
 
 const NOBODY: u32 = 65534;
@@ -94,27 +95,25 @@ fn a_session_is_as_private_as_its_plan_and_the_one_that_it_borrows_from() {
 #[test]
 #[ignore = "needs root"]
 fn a_killed_sweep_under_sudo_stays_private_and_its_user_can_judge_and_delete_it() {
-    let turn = Turn::take();
-    let folder = turn.folder.path();
+    let dir = TestDir::new();
+    let folder = dir.folder.path();
     unpack(folder);
     chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
-    fs::set_permissions(turn.path("plan.toml"), Permissions::from_mode(0o600)).unwrap();
+    fs::set_permissions(dir.path("plan.toml"), Permissions::from_mode(0o600)).unwrap();
     let mut sweep =
         with_sudo(landfall_in(folder, "sweep plan.toml --scenario=S1 --jobs=1 --out=new/out"));
     sweep.await_line("points found");
-    let history = turn.path("new/out/artifacts/P1/run-1/history.jsonl");
-    crate::support::eventually("an operation", || history.metadata().is_ok_and(|it| it.len() > 0));
+    let history = dir.path("new/out/artifacts/P1/run-1/history.jsonl");
+    eventually("an operation", || history.metadata().is_ok_and(|it| it.len() > 0));
     sweep.signal(Signal::SIGKILL);
     sweep.finish();
     for name in ["", "logs", "plan.toml", "artifacts/P1/plan.toml"] {
-        assert_eq!(turn.path("new/out").join(name).metadata().unwrap().mode() & 0o077, 0, "{name}");
+        assert_eq!(dir.path("new/out").join(name).metadata().unwrap().mode() & 0o077, 0, "{name}");
     }
-    let finished = files_in(&turn.path("new/out/artifacts/P0"));
+    let finished = files_in(&dir.path("new/out/artifacts/P0"));
     assert!(finished.iter().all(|path| path.metadata().unwrap().uid() == NOBODY), "{finished:?}");
 
-    // The checkout may be out of an ordinary user's reach.
-    let copy = turn.path("landfall");
-    fs::hard_link(LANDFALL, &copy).or_else(|_| fs::copy(LANDFALL, &copy).map(drop)).unwrap();
+    let copy = copy_of_landfall(folder);
     let as_user = |program: &Path, words: [&str; 2]| {
         let mut command = Command::new(program);
         Running::start(command.current_dir(folder).uid(NOBODY).gid(NOBODY).args(words)).finish()
@@ -122,5 +121,5 @@ fn a_killed_sweep_under_sudo_stays_private_and_its_user_can_judge_and_delete_it(
     let judged = as_user(&copy, ["report", "new/out"]);
     assert!(judged.code == Some(3) && judged.stderr.is_empty(), "{judged:?}");
     let removed = as_user("rm".as_ref(), ["-rf", "new"]);
-    assert!(removed.code == Some(0) && !turn.path("new").exists(), "{removed:?}");
+    assert!(removed.code == Some(0) && !dir.path("new").exists(), "{removed:?}");
 }

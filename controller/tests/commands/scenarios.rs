@@ -10,11 +10,12 @@ use std::{
     process::Command,
 };
 
+use landfall_testkit::{eventually, process::state};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Finished, LANDFALL, Running, assert_refused, eventually};
+use crate::support::{Finished, LANDFALL, Running, assert_refused, copy_of_landfall};
 
 const PLAN: &str = r#"format = 1
 [[claim]]
@@ -74,8 +75,8 @@ impl Project {
 
     /// Of the process whose id the script wrote to `pid`.
     fn await_end(&self) {
-        let stat = format!("/proc/{}/stat", self.read("pid").trim());
-        eventually("its end", || fs::read_to_string(&stat).map_or(true, |it| it.contains(") Z ")));
+        let pid = self.read("pid").trim().parse().unwrap();
+        eventually("its end", || state(pid).is_none());
     }
 }
 
@@ -196,6 +197,7 @@ fn nothing_that_it_started_outlives_a_command() {
 
 #[test]
 fn a_daemon_of_a_command_can_tidy_up() {
+    // Time is the subject: the daemon is slow to end.
     let script = r#"setsid sh -c 'trap "sleep 0.2; touch tidied; exit" TERM; touch ready; sleep 600 & wait' &
         until [ -e ready ]; do sleep 0.01; done; echo ran 1"#;
     let project = Project::new(script, "");
@@ -262,10 +264,7 @@ fn a_command_needs_no_root_and_under_sudo_runs_as_the_user() {
     assert_eq!(run.code, Some(0), "{run:?}");
     assert_eq!(project.read("out/artifacts/S1/run-1/files/id"), "65534 65534 nobody\n");
 
-    // The checkout may be out of an ordinary user's reach.
-    let copy = project.path("landfall");
-    fs::hard_link(LANDFALL, &copy).or_else(|_| fs::copy(LANDFALL, &copy).map(drop)).unwrap();
-    let mut plain = Command::new(copy);
+    let mut plain = Command::new(copy_of_landfall(project.0.path()));
     plain.current_dir(&project.0).args(["run", "plan.toml", "--out", "own"]).uid(65534);
     let run = Running::start(plain.env_remove("SUDO_UID")).finish();
     let owner = fs::metadata(project.path("own/session.json")).unwrap().uid();

@@ -3,17 +3,14 @@
 //! `format-1.tar.gz` holds a plan with its programs, and a `run` and a `sweep` of it, as release
 //! 0.1.0 recorded them. It is never to be recorded again: a new format gets an archive of its own.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::Path, process::Command};
 
+use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Finished, LANDFALL, Running, Turn, assert_refused, eventually, landfall};
+use crate::support::{Finished, LANDFALL, Running, TestDir, assert_refused, files_in, landfall};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/commands/format-1.tar.gz");
 
@@ -25,11 +22,6 @@ pub fn unpack(folder: &Path) {
 
 fn report(session: &Path) -> Finished {
     landfall(&["report", session.to_str().unwrap(), "--json"])
-}
-
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -191,16 +183,16 @@ fn a_log_that_is_emptied_during_its_run_or_after_a_kill_is_missed() {
 #[test]
 #[ignore = "needs root"]
 fn no_loss_improves_a_new_run_or_sweep() {
-    let turn = Turn::take();
-    unpack(turn.folder.path());
+    let dir = TestDir::new();
+    unpack(dir.folder.path());
     let start = |words: &str| {
-        Running::start(Command::new(LANDFALL).current_dir(&turn.folder).args(words.split(' ')))
+        Running::start(Command::new(LANDFALL).current_dir(&dir.folder).args(words.split(' ')))
     };
     assert_eq!(start("run plan.toml --scenario=S2 --out=new").finish().code, Some(1));
     let mut sweep = start("sweep plan.toml --scenario=S1 --jobs=1 --out=swept");
     sweep.await_line(" P1 ");
     sweep.signal(Signal::SIGINT);
     sweep.finish();
-    assert_no_loss_improves(&turn.path("new"), true);
-    assert_no_loss_improves(&turn.path("swept"), true);
+    assert_no_loss_improves(&dir.path("new"), true);
+    assert_no_loss_improves(&dir.path("swept"), true);
 }

@@ -87,9 +87,9 @@ impl Home {
     }
 
     #[track_caller]
-    fn assert_stopped_by(&self, cause: &str, cure: &str) {
+    fn assert_stopped_by(&self, cause: &str, advice: &str) {
         let before = self.tree();
-        assert_refused(&self.try_to("install"), cause, cure);
+        assert_refused(&self.try_to("install"), cause, advice);
         assert!(self.tree() == before, "it changed something despite {cause}");
     }
 }

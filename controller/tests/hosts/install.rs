@@ -7,13 +7,13 @@ use std::{
 };
 
 use landfall_protocol::{VERSION, frame};
+use landfall_testkit::eventually;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    machines::{Host, SOCKET, Site, checkout, printed},
+    machines::{Host, SOCKET, Site, checkout, stdout_of},
     packages::{Packages, shell},
-    support::eventually,
 };
 
 const SETTINGS: &str = "/etc/default/landfall-agent";
@@ -55,12 +55,12 @@ fn install(site: &Site, package: &Path, destination: &str) -> Output {
 
 #[track_caller]
 fn assert_fails(output: &Output, cause: &str) {
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(2) && complaint.contains(cause), "{output:?}");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(2) && stderr.contains(cause), "{output:?}");
 }
 
 /// Each file that bears Landfall's name or lies in such a folder, with the time of its last change.
-fn traces(host: &Host) -> String {
+fn installed_files(host: &Host) -> String {
     host.shell(
         "find /etc/default /etc/logrotate.d /etc/systemd /usr/bin /usr/lib/systemd /usr/local/bin \
            /usr/local/lib/systemd /usr/local/share /usr/share/landfall /usr/share/doc/landfall /tmp \
@@ -69,15 +69,15 @@ fn traces(host: &Host) -> String {
 }
 
 /// What holds for both formats, from a bare host back to a bare host.
-fn live_through(site: &Site, first: &Path, later: &Path, prefix: &str) {
+fn install_upgrade_and_remove(site: &Site, first: &Path, later: &Path, prefix: &str) {
     let (host, version) = (site.host(1), env!("CARGO_PKG_VERSION"));
-    let install = |package| printed(&install(site, package, "admin@h1"));
+    let install = |package| stdout_of(&install(site, package, "admin@h1"));
     assert_eq!(install(first), format!("h1: installed landfall {version}"));
     Bridge::greet(host);
     assert_eq!(host.shell("systemctl is-enabled landfall-agent"), "enabled");
-    let (agent, files) = (host.agent_pid(), traces(host));
+    let (agent, files) = (host.agent_pid(), installed_files(host));
     assert_eq!(install(first), format!("h1: landfall {version} is installed already"));
-    assert_eq!((host.agent_pid(), traces(host)), (agent, files));
+    assert_eq!((host.agent_pid(), installed_files(host)), (agent, files));
 
     let (settings, dropped) =
         ("LANDFALL_AGENT_OPTIONS=--verbose\n", format!("{prefix}/share/landfall/examples/nats"));
@@ -93,7 +93,7 @@ fn live_through(site: &Site, first: &Path, later: &Path, prefix: &str) {
     bridge.ask(&json!({ "create_lab": { "nodes": ["n1"], "network": "bridge", "limits": [] } }));
     assert_ne!(host.shell("ls /var/tmp"), "");
     host.shell(&format!("touch {AUDIT_LOG}"));
-    let remove = |how| printed(&installer(site, &[how, "h1"]));
+    let remove = |how| stdout_of(&installer(site, &[how, "h1"]));
     assert_eq!(remove("--remove"), "h1: removed landfall");
     assert_eq!(host.shell("ls /var/tmp"), "");
     assert_eq!(remove("--remove"), "h1: landfall is not installed");
@@ -102,7 +102,7 @@ fn live_through(site: &Site, first: &Path, later: &Path, prefix: &str) {
     assert_eq!(fs::read_to_string(host.path(SETTINGS)).unwrap(), settings);
     remove("--purge");
     assert!(!host.path(AUDIT_LOG).exists());
-    assert_eq!(traces(host), "");
+    assert_eq!(installed_files(host), "");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn live_through(site: &Site, first: &Path, later: &Path, prefix: &str) {
 fn a_deb_is_installed_upgraded_and_removed() {
     let (packages, scratch) = (Packages::get(), TempDir::new().unwrap());
     let later = packages.later_deb(scratch.path());
-    live_through(&Site::with_systemd(1), &packages.deb(), &later, "/usr");
+    install_upgrade_and_remove(&Site::with_systemd(1), &packages.deb(), &later, "/usr");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_deb_is_installed_upgraded_and_removed() {
 fn a_tarball_is_installed_upgraded_and_removed() {
     let (packages, scratch) = (Packages::get(), TempDir::new().unwrap());
     let later = packages.later_folder(scratch.path());
-    live_through(&Site::with_systemd(1), &packages.tarball(), &later, "/usr/local");
+    install_upgrade_and_remove(&Site::with_systemd(1), &packages.tarball(), &later, "/usr/local");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn dpkg_alone_gives_a_lasting_agent_manuals_and_an_example_that_passes() {
     assert!(host.shell(&read).contains("socket"));
     let completion = ". /usr/share/bash-completion/completions/landfall
         COMP_WORDS=(landfall '') COMP_CWORD=1; _landfall landfall '' landfall; echo ${COMPREPLY[*]}";
-    let offered = printed(&host.run(&["bash", "-c", completion]));
+    let offered = stdout_of(&host.run(&["bash", "-c", completion]));
     assert!(offered.contains("doctor") && !offered.contains("manuals"), "{offered}");
 
     let run =
@@ -155,7 +155,7 @@ fn an_unpacked_tarball_installs_itself_where_no_systemd_runs() {
     let (packages, site) = (Packages::get(), Site::new(1));
     let host = site.host(1);
     fs::copy(packages.tarball(), host.path("/tmp/package.tar.gz")).unwrap();
-    printed(&site.ssh("admin@h1", "umask 077; tar -xzf /tmp/package.tar.gz"));
+    stdout_of(&site.ssh("admin@h1", "umask 077; tar -xzf /tmp/package.tar.gz"));
     let install = |options| site.ssh("admin@h1", &format!("landfall-*/install-agent {options}"));
     assert_fails(&install(""), "add --sudo");
 
@@ -169,8 +169,8 @@ fn an_unpacked_tarball_installs_itself_where_no_systemd_runs() {
     assert_eq!(host.shell("cat /usr/local/bin/landfall"), "theirs");
     host.shell("dpkg --remove other");
 
-    assert!(printed(&install("--sudo")).contains("/usr/local/bin/landfall-agent serve"));
-    assert!(printed(&site.ssh("guest@h1", "landfall --version")).starts_with("landfall"));
+    assert!(stdout_of(&install("--sudo")).contains("/usr/local/bin/landfall-agent serve"));
+    assert!(stdout_of(&site.ssh("guest@h1", "landfall --version")).starts_with("landfall"));
     host.shell("landfall-agent serve >/dev/null 2>&1 &");
     eventually("the agent listens", || host.agent_pid().is_some());
     Bridge::greet(host);

@@ -2,21 +2,20 @@
 
 use std::{fs, path::Path};
 
-use crate::{
-    machines::{Site, printed},
-    support::eventually,
-};
+use landfall_testkit::eventually;
+
+use crate::machines::{Site, stdout_of};
 
 #[test]
 #[ignore = "needs root"]
 fn hosts_take_logins_and_keep_their_files_to_themselves() {
     let site = Site::new(2);
-    assert_eq!(printed(&site.ssh("h1", "touch /etc/only-on-h1; hostname")), "h1");
+    assert_eq!(stdout_of(&site.ssh("h1", "touch /etc/only-on-h1; hostname")), "h1");
     assert!(site.host(1).path("/etc/only-on-h1").exists());
     assert!(!site.host(2).path("/etc/only-on-h1").exists());
     assert!(!Path::new("/etc/only-on-h1").exists());
-    assert!(printed(&site.ssh("admin@h2", "sudo -n etcd --version")).starts_with("etcd"));
-    assert_eq!(printed(&site.ssh("guest@h2", "sudo -n true || id -un")), "guest");
+    assert!(stdout_of(&site.ssh("admin@h2", "sudo -n etcd --version")).starts_with("etcd"));
+    assert_eq!(stdout_of(&site.ssh("guest@h2", "sudo -n true || id -un")), "guest");
 
     let agent = site.host(1).start_agent();
     let members = fs::read_to_string(site.host(1).cgroup().join("cgroup.procs")).unwrap();
@@ -30,7 +29,7 @@ fn hosts_take_logins_and_keep_their_files_to_themselves() {
 fn systemd_runs_units_and_has_no_hold_on_the_machine() {
     let site = Site::with_systemd(1);
     let host = site.host(1);
-    assert_eq!(printed(&site.ssh("h1", "cat /proc/1/comm")), "systemd");
+    assert_eq!(stdout_of(&site.ssh("h1", "cat /proc/1/comm")), "systemd");
     host.shell("systemd-run --unit greeter sh -c 'echo hello; exec sleep 60'");
     eventually("the journal has it", || host.shell("journalctl -u greeter").contains(": hello"));
     assert!(host.cgroup().join("system.slice/greeter.service").exists());

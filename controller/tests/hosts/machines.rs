@@ -17,17 +17,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use landfall_testkit::{eventually, process::cgroup_of};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use procfs::process::Process;
 use tempfile::TempDir;
 
-use crate::support::{LANDFALL, cgroup_of, eventually};
+use crate::support::LANDFALL;
 
 pub const HUB_ADDRESS: &str = "10.88.0.254";
 pub const SOCKET: &str = "/run/landfall-agent.sock";
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/scripts");
 /// How long agents get to undo their journals before they are killed with their hosts.
-const CLEANUP_PATIENCE: Duration = Duration::from_secs(3);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A hub and its hosts. Dropping it kills all that runs in them.
 pub struct Site {
@@ -41,7 +42,7 @@ pub struct Host {
     number: usize,
     init: Init,
     cgroups: Cgroups,
-    booter: Child,
+    boot_process: Child,
     /// The first process, as the machine numbers it.
     pid: u32,
 }
@@ -86,7 +87,7 @@ impl Site {
         site.hosts = (1..=count).map(|number| site.boot(number, init)).collect();
         for host in &mut site.hosts {
             let log = site.folder.path().join(host.name()).with_extension("log");
-            host.pid = announced_pid(&mut host.booter).unwrap_or_else(|| {
+            host.pid = announced_pid(&mut host.boot_process).unwrap_or_else(|| {
                 panic!("{} did not boot: {}", host.name(), fs::read_to_string(log).unwrap())
             });
             eventually("sshd listens", || host.listens_on(22));
@@ -109,7 +110,7 @@ impl Site {
         command.env_clear().env("PATH", search_path()).env("CHECKOUT", checkout());
         let log = File::create(self.folder.path().join(name).with_extension("log")).unwrap();
         command.current_dir(&self.folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
-        Host { number, init, cgroups, booter: command.spawn().unwrap(), pid: 0 }
+        Host { number, init, cgroups, boot_process: command.spawn().unwrap(), pid: 0 }
     }
 
     /// `host(1)` is `h1`.
@@ -144,7 +145,7 @@ impl Drop for Site {
     fn drop(&mut self) {
         // Loop devices are the machine's, so a disk fault must be undone and not just killed.
         _ = fs::write(self.cgroups.v2.join("hub/cgroup.kill"), "1");
-        let deadline = Instant::now() + CLEANUP_PATIENCE;
+        let deadline = Instant::now() + CLEANUP_TIMEOUT;
         let has_journal = |host: &Host| host.path("/run/landfall").exists();
         while self.hosts.iter().any(has_journal) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(10));
@@ -152,7 +153,7 @@ impl Drop for Site {
         // Waiting closes the hub's stdin, at which it writes cgroup.kill.
         _ = self.hub.wait();
         for host in &mut self.hosts {
-            _ = host.booter.wait();
+            _ = host.boot_process.wait();
         }
         let left = Vec::from_iter(self.cgroups.all().filter(|group| group.exists()));
         assert!(left.is_empty() || thread::panicking(), "the site left {left:?}");
@@ -198,7 +199,7 @@ impl Host {
     /// What a line of shell prints. It has to succeed.
     #[track_caller]
     pub fn shell(&self, line: &str) -> String {
-        printed(&self.run(&["sh", "-ec", line]))
+        stdout_of(&self.run(&["sh", "-ec", line]))
     }
 
     pub fn listens_on(&self, port: u16) -> bool {
@@ -224,7 +225,7 @@ impl Host {
     pub fn start_agent_with(&self, options: &[&str]) -> u32 {
         self.install_agent();
         let line = r#"landfall-agent serve "$@" >/var/log/agent.stderr 2>&1 &"#;
-        printed(&self.run(&[&["sh", "-c", line, "sh"], options].concat()));
+        stdout_of(&self.run(&[&["sh", "-c", line, "sh"], options].concat()));
         eventually("the agent listens", || self.agent_pid().is_some());
         self.agent_pid().unwrap()
     }
@@ -248,7 +249,7 @@ impl Cgroups {
             Some(mount.mount_point.join(below).join(name))
         };
         let v1 = ["cpu", "memory", "blkio"].into_iter().filter_map(in_v1).collect();
-        Self { v2: cgroup_of("self").join(name), v1 }
+        Self { v2: cgroup_of(std::process::id()).join(name), v1 }
     }
 
     fn child(&self, name: &str) -> Self {
@@ -268,7 +269,7 @@ impl Cgroups {
 
 /// The stdout of a command that has to have succeeded, without the last newline.
 #[track_caller]
-pub fn printed(output: &Output) -> String {
+pub fn stdout_of(output: &Output) -> String {
     assert!(output.status.success(), "{output:?}");
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
@@ -297,7 +298,7 @@ fn write_keys_and_names(folder: &Path, count: usize) {
     for key in ["host_key", "user_key"] {
         let mut keygen = Command::new("ssh-keygen");
         keygen.args(["-t", "ed25519", "-N", "", "-f"]).arg(folder.join(key));
-        printed(&keygen.output().unwrap());
+        stdout_of(&keygen.output().unwrap());
     }
     let mut names = format!("127.0.0.1 localhost\n{HUB_ADDRESS} hub\n");
     let mut config = String::new();

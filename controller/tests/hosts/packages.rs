@@ -4,33 +4,24 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, Mutex, Weak},
 };
 
-use tempfile::TempDir;
+use crate::{
+    machines::stdout_of,
+    support::{LANDFALL, shared_folder},
+};
 
-use crate::{machines::printed, support::LANDFALL};
-
-pub struct Packages(TempDir);
-
-/// Tests that overlap share one set, and the last of them removes it.
-static SHARED: Mutex<Weak<Packages>> = Mutex::new(Weak::new());
+pub struct Packages(PathBuf);
 
 impl Packages {
-    pub fn get() -> Arc<Self> {
-        let mut shared = SHARED.lock().unwrap();
-        let packages = shared.upgrade().unwrap_or_else(|| Arc::new(Self::build()));
-        *shared = Arc::downgrade(&packages);
-        packages
-    }
-
-    fn build() -> Self {
-        let (built, out) = (Path::new(LANDFALL).parent().unwrap(), TempDir::new().unwrap());
-        let mut dist = Command::new(built.join("xtask"));
-        dist.arg("dist").arg("--prebuilt").arg(built).arg("--out").arg(out.path());
-        dist.env("SOURCE_DATE_EPOCH", "1000000000").env("DEBEMAIL", "packages@example.org");
-        printed(&dist.output().expect("no xtask is built: test with --workspace"));
-        Self(out)
+    pub fn get() -> Self {
+        Self(shared_folder("packages", |out| {
+            let built = Path::new(LANDFALL).parent().unwrap();
+            let mut dist = Command::new(built.join("xtask"));
+            dist.arg("dist").arg("--prebuilt").arg(built).arg("--out").arg(out);
+            dist.env("SOURCE_DATE_EPOCH", "1000000000").env("DEBEMAIL", "packages@example.org");
+            stdout_of(&dist.output().expect("no xtask is built: test with --workspace"));
+        }))
     }
 
     pub fn deb(&self) -> PathBuf {
@@ -77,5 +68,5 @@ impl Packages {
 #[track_caller]
 pub fn shell(folder: &Path, steps: &str, argument: &Path) -> String {
     let mut shell = Command::new("sh");
-    printed(&shell.current_dir(folder).args(["-ec", steps, "sh"]).arg(argument).output().unwrap())
+    stdout_of(&shell.current_dir(folder).args(["-ec", steps, "sh"]).arg(argument).output().unwrap())
 }

@@ -1,16 +1,14 @@
 //! Nodes that Landfall starts on hosts, and the way there.
 
-use std::{fs, io::Write};
+use std::{fs, io::Write, time::Duration};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use landfall_testkit::{TIMEOUT, eventually, process::signal};
+use nix::sys::signal::Signal;
 
 use crate::{
-    machines::{Host, Site, checkout, printed},
+    machines::{Host, Site, checkout, stdout_of},
     runs::{Run, THREE, on_host, scenario},
-    support::{LANDFALL, assert_refused, eventually, number, scenarios_to_try},
+    support::{LANDFALL, assert_refused, number, scenarios_to_try},
 };
 
 const ISOLATE_FOR_LONG: &str = "{ kind = 'isolate', target = 'n1', at = '200ms', for = '10m' }";
@@ -72,7 +70,6 @@ fn the_etcd_example_runs_on_three_hosts_however_each_is_reached() {
         assert!(during.contains(&times[0]) && times[1] < time_of("workload_ended"), "{part}");
     }
     assert!(number(&hosts[2]["clock_error"]) >= 2_000_000, "half its round trip: {hosts:?}");
-    println!("{hosts:?} {}", first["faults"][0]["spread"]);
     for host in site.hosts() {
         assert_eq!(leftovers(host), "");
         assert!(!host.listens_on(2379));
@@ -90,9 +87,9 @@ fn an_agent_that_dies_or_falls_silent_ends_the_run_and_the_other_hosts_heal() {
         running.await_line("fault 1 armed");
         if is_killed {
             let agent = site.host(2).agent_pid().unwrap();
-            kill(Pid::from_raw(agent.cast_signed()), Signal::SIGKILL).unwrap();
+            signal(agent, Signal::SIGKILL);
         } else {
-            printed(&site.command("ip").args(["link", "set", "h2", "down"]).output().unwrap());
+            stdout_of(&site.command("ip").args(["link", "set", "h2", "down"]).output().unwrap());
         }
         let session = running.finish();
         let reason = scenario(&session, "INCONCLUSIVE-fault-not-proven")["reason"].to_string();
@@ -103,8 +100,7 @@ fn an_agent_that_dies_or_falls_silent_ends_the_run_and_the_other_hosts_heal() {
         if is_killed {
             eventually("the watchdog has cleaned up", || leftovers(site.host(2)).is_empty());
         } else {
-            kill(Pid::from_raw(site.host(2).agent_pid().unwrap().cast_signed()), Signal::SIGKILL)
-                .unwrap();
+            signal(site.host(2).agent_pid().unwrap(), Signal::SIGKILL);
         }
     }
 }
@@ -113,19 +109,22 @@ fn an_agent_that_dies_or_falls_silent_ends_the_run_and_the_other_hosts_heal() {
 #[ignore = "needs root and sshd"]
 fn the_control_connection_outlasts_arp_entries_in_a_total_partition() {
     let site = with_agents(2);
-    let hasty =
+    let short_timers =
         "ntable change name arp_cache dev eth0 base_reachable 200 delay_probe 100 retrans 100";
-    site.host(1).shell(&format!("ip {hasty}"));
-    let connects = || {
-        let script = "import socket; socket.create_connection(('10.88.0.1', 22), 0.5)";
-        site.host(2).run(&["python3", "-c", script]).status.success()
+    site.host(1).shell(&format!("ip {short_timers}"));
+    // Only a connection that is to fail gets a short timeout.
+    let connects_within = |timeout: Duration| {
+        let seconds = timeout.as_secs_f64();
+        let script =
+            format!("import socket; socket.create_connection(('10.88.0.1', 22), {seconds})");
+        site.host(2).run(&["python3", "-c", &script]).status.success()
     };
-    assert!(connects());
+    assert!(connects_within(TIMEOUT));
     // For longer than the lease too, which only heartbeats that arrive can renew.
     let words = "inject drop --netns /proc/self/ns/net --allow-host-network --for 5s";
     let mut running = on_host(&site, "h1", words);
     running.await_line("armed");
-    assert!(!connects());
+    assert!(!connects_within(Duration::from_millis(500)));
     site.host(1).shell("ip neighbour flush all");
     let evidence = running.finish().json();
     assert!(evidence["proven"] == true && evidence["lapsed_at"].is_null(), "{evidence}");
@@ -134,7 +133,7 @@ fn the_control_connection_outlasts_arp_entries_in_a_total_partition() {
             && evidence["by_peer"]["10.88.0.254"].is_null()
     );
     assert!(evidence["caveats"].to_string().contains("10.88.0.254, where the controller is"));
-    assert!(connects());
+    assert!(connects_within(TIMEOUT));
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::fs;
 
+use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 
 use crate::{
     machines::{Host, Site},
     runs::{Run, THREE, on_host, scenario},
-    support::{LANDFALL, assert_refused, eventually, number, scenarios_to_try},
+    support::{LANDFALL, assert_refused, number, scenarios_to_try},
 };
 
 const ONE: &str = "{ host = 'h1' }";
@@ -82,8 +83,8 @@ fn a_unit_stays_down_for_its_fault() {
     assert_ne!(main_pid(site.host(1), "needy"), "0");
 }
 
-/// Makes seven syncs in each life, and notes each result. A later life first pauses as `/tmp/pause`
-/// says, and the second stays.
+/// Makes seven syncs in each life, and notes each result. A later life first idles for as long as
+/// `/tmp/pause` says, and then stays.
 const SYNCER: &str = "import os, time
 is_first = not os.path.exists('/tmp/f')
 while not os.path.exists('/tmp/pause'): time.sleep(0.01)

@@ -2,11 +2,12 @@
 
 use std::{thread, time::Duration};
 
+use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 
 use crate::{
     SOUND, Toy, assert_verdict, checker, driver, purposes,
-    support::{Running, Turn},
+    support::{Running, TestDir},
 };
 
 #[test]
@@ -29,14 +30,15 @@ fn a_checker_that_rejects_a_good_history_is_to_blame() {
 #[test]
 #[ignore = "needs root"]
 fn a_limit_that_a_stalled_controller_misses_is_the_environments() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let more =
         "workload.timeout = '10s'\nworkload.rate = 'max'\noracle = [{ kind = 'slo', max = '1s' }]";
     let mut running =
-        Running::start(turn.command(&Toy { server: "slow", more, ..SOUND }.plan()).arg("--json"));
+        Running::start(dir.command(&Toy { server: "slow", more, ..SOUND }.plan()).arg("--json"));
     running.await_line("workload started");
-    thread::sleep(Duration::from_millis(200));
+    eventually("an operation", || !dir.lines("artifacts/S1/run-1/history.jsonl").is_empty());
     running.signal(Signal::SIGSTOP);
+    // Time is the subject: the stall outlasts the limit.
     thread::sleep(Duration::from_millis(1_500));
     running.signal(Signal::SIGCONT);
     let scenario = assert_verdict(&running.finish(), "FAIL-nondeterministic", "slo-missed");
@@ -45,11 +47,11 @@ fn a_limit_that_a_stalled_controller_misses_is_the_environments() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_driver_that_hangs_crashes_or_babbles_is_the_harnesss() {
+fn a_driver_that_hangs_crashes_or_prints_garbage_is_blamed_on_the_harness() {
     for (flaw, told) in [
         ("hanging", "hung"),
         ("crashing", "ended (exit status: 1)"),
-        ("babbling", "connected!"),
+        ("noisy", "connected!"),
         ("leaderless", "exit status: 3"),
     ] {
         let scenario = Toy { driver: flaw, ..SOUND }.expect("INCONCLUSIVE-oracle-too-weak", told);

@@ -1,20 +1,16 @@
 //! What a killed controller leaves running. `commands/scenarios.rs` has the command scenarios.
 
-use std::{
-    fs,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, process::Command};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
+use landfall_testkit::{
+    TIMEOUT, eventually, eventually_within,
+    process::{signal, state},
 };
+use nix::sys::signal::Signal;
 
 use crate::{
     SOUND, Toy, driver,
-    support::{LANDFALL, Running, Turn},
+    support::{LANDFALL, Running, TestDir},
 };
 
 /// It reads no stdin and minds no signal, and has a child and a daemon that do the same.
@@ -27,54 +23,41 @@ wait"#;
 /// Kills the controller once it has started the script, which it is given as a path.
 fn assert_only_the_spared_are_left(
     spares_daemon: bool,
-    landfall: impl FnOnce(&Turn, &str) -> Command,
+    landfall: impl FnOnce(&TestDir, &str) -> Command,
 ) {
-    let turn = Turn::take();
-    fs::write(turn.path("hangs"), HANGS).unwrap();
-    let running = Running::start(&mut landfall(&turn, turn.path("hangs").to_str().unwrap()));
-    within_a_minute("it never started", || turn.path("hangs.ids").exists());
-    let ids = fs::read_to_string(turn.path("hangs.ids")).unwrap();
-    let is_running = |id: &&str| {
-        fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-    };
-    let count = || ids.split_whitespace().filter(is_running).count();
-    assert_eq!(count(), 3);
+    let dir = TestDir::new();
+    fs::write(dir.path("hangs"), HANGS).unwrap();
+    let running = Running::start(&mut landfall(&dir, dir.path("hangs").to_str().unwrap()));
+    eventually("the script's start", || dir.path("hangs.ids").exists());
+    let ids = fs::read_to_string(dir.path("hangs.ids")).unwrap();
+    let ids = Vec::from_iter(ids.split_whitespace().map(|id| id.parse::<u32>().unwrap()));
+    let left = || Vec::from_iter(ids.iter().copied().filter(|id| state(*id).is_some()));
+    assert_eq!(left().len(), 3);
     running.signal(Signal::SIGKILL);
     running.finish();
-    let spared = usize::from(spares_daemon);
-    within_a_minute(&format!("some of these are left: {ids}"), || count() == spared);
-    if spares_daemon {
-        let daemon = ids.split_whitespace().last().unwrap();
-        assert!(is_running(&daemon));
-        kill(Pid::from_raw(daemon.parse().unwrap()), Signal::SIGKILL).unwrap();
-    }
-}
-
-/// ssh has 15 s to end by itself.
-#[track_caller]
-fn within_a_minute(or_else: &str, holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "{or_else}");
-        thread::sleep(Duration::from_millis(10));
-    }
+    let spared = if spares_daemon { &ids[2..] } else { &[] };
+    // ssh has 15 s to end by itself.
+    eventually_within(2 * TIMEOUT, &format!("of {ids:?}, only {spared:?} are left"), || {
+        left() == spared
+    });
+    spared.iter().for_each(|daemon| signal(*daemon, Signal::SIGKILL));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_hung_driver_ends_with_its_controller() {
-    assert_only_the_spared_are_left(false, |turn, script| {
+    assert_only_the_spared_are_left(false, |dir, script| {
         let run = driver("none").split_once("run = ").unwrap().1.to_owned();
-        turn.command(&SOUND.plan().replace(&run, &format!("['sh', '{script}'] }}")))
+        dir.command(&SOUND.plan().replace(&run, &format!("['sh', '{script}'] }}")))
     });
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_hung_oracle_ends_with_its_controller() {
-    assert_only_the_spared_are_left(false, |turn, script| {
+    assert_only_the_spared_are_left(false, |dir, script| {
         let more = &format!("oracle = [{{ kind = 'final-state', run = ['sh', '{script}'] }}]");
-        turn.command(&Toy { more, ..SOUND }.plan())
+        dir.command(&Toy { more, ..SOUND }.plan())
     });
 }
 

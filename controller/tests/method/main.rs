@@ -12,7 +12,7 @@ mod systems;
 mod verdicts;
 
 use serde_json::Value;
-use support::{Finished, Running, Turn};
+use support::{Finished, Running, TestDir};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/method");
 const KILL: &str = r#"{ kind = "kill", target = "n1", at = "400ms", for = "100ms" }"#;
@@ -67,13 +67,13 @@ impl Toy<'_> {
 
     #[track_caller]
     fn expect_with(self, options: &[&str], verdict: &str, reason: &str) -> Value {
-        let turn = Turn::take();
-        assert_verdict(&run(&turn, &self.plan(), options), verdict, reason)
+        let dir = TestDir::new();
+        assert_verdict(&run(&dir, &self.plan(), options), verdict, reason)
     }
 }
 
-fn run(turn: &Turn, plan: &str, options: &[&str]) -> Finished {
-    Running::start(turn.command(plan).arg("--json").args(options)).finish()
+fn run(dir: &TestDir, plan: &str, options: &[&str]) -> Finished {
+    Running::start(dir.command(plan).arg("--json").args(options)).finish()
 }
 
 /// Also that the exit code goes with it.
@@ -83,13 +83,13 @@ fn assert_verdict(run: &Finished, verdict: &str, reason: &str) -> Value {
     let is_told = scenario["reason"].as_str().is_some_and(|told| told.contains(reason));
     assert!(
         scenario["verdict"] == verdict && is_told,
-        "{} {}\n{}",
+        "expected {verdict} with {reason:?}, got {} {}\n{}",
         scenario["verdict"],
         scenario["reason"],
         run.stderr
     );
     let code = [("PASS", 0), ("FAIL", 1)].into_iter().find(|(word, _)| verdict.starts_with(word));
-    assert_eq!(run.code, Some(code.map_or(3, |(_, code)| code)));
+    assert_eq!(run.code, Some(code.map_or(3, |(_, code)| code)), "{}", run.stderr);
     scenario
 }
 

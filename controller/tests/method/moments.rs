@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     KILL, SOUND, Toy, assert_verdict, run,
-    support::{Running, Turn, number},
+    support::{Running, TestDir, number},
 };
 
 const ON_THE_RENAME: &str = "target = 'same', at = 'recovery', for = '50ms', \
@@ -34,9 +34,9 @@ fn a_node_that_a_fault_at_start_up_keeps_from_serving_fails_with_a_witness() {
     let lenient = kill(false).replace("'1s'", "'9s'").replace("'2s'", "'9s'");
     Toy { server: "locking", more: &lenient, ..SOUND }.expect("PASS-smoke", "faults proven: 1");
 
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let plan = Toy { server: "locking", more: &kill(true), ..SOUND }.plan();
-    let mut running = Running::start(turn.command(&plan).arg("--json"));
+    let mut running = Running::start(dir.command(&plan).arg("--json"));
     running.await_line("to see if the violation recurs");
     running.signal(Signal::SIGINT);
     let session = running.finish();
@@ -44,7 +44,7 @@ fn a_node_that_a_fault_at_start_up_keeps_from_serving_fails_with_a_witness() {
     let told = |words| session.stderr.contains(words);
     assert!(told("the cluster does not serve") && !told("cluster ready"), "{}", session.stderr);
     assert_eq!(scenario["faults"][0]["proven"], true);
-    let events = turn.read("artifacts/S1/run-1/events.jsonl");
+    let events = dir.read("artifacts/S1/run-1/events.jsonl");
     assert!((7..=12).contains(&events.matches("node_started").count()), "{events}");
 }
 
@@ -64,8 +64,8 @@ fn a_timed_fault_does_not_wait_for_the_end_of_one_in_recovery() {
         {{ kind = 'command', target = 'n1', run = ['echo', 'ran'], at = '600ms', for = '50ms', \
         witness = {{ log = 'ran', on = 'command' }} }}]"
     );
-    let turn = Turn::take();
-    let report = run(&turn, &Toy { more: &more, ..SOUND }.plan(), &[]).json();
+    let dir = TestDir::new();
+    let report = run(&dir, &Toy { more: &more, ..SOUND }.plan(), &[]).json();
     let [_, pause, timed] = &report["scenarios"][0]["faults"].as_array().unwrap()[..] else {
         panic!()
     };

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use crate::{KILL, SOUND, Toy, assert_verdict, run, support::Turn};
+use crate::{KILL, SOUND, Toy, assert_verdict, run, support::TestDir};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
@@ -31,23 +31,23 @@ pub fn in_chromium(page: &Path, script: &str) -> String {
 #[test]
 #[ignore = "needs root"]
 fn text_from_the_system_and_the_plan_stays_text_in_every_report() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let more = format!("fault = [{KILL}]\noracle = [{{ kind = 'log', forbid = 'panicked' }}]");
     let plan = Toy { server: "panicking", more: &more, ..SOUND }.plan();
     let plan = format!(
         "title = '</title>{MARKUP}'\n{}",
         plan.replace("name = 'toy'", &format!("name = '\"{MARKUP}'"))
     );
-    assert_verdict(&run(&turn, &plan, &[]), "FAIL-reproducible", "forbidden-log-line");
+    assert_verdict(&run(&dir, &plan, &[]), "FAIL-reproducible", "forbidden-log-line");
 
     let script = "[page.querySelector('h1').innerText.slice(0, 5), page.querySelectorAll('img, script, link').length, \
         page.querySelector('pre').innerText.includes('onerror'), page.documentElement.scrollWidth <= 1280, \
         page.querySelector('.timeline .fault text').textContent, page.querySelectorAll('.timeline svg .exit').length, \
         page.querySelector('.timeline path.ok').getBBox().width > 500]";
-    let seen = in_chromium(&turn.path("out/findings/report.html"), script);
+    let seen = in_chromium(&dir.path("out/findings/report.html"), script);
     assert_eq!(seen, r#"["FAIL:",0,true,true,"kill n1: 1 landed",1,true]"#);
 
-    let markdown = turn.read("findings/report.md");
+    let markdown = dir.read("findings/report.md");
     let prose = String::from_iter(markdown.split("```").step_by(2));
     assert!(
         prose.contains(r"\<img")
@@ -59,7 +59,7 @@ fn text_from_the_system_and_the_plan_stays_text_in_every_report() {
         case = xml.parse(sys.argv[1]).find('.//testcase')\nprint(case.get('name'), case[0].tag)";
     let xml = Command::new("python3")
         .args(["-c", read_xml])
-        .arg(turn.path("out/findings/junit.xml"))
+        .arg(dir.path("out/findings/junit.xml"))
         .output()
         .unwrap();
     assert_eq!(String::from_utf8_lossy(&xml.stdout), format!("S1 \"{MARKUP} failure\n"));
@@ -68,11 +68,11 @@ fn text_from_the_system_and_the_plan_stays_text_in_every_report() {
 #[test]
 #[ignore = "needs root"]
 fn the_page_does_not_grow_with_the_history() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let plan = Toy { more: "workload.rate = 'max'", ..SOUND }.plan();
     let plan = plan.replace("'stdio'", "'model'").replace("workload.options", "#");
     let scenario =
-        assert_verdict(&run(&turn, &plan, &[]), "INCONCLUSIVE-oracle-too-weak", "asked no system");
+        assert_verdict(&run(&dir, &plan, &[]), "INCONCLUSIVE-oracle-too-weak", "asked no system");
     assert!(scenario["runs"][0]["operations"]["ok"].as_u64() > Some(1_000));
-    assert!(turn.read("findings/report.html").len() < 64 << 10);
+    assert!(dir.read("findings/report.html").len() < 64 << 10);
 }

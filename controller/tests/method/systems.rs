@@ -4,13 +4,13 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::{reports::in_chromium, run, support::Turn};
+use crate::{reports::in_chromium, run, support::TestDir};
 
 /// Each scenario of the example has to pass, or to be met as a control.
-fn rows(turn: &Turn, system: &str, ids: [&str; 2]) -> Value {
+fn rows(dir: &TestDir, system: &str, ids: [&str; 2]) -> Value {
     let plan = fs::read_to_string(format!("../examples/{system}/plan.toml")).unwrap();
-    let session = run(turn, &plan, &["--scenario", ids[0], "--scenario", ids[1]]);
-    assert_eq!(session.code, Some(0), "{}\n{}", session.stderr, turn.read("findings/report.md"));
+    let session = run(dir, &plan, &["--scenario", ids[0], "--scenario", ids[1]]);
+    assert_eq!(session.code, Some(0), "{}\n{}", session.stderr, dir.read("findings/report.md"));
     let control = session.json()["scenarios"][1].clone();
     assert!(
         control["control"]["met"] == true && control["blame"] == "SUT",
@@ -23,11 +23,11 @@ fn rows(turn: &Turn, system: &str, ids: [&str; 2]) -> Value {
 #[test]
 #[ignore = "needs root and the servers"]
 fn redis_loses_writes_to_a_power_loss_only_without_a_sync_for_each() {
-    let turn = Turn::take();
-    let control = rows(&turn, "redis", ["S1", "S3"]);
+    let dir = TestDir::new();
+    let control = rows(&dir, "redis", ["S1", "S3"]);
     assert_eq!(control["finding"]["recurs_without_faults"], false);
     let drawn = in_chromium(
-        &turn.path("out/findings/report.html"),
+        &dir.path("out/findings/report.html"),
         "page.querySelectorAll('.bars rect').length",
     );
     assert_eq!(drawn, "2");
@@ -36,12 +36,12 @@ fn redis_loses_writes_to_a_power_loss_only_without_a_sync_for_each() {
 #[test]
 #[ignore = "needs root and the servers"]
 fn a_redis_lock_has_two_holders_only_when_the_clock_jumps() {
-    let control = rows(&Turn::take(), "redis", ["S13", "S14"]);
+    let control = rows(&TestDir::new(), "redis", ["S13", "S14"]);
     assert_eq!(control["finding"]["recurs_without_faults"], false);
     let read_back = &control["faults"][0]["read_back"][0];
     let example = fs::read_to_string("../examples/redis/plan.toml").unwrap();
     let idle = example.replace("ttl = \"5s\"", "keys = 1000, clients = 2");
-    let idle = run(&Turn::take(), &idle, &["--scenario=S13"]);
+    let idle = run(&TestDir::new(), &idle, &["--scenario=S13"]);
     crate::assert_verdict(&idle, "INCONCLUSIVE-oracle-too-weak", "use fewer keys");
     assert!(read_back.as_str().unwrap().ends_with("+10.000 s"), "{control}");
 }
@@ -49,22 +49,19 @@ fn a_redis_lock_has_two_holders_only_when_the_clock_jumps() {
 #[test]
 #[ignore = "needs root and the servers"]
 fn postgres_has_write_skew_only_below_serializable() {
-    let turn = Turn::take();
-    let control = rows(&turn, "postgres", ["S1", "S4"]);
+    let dir = TestDir::new();
+    let control = rows(&dir, "postgres", ["S1", "S4"]);
     let cycle = control["runs"][0]["checks"][0]["violations"][0]["cycle"].as_array().unwrap();
     assert!(cycle.iter().filter(|edge| edge["kind"] == "rw").count() >= 2);
     assert_eq!(cycle[0]["from"], cycle[cycle.len() - 1]["to"]);
     let script = "page.querySelector('.cycle').querySelectorAll('.edge').length";
-    assert_eq!(
-        in_chromium(&turn.path("out/findings/report.html"), script),
-        cycle.len().to_string()
-    );
+    assert_eq!(in_chromium(&dir.path("out/findings/report.html"), script), cycle.len().to_string());
 }
 
 #[test]
 #[ignore = "needs root and the servers"]
 fn nats_survives_a_kill_and_not_a_power_loss() {
-    rows(&Turn::take(), "nats", ["S1", "S4"]);
+    rows(&TestDir::new(), "nats", ["S1", "S4"]);
 }
 
 #[test]
@@ -78,25 +75,23 @@ fn each_driver_serves_each_of_its_models() {
         ("postgres", "rw-register", "serializable"),
         ("etcd", "set", "no-lost-ack"),
     ] {
-        let (turn, example) =
-            (Turn::take(), fs::read_to_string(format!("../examples/{system}/plan.toml")).unwrap());
+        let (dir, example) = (
+            TestDir::new(),
+            fs::read_to_string(format!("../examples/{system}/plan.toml")).unwrap(),
+        );
         let plan = format!(
             "{}[[scenario]]\nid = 'S1'\nname = 'calm'\nfalsifies = ['C1']\ncheckers = ['{level}']\n\
              workload = {{ driver = '{system}', model = '{model}', skew = 0.5 }}\nbudget.smoke.duration = '1s'\n\
              oracle = [{{ kind = 'differential' }}]",
             example.split_once("[[scenario]]").unwrap().0
         );
-        crate::assert_verdict(&run(&turn, &plan, &[]), "PASS-smoke", "fault scope: none");
+        crate::assert_verdict(&run(&dir, &plan, &[]), "PASS-smoke", "fault scope: none");
     }
 }
 
 #[test]
 #[ignore = "needs root and the servers"]
 fn writes_that_redis_confirms_survive_a_failover() {
-    let (turn, plan) = (Turn::take(), fs::read_to_string("../examples/redis/plan.toml").unwrap());
-    crate::assert_verdict(
-        &run(&turn, &plan, &["--scenario=S10"]),
-        "PASS-smoke",
-        "faults proven: 1",
-    );
+    let (dir, plan) = (TestDir::new(), fs::read_to_string("../examples/redis/plan.toml").unwrap());
+    crate::assert_verdict(&run(&dir, &plan, &["--scenario=S10"]), "PASS-smoke", "faults proven: 1");
 }

@@ -115,7 +115,7 @@ def drive():
             time.sleep(60)
         if flaw == "crashing" and len(calls) == 5:
             raise RuntimeError("out of its depth")
-        if flaw == "babbling" and len(calls) == 5:
+        if flaw == "noisy" and len(calls) == 5:
             print("connected!", flush=True)
         return honest(opened, request)
 

@@ -4,17 +4,17 @@ use serde_json::{Value, json};
 
 use crate::{
     KILL, SOUND, Toy, assert_verdict, checker, purposes, run, start,
-    support::{Turn, landfall},
+    support::{TestDir, landfall},
 };
 
 #[test]
 #[ignore = "needs root"]
 fn a_new_plan_passes_and_its_control_fails_reproducibly() {
-    let turn = Turn::take();
-    let folder = turn.path("my test").display().to_string();
+    let dir = TestDir::new();
+    let folder = dir.path("my test").display().to_string();
     assert_eq!(landfall(&["plan", "new", &folder]).code, Some(0));
     assert_eq!(landfall(&["plan", "new", &folder]).code, Some(2));
-    let out = turn.path("out").display().to_string();
+    let out = dir.path("out").display().to_string();
     let session = landfall(&["run", &format!("{folder}/plan.toml"), "--out", &out, "--json"]);
     assert_verdict(&session, "PASS-smoke", "faults proven: 1");
 
@@ -35,29 +35,28 @@ fn a_new_plan_passes_and_its_control_fails_reproducibly() {
 #[test]
 #[ignore = "needs root"]
 fn a_violation_that_does_not_recur_is_nondeterministic() {
-    let turn = Turn::take();
-    let marker = format!("cluster.arguments = [{:?}]", turn.path("marker"));
+    let dir = TestDir::new();
+    let marker = format!("cluster.arguments = [{:?}]", dir.path("marker"));
     let plan = Toy { server: "stale-once", more: &marker, ..SOUND }.plan();
-    let scenario =
-        assert_verdict(&run(&turn, &plan, &[]), "FAIL-nondeterministic", "0 of 2 reruns");
+    let scenario = assert_verdict(&run(&dir, &plan, &[]), "FAIL-nondeterministic", "0 of 2 reruns");
     assert_eq!(scenario["blame"], "unknown");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_fault_that_misses_in_reruns_or_in_reducing_is_no_sign_that_the_violation_is_gone() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     // Only the flawed server renames.
     let more = format!(
         "cluster.arguments = [{:?}]\nfault = [{{ kind = 'slow', target = 'n1', \
          syscall = 'rename', by = '1ms', at = '0s', for = '600ms' }}]",
-        turn.path("marker")
+        dir.path("marker")
     );
     let plan = Toy { server: "stale-once", more: &more, ..SOUND }.plan();
-    let scenario = assert_verdict(&run(&turn, &plan, &[]), "FAIL-nondeterministic", "nothing: 3");
+    let scenario = assert_verdict(&run(&dir, &plan, &[]), "FAIL-nondeterministic", "nothing: 3");
     assert_eq!(purposes(&scenario), ["seed", "rerun", "rerun", "rerun", "calm"]);
 
-    let reduced = landfall(&["reduce", &turn.path("out").display().to_string(), "--json"]);
+    let reduced = landfall(&["reduce", &dir.path("out").display().to_string(), "--json"]);
     let told = reduced.json();
     assert_eq!((&told["is_minimal"], &told["confirmed"]), (&json!(false), &json!([0, 0])));
     assert_eq!(reduced.code, Some(3));
@@ -65,8 +64,8 @@ fn a_fault_that_misses_in_reruns_or_in_reducing_is_no_sign_that_the_violation_is
 
 /// What `landfall check` finds in the first run's history, which has to be what the run found.
 #[track_caller]
-fn assert_check_agrees(turn: &Turn, scenario: &Value, anomaly: &str) {
-    let history = turn.path("out/artifacts/S1/run-1/history.jsonl").display().to_string();
+fn assert_check_agrees(dir: &TestDir, scenario: &Value, anomaly: &str) {
+    let history = dir.path("out/artifacts/S1/run-1/history.jsonl").display().to_string();
     let found = &scenario["runs"][0]["checks"][0];
     let level = format!("--consistency={}", found["oracle"].as_str().unwrap());
     let checked = landfall(&["check", "--json", "--model=register", &level, &history]).json();
@@ -76,13 +75,13 @@ fn assert_check_agrees(turn: &Turn, scenario: &Value, anomaly: &str) {
 #[test]
 #[ignore = "needs root"]
 fn a_split_brain_fails_as_its_history_does() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     // The toy's nodes know nothing of one another.
     let more = "cluster.nodes = 2\nworkload.keys = 30\nrecover_within = '200ms'";
     let plan = Toy { checkers: "'no-lost-ack'", more, ..SOUND }.plan();
-    let session = run(&turn, &plan, &[]);
+    let session = run(&dir, &plan, &[]);
     let scenario = assert_verdict(&session, "FAIL-reproducible", "divergent-replicas");
-    assert_check_agrees(&turn, &scenario, "lost-write");
+    assert_check_agrees(&dir, &scenario, "lost-write");
     let reads = &scenario["runs"][0]["checks"][1]["violations"][0]["operations"];
     assert!(reads[0]["key"] == reads[1]["key"] && reads[0]["output"] != reads[1]["output"]);
 }
@@ -90,12 +89,12 @@ fn a_split_brain_fails_as_its_history_does() {
 #[test]
 #[ignore = "needs root"]
 fn a_node_that_takes_no_more_writes_is_still_asked_what_it_has_kept() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let more = "recover_within = '200ms'";
     let plan = Toy { server: "wiping", checkers: "'no-lost-ack'", more, ..SOUND }.plan();
-    let scenario = assert_verdict(&run(&turn, &plan, &[]), "FAIL-reproducible", "lost-write");
-    assert_check_agrees(&turn, &scenario, "lost-write");
-    let history = turn.lines("artifacts/S1/run-1/history.jsonl");
+    let scenario = assert_verdict(&run(&dir, &plan, &[]), "FAIL-reproducible", "lost-write");
+    assert_check_agrees(&dir, &scenario, "lost-write");
+    let history = dir.lines("artifacts/S1/run-1/history.jsonl");
     let last = history.last().unwrap();
     assert!(last["op_type"] == "read" && last["error"].is_null(), "{last}");
 }
@@ -103,11 +102,11 @@ fn a_node_that_takes_no_more_writes_is_still_asked_what_it_has_kept() {
 #[test]
 #[ignore = "needs root"]
 fn a_cluster_that_does_not_come_up_leaves_the_next_scenario_its_turn() {
-    let turn = Turn::take();
-    let marker = format!("cluster.arguments = [{:?}]", turn.path("marker"));
+    let dir = TestDir::new();
+    let marker = format!("cluster.arguments = [{:?}]", dir.path("marker"));
     let plan = Toy { server: "failing-once", more: &marker, ..SOUND }.plan();
     let second = plan[plan.find("[[scenario]]").unwrap()..].replace("'S1'", "'S2'");
-    let session = run(&turn, &(plan + &second), &[]);
+    let session = run(&dir, &(plan + &second), &[]);
     assert_verdict(&session, "NOT-RUN", "no port");
     assert_eq!(session.json()["scenarios"][1]["verdict"], "PASS-smoke");
 }
@@ -115,16 +114,16 @@ fn a_cluster_that_does_not_come_up_leaves_the_next_scenario_its_turn() {
 #[test]
 #[ignore = "needs root"]
 fn open_items_keep_hardening_partial_until_reasons_settle_them() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     let more = format!(
         "fault = [{KILL}]\nbudget.hardening = {{ duration = '800ms', seeds = 3 }}\n\
          settled.W16 = 'The server has one path only.'"
     );
-    let session = run(&turn, &Toy { more: &more, ..SOUND }.plan(), &["--tier=release"]);
+    let session = run(&dir, &Toy { more: &more, ..SOUND }.plan(), &["--tier=release"]);
     let scenario = assert_verdict(&session, "PARTIAL-model", "W8: nothing shows");
     assert_eq!(purposes(&scenario), ["seed"; 3]);
 
-    let out = turn.path("out").display().to_string();
+    let out = dir.path("out").display().to_string();
     for (audit, reason) in [("R1", "It had enough load."), ("W8", "N/A"), ("W99", "It is so.")] {
         assert_eq!(landfall(&["report", &out, "--settle", "S1", audit, reason]).code, Some(2));
     }
@@ -132,7 +131,7 @@ fn open_items_keep_hardening_partial_until_reasons_settle_them() {
         landfall(&["report", &out, "--json", "--settle", "S1", "W8", "I have read the driver."]);
     assert_verdict(&settled, "PASS-hardening", "hardening budget met");
     assert_verdict(&landfall(&["report", &out, "--json"]), "PASS-hardening", "");
-    assert!(turn.read("findings/report.md").contains("The reason given: I have read the driver."));
+    assert!(dir.read("findings/report.md").contains("The reason given: I have read the driver."));
 }
 
 #[test]
@@ -146,7 +145,9 @@ fn a_checker_that_crashes_or_skips_operations_is_partial() {
 #[ignore = "needs root"]
 fn an_arm_that_is_left_out_caps_its_scenario() {
     let arms = "arm = [{ id = 'api' }, { id = 'admin', not_run = 'It has no driver yet.' }]";
-    let scenario = Toy { more: arms, ..SOUND }.expect("PARTIAL-surface", "S1/admin: NOT-RUN");
+    let dir = TestDir::new();
+    let session = run(&dir, &Toy { more: arms, ..SOUND }.plan(), &[]);
+    let scenario = assert_verdict(&session, "PARTIAL-surface", "S1/admin: NOT-RUN");
     assert_eq!(
         [&scenario["arms"][0]["id"], &scenario["arms"][0]["verdict"]],
         ["S1/api", "PASS-smoke"]

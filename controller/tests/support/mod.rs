@@ -1,21 +1,18 @@
+//! Running `landfall`, and the folders and plans that the test binaries share.
 #![allow(dead_code, reason = "each test file uses a part")]
 
-pub mod network;
-
 use std::{
-    fs,
+    env,
+    fs::{self, File},
     io::{BufRead, BufReader, Lines, Read},
     path::{Path, PathBuf},
-    process::{Child, ChildStderr, Command, Stdio},
-    sync::{Condvar, Mutex},
+    process::{self, ChildStderr, Command, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use landfall_testkit::process::{KillOnDrop, cgroup_of, signal};
+use nix::sys::signal::Signal;
+use regex::Regex;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -24,7 +21,7 @@ pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/etcd
 
 /// A `landfall` process whose progress the test follows.
 pub struct Running {
-    process: Child,
+    process: KillOnDrop,
     progress: Lines<BufReader<ChildStderr>>,
     seen: String,
 }
@@ -38,29 +35,31 @@ pub struct Finished {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process = KillOnDrop::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         let progress = BufReader::new(process.stderr.take().unwrap()).lines();
         Self { process, progress, seen: String::new() }
     }
 
     #[track_caller]
     pub fn await_line(&mut self, wanted: &str) {
-        for line in &mut self.progress {
-            self.seen += &(line.unwrap() + "\n");
-            if self.seen.lines().last().unwrap().contains(wanted) {
+        self.await_line_where(wanted, |line| line.contains(wanted));
+    }
+
+    #[track_caller]
+    pub fn await_line_where(&mut self, what: &str, mut is_it: impl FnMut(&str) -> bool) {
+        for line in (&mut self.progress).map(Result::unwrap) {
+            // The test runner shows this if the test fails or hangs.
+            eprintln!("{line}");
+            self.seen += &format!("{line}\n");
+            if is_it(&line) {
                 return;
             }
         }
-        panic!("no line with {wanted:?} in:\n{}", self.seen);
+        panic!("landfall ended without a line with {what}");
     }
 
-    /// Empty at the end.
-    pub fn next_line(&mut self) -> String {
-        self.progress.next().map(Result::unwrap).unwrap_or_default()
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+    pub fn signal(&self, sent: Signal) {
+        signal(self.process.id(), sent);
     }
 
     /// Waits for the agent and its helpers too, because they share the stderr pipe.
@@ -75,14 +74,8 @@ impl Running {
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
 impl Finished {
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
@@ -92,42 +85,36 @@ pub fn landfall(arguments: &[&str]) -> Finished {
     Running::start(Command::new(LANDFALL).args(arguments)).finish()
 }
 
+/// A copy that any user can run. The checkout may be out of an ordinary user's reach.
+pub fn copy_of_landfall(folder: &Path) -> PathBuf {
+    let copy = folder.join("landfall");
+    fs::hard_link(LANDFALL, &copy).or_else(|_| fs::copy(LANDFALL, &copy).map(drop)).unwrap();
+    copy
+}
+
 pub fn inject(words: &str) -> Finished {
     landfall(&[&["inject"], &Vec::from_iter(words.split(' '))[..]].concat())
 }
 
 #[track_caller]
-pub fn assert_refused(run: &Finished, cause: &str, cure: &str) {
+pub fn assert_refused(run: &Finished, cause: &str, advice: &str) {
     let (error, help) = run.stderr.split_once("help: ").unwrap_or_else(|| panic!("{run:?}"));
-    assert!(run.code == Some(2) && error.contains(cause) && help.contains(cure), "{run:?}");
+    assert!(run.code == Some(2) && error.contains(cause) && help.contains(advice), "{run:?}");
 }
 
 #[track_caller]
 pub fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap()
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
-/// One test's turn on the host. Turns overlap, and when the last of them ends, the host must be as it
-/// was before the first.
-pub struct Turn {
+/// A folder for a test's plans and sessions. When it is dropped, the labs of those sessions must be
+/// gone from the host. If the test fails, the reasons in its reports are printed.
+pub struct TestDir {
     pub folder: TempDir,
 }
 
-/// How many turns there are, and the host's state before them.
-static TURNS: Mutex<(usize, Vec<String>)> = Mutex::new((0, Vec::new()));
-/// More clusters at once would starve one another.
-const MOST_TURNS: usize = 2;
-static TURN_ENDED: Condvar = Condvar::new();
-
-impl Turn {
-    pub fn take() -> Self {
-        let turns = TURNS.lock().unwrap();
-        let (count, before) =
-            &mut *TURN_ENDED.wait_while(turns, |turns| turns.0 == MOST_TURNS).unwrap();
-        if *count == 0 {
-            *before = host_state();
-        }
-        *count += 1;
+impl TestDir {
+    pub fn new() -> Self {
         Self { folder: TempDir::new().unwrap() }
     }
 
@@ -143,65 +130,97 @@ impl Turn {
         command
     }
 
+    #[track_caller]
     pub fn read(&self, relative: &str) -> String {
-        fs::read_to_string(self.path("out").join(relative)).unwrap()
+        let text = fs::read_to_string(self.path("out").join(relative));
+        text.unwrap_or_else(|error| panic!("{relative}: {error}"))
     }
 
     pub fn report(&self) -> Value {
         serde_json::from_str(&self.read("findings/report.json")).unwrap()
     }
 
+    /// Each whole line of a file of JSON lines, which may still be growing.
     pub fn lines(&self, relative: &str) -> Vec<Value> {
-        self.read(relative).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let text = self.read(relative);
+        text.split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
-    /// The first process of a node in the first run of S1.
-    pub fn pid_of(&self, node: &str) -> u64 {
-        let events = self.lines("artifacts/S1/run-1/events.jsonl");
+    /// The first process of a node in that run of S1.
+    pub fn pid_of(&self, node: &str, run: u32) -> u32 {
+        let events = self.lines(&format!("artifacts/S1/run-{run}/events.jsonl"));
         let started =
             events.iter().find(|event| event["event"] == "node_started" && event["node"] == node);
-        started.unwrap()["pid"].as_u64().unwrap()
+        number(&started.unwrap()["pid"]) as u32
     }
 }
 
-impl Drop for Turn {
+impl Drop for TestDir {
     fn drop(&mut self) {
-        let mut turns = TURNS.lock().unwrap();
-        turns.0 -= 1;
-        let states = (turns.0 == 0).then(|| (host_state(), turns.1.clone()));
-        drop(turns);
-        TURN_ENDED.notify_one();
-        if let Some((now, before)) = states.filter(|_| !thread::panicking()) {
-            assert_eq!(now, before, "the host was left changed");
+        let files = files_in(self.folder.path());
+        let read = |name: &'static str| {
+            files.iter().filter(move |path| path.ends_with(name)).flat_map(fs::read_to_string)
+        };
+        if thread::panicking() {
+            let reports = read("report.json").flat_map(|text| text.parse::<Value>());
+            return reports.for_each(|report| print_reasons(&report["scenarios"]));
+        }
+        let pattern = Regex::new("landfall-[0-9a-f]{16}").unwrap();
+        for events in read("events.jsonl") {
+            pattern.find(&events).into_iter().for_each(|lab| assert_lab_is_gone(lab.as_str()));
         }
     }
 }
 
-/// Links, routes, mounts, and all that bears Landfall's name. A cgroup cannot be removed while it
-/// has processes, so this covers those too.
-fn host_state() -> Vec<String> {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    // The other columns of these two are counters.
-    let first_words =
-        |path| read(path).lines().flat_map(|line| line.split_whitespace().next()).collect();
-    let mut state = vec![read("/proc/self/mountinfo"), read("/proc/net/route")];
-    state.extend::<[String; 2]>(["/proc/net/dev", "/proc/net/ipv6_route"].map(first_words));
-    for folder in [&cgroup_of("self"), Path::new("/var/tmp"), Path::new("/run")] {
-        let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
-        state.extend(
-            names
-                .filter_map(|name| name.into_string().ok())
-                .filter(|name| name.starts_with("landfall")),
-        );
+/// Of each scenario and arm: the verdict and its reason, and what each run's faults and audits lack.
+fn print_reasons(scenarios: &Value) {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    for scenario in items(scenarios) {
+        eprintln!("{} {}: {}", scenario["id"], scenario["verdict"], scenario["reason"]);
+        for run in items(&scenario["runs"]) {
+            let doubts =
+                Value::from_iter(items(&run["faults"]).iter().flat_map(|it| items(&it["doubts"])));
+            let open =
+                Value::from_iter(items(&run["audits"]).into_iter().filter(|it| it["open"] == true));
+            eprintln!("  {}: {}, doubts {doubts}, open {open}", run["name"], run["operations"]);
+        }
+        print_reasons(&scenario["arms"]);
     }
-    state
 }
 
-pub fn cgroup_of(process: impl std::fmt::Display) -> PathBuf {
-    let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
-    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2").unwrap().mount_point;
-    let groups = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap();
-    root.join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap())
+/// A cgroup cannot be removed while it has processes, so this covers the nodes too. What no lab's
+/// name ties to a test, `cargo xtask test` checks around the whole tier.
+fn assert_lab_is_gone(name: &str) {
+    let parents = [cgroup_of(process::id()), "/var/tmp".into()];
+    let left = Vec::from_iter(parents.iter().map(|it| it.join(name)).filter(|it| it.exists()));
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    assert!(left.is_empty() && !mounts.contains(name), "{name} was left: {left:?} in\n{mounts}");
+}
+
+/// At any depth. Links are not followed.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_folder = |path: &Path| path.is_dir() && !path.is_symlink();
+    paths.flat_map(|path| if is_folder(&path) { files_in(&path) } else { vec![path] }).collect()
+}
+
+/// A folder that `build` fills once for all the tests of a run, though each has its own process.
+pub fn shared_folder(name: &str, build: impl FnOnce(&Path)) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let [lock, stamp] = ["lock", "stamp"].map(|extension| folder.with_extension(extension));
+    let lock = File::create(lock).unwrap();
+    lock.lock().unwrap();
+    let run = env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| process::id().to_string());
+    if !fs::read_to_string(&stamp).is_ok_and(|built_in| built_in == run) {
+        _ = fs::remove_dir_all(&folder);
+        fs::create_dir(&folder).unwrap();
+        build(&folder);
+        fs::write(stamp, run).unwrap();
+    }
+    folder
 }
 
 /// The example's cluster and claims, with one scenario of this length and these faults.
@@ -248,14 +267,5 @@ pub fn toy_to_sweep(flaw: &str) -> String {
 
 /// These options of `landfall run`, or none where a whole example is wanted.
 pub fn scenarios_to_try<'a>(some: &'a [&'a str]) -> &'a [&'a str] {
-    if std::env::var_os("LANDFALL_WHOLE_EXAMPLES").is_some() { &[] } else { some }
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(20);
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
+    if env::var_os("LANDFALL_WHOLE_EXAMPLES").is_some() { &[] } else { some }
 }

@@ -8,12 +8,8 @@ mod proxy;
 mod redis;
 mod server;
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
-
 use landfall_drivers::{CallError, Fate, Request};
+use landfall_testkit::eventually;
 use serde_json::{Value, json};
 
 use self::{
@@ -31,18 +27,9 @@ fn assert_fails(result: Result<Value, CallError>, fate: Fate, text: &str) {
     assert!(result.as_ref().is_err_and(is_so), "{result:?} is not {fate:?} with {text:?}");
 }
 
-#[track_caller]
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
-}
-
 /// What every driver has to do. `op_type` adds to a list, and is in force once the server has read
-/// `last_words`.
-fn assert_only_an_unsent_write_is_definite(mut server: Server, op_type: &str, last_words: &str) {
+/// `request_text`.
+fn assert_only_an_unsent_write_is_definite(mut server: Server, op_type: &str, request_text: &str) {
     let System { model, .. } = server.system;
     let keys = ["k1", "k2"].map(String::from);
     let mut observer = server.client(model, json!({}));
@@ -51,7 +38,7 @@ fn assert_only_an_unsent_write_is_definite(mut server: Server, op_type: &str, la
         let proxy = Proxy::before(&server);
         let mut client = proxy.client(model);
         client.ready().unwrap();
-        proxy.lose_the_answer_to(last_words, loss);
+        proxy.lose_the_answer_to(request_text, loss);
         assert_fails(client.call(&request(op_type, key, json!(7))), Fate::Unknown, "");
         assert_eq!(proxy.times_sent(), 1);
         let read = request("read", key, Value::Null);

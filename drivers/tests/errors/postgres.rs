@@ -4,10 +4,11 @@ use std::{process::Command, thread};
 
 use landfall_checker::Model;
 use landfall_drivers::Fate;
+use landfall_testkit::eventually;
 use serde_json::{Value, json};
 
 use crate::{
-    assert_fails, assert_only_an_unsent_write_is_definite, eventually,
+    assert_fails, assert_only_an_unsent_write_is_definite,
     proxy::{Loss, Proxy},
     request,
     server::{PORT, Server, System},

@@ -4,10 +4,11 @@ use std::fs;
 
 use landfall_checker::Model;
 use landfall_drivers::{Fate, Request};
+use landfall_testkit::eventually;
 use serde_json::{Value, json};
 
 use crate::{
-    assert_fails, assert_only_an_unsent_write_is_definite, eventually, request,
+    assert_fails, assert_only_an_unsent_write_is_definite, request,
     server::{PORT, Server, System},
 };
 
@@ -17,7 +18,7 @@ const START: &str = r#"mkdir -p data
         --enable-debug-command yes"#;
 
 /// A command without the driver.
-fn tell(server: &Server, words: &str) -> String {
+fn command(server: &Server, words: &str) -> String {
     let mut client = redis::Client::open((server.ip.to_string(), PORT)).unwrap();
     let answer: redis::Value =
         redis::Cmd::new().arg(Vec::from_iter(words.split('|'))).query(&mut client).unwrap();
@@ -41,7 +42,7 @@ fn writes() -> [Request; 8] {
 
 fn with_a_lock() -> Server {
     let server = Server::start(REDIS, START);
-    tell(&server, "SET|lock|1");
+    command(&server, "SET|lock|1");
     server
 }
 
@@ -56,32 +57,32 @@ fn only_an_unsent_write_is_definite() {
 fn a_refused_write_is_definite_and_changes_nothing() {
     let server = with_a_lock();
     let (before, mut client) =
-        (tell(&server, "DEBUG|DIGEST"), server.client(Model::Set, json!({})));
+        (command(&server, "DEBUG|DIGEST"), server.client(Model::Set, json!({})));
     let mut assert_refused = |code| {
         writes().iter().for_each(|write| assert_fails(client.call(write), Fate::Definite, code));
-        assert_eq!(tell(&server, "DEBUG|DIGEST"), before);
+        assert_eq!(command(&server, "DEBUG|DIGEST"), before);
     };
     // Nobody listens on the next port.
     let follow_nobody = format!("REPLICAOF|{}|{}", server.ip, PORT + 1);
-    for (code, cause, cure) in [
+    for (code, cause, undo) in [
         ("OOM", "CONFIG|SET|maxmemory|1", "CONFIG|SET|maxmemory|0"),
         ("NOREPLICAS", "CONFIG|SET|min-replicas-to-write|1", "CONFIG|SET|min-replicas-to-write|0"),
         ("READONLY", &follow_nobody, "REPLICAOF|NO|ONE"),
     ] {
-        tell(&server, cause);
+        command(&server, cause);
         assert_refused(code);
-        tell(&server, cure);
+        command(&server, undo);
     }
 
     fs::remove_dir_all(server.folder.path().join("data")).unwrap();
-    tell(&server, "CONFIG|SET|save|3600 1");
-    tell(&server, "BGSAVE");
-    eventually("the save fails", || tell(&server, "INFO").contains("bgsave_status:err"));
+    command(&server, "CONFIG|SET|save|3600 1");
+    command(&server, "BGSAVE");
+    eventually("the save fails", || command(&server, "INFO").contains("bgsave_status:err"));
     assert_refused("MISCONF");
 
-    tell(&server, "CONFIG|SET|stop-writes-on-bgsave-error|no|replica-read-only|no");
-    tell(&server, &follow_nobody);
-    tell(&server, "CONFIG|SET|replica-serve-stale-data|no");
+    command(&server, "CONFIG|SET|stop-writes-on-bgsave-error|no|replica-read-only|no");
+    command(&server, &follow_nobody);
+    command(&server, "CONFIG|SET|replica-serve-stale-data|no");
     assert_refused("MASTERDOWN");
 }
 
@@ -89,10 +90,10 @@ fn a_refused_write_is_definite_and_changes_nothing() {
 #[ignore = "needs Redis"]
 fn a_write_while_it_loads_is_definite_and_changes_nothing() {
     let mut server = with_a_lock();
-    tell(&server, "DEBUG|POPULATE|10000|key|2000");
-    tell(&server, "CONFIG|SET|rdbcompression|no");
-    tell(&server, "SAVE");
-    let before = tell(&server, "DEBUG|DIGEST");
+    command(&server, "DEBUG|POPULATE|10000|key|2000");
+    command(&server, "CONFIG|SET|rdbcompression|no");
+    command(&server, "SAVE");
+    let before = command(&server, "DEBUG|DIGEST");
     server.stop();
     server.run(&format!(
         "{START} --key-load-delay 20000 --loading-process-events-interval-bytes 1024"
@@ -100,9 +101,9 @@ fn a_write_while_it_loads_is_definite_and_changes_nothing() {
     let mut client = server.client(Model::Set, json!({}));
     eventually("it loads", || client.ready().is_err_and(|it| it.message.contains("LOADING")));
     writes().iter().for_each(|write| assert_fails(client.call(write), Fate::Definite, "LOADING"));
-    tell(&server, "CONFIG|SET|key-load-delay|0");
+    command(&server, "CONFIG|SET|key-load-delay|0");
     server.await_ready();
-    assert_eq!(tell(&server, "DEBUG|DIGEST"), before);
+    assert_eq!(command(&server, "DEBUG|DIGEST"), before);
 }
 
 #[test]
@@ -113,10 +114,10 @@ fn a_write_that_no_replica_confirms_is_unknown_whatever_wait_says() {
     assert_fails(client.call(&request("add", "k", json!(1))), Fate::Unknown, "fewer than 1");
     assert_eq!(client.call(&request("read", "k", Value::Null)), Ok(json!([1])));
 
-    tell(&server, "ACL|SETUSER|default|-wait");
+    command(&server, "ACL|SETUSER|default|-wait");
     for write in writes() {
-        let before = tell(&server, "DEBUG|DIGEST");
+        let before = command(&server, "DEBUG|DIGEST");
         assert_fails(client.call(&write), Fate::Unknown, "wait");
-        assert_ne!(tell(&server, "DEBUG|DIGEST"), before, "{write:?}");
+        assert_ne!(command(&server, "DEBUG|DIGEST"), before, "{write:?}");
     }
 }

@@ -12,6 +12,7 @@ use std::{
 
 use landfall_checker::Model;
 use landfall_drivers::{Client, Endpoint, by_name};
+use landfall_testkit::eventually_within;
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -19,12 +20,11 @@ use nix::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::eventually;
-
 /// No server's usual one, and below those that the kernel hands out.
 pub const PORT: u16 = 23_790;
 /// Long enough for a busy machine. Each test of silence lasts as long.
-const TIMEOUT: Duration = Duration::from_secs(4);
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct System {
@@ -42,7 +42,7 @@ pub struct Server {
 
 impl System {
     pub fn client(self, ip: IpAddr, model: Model, options: Value) -> Box<dyn Client> {
-        by_name(self.driver, options, model).unwrap().client(&Endpoint::alone(ip, TIMEOUT))
+        by_name(self.driver, options, model).unwrap().client(&Endpoint::alone(ip, CALL_TIMEOUT))
     }
 }
 
@@ -56,6 +56,7 @@ impl Server {
     }
 
     pub fn unstarted(system: System) -> Self {
+        // The process id keeps tests apart, and this count the servers of one process.
         static STARTED: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = [127, high, low, STARTED.fetch_add(1, Ordering::Relaxed) + 1].into();
@@ -72,7 +73,7 @@ impl Server {
     }
 
     pub fn await_ready(&mut self) {
-        eventually("it serves", || {
+        eventually_within(STARTUP_TIMEOUT, "the server answers", || {
             assert_eq!(self.process.as_mut().unwrap().try_wait().unwrap(), None);
             self.client(self.system.model, json!({})).ready().is_ok()
         });

@@ -43,7 +43,7 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
     })?;
 
     let row = |measure, [ours, theirs]: [f64; 2]| {
-        Row::new(measure, ours * 1e3, MILLISECONDS).racing("`nft`", theirs * 1e3)
+        Row::new(measure, ours * 1e3, MILLISECONDS).speedup_over("`nft`", theirs * 1e3)
     };
     Ok(vec![
         row("Prepare, arm and heal", warm).ratio_target(Bound::AtLeast(20.0)),

@@ -1,10 +1,13 @@
 //! A program for the tests to give a wrong clock. It holds each read against a direct syscall, which
 //! has the true time and so escapes the fault, and counts for itself.
 //!
-//! Each line on stdin is `HOW THREADS TIMES CLOCK`: every thread reads CLOCK that many times, or for
-//! 0 until the next line. HOW is `here`, `child` (in a fork), `program` (in a new program), or here
-//! under signals: `signalled` (whose handler reads the clock too) or `deep` (whose handler takes much
-//! stack). CLOCK is an id, `gettimeofday` or `time`. The answer is JSON.
+//! Each line on stdin is `HOW THREADS TIMES CLOCK`: every thread reads CLOCK that many times. HOW is
+//! `here`, `child` (in a fork), `program` (in a new program), or here under signals: `signalled` (whose
+//! handler reads the clock too) or `deep` (whose handler takes much stack). CLOCK is an id,
+//! `gettimeofday` or `time`. The answer is JSON.
+//!
+//! With 0 for TIMES the threads read until an empty line comes. Any other line meanwhile is answered
+//! with what the first thread has seen so far.
 #![expect(unsafe_code, reason = "libc's clocks, fork and signals")]
 
 use std::{
@@ -12,17 +15,20 @@ use std::{
     mem::zeroed,
     process::Command,
     ptr::null_mut,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
 
-use serde_json::json;
+use serde::Serialize;
 
 const SECOND: i64 = 1_000_000_000;
 static STOP: AtomicBool = AtomicBool::new(false);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Serialize)]
 struct Seen {
     reads: u64,
     /// Those that lay outside the true times before and after them.
@@ -34,15 +40,15 @@ struct Seen {
 
 fn main() {
     if let Some(command) = std::env::args().nth(1) {
-        return obey(&command);
+        return run_command(&command);
     }
     let mut command = String::new();
     while io::stdin().read_line(&mut command).unwrap() > 0 {
-        obey(std::mem::take(&mut command).trim());
+        run_command(std::mem::take(&mut command).trim());
     }
 }
 
-fn obey(command: &str) {
+fn run_command(command: &str) {
     let [how, threads, times, clock] = command.split(' ').collect::<Vec<_>>()[..] else {
         panic!("bad command {command:?}");
     };
@@ -56,7 +62,7 @@ fn obey(command: &str) {
         "child" => match unsafe { nix::unistd::fork() }.unwrap() {
             nix::unistd::ForkResult::Parent { child } => _ = nix::sys::wait::waitpid(child, None),
             nix::unistd::ForkResult::Child => {
-                obey(&here());
+                run_command(&here());
                 std::process::exit(0);
             }
         },
@@ -71,32 +77,32 @@ fn obey(command: &str) {
 
 fn report(threads: u64, times: u64, clock: &str) {
     STOP.store(false, Relaxed);
-    let all = thread::scope(|scope| {
-        let readers =
-            Vec::from_iter((0..threads).map(|_| scope.spawn(|| keep_reading(times, clock))));
+    let all = Vec::from_iter((0..threads).map(|_| Mutex::<Seen>::default()));
+    let print = |seen: Seen| println!("{}", serde_json::to_string(&seen).unwrap());
+    let of = |thread: &Mutex<Seen>| *thread.lock().unwrap();
+    thread::scope(|scope| {
+        all.iter().for_each(|seen| _ = scope.spawn(|| keep_reading(times, clock, seen)));
         if times == 0 {
             println!("reading");
-            io::stdin().read_line(&mut String::new()).unwrap();
+            let questions =
+                io::stdin().lines().take_while(|line| !line.as_ref().unwrap().is_empty());
+            questions.for_each(|_| print(of(&all[0])));
             STOP.store(true, Relaxed);
         }
-        Vec::from_iter(readers.into_iter().map(|reader| reader.join().unwrap()))
     });
-    let sum = |count: fn(&Seen) -> u64| all.iter().map(count).sum::<u64>();
+    let sum = |count: fn(Seen) -> u64| all.iter().map(of).map(count).sum();
     let (reads, wrong, backwards) =
         (sum(|it| it.reads), sum(|it| it.wrong), sum(|it| it.backwards));
-    println!(
-        "{}",
-        json!({ "reads": reads, "wrong": wrong, "backwards": backwards, "shift": all[0].shift })
-    );
+    print(Seen { reads, wrong, backwards, ..of(&all[0]) });
 }
 
-fn keep_reading(times: u64, clock: &str) -> Seen {
+fn keep_reading(times: u64, clock: &str, published: &Mutex<Seen>) {
     let (id, grain, read): (_, _, fn(i32) -> i64) = match clock {
         "gettimeofday" => (libc::CLOCK_REALTIME, 1_000, time_of_day),
         "time" => (libc::CLOCK_REALTIME_COARSE, SECOND, seconds),
         id => (id.parse().unwrap(), 1, |id| clock_time(id, false)),
     };
-    let (mut seen, mut last) = (Seen { reads: 0, wrong: 0, backwards: 0, shift: [0; 2] }, 0);
+    let (mut seen, mut last) = (Seen::default(), 0);
     while !STOP.load(Relaxed) && (times == 0 || seen.reads < times) {
         let before = clock_time(id, true);
         let shown = read(id);
@@ -105,8 +111,8 @@ fn keep_reading(times: u64, clock: &str) -> Seen {
         seen.wrong += u64::from(seen.shift[0] > 0 || seen.shift[1] < 0);
         seen.backwards += u64::from(shown < last);
         last = shown;
+        *published.lock().unwrap() = seen;
     }
-    seen
 }
 
 fn clock_time(id: i32, is_direct: bool) -> i64 {

@@ -1,13 +1,13 @@
 //! The Compose example, against real containers.
 
-mod support;
-
 use std::{fs, process::Command};
 
+use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use support::{
-    Finished, Running, Turn, assert_refused, etcd_scenario, eventually, inject, number,
+
+use crate::support::{
+    Finished, Running, TestDir, assert_refused, etcd_scenario, inject, landfall, number,
     scenarios_to_try,
 };
 
@@ -15,7 +15,7 @@ const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/compose"
 const NAME: &str = "landfall-test";
 
 struct Project {
-    turn: Turn,
+    dir: TestDir,
 }
 
 #[track_caller]
@@ -47,7 +47,7 @@ fn runs(container: &str) -> bool {
 
 impl Project {
     fn up() -> Self {
-        let project = Self { turn: Turn::take() };
+        let project = Self { dir: TestDir::new() };
         output(Command::new(format!("{EXAMPLE}/build-image")).arg(NAME));
         output(&mut compose("up -d"));
         project
@@ -63,8 +63,8 @@ impl Project {
             }
             None => plan.replace("../etcd", &format!("{EXAMPLE}/../etcd")),
         };
-        _ = fs::remove_dir_all(self.turn.path("out"));
-        Running::start(self.turn.command(&plan).arg("--json").args(options))
+        _ = fs::remove_dir_all(self.dir.path("out"));
+        Running::start(self.dir.command(&plan).arg("--json").args(options))
     }
 }
 
@@ -157,5 +157,5 @@ fn the_etcd_example_runs_on_containers_and_leaves_them_running() {
     docker(&format!("rm -f {}", containers[2]));
     running.signal(Signal::SIGKILL);
     running.finish();
-    assert_eq!(support::landfall(&["cleanup"]).code, Some(0));
+    assert_eq!(landfall(&["cleanup"]).code, Some(0));
 }

@@ -8,18 +8,18 @@ use procfs::process::Process;
 use crate::table::{Bound, COUNT, MEGABYTES, Row};
 
 /// The kernel frees maps and programs a grace period after their last use.
-const SETTLING: Duration = Duration::from_secs(1);
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 /// Which pages a heap has touched varies by this much without any leak.
 const HEAP_NOISE: f64 = 1.1;
 
-pub struct Holdings {
+pub struct Resources {
     counts: [(&'static str, usize); 4],
     megabytes: f64,
 }
 
-impl Holdings {
+impl Resources {
     pub fn of(pid: u32) -> Result<Self> {
-        thread::sleep(SETTLING);
+        thread::sleep(GRACE_PERIOD);
         let count = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).map(Iterator::count);
         let counts = [
             ("descriptors", count("fd")?),

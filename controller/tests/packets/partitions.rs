@@ -1,7 +1,5 @@
 //! Each shape through `landfall inject partition`, checked against who can still reach whom.
 
-mod support;
-
 use std::{
     io::{ErrorKind, Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
@@ -9,10 +7,12 @@ use std::{
     time::Duration,
 };
 
+use landfall_testkit::network::{Namespace, await_delivery};
 use serde_json::{Value, json};
-use support::{
-    Turn, assert_refused, inject,
-    network::{Injected, Lan, Namespace, PATIENCE, QUIET, lost_links},
+
+use crate::{
+    lan::{Endpoint, Injected, Lan, lost_links},
+    support::{assert_refused, inject},
 };
 
 /// In `words`, `@2` stands for the third member.
@@ -23,8 +23,12 @@ fn command(members: &[String], option: &str, words: &str) -> String {
     format!("partition {option} {} {words}", members.join(&format!(" {option} ")))
 }
 
+fn path(host: &Namespace) -> String {
+    host.path().display().to_string()
+}
+
 fn paths(lan: &Lan) -> Vec<String> {
-    lan.hosts.iter().map(Namespace::path).collect()
+    lan.hosts.iter().map(path).collect()
 }
 
 fn arm(lan: &Lan, words: &str) -> Injected {
@@ -38,8 +42,8 @@ fn named(links: &[(usize, usize)], names: &[String]) -> Value {
 #[test]
 #[ignore = "needs root"]
 fn each_shape_cuts_the_links_that_it_reports_and_no_others() {
-    let (_turn, lan) = (Turn::take(), Lan::new(5));
-    let families = ["10.1.0.", "fd01::"].map(|prefix| lan.stations(prefix));
+    let lan = Lan::new(5);
+    let families = ["10.1.0.", "fd01::"].map(|prefix| lan.endpoints(prefix));
     // How many members the first fails to reach, and then the others in rising order.
     for (words, unreached) in [
         ("--shape isolate --target @0", [4, 1, 1, 1, 1]),
@@ -54,7 +58,7 @@ fn each_shape_cuts_the_links_that_it_reports_and_no_others() {
         ("--link @0->@1 --link @0<->@2", [2, 0, 0, 0, 1]),
     ] {
         let fault = arm(&lan, words);
-        let [lost, lost_over_ipv6] = families.each_ref().map(|stations| lost_links(stations));
+        let [lost, lost_over_ipv6] = families.each_ref().map(|endpoints| lost_links(endpoints));
         let evidence = fault.proven();
         let mut found = [0, 1, 2, 3, 4].map(|at| lost.iter().filter(|link| link.0 == at).count());
         found[1..].sort_unstable();
@@ -68,17 +72,18 @@ fn each_shape_cuts_the_links_that_it_reports_and_no_others() {
 #[test]
 #[ignore = "needs root"]
 fn established_connections_are_cut_whoever_dialled_and_resume_after() {
-    let (_turn, lan) = (Turn::take(), Lan::new(2));
+    let lan = Lan::new(2);
     let mut ends = Vec::from_iter([lan.dial(0, 1), lan.dial(1, 0)].into_iter().flatten());
     let fault = arm(&lan, "--shape isolate --target @0");
     ends.iter_mut().for_each(|end| end.write_all(b"x").unwrap());
+    await_delivery();
     for end in &mut ends {
-        end.set_read_timeout(Some(QUIET)).unwrap();
+        end.set_nonblocking(true).unwrap();
         assert_eq!(end.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     }
     fault.proven();
     for end in &mut ends {
-        end.set_read_timeout(Some(PATIENCE)).unwrap();
+        end.set_nonblocking(false).unwrap();
         assert_eq!(end.read(&mut [0]).unwrap(), 1);
     }
 }
@@ -86,14 +91,15 @@ fn established_connections_are_cut_whoever_dialled_and_resume_after() {
 #[test]
 #[ignore = "needs root"]
 fn a_flapping_partition_is_proven_although_packets_cross_in_between() {
-    let (_turn, lan, sent) = (Turn::take(), Lan::new(2), 1_000_u64);
-    let stations = lan.stations("10.1.0.");
+    let (lan, sent) = (Lan::new(2), 1_000_u64);
+    let endpoints = lan.endpoints("10.1.0.");
     let fault = arm(&lan, "--shape flapping --target @1 --flap 200ms/100ms");
     for number in 0..sent {
-        stations[0].send(&stations[1], &number.to_be_bytes());
+        endpoints[0].send(&endpoints[1], &number.to_be_bytes());
+        // Time is the subject: the packets are spread over several flaps.
         thread::sleep(Duration::from_millis(1));
     }
-    let (arrived, evidence) = (stations[1].numbers(), fault.proven());
+    let (arrived, evidence) = (endpoints[1].numbers(), fault.proven());
     assert_eq!(evidence["landed"], sent - arrived.len() as u64);
     assert!(arrived.chunk_by(|a, b| a + 1 == *b).count() > 1 && evidence["kind"] == "flapping");
 }
@@ -101,8 +107,8 @@ fn a_flapping_partition_is_proven_although_packets_cross_in_between() {
 #[test]
 #[ignore = "needs root"]
 fn a_partition_of_one_port_leaves_the_others_open() {
-    let (_turn, lan) = (Turn::take(), Lan::new(2));
-    let (cut, open) = (lan.stations("10.1.0."), lan.stations("10.1.0."));
+    let lan = Lan::new(2);
+    let (cut, open) = (lan.endpoints("10.1.0."), lan.endpoints("10.1.0."));
     let fault = arm(&lan, &format!("--shape halves --port {}", cut[0].address().port()));
     assert_eq!((lost_links(&cut), lost_links(&open)), (vec![(0, 1), (1, 0)], vec![]));
     assert_eq!(fault.proven()["landed"], 2);
@@ -111,12 +117,12 @@ fn a_partition_of_one_port_leaves_the_others_open() {
 #[test]
 #[ignore = "needs root"]
 fn processes_on_loopback_are_partitioned_by_their_sockets() {
-    let (_turn, host) = (Turn::take(), Namespace::new());
-    let stations = [(); 4].map(|()| host.udp("127.0.0.1"));
-    let holders = Vec::from_iter(stations[..3].iter().map(|station| host.holder(station)));
-    let pids = Vec::from_iter(holders.iter().map(|holder| holder.0.id().to_string()));
+    let host = Namespace::with_loopback();
+    let endpoints = [(); 4].map(|()| Endpoint::bind(&host, "127.0.0.1"));
+    let holders = Vec::from_iter(endpoints[..3].iter().map(|endpoint| endpoint.holder(&host)));
+    let pids = Vec::from_iter(holders.iter().map(|holder| holder.id().to_string()));
     let fault = Injected::arm_for_json(&command(&pids, "--pid", "--shape isolate --target @1"));
-    let (lost, evidence) = (lost_links(&stations), fault.proven());
+    let (lost, evidence) = (lost_links(&endpoints), fault.proven());
     assert_eq!(lost, [(0, 1), (1, 0), (1, 2), (2, 1)]);
     let names = Vec::from_iter(pids.iter().map(|pid| format!("process {pid}")));
     assert_eq!((&evidence["links"], &evidence["landed"]), (&named(&lost, &names), &json!(4)));
@@ -125,10 +131,10 @@ fn processes_on_loopback_are_partitioned_by_their_sockets() {
 #[test]
 #[ignore = "needs root"]
 fn a_member_on_which_nothing_landed_leaves_the_partition_unproven() {
-    let (_turn, lan) = (Turn::take(), Lan::new(3));
-    let (stations, paths) = (lan.stations("10.1.0."), paths(&lan));
+    let lan = Lan::new(3);
+    let (endpoints, paths) = (lan.endpoints("10.1.0."), paths(&lan));
     let fault = Injected::arm(&command(&paths, "--netns", "--shape majority"));
-    assert_eq!(lost_links(&stations[..2]).len(), 2);
+    assert_eq!(lost_links(&endpoints[..2]).len(), 2);
     let run = fault.heal();
     let doubt = format!("nothing landed on {}\n", paths[2]);
     assert!(run.code == Some(3) && run.stdout.ends_with(&doubt), "{run:?}");
@@ -137,13 +143,13 @@ fn a_member_on_which_nothing_landed_leaves_the_partition_unproven() {
 #[test]
 #[ignore = "needs root"]
 fn what_crosses_a_partition_through_a_nat_counts_as_escaped() {
-    let (_turn, lan) = (Turn::take(), Lan::new(4));
-    let families = ["10.1.0.", "fd01::"].map(|prefix| lan.stations(prefix));
+    let lan = Lan::new(4);
+    let families = ["10.1.0.", "fd01::"].map(|prefix| lan.endpoints(prefix));
     // The first two are members, the third is the NAT and the fourth a client.
     lan.masquerade(2, 1);
     let cut = |words: &str| Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", words));
-    for stations in &families {
-        let [first, second, router, client] = &stations[..] else { panic!() };
+    for endpoints in &families {
+        let [first, second, router, client] = &endpoints[..] else { panic!() };
         let disguised = SocketAddr::new(router.address().ip(), second.address().port());
         for (words, sender, crosses) in [
             ("--shape halves", first, true),
@@ -181,31 +187,31 @@ fn what_crosses_a_partition_through_a_nat_counts_as_escaped() {
 #[test]
 #[ignore = "needs root"]
 fn a_crossing_is_found_among_more_flows_than_a_frame_holds() {
-    let (_turn, lan) = (Turn::take(), Lan::new(4));
-    let stations = lan.stations("10.1.0.");
+    let lan = Lan::new(4);
+    let endpoints = lan.endpoints("10.1.0.");
     lan.masquerade(2, 1);
     let fault = Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", "--shape halves"));
     for port in 1..=10_000 {
-        stations[0].0.send_to(b"?", ("10.1.0.4", port)).unwrap();
+        endpoints[0].0.send_to(b"?", ("10.1.0.4", port)).unwrap();
     }
-    stations[0].0.send_to(b"!", ("10.1.0.3", stations[1].address().port())).unwrap();
-    assert_eq!((stations[1].payloads().count(), &fault.heal().json()["escaped"]), (1, &json!(1)));
+    endpoints[0].0.send_to(b"!", ("10.1.0.3", endpoints[1].address().port())).unwrap();
+    assert_eq!((endpoints[1].payloads().len(), &fault.heal().json()["escaped"]), (1, &json!(1)));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn members_that_their_addresses_cannot_tell_apart_are_refused() {
-    let (_turn, lan, bare) = (Turn::take(), Lan::new(2), Namespace::new());
+    let (lan, bare) = (Lan::new(2), Namespace::with_loopback());
     let halve = |paths: &[String]| inject(&command(paths, "--netns", "--shape halves --for 1s"));
-    assert_refused(&halve(&[lan.hosts[0].path(), bare.path()]), "has no address", "--pid");
-    lan.hosts[1].ip("address add 10.1.0.1/32 dev wire");
+    assert_refused(&halve(&[path(&lan.hosts[0]), path(&bare)]), "has no address", "--pid");
+    lan.hosts[1].run("ip address add 10.1.0.1/32 dev wire");
     assert_refused(&halve(&paths(&lan)), "both have the address 10.1.0.1", "--peer");
 }
 
 #[test]
 fn a_partition_that_cannot_be_made_is_refused_before_an_agent_starts() {
     let members = ["no-a", "no-b", "no-c"].map(String::from);
-    for (words, cause, cure) in [
+    for (words, cause, advice) in [
         ("--for 1s --shape ring", "too few", "4 or more"),
         ("--for 1s --shape isolate", "needs a target", "name one"),
         ("--for 1s --shape isolate --target d", "\"d\" is not a member", "no-a, no-b, no-c"),
@@ -217,7 +223,7 @@ fn a_partition_that_cannot_be_made_is_refused_before_an_agent_starts() {
         ("--for 1s --group @0,@1 --group @1", "named twice", "once"),
         ("--for 9ms --link @0->@1", "so short", "200ms"),
     ] {
-        assert_refused(&inject(&command(&members, "--netns", words)), cause, cure);
+        assert_refused(&inject(&command(&members, "--netns", words)), cause, advice);
     }
 }
 

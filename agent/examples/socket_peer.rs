@@ -8,6 +8,8 @@
 //! - `unbound` echoes TCP on a socket that it never binds.
 //! - `raw ADDRESS` sends an ICMP echo request from a raw socket.
 //! - `take PID:FD` takes a copy of another process's descriptor.
+//!
+//! Each line begins with the milliseconds after which the command is to give up.
 
 use std::{
     io::{self, Read, Write},
@@ -26,24 +28,28 @@ use nix::{
 };
 use rustix::process;
 
-const PATIENCE: Duration = Duration::from_millis(500);
-
 fn main() -> io::Result<()> {
     let (mut connection, mut taken) = (None, Vec::new());
     for line in io::stdin().lines() {
         let line = line?;
-        let (command, argument) = line.split_once(' ').unwrap_or((&line, ""));
+        let (timeout, line) = line.split_once(' ').unwrap();
+        let timeout = Duration::from_millis(timeout.parse().unwrap());
+        let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
         let address = || argument.parse().map_err(io::Error::other);
         let result = match command {
             "listen" => listen(address()?),
             "unbound" => listen_unbound(),
-            "dial" => TcpStream::connect_timeout(&address()?, PATIENCE)
+            "dial" => TcpStream::connect_timeout(&address()?, timeout)
                 .map(|stream| connection = Some(stream)),
-            "multipath" => dial_multipath(address()?).map(|stream| connection = Some(stream)),
-            "ask" => connection.as_mut().map_or(Err(io::ErrorKind::NotConnected.into()), ask),
+            "multipath" => {
+                dial_multipath(address()?, timeout).map(|stream| connection = Some(stream))
+            }
+            "ask" => connection
+                .as_mut()
+                .map_or(Err(io::ErrorKind::NotConnected.into()), |it| ask(it, timeout)),
             "raw" => send_echo_request(address()?),
             "take" => take(argument).map(|descriptor| taken.push(descriptor)),
-            _ => ping(address()?),
+            _ => ping(address()?, timeout),
         };
         println!("{}", result.is_ok());
     }
@@ -77,7 +83,7 @@ fn echo(listener: TcpListener) {
 }
 
 #[expect(unsafe_code, reason = "nix has no name for the protocol")]
-fn dial_multipath(address: SocketAddr) -> io::Result<TcpStream> {
+fn dial_multipath(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
     let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
     // SAFETY: the call takes plain numbers, and returns a new descriptor.
     let stream = unsafe {
@@ -88,7 +94,7 @@ fn dial_multipath(address: SocketAddr) -> io::Result<TcpStream> {
         ))?)
     };
     // It limits connecting too.
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(timeout))?;
     sockets::connect(stream.as_raw_fd(), &SockaddrStorage::from(address))?;
     Ok(stream)
 }
@@ -106,16 +112,16 @@ fn take(place: &str) -> io::Result<OwnedFd> {
     Ok(process::pidfd_getfd(holder, descriptor, process::PidfdGetfdFlags::empty())?)
 }
 
-fn ask(stream: &mut TcpStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+fn ask(stream: &mut TcpStream, timeout: Duration) -> io::Result<()> {
+    stream.set_read_timeout(Some(timeout))?;
     stream.write_all(b"?")?;
     stream.read_exact(&mut [0])
 }
 
-fn ping(address: SocketAddr) -> io::Result<()> {
+fn ping(address: SocketAddr, timeout: Duration) -> io::Result<()> {
     let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
     let socket = UdpSocket::from(socket(family, SockType::Datagram, SockFlag::empty(), None)?);
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(timeout))?;
     socket.send_to(b"?", address)?;
     socket.recv(&mut [0]).map(drop)
 }

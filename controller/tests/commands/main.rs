@@ -1,79 +1,59 @@
 //! The commands as a user meets them: output, exit codes and refusals.
 
-#[path = "commands/plans.rs"]
+mod histories;
 mod plans;
-#[path = "commands/privacy.rs"]
 mod privacy;
-#[path = "commands/scenarios.rs"]
 mod scenarios;
-#[path = "commands/sessions.rs"]
 mod sessions;
-#[path = "commands/skills.rs"]
 mod skills;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::{
     fs::{self, Permissions},
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::{Child, Command, Stdio},
+    process::Command,
 };
 
+use landfall_testkit::{eventually, process::KillOnDrop};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use support::{LANDFALL, Running, Turn, assert_refused, etcd_plan, eventually, inject, landfall};
+use support::{
+    LANDFALL, Running, TestDir, assert_refused, copy_of_landfall, etcd_plan, inject, landfall,
+};
 
-/// A shell script as a process to aim at.
-struct Script(Child);
-
-impl Script {
-    fn start(command: &mut Command) -> Self {
-        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
-    }
-
-    /// Ends its stdin, and returns its output.
-    fn finish(mut self) -> String {
-        drop(self.0.stdin.take());
-        std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap()
-    }
-}
-
-impl Drop for Script {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
+/// Ends the process's stdin, and returns its output.
+fn finish(mut process: KillOnDrop) -> String {
+    drop(process.stdin.take());
+    std::io::read_to_string(process.stdout.take().unwrap()).unwrap()
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_run_that_cannot_start_says_why_and_makes_nothing() {
-    let (turn, plan) = (Turn::take(), etcd_plan("1s", ""));
+    let (dir, plan) = (TestDir::new(), etcd_plan("1s", ""));
     let run = |command: &mut Command| Running::start(command).finish();
-    let typo = run(&mut turn.command(&plan.replace("nodes = 3", "nodse = 3")));
+    let typo = run(&mut dir.command(&plan.replace("nodes = 3", "nodse = 3")));
     assert_refused(&typo, "plan.toml:5:1: unknown field `nodse`", "correct that line");
-    let absent = run(&mut turn.command(&plan.replace("  \"etcd\",", "  \"no-such-db\",")));
+    let absent = run(&mut dir.command(&plan.replace("  \"etcd\",", "  \"no-such-db\",")));
     assert_refused(&absent, "\"no-such-db\", which is not on PATH", "install it");
-    assert_refused(&run(turn.command(&plan).arg("--scenario=S9")), "no scenario \"S9\"", "S1");
+    assert_refused(&run(dir.command(&plan).arg("--scenario=S9")), "no scenario \"S9\"", "S1");
 
-    // The checkout may be out of an ordinary user's reach.
-    fs::hard_link(LANDFALL, turn.path("landfall"))
-        .or_else(|_| fs::copy(LANDFALL, turn.path("landfall")).map(drop))
-        .unwrap();
-    fs::set_permissions(&turn.folder, Permissions::from_mode(0o777)).unwrap();
-    let mut as_nobody = Command::new(turn.path("landfall"));
-    as_nobody.current_dir(&turn.folder).args(["run", "plan.toml", "--out", "out"]).uid(65534);
+    fs::set_permissions(&dir.folder, Permissions::from_mode(0o777)).unwrap();
+    let mut as_nobody = Command::new(copy_of_landfall(dir.folder.path()));
+    as_nobody.current_dir(&dir.folder).args(["run", "plan.toml", "--out", "out"]).uid(65534);
     assert_refused(&run(&mut as_nobody), "needs root", "sudo");
-    assert!(!turn.path("out").exists());
+    assert!(!dir.path("out").exists());
 
-    fs::create_dir(turn.path("out")).unwrap();
-    fs::write(turn.path("out/mine"), "kept").unwrap();
+    fs::create_dir(dir.path("out")).unwrap();
+    fs::write(dir.path("out/mine"), "kept").unwrap();
     let runnable = plan.replace("  \"etcd\",", "  \"true\",");
-    assert_refused(&run(&mut turn.command(&runnable)), "out is not empty", "--out");
+    assert_refused(&run(&mut dir.command(&runnable)), "out is not empty", "--out");
     let mut roundabout = Command::new(LANDFALL);
-    roundabout.current_dir(&turn.folder).args(["run", "plan.toml", "--out", "out/new/.."]);
+    roundabout.current_dir(&dir.folder).args(["run", "plan.toml", "--out", "out/new/.."]);
     assert_refused(&run(&mut roundabout), "is not empty", "--out");
     assert_eq!(
-        (turn.read("mine").as_str(), fs::read_dir(turn.path("out")).unwrap().count()),
+        (dir.read("mine").as_str(), fs::read_dir(dir.path("out")).unwrap().count()),
         ("kept", 1)
     );
 }
@@ -81,22 +61,24 @@ fn a_run_that_cannot_start_says_why_and_makes_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn doctor_finds_every_capability_and_cleanup_finds_nothing() {
-    let _turn = Turn::take();
-    let doctor = landfall(&["doctor", "--json"]);
-    assert_eq!(doctor.code, Some(0), "{doctor:?}");
-    let probes = doctor.json()["capabilities"].as_array().unwrap().clone();
-    assert!(probes.len() >= 4 && probes.iter().all(|probe| probe["works"] == true));
-    let cleanup = landfall(&["cleanup", "--json"]);
-    assert_eq!((cleanup.code, &cleanup.json()["removed"]), (Some(0), &json!([])));
+    // With a /run of its own, `cleanup` finds no journal of another test's agent.
+    let script = r#"mount -t tmpfs tmpfs /run && "$0" doctor --json && "$0" cleanup --json"#;
+    let mut unshare = Command::new("unshare");
+    let run = Running::start(unshare.args(["--mount", "sh", "-c", script, LANDFALL])).finish();
+    assert_eq!(run.code, Some(0), "{run:?}");
+    let mut outputs = serde_json::Deserializer::from_str(&run.stdout).into_iter::<Value>();
+    let [doctor, cleanup] = [(); 2].map(|()| outputs.next().unwrap().unwrap());
+    let probes = doctor["capabilities"].as_array().unwrap();
+    assert!(probes.len() >= 4 && probes.iter().all(|probe| probe["works"] == true), "{doctor}");
+    assert_eq!(cleanup["removed"], json!([]));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn inject_drop_counts_logs_and_heals_on_ctrl_c() {
-    let _turn = Turn::take();
     let send = "ip link set lo up; read -r; for _ in 1 2 3; do echo >/dev/udp/127.0.0.9/9; done";
-    let sender = Script::start(Command::new("unshare").args(["--net", "bash", "-c", send]));
-    let process = format!("/proc/{}", sender.0.id());
+    let sender = KillOnDrop::piped(Command::new("unshare").args(["--net", "bash", "-c", send]));
+    let process = format!("/proc/{}", sender.id());
     eventually("the namespace", || {
         fs::read_to_string(format!("{process}/comm")).unwrap() == "bash\n"
     });
@@ -104,7 +86,7 @@ fn inject_drop_counts_logs_and_heals_on_ctrl_c() {
     command.args("inject drop --peer 127.0.0.9 --for 10m --json --verbose --netns".split(' '));
     let mut running = Running::start(command.arg(format!("{process}/ns/net")));
     running.await_line("armed");
-    sender.finish();
+    finish(sender);
     running.signal(Signal::SIGINT);
 
     let run = running.finish();
@@ -118,16 +100,17 @@ fn inject_drop_counts_logs_and_heals_on_ctrl_c() {
 #[test]
 #[ignore = "needs root"]
 fn inject_fail_exits_0_when_it_lands_and_3_when_it_does_not() {
-    let turn = Turn::take();
-    fs::write(turn.path("file"), "").unwrap();
+    let dir = TestDir::new();
+    fs::write(dir.path("file"), "").unwrap();
     for (syscall, code, results) in [("fdatasync", 0, "0\n1\n0\n"), ("fsync", 3, "0\n0\n0\n")] {
         let sync = "read -r _; for _ in 1 2 3; do sync --data file 2>/dev/null; echo $?; done";
-        let victim = Script::start(Command::new("sh").args(["-c", sync]).current_dir(&turn.folder));
+        let victim =
+            KillOnDrop::piped(Command::new("sh").args(["-c", sync]).current_dir(&dir.folder));
         let mut command = Command::new(LANDFALL);
         command.args("inject fail --errno EIO --nth 2 --for 10m --syscall".split(' ')).arg(syscall);
-        let mut running = Running::start(command.arg(format!("--pid={}", victim.0.id())));
+        let mut running = Running::start(command.arg(format!("--pid={}", victim.id())));
         running.await_line("armed");
-        assert_eq!(victim.finish(), results);
+        assert_eq!(finish(victim), results);
         running.signal(Signal::SIGINT);
 
         let run = running.finish();
@@ -139,22 +122,21 @@ fn inject_fail_exits_0_when_it_lands_and_3_when_it_does_not() {
 #[test]
 #[ignore = "needs root"]
 fn inject_refuses_what_it_cannot_aim_at() {
-    let _turn = Turn::take();
     assert_refused(
         &inject("drop --netns no-such --for 1s"),
         "no-such is not a network",
         "ip netns",
     );
     assert_refused(&inject("kill --pid 99999999"), "no process 99999999", "running process");
-    let victim = Script::start(&mut Command::new("cat"));
-    let fail = format!("fail --pid {} --syscall fsync --for 1s", victim.0.id());
+    let victim = KillOnDrop::piped(&mut Command::new("cat"));
+    let fail = format!("fail --pid {} --syscall fsync --for 1s", victim.id());
     assert_refused(&inject(&format!("{fail} --errno EOI")), "not an errno", "EIO");
     assert_refused(
         &inject(&format!("{fail} --errno EIO --probability 2")),
         "probability",
         "0 to 1",
     );
-    assert_eq!(inject(&format!("kill --json --pid {}", victim.0.id())).json()["landed"], 1);
+    assert_eq!(inject(&format!("kill --json --pid {}", victim.id())).json()["landed"], 1);
 }
 
 #[test]
@@ -191,11 +173,11 @@ fn an_exported_history_can_be_piped_into_check() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let history = r#"{"op_id":1,"process_id":1,"invoke_ts":1,"complete_ts":2,"op_type":"read","key":"k","output":5}"#;
     fs::write(&file, history).unwrap();
-    let mut export = Script::start(Command::new(LANDFALL).arg("export").arg(file.path()));
+    let mut export = KillOnDrop::piped(Command::new(LANDFALL).arg("export").arg(file.path()));
     let mut check = Command::new(LANDFALL);
     check
         .args(["check", "-", "--model", "register", "--json"])
-        .stdin(export.0.stdout.take().unwrap());
+        .stdin(export.stdout.take().unwrap());
     let run = Running::start(&mut check).finish();
     assert_eq!((run.code, &run.json()["violations"][0]["key"]), (Some(1), &json!("k")));
 

@@ -1,7 +1,5 @@
 //! `check` and `export` as a user meets them.
 
-mod support;
-
 use std::{
     fs::{self, File},
     io::Write,
@@ -11,8 +9,9 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use support::{Finished, LANDFALL, Running, assert_refused};
 use tempfile::TempDir;
+
+use crate::support::{Finished, LANDFALL, Running, assert_refused};
 
 /// A folder of histories, in which commands run.
 struct Folder(TempDir);

@@ -1,28 +1,29 @@
 //! `landfall sweep`, on a server with a flaw that only one moment of its recovery shows, and on Redis.
 
-mod support;
-
 use std::{env, fs, os::unix::fs::symlink, process::Command};
 
 use nix::sys::signal::Signal;
+use regex::Regex;
 use serde_json::Value;
-use support::{Finished, LANDFALL, Running, Turn, assert_refused, landfall, number, toy_to_sweep};
+
+use crate::support::{
+    Finished, LANDFALL, Running, TestDir, assert_refused, landfall, number, toy_to_sweep,
+};
 
 const REDIS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/sweep/redis.toml");
 
-/// Interrupted once it has printed each of these.
-fn sweep_until(turn: &Turn, plan: &str, options: &str, wanted: &[&str]) -> Finished {
+/// Interrupted once it has printed a line that matches each of these patterns.
+fn sweep_until(dir: &TestDir, plan: &str, options: &str, patterns: &[&str]) -> Finished {
     let mut command = Command::new(LANDFALL);
     // A test can put stand-ins for programs in its folder.
-    command.env("PATH", format!("{}:{}", turn.folder.path().display(), env::var("PATH").unwrap()));
-    command.current_dir(&turn.folder).args(["sweep", plan, "--out=out", "--json"]);
-    let (mut running, mut wanted) =
-        (Running::start(command.args(options.split(' '))), wanted.to_vec());
-    while !wanted.is_empty() {
-        let line = running.next_line();
-        assert!(!line.is_empty(), "no line with {wanted:?}: {}", turn.read("findings/report.md"));
-        wanted.retain(|text| !line.contains(text));
-    }
+    command.env("PATH", format!("{}:{}", dir.folder.path().display(), env::var("PATH").unwrap()));
+    command.current_dir(&dir.folder).args(["sweep", plan, "--out=out", "--json"]);
+    let mut running = Running::start(command.args(options.split(' ')));
+    let mut wanted = Vec::from_iter(patterns.iter().map(|it| Regex::new(it).unwrap()));
+    running.await_line_where(&format!("each of {patterns:?}"), |line| {
+        wanted.retain(|pattern| !pattern.is_match(line));
+        wanted.is_empty()
+    });
     running.signal(Signal::SIGINT);
     running.finish()
 }
@@ -56,9 +57,9 @@ fn assert_sound_map(report: &Value) {
 #[test]
 #[ignore = "needs root"]
 fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
-    let turn = Turn::take();
-    fs::write(turn.path("plan.toml"), toy_to_sweep("careless")).unwrap();
-    let first = sweep_until(&turn, "plan.toml", "--seed=1 --jobs=1", &[" P1 "]).json();
+    let dir = TestDir::new();
+    fs::write(dir.path("plan.toml"), toy_to_sweep("careless")).unwrap();
+    let first = sweep_until(&dir, "plan.toml", "--seed=1 --jobs=1", &[" P1 "]).json();
     let is_found = |phase: &str, syscall: &str, file: &str| {
         let is_it =
             |it: &Value| it["phase"] == phase && it["syscall"] == syscall && it["file"] == file;
@@ -75,7 +76,7 @@ fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
     );
     assert_ne!(first["status"], "DONE");
 
-    let finished = sweep_until(&turn, "plan.toml", "--resume --jobs=2", &["FAILED"]);
+    let finished = sweep_until(&dir, "plan.toml", "--resume --jobs=2", &["FAILED"]);
     let report = finished.json();
     assert_sound_map(&report);
     assert_eq!((finished.code, &report["scenarios"][1]), (Some(1), &first["scenarios"][1]));
@@ -86,35 +87,43 @@ fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
         "{causes:?}"
     );
 
-    let out = turn.path("out").display().to_string();
+    let out = dir.path("out").display().to_string();
     assert_eq!(
         landfall(&["report", &out, "--json"]).json()["sweep"]["causes"][0]["scenarios"],
         causes[0]["scenarios"]
     );
     assert_refused(&landfall(&["run", "--resume", &out]), "is a sweep", "sweep --resume");
     assert_refused(&landfall(&["sweep", "--resume", &out, "--seed=2"]), "another seed", "anew");
-    assert!(turn.read("findings/report.html").contains("Failures by cause"));
+    assert!(dir.read("findings/report.html").contains("Failures by cause"));
 }
 
 #[test]
 #[ignore = "needs root and Redis"]
 fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
-    let turn = Turn::take();
+    let dir = TestDir::new();
     assert_refused(&landfall(&["sweep", REDIS]), "takes one scenario", "--scenario");
-    let wanted = ["FAILED with lost-write", "FAILED with no-recovery", "and reduced"];
-    let report = sweep_until(&turn, REDIS, "--scenario=S1 --budget=3m --jobs=2", &wanted).json();
+    // A write that arrives during the failing sync clears the error, so writes have to be rare.
+    let plan = fs::read_to_string(REDIS).unwrap().replace("rate = 100", "rate = 20");
+    assert!(plan.contains("rate = 20"));
+    fs::write(dir.path("plan.toml"), plan).unwrap();
+    // A sync after a restart can fail in the same way, and is another cause.
+    let in_steady_state =
+        r"FAILED with no-recovery +a node: error at fdatasync on [^;]*, call \d+$";
+    let wanted = ["FAILED with lost-write", in_steady_state, "and reduced"];
+    let report =
+        sweep_until(&dir, "plan.toml", "--scenario=S1 --budget=2m --jobs=2", &wanted).json();
     assert_sound_map(&report);
     let headline = report["headline"].as_str().unwrap();
-    assert!(headline.contains("lost-write after a power loss"), "{headline}");
-    // On a busy host, the first to show it can be a sync after a restart.
-    let failed_sync = "a failed fdatasync on appendonlydir/appendonly.aof.#.incr.aof";
-    let is_stuck = |cause: &str| cause.contains("no-recovery") && cause.ends_with(failed_sync);
-    assert!(headline.split(';').any(is_stuck), "{headline}");
+    let stuck = "no-recovery after a failed fdatasync on appendonlydir/appendonly.aof.#.incr.aof";
+    assert!(
+        headline.contains("lost-write after a power loss") && headline.contains(stuck),
+        "{headline}"
+    );
 
     let reduced =
         items(&report["sweep"]["causes"]).iter().find(|cause| cause["is_reduced"] == true).unwrap();
     let words = reduced["reproduce"].as_str().unwrap().split(' ').skip(1);
-    let mut again = Running::start(Command::new(LANDFALL).current_dir(&turn.folder).args(words));
+    let mut again = Running::start(Command::new(LANDFALL).current_dir(&dir.folder).args(words));
     again.await_line("to see if the violation recurs");
     again.signal(Signal::SIGINT);
     assert_eq!(again.finish().code, Some(1));
@@ -123,10 +132,10 @@ fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
 #[test]
 #[ignore = "needs root"]
 fn a_sweep_names_the_points_that_its_host_cannot_try() {
-    let turn = Turn::take();
-    fs::write(turn.path("plan.toml"), toy_to_sweep("none")).unwrap();
-    symlink("/bin/false", turn.path("mkfs.ext4")).unwrap();
-    let sweep = sweep_until(&turn, "plan.toml", "--seed=1 --jobs=1", &["left out, since"]);
+    let dir = TestDir::new();
+    fs::write(dir.path("plan.toml"), toy_to_sweep("none")).unwrap();
+    symlink("/bin/false", dir.path("mkfs.ext4")).unwrap();
+    let sweep = sweep_until(&dir, "plan.toml", "--seed=1 --jobs=1", &["left out, since"]);
     assert_eq!(sweep.code, Some(3), "{}", sweep.stdout);
     let headline = sweep.json()["headline"].to_string();
     assert!(headline.contains("points were left out, since this host lacks"), "{headline}");

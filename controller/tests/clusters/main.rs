@@ -1,0 +1,9 @@
+//! Whole runs and sweeps on real servers, and the same faults by hand.
+
+mod containers;
+mod disks;
+mod etcd;
+mod processes;
+#[path = "../support/mod.rs"]
+mod support;
+mod sweeps;
