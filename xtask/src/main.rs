@@ -6,7 +6,9 @@ mod dist;
 mod ebpf;
 mod folders;
 mod fuzz;
+mod host_state;
 mod notices;
+mod setup;
 mod test;
 mod vm;
 
@@ -38,9 +40,11 @@ enum Task {
     Fuzz(fuzz::Arguments),
     /// Check the licences of all that the programs contain, and write the notices to target/notices
     Notices,
-    /// Run every test, including those that need root and etcd
+    /// Install the packages, servers and kernels that `test` and `vm` would, ahead of them
+    Setup,
+    /// Run the fast tests, and those on real systems
     Test {
-        /// Passed on to the test binaries, such as a name to filter by
+        /// `fast` or `real` for one tier. The rest go to nextest, such as a name to filter by
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
@@ -59,6 +63,7 @@ fn main() -> Result<()> {
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Fuzz(arguments) => fuzz::run(&shell, &arguments),
         Task::Notices => notices::write(&shell),
+        Task::Setup => setup::run(&shell),
         Task::Test { arguments } => test::run(&shell, &arguments),
         Task::Vm(arguments) => vm::run(&shell, &arguments),
     }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-fn complaint(source_date: &str) -> String {
+fn error_with(source_date: &str) -> String {
     let mut dist = Command::new(env!("CARGO_BIN_EXE_xtask"));
     dist.args(["dist", "--prebuilt", "/nowhere"]).env("SOURCE_DATE_EPOCH", source_date);
     let output = dist.output().unwrap();
@@ -12,6 +12,6 @@ fn complaint(source_date: &str) -> String {
 
 #[test]
 fn bad_input_is_named() {
-    assert!(complaint("0").contains("there is no /nowhere/landfall"));
-    assert!(complaint("today").contains(r#"SOURCE_DATE_EPOCH is "today""#));
+    assert!(error_with("0").contains("there is no /nowhere/landfall"));
+    assert!(error_with("today").contains(r#"SOURCE_DATE_EPOCH is "today""#));
 }

@@ -13,7 +13,7 @@ use xshell::{Shell, TempDir, cmd};
 use super::{binaries::Binaries, kernel::Kernel};
 
 /// Commands and their packages. Busybox supplies the rest; its versions of these can do too little.
-const TOOLS: [(&str, &str); 13] = [
+pub const TOOLS: [(&str, &str); 13] = [
     ("busybox", "busybox"),
     ("sh", "dash"),
     ("modprobe", "kmod"),
@@ -81,8 +81,6 @@ impl Image {
     }
 
     fn add_tools(&self, shell: &Shell) -> Result<()> {
-        let needs = TOOLS.map(|(tool, package)| format!("{tool}:{package}"));
-        cmd!(shell, "scripts/need {needs...}").run()?;
         let (search_path, folder) = (shell.var("PATH")?, Path::new("/usr/bin"));
         for (tool, _) in TOOLS {
             let mut candidates = env::split_paths(&search_path).map(|folder| folder.join(tool));

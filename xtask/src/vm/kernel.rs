@@ -32,7 +32,7 @@ impl Kernel {
             Series::Linux6_12 => ("6.12", "linux-image-6.12-cloud-amd64"),
         };
         let folder = folders::cache()?.join(format!("linux-{version}"));
-        let cure = || {
+        let help = || {
             format!(
                 "no Linux {version} for the guest. Get the package that Debian 12's {package} \
                  depends on, and unpack it with `dpkg-deb -x FILE {}`",
@@ -41,15 +41,15 @@ impl Kernel {
         };
         if !folder.exists() {
             let unpack = cmd!(shell, "scripts/unpack --dependency-of {package} {folder}");
-            unpack.run().with_context(cure)?;
+            unpack.run().with_context(help)?;
         }
         // In another release of Debian the same package stands for another series.
         let release =
-            shell.read_dir(folder.join("boot")).with_context(cure)?.iter().find_map(|path| {
+            shell.read_dir(folder.join("boot")).with_context(help)?.iter().find_map(|path| {
                 let release = path.file_name()?.to_str()?.strip_prefix("vmlinuz-")?;
                 release.starts_with(&format!("{version}.")).then(|| release.to_owned())
             });
-        let kernel = Self { version, release: release.with_context(cure)?, folder };
+        let kernel = Self { version, release: release.with_context(help)?, folder };
         kernel.index_modules(shell)?;
         Ok(kernel)
     }

@@ -8,7 +8,7 @@ mod kernel;
 use std::{collections::BTreeSet, env::consts::ARCH, thread, time::Instant};
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use xshell::{Shell, cmd};
 
 use self::{
@@ -67,12 +67,7 @@ pub struct Arguments {
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     ensure!(ARCH == "x86_64", "the guests run this host's programs, so it has to be x86-64");
-    folders::extend_path(shell)?;
-    cmd!(shell, "scripts/need qemu-system-x86_64:qemu-system-x86 cpio:cpio strip:binutils")
-        .run()?;
-    let series = BTreeSet::from_iter(&arguments.kernels);
-    let kernels = series.into_iter().map(|series| Kernel::fetch(shell, *series));
-    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let kernels = install(shell, &arguments.kernels)?;
     let binaries = Binaries::build(shell)?;
     let passed_on =
         if arguments.brief { brief(shell, &binaries)? } else { arguments.arguments.clone() };
@@ -92,6 +87,22 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     });
     ensure!(all_passed, "the tests did not pass on every kernel");
     Ok(())
+}
+
+/// Gets all that [`run`] would by default.
+pub fn download(shell: &Shell) -> Result<()> {
+    install(shell, Series::value_variants()).map(drop)
+}
+
+fn install(shell: &Shell, series: &[Series]) -> Result<Vec<Kernel>> {
+    folders::extend_path(shell)?;
+    let tools = image::TOOLS.map(|(tool, package)| format!("{tool}:{package}"));
+    cmd!(
+        shell,
+        "scripts/need qemu-system-x86_64:qemu-system-x86 cpio:cpio strip:binutils {tools...}"
+    )
+    .run()?;
+    BTreeSet::from_iter(series).into_iter().map(|series| Kernel::fetch(shell, *series)).collect()
 }
 
 /// A test that was renamed would otherwise drop out unseen.
