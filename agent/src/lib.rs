@@ -43,7 +43,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 pub use crate::safety::secrets;
 use crate::{
     safety::{helper, journal, undo},
-    sys::{proc, stdio::warn},
+    sys::{proc, warn},
 };
 
 const DEFAULT_SOCKET: &str = "/run/landfall-agent.sock";

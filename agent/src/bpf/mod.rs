@@ -3,3 +3,5 @@
 pub mod btf;
 pub mod offsets;
 pub mod program;
+
+pub use self::program::Loaded;

@@ -17,9 +17,9 @@ use nix::{
 
 use super::offsets;
 use crate::{
-    safety::lease::LeaseMap,
-    sys::worker::{Worker, on_new_thread},
-    target::processes::Processes,
+    safety::LeaseMap,
+    sys::{Worker, on_new_thread},
+    target::Processes,
 };
 
 pub static PACKET: &[u8] = aya::include_bytes_aligned!("../../bpf/packet.o");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use landfall_protocol::Refusal;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use crate::sys::socket::peer_groups;
+use crate::sys::peer_groups;
 
 const GROUPS: &str = "/etc/group";
 

@@ -20,8 +20,8 @@ use serde_json::Value;
 
 use super::admission::Peer;
 use crate::{
-    safety::secrets::{HIDDEN, hide_in_arguments, hide_in_text},
-    sys::stdio::warn,
+    safety::{HIDDEN, hide_in_arguments, hide_in_text},
+    sys::warn,
 };
 
 const MODE: u32 = 0o600;

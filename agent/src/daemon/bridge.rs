@@ -14,7 +14,7 @@ use landfall_protocol::{FromAgent, Refusal, frame};
 use nix::unistd::geteuid;
 
 use super::socket::LINGER;
-use crate::sys::{stdio::unbuffered, wait::wait_readable};
+use crate::sys::{unbuffered, wait_readable};
 
 pub fn bridge(socket: &Path) -> Result<()> {
     let (mut input, mut output) = (unbuffered(io::stdin())?, unbuffered(io::stdout())?);

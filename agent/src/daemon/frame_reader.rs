@@ -11,7 +11,7 @@ use humantime::format_duration;
 use landfall_protocol::{Nanos, Refusal, Request, ToAgent, VERSION, frame};
 
 use super::timed_stream::{Input, TimedStream};
-use crate::safety::lease::Leases;
+use crate::safety::Leases;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
 /// From a frame's first byte to its last.

@@ -5,7 +5,7 @@ use std::env;
 use anyhow::Result;
 use landfall_protocol::{Executable, HostInfo};
 
-use crate::sys::executable::executable;
+use crate::sys::executable;
 
 pub fn describe() -> Result<HostInfo> {
     Ok(HostInfo {

@@ -1,35 +1,39 @@
-//! Finds a fault's mechanism, a probe, a helper program or a kind of undo in the list of mechanisms.
+//! Finds a fault's mechanism, a probe, a helper program or a kind of undo in the list of families.
 
 use anyhow::{Context, Result};
 use landfall_protocol::{Capability, Fault, Probe};
 
 use crate::{
-    faults::{MECHANISMS, killer::KILLER, mechanism::Mechanism, probe::VICTIM},
-    nodes::service::Downtime,
-    safety::{undo::UndoKind, undo_helper::UNDO_HELPER},
+    faults::{FAMILIES, KILLER, Mechanism, Registration, VICTIM},
+    nodes::Downtime,
+    safety::{UNDO_HELPER, UndoKind},
     tracer::TRACER,
     volume::Volume,
 };
 
+fn mechanisms() -> impl Iterator<Item = &'static Registration> {
+    FAMILIES.iter().copied().flatten()
+}
+
 pub fn mechanism(fault: &Fault) -> Result<Box<dyn Mechanism>> {
-    let found = MECHANISMS.iter().find_map(|mechanism| (mechanism.from_fault)(fault));
+    let found = mechanisms().find_map(|mechanism| (mechanism.from_fault)(fault));
     found.context("this agent has no mechanism for that fault")
 }
 
 pub fn probe(capability: Capability) -> Result<Probe> {
-    let found = MECHANISMS.iter().find_map(|mechanism| (mechanism.probe)(capability));
+    let found = mechanisms().find_map(|mechanism| (mechanism.probe)(capability));
     found.with_context(|| format!("this agent has no probe for {capability:?}"))
 }
 
 pub fn run_helper(name: &str) -> Result<()> {
-    let own = MECHANISMS.iter().flat_map(|mechanism| (mechanism.helpers)());
+    let own = mechanisms().flat_map(|mechanism| (mechanism.helpers)());
     let mut all = [UNDO_HELPER, TRACER, KILLER, VICTIM].into_iter().chain(own);
     let found = all.find(|helper| helper.name == name);
     (found.with_context(|| format!("there is no helper {name}"))?.run)()
 }
 
 pub fn undo_kinds() -> Vec<UndoKind> {
-    let own = MECHANISMS.iter().flat_map(|mechanism| (mechanism.undo_kinds)());
+    let own = mechanisms().flat_map(|mechanism| (mechanism.undo_kinds)());
     [UndoKind::of::<Volume>(), UndoKind::of::<Downtime>()].into_iter().chain(own).collect()
 }
 
@@ -43,7 +47,7 @@ mod tests {
     fn read(record: &str) -> Result<String> {
         undo::register(undo_kinds());
         let undo: Undo = serde_json::from_str(&record.replace("VOLUME", VOLUME))?;
-        Ok(undo.decode()?.describe())
+        undo.describe()
     }
 
     #[test]

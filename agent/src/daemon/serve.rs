@@ -29,11 +29,8 @@ use super::{
 };
 use crate::{
     bpf::btf,
-    safety::{journal, refusal::to_refusal},
-    sys::{
-        memory,
-        stdio::{unbuffered, warn},
-    },
+    safety::{journal, to_refusal},
+    sys::{memory, unbuffered, warn},
 };
 
 const MAX_CONNECTIONS: usize = 64;

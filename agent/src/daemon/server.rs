@@ -22,10 +22,10 @@ use super::{
     timed_stream::TimedStream,
 };
 use crate::{
-    faults::table::FaultTable,
-    nodes::table::Nodes,
-    safety::refusal::{shortened, to_refusal},
-    sys::stdio::warn,
+    faults::FaultTable,
+    nodes::Nodes,
+    safety::{shortened, to_refusal},
+    sys::warn,
 };
 
 /// Requests that a controller may send ahead of their answers.

@@ -7,8 +7,8 @@ use landfall_protocol::{Nanos, Reply, Request, monotonic_now};
 
 use super::{host, registry, volumes};
 use crate::{
-    faults::{network::take_strays, table::FaultTable},
-    nodes::table::Nodes,
+    faults::{FaultTable, network::take_strays},
+    nodes::Nodes,
     safety::journal,
 };
 

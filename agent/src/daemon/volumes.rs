@@ -6,7 +6,7 @@ use anyhow::Result;
 use landfall_protocol::{Refusal, Target, VolumeInfo, VolumeRequest};
 use nix::unistd::syncfs;
 
-use crate::{nodes::table::Nodes, volume::Volume};
+use crate::{nodes::Nodes, volume::Volume};
 
 pub fn carry_out(nodes: &mut Nodes, request: VolumeRequest) -> Result<Vec<VolumeInfo>> {
     let known = |folder: &Path| -> Result<Volume> {

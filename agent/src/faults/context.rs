@@ -6,9 +6,9 @@ use anyhow::Result;
 use landfall_protocol::Target;
 
 use crate::{
-    nodes::{lab::Node, table::Nodes},
-    safety::lease::Leases,
-    target::processes::Processes,
+    nodes::{Node, Nodes},
+    safety::Leases,
+    target::Processes,
     tracer::{OnFire, Tracers},
 };
 

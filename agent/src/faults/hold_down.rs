@@ -9,7 +9,7 @@ use anyhow::Result;
 use landfall_protocol::Evidence;
 
 use super::injector::Injector;
-use crate::nodes::incarnations::Incarnations;
+use crate::nodes::Incarnations;
 
 /// A kill, a stop or a power loss, after which the service stays down until it is asked for.
 pub struct HoldDown {
@@ -23,7 +23,7 @@ impl Injector for HoldDown {
     fn pre_arm(&mut self, lasts: Duration) -> Result<()> {
         self.incarnations.is_to_stay_down.store(true, Relaxed);
         if self.is_certain {
-            self.incarnations.manager.skip_next_restart();
+            self.incarnations.service.skip_next_restart();
         }
         self.fault.pre_arm(lasts)
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use landfall_protocol::Evidence;
 
 use super::context::ConnectionState;
-use crate::{nodes::table::Nodes, safety::lease::Lease};
+use crate::{nodes::Nodes, safety::Lease};
 
 /// A prepared fault. A fault that lasts ends with its lease.
 pub trait Injector {

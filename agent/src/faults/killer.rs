@@ -11,13 +11,9 @@ use rustix::process::Signal;
 
 use super::evidence::read_back;
 use crate::{
-    safety::{
-        freeze_timer::FreezeTimer,
-        helper::HelperProgram,
-        helper_channel::{Helper, HelperEnd},
-    },
-    sys::{cgroup::Cgroup, pidfd::PidFd, wait::wait_until},
-    target::processes::Processes,
+    safety::{FreezeTimer, Helper, HelperEnd, HelperProgram},
+    sys::{Cgroup, PidFd, wait_until},
+    target::Processes,
 };
 
 const PASSES: usize = 100;

@@ -5,8 +5,8 @@ use landfall_protocol::{Capability, Evidence, Fault, Probe, Target};
 
 use super::{context::FaultContext, injector::Injector};
 use crate::{
-    nodes::table::Nodes,
-    safety::{helper::HelperProgram, host_locks::LockSet, undo::UndoKind},
+    nodes::Nodes,
+    safety::{HelperProgram, LockSet, UndoKind},
 };
 
 /// A kind of fault, implemented on the type that holds its options.
@@ -89,7 +89,7 @@ impl OnRestart {
     pub const REARM: Self = Self::Rearm { kept: 0, only_watches: false };
 }
 
-/// A mechanism's entry in the list of mechanisms.
+/// A mechanism's entry in its family's `MECHANISMS`.
 pub struct Registration {
     pub from_fault: fn(&Fault) -> Option<Box<dyn Mechanism>>,
     pub probe: fn(Capability) -> Option<Probe>,

@@ -17,12 +17,9 @@ use landfall_protocol::{
 
 use super::{mechanism::Mechanism, table::FaultTable};
 use crate::{
-    nodes::{lab::Node, table::Nodes},
-    safety::{
-        helper::{self, HelperProgram},
-        refusal::to_refusal,
-    },
-    sys::{exported::landfall_probe_sync, netns::Netns},
+    nodes::{Node, Nodes},
+    safety::{HelperProgram, helper, to_refusal},
+    sys::{Netns, landfall_probe_sync},
     volume::Volume,
 };
 

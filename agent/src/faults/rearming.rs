@@ -15,11 +15,8 @@ use super::{
     mechanism::{Mechanism, OnRestart},
 };
 use crate::{
-    nodes::{
-        incarnations::{Incarnation, Incarnations},
-        table::Nodes,
-    },
-    safety::lease::{Lease, Leases},
+    nodes::{Incarnation, Incarnations, Nodes},
+    safety::{Lease, Leases},
     sys::proc,
 };
 

@@ -12,8 +12,8 @@ use super::{
     mechanism::Mechanism,
 };
 use crate::{
-    nodes::table::Nodes,
-    safety::{host_locks::HostLock, journal},
+    nodes::Nodes,
+    safety::{HostLock, journal},
 };
 
 const MAX_FAULTS: usize = 1_024;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use landfall_protocol::Refusal;
 use procfs::process::{FDPermissions, FDTarget};
 
-use crate::sys::{files::identity, proc};
+use crate::sys::{identity, proc};
 
 const SHARED_FOLDERS: [&str; 14] = [
     "/", "/boot", "/dev", "/etc", "/home", "/opt", "/root", "/run", "/srv", "/tmp", "/usr", "/var",

@@ -18,14 +18,8 @@ use super::{
     service::{Downtime, ManagedService},
 };
 use crate::{
-    safety::{
-        helper_channel::Helper,
-        host_locks::{HostLock, HostLocks},
-        journal::{self, Entry},
-        lease::{Lease, Leases},
-        undo_helper,
-    },
-    sys::{executable::executable, wait::wait_until, worker::Worker},
+    safety::{Helper, HostLock, HostLocks, JournalEntry, Lease, Leases, journal, undo_helper},
+    sys::{Worker, executable, wait_until},
     volume::Volume,
 };
 
@@ -50,16 +44,16 @@ pub struct ExternalNode {
 struct Supervision {
     helper: Option<(Arc<Lease>, Helper)>,
     downtime: Downtime,
-    entry: Entry,
+    entry: JournalEntry,
     _lock: HostLock,
 }
 
 impl ExternalNode {
     /// For a fault or two. Whether it is started again is left to its manager.
     pub fn watch(node: &str, service: &Service, events: EventSink) -> Result<Self> {
-        let manager = ManagedService::of(service)?;
-        let (status, incarnation) = running(&manager)?;
-        Self::follow(Incarnations::new(node.into(), manager, (&status, incarnation), events)?)
+        let service = ManagedService::of(service)?;
+        let (status, incarnation) = running(&service)?;
+        Self::follow(Incarnations::new(node.into(), service, (&status, incarnation), events)?)
     }
 
     pub fn adopt(
@@ -70,12 +64,12 @@ impl ExternalNode {
     ) -> Result<(Self, Adopted)> {
         let Adoption { node, service, data, log } = adoption;
         data.as_deref().map(data_folder::require_plain).transpose()?;
-        let manager = ManagedService::of(&service)?;
-        let _lock = locks.on_service(&manager)?;
-        let (status, incarnation) = running(&manager)?;
-        incarnation.processes.guard(&manager, peer)?;
+        let service = ManagedService::of(&service)?;
+        let _lock = locks.on_service(&service)?;
+        let (status, incarnation) = running(&service)?;
+        incarnation.processes.guard(&service, peer)?;
         if status.is_transient {
-            let cause = format!("{manager} is removed when it ends, so a crash would destroy it");
+            let cause = format!("{service} is removed when it ends, so a crash would destroy it");
             bail!(Refusal::bad_request(cause, "run it from a unit file, or without --rm"));
         }
 
@@ -98,14 +92,11 @@ impl ExternalNode {
         };
 
         let sink = LogSink { node: node.clone(), events: events.clone() };
-        let mut external = Self::follow(Incarnations::new(
-            node,
-            manager.clone(),
-            (&status, incarnation),
-            events,
-        )?)?;
+        let incarnations =
+            Incarnations::new(node, service.clone(), (&status, incarnation), events)?;
+        let mut external = Self::follow(incarnations)?;
         external.data = on_host.map_err(|error| format!("{error:#}"));
-        match manager.follow_logs(sink.clone()) {
+        match service.follow_logs(sink.clone()) {
             Ok(worker) => external.workers.push(worker),
             Err(error) if log.is_none() => return Err(error),
             Err(_) => {}
@@ -117,7 +108,7 @@ impl ExternalNode {
             };
             external.workers.push(log_file::follow(log, data.as_deref(), main_pid, sink)?);
         }
-        let downtime = manager.downtime(&status);
+        let downtime = service.downtime(&status);
         let entry = journal::record(&downtime)?;
         external.supervision = Some(Supervision { helper: None, downtime, entry, _lock });
         Ok((external, adopted))
@@ -166,7 +157,7 @@ impl ExternalNode {
     pub fn require_killable(&self) -> Result<()> {
         let Some(why) = self.incarnations.latest().why_unkillable else { return Ok(()) };
         let cause =
-            format!("{} {why}, so its processes are not to be ended", self.incarnations.manager);
+            format!("{} {why}, so its processes are not to be ended", self.incarnations.service);
         bail!(Refusal::bad_request(cause, "use a pause or a partition"))
     }
 
@@ -184,16 +175,16 @@ impl ExternalNode {
         self.workers.clear();
         // There has been one try now, and no later agent is to make another.
         supervision.entry.keep()?;
-        let left_down = || format!("{} is left down", self.incarnations.manager);
+        let left_down = || format!("{} is left down", self.incarnations.service);
         ensure!(runs.with_context(left_down)?, "{}: it ends when it is started", left_down());
         Ok(())
     }
 }
 
-fn running(manager: &ManagedService) -> Result<(Status, Incarnation)> {
-    let status = manager.status()?;
+fn running(service: &ManagedService) -> Result<(Status, Incarnation)> {
+    let status = service.status()?;
     let Some(incarnation) = Incarnation::of(&status)? else {
-        bail!(Refusal::bad_request(format!("{manager} has no main process"), "start it first"));
+        bail!(Refusal::bad_request(format!("{service} has no main process"), "start it first"));
     };
     Ok((status, incarnation))
 }

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 
 use super::{logs::EventSink, manager::Status, service::ManagedService};
 use crate::{
-    sys::{netns::Netns, pidfd::PidFd, proc, worker::Wakeup},
-    target::processes::Processes,
+    sys::{Netns, PidFd, Wakeup, proc},
+    target::Processes,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -41,7 +41,7 @@ pub struct Incarnation {
 
 pub struct Incarnations {
     pub node: String,
-    pub manager: ManagedService,
+    pub service: ManagedService,
     pub events: EventSink,
     /// Whether the next exit is to last.
     pub is_to_stay_down: AtomicBool,
@@ -100,7 +100,7 @@ impl Incarnation {
 impl Incarnations {
     pub fn new(
         node: String,
-        manager: ManagedService,
+        service: ManagedService,
         (status, first): (&Status, Incarnation),
         events: EventSink,
     ) -> Result<Self> {
@@ -110,7 +110,7 @@ impl Incarnations {
         let reported =
             Reported { has_ended: false, started_at, next_restarts, incarnations: 1 }.into();
         let (latest, is_to_stay_down) = (Arc::new(first).into(), false.into());
-        Ok(Self { node, manager, events, is_to_stay_down, addresses, latest, reported })
+        Ok(Self { node, service, events, is_to_stay_down, addresses, latest, reported })
     }
 
     /// The incarnation may have ended.
@@ -159,9 +159,9 @@ impl Incarnations {
         }
         let exit = if self.is_to_stay_down.swap(false, Relaxed) {
             reported.next_restarts = 0;
-            self.manager.hold_down(incarnation.main.pid, &reported.started_at)
+            self.service.hold_down(incarnation.main.pid, &reported.started_at)
         } else {
-            self.manager.exit_of(incarnation.main.pid, &reported.started_at)
+            self.service.exit_of(incarnation.main.pid, &reported.started_at)
         };
         (self.events)(Event::Exited { node: self.node.clone(), at, exit });
         reported.has_ended = true;
@@ -170,8 +170,8 @@ impl Incarnations {
     /// Returns once the service runs or has tried to, and that has been reported.
     pub fn start(&self) -> Result<Arc<Incarnation>> {
         self.report_end();
-        self.manager.start()?;
-        self.look_for_next().with_context(|| format!("cannot follow {}", self.manager))?;
+        self.service.start()?;
+        self.look_for_next().with_context(|| format!("cannot follow {}", self.service))?;
         Ok(self.latest())
     }
 
@@ -180,7 +180,7 @@ impl Incarnations {
         if !reported.has_ended {
             return Ok(());
         }
-        let status = self.manager.status()?;
+        let status = self.service.status()?;
         let incarnation = Incarnation::of(&status)?;
         let is_new = !["", &reported.started_at].contains(&status.started_at.as_str());
         let too_short = status.last_exit.filter(|_| is_new && incarnation.is_none());

@@ -16,7 +16,7 @@ use super::{
     data_folder,
     logs::{LogSink, MAX_LINE, read_some, take_lines},
 };
-use crate::sys::worker::Worker;
+use crate::sys::Worker;
 
 const LOG_FOLDER: &str = "/var/log";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);

@@ -8,17 +8,13 @@ use procfs::process::StatFlags;
 
 use super::logs::LogSink;
 use crate::{
-    sys::{cgroup::Cgroup, pidfd::PidFd, proc, worker::Worker},
-    target::processes::Processes,
+    sys::{Cgroup, PidFd, Worker, proc},
+    target::Processes,
 };
 
 /// A `name` is a service's full name or its [`Status::id`].
 pub trait ServiceManager: Sync {
-    /// The manager's name in the journal, which a later release has to read.
-    fn kind(&self) -> &'static str;
-
-    /// What messages call one of its services.
-    fn noun(&self) -> &'static str;
+    fn names(&self) -> Names;
 
     /// The full name, which stays when the service is recreated. `None` for another manager's.
     fn resolve(&self, service: &Service) -> Result<Option<String>>;
@@ -26,13 +22,10 @@ pub trait ServiceManager: Sync {
     /// `None` if there is no such service.
     fn find(&self, name: &str) -> Result<Option<Status>>;
 
-    /// The command with which a user lists the services.
-    fn list_command(&self) -> &'static str;
-
     /// The refusal of a service that does not exist.
     fn missing(&self, name: &str) -> Refusal {
-        let cause = format!("there is no {} {name}", self.noun());
-        Refusal::bad_request(cause, format!("see `{}`", self.list_command()))
+        let Names { noun, list_command, .. } = self.names();
+        Refusal::bad_request(format!("there is no {noun} {name}"), format!("see `{list_command}`"))
     }
 
     fn status(&self, name: &str) -> Result<Status> {
@@ -51,6 +44,15 @@ pub trait ServiceManager: Sync {
 
     /// Sends on what the service prints from now on, across restarts.
     fn follow_logs(&self, name: &str, sink: LogSink) -> Result<Worker>;
+}
+
+pub struct Names {
+    /// The manager's name in the journal, which a later release has to read.
+    pub kind: &'static str,
+    /// What messages call one of its services.
+    pub noun: &'static str,
+    /// The command with which a user lists the services.
+    pub list_command: &'static str,
 }
 
 pub struct Status {

@@ -2,15 +2,23 @@
 
 mod data_folder;
 mod docker;
-pub mod external;
-pub mod incarnations;
-pub mod lab;
+mod external;
+mod incarnations;
+mod lab;
 mod log_file;
-pub mod logs;
+mod logs;
 mod manager;
-pub mod service;
+mod service;
 mod systemd;
-pub mod table;
+mod table;
+
+pub use self::{
+    incarnations::{Incarnation, Incarnations},
+    lab::Node,
+    logs::LogSink,
+    service::Downtime,
+    table::Nodes,
+};
 
 /// Every service manager that the agent can work with.
 const MANAGERS: &[&dyn manager::ServiceManager] = &[&systemd::Systemd, &docker::Docker];

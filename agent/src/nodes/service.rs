@@ -15,8 +15,8 @@ use super::{
     manager::{ServiceManager, Status},
 };
 use crate::{
-    safety::undo::Undoable,
-    sys::{wait::poll_every, worker::Worker},
+    safety::Undoable,
+    sys::{Worker, poll_every},
 };
 
 /// Under what a controller waits for an answer.
@@ -56,7 +56,7 @@ impl ManagedService {
 
     /// Undoing it starts this very service, and never a later one of its name.
     pub fn downtime(&self, status: &Status) -> Downtime {
-        Downtime([(self.manager.kind().into(), status.id.clone())].into())
+        Downtime([(self.manager.names().kind.into(), status.id.clone())].into())
     }
 
     /// Returns when it runs, or has been started once. A second start would hide a crash.
@@ -107,28 +107,26 @@ impl ManagedService {
 
 impl fmt::Display for ManagedService {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.manager.noun(), self.name)
+        write!(formatter, "{} {}", self.manager.names().noun, self.name)
     }
 }
 
 impl PartialEq for ManagedService {
     fn eq(&self, other: &Self) -> bool {
-        (self.manager.kind(), &self.name) == (other.manager.kind(), &other.name)
+        (self.manager.names().kind, &self.name) == (other.manager.names().kind, &other.name)
     }
 }
 
 impl Downtime {
     fn service(&self) -> Option<ManagedService> {
         super::MANAGERS.iter().find_map(|&manager| {
-            Some(ManagedService { manager, name: self.0.get(manager.kind())?.clone() })
+            Some(ManagedService { manager, name: self.0.get(manager.names().kind)?.clone() })
         })
     }
 }
 
 impl Undoable for Downtime {
-    fn kind() -> &'static str {
-        "down"
-    }
+    const KIND: &str = "down";
 
     fn describe(&self) -> String {
         let name = self.service().map_or_else(|| format!("{:?}", self.0), |it| it.to_string());

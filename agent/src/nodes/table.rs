@@ -17,12 +17,9 @@ use super::{
     logs::EventSink,
 };
 use crate::{
-    safety::{
-        host_locks::{HostLock, HostLocks},
-        lease::Leases,
-    },
-    sys::{netns::Netns, stdio::warn},
-    target::processes::Processes,
+    safety::{HostLock, HostLocks, Leases},
+    sys::{Netns, warn},
+    target::Processes,
     volume::Volume,
 };
 
@@ -86,11 +83,11 @@ impl Nodes {
         let (external, adopted) =
             ExternalNode::adopt(adoption, &self.locks, self.peer, self.events.clone())?;
         let is_same = |(_, other): &(&String, &ExternalNode)| {
-            other.incarnations.manager == external.incarnations.manager
+            other.incarnations.service == external.incarnations.service
         };
         if let Some((other_name, _)) = self.services.iter().find(is_same) {
             let cause =
-                format!("{other_name} and {name} are both {}", external.incarnations.manager);
+                format!("{other_name} and {name} are both {}", external.incarnations.service);
             bail!(Refusal::bad_request(cause, "name it once"));
         }
         self.services.insert(name, external);

@@ -7,7 +7,7 @@ use landfall_protocol::{Refusal, frame};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{freeze_timer::FreezeTimer, helper::HelperProgram, refusal::to_refusal};
-use crate::sys::{stdio::unbuffered, wait::wait_readable};
+use crate::sys::{unbuffered, wait_readable};
 
 /// The agent's end. Dropping it kills the helper.
 pub struct Helper {

@@ -14,17 +14,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::Cleanup;
 use parking_lot::Mutex;
-use serde::Serialize;
 
 use super::{
     helper, host_locks,
     undo::{Undo, Undoable},
 };
-use crate::sys::{
-    files::{entries, unless_gone},
-    signal,
-    stdio::warn,
-};
+use crate::sys::{entries, signal, unless_gone, warn};
 
 const JOURNALS: &str = "/run/landfall";
 
@@ -40,10 +35,10 @@ struct Journal {
 }
 
 /// A journalled change. Dropping it undoes the change.
-pub struct Entry(Option<(Undo, PathBuf)>);
+pub struct JournalEntry(Option<(Undo, PathBuf)>);
 
 /// Writes down a change that is about to be made.
-pub fn record(change: &(impl Undoable + Serialize)) -> Result<Entry> {
+pub fn record(change: &impl Undoable) -> Result<JournalEntry> {
     let undo = Undo::of(change)?;
     let mut open = OPEN.lock();
     let journal = match &mut *open {
@@ -56,10 +51,10 @@ pub fn record(change: &(impl Undoable + Serialize)) -> Result<Entry> {
     fs::write(&unfinished, serde_json::to_vec(&undo)?)?;
     fs::rename(unfinished, &path)?;
     journal.pending += 1;
-    Ok(Entry(Some((undo, path))))
+    Ok(JournalEntry(Some((undo, path))))
 }
 
-impl Entry {
+impl JournalEntry {
     /// Undoes the change. If that fails, it stays in the journal for the watchdog.
     pub fn undo(&mut self) -> Result<()> {
         let Some((undo, path)) = self.0.take() else { return Ok(()) };
@@ -83,7 +78,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for JournalEntry {
     fn drop(&mut self) {
         if let Err(error) = self.undo() {
             warn(format_args!("{error:#}"));
@@ -168,7 +163,7 @@ fn replay(folder: &Path, cleanup: &mut Cleanup) -> Result<()> {
 
 fn parse(record: &[u8]) -> Result<Undo> {
     let undo: Undo = serde_json::from_slice(record)?;
-    undo.decode().map(|_| undo)
+    undo.describe().map(|_| undo)
 }
 
 fn lock(folder: &Path) -> io::Result<File> {
@@ -205,7 +200,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (made, record) = (folder.path().join("made"), folder.path().join("record"));
         fs::create_dir(&made).and_then(|()| fs::write(&record, "")).unwrap();
-        Entry(Some((Undo::of(&CreatedFolder(made.clone())).unwrap(), record.clone())))
+        JournalEntry(Some((Undo::of(&CreatedFolder(made.clone())).unwrap(), record.clone())))
             .undo()
             .unwrap();
         assert!(!made.exists() && !record.exists());

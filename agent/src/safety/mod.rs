@@ -1,12 +1,25 @@
 //! Ends every change that the agent makes, whatever dies or freezes.
 
-pub mod freeze_timer;
+mod freeze_timer;
 pub mod helper;
-pub mod helper_channel;
+mod helper_channel;
 pub mod host_locks;
 pub mod journal;
-pub mod lease;
-pub mod refusal;
+mod lease;
+mod refusal;
 pub mod secrets;
 pub mod undo;
 pub mod undo_helper;
+
+pub use self::{
+    freeze_timer::FreezeTimer,
+    helper::HelperProgram,
+    helper_channel::{Helper, HelperEnd},
+    host_locks::{HostLock, HostLocks, LockMode, LockSet},
+    journal::JournalEntry,
+    lease::{Lease, LeaseMap, LeaseView, Leases},
+    refusal::{shortened, to_refusal},
+    secrets::{HIDDEN, hide_in_arguments, hide_in_text},
+    undo::{CreatedFolder, Undo, UndoKind, Undoable},
+    undo_helper::{FreezeGuard, LeasedChange, UNDO_HELPER},
+};

@@ -6,16 +6,14 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::sys::{cgroup::Cgroup, files::unless_gone, mounts};
+use crate::sys::{Cgroup, mounts, unless_gone};
 
 /// The kinds that the modules above this one define.
 static REGISTERED: OnceLock<Vec<UndoKind>> = OnceLock::new();
 
 /// A change to the host. A later release has to read its kind and its serialized form.
-pub trait Undoable {
-    fn kind() -> &'static str
-    where
-        Self: Sized;
+pub trait Undoable: Serialize + DeserializeOwned {
+    const KIND: &str;
 
     /// What is removed by undoing the change, such as `folder /var/tmp/a`.
     fn describe(&self) -> String;
@@ -28,12 +26,17 @@ pub trait Undoable {
 #[derive(Clone, Copy)]
 pub struct UndoKind {
     name: &'static str,
-    decode: fn(&Value) -> serde_json::Result<Box<dyn Undoable>>,
+    describe: fn(&Value) -> Result<String>,
+    undo: fn(&Value) -> Result<()>,
 }
 
 impl UndoKind {
-    pub fn of<T: Undoable + DeserializeOwned + 'static>() -> Self {
-        Self { name: T::kind(), decode: |data| Ok(Box::new(T::deserialize(data)?)) }
+    pub fn of<T: Undoable>() -> Self {
+        Self {
+            name: T::KIND,
+            describe: |data| Ok(T::deserialize(data)?.describe()),
+            undo: |data| T::deserialize(data)?.undo(),
+        }
     }
 }
 
@@ -47,32 +50,34 @@ pub struct Undo(BTreeMap<String, Value>);
 
 impl Undo {
     /// Fails for a kind that is not registered, which would otherwise show only after a crash.
-    pub fn of<T: Undoable + Serialize>(change: &T) -> Result<Self> {
-        let undo = Self([(T::kind().into(), serde_json::to_value(change)?)].into());
-        undo.decode()?;
-        Ok(undo)
+    pub fn of<T: Undoable>(change: &T) -> Result<Self> {
+        let undo = Self([(T::KIND.into(), serde_json::to_value(change)?)].into());
+        undo.describe().map(|_| undo)
     }
 
-    pub fn decode(&self) -> Result<Box<dyn Undoable>> {
-        let [(name, data)] = Vec::from_iter(&self.0)[..] else { bail!("it is not one change") };
-        let own = [UndoKind::of::<Cgroup>(), UndoKind::of::<CreatedFolder>()];
-        let mut kinds = own.iter().chain(REGISTERED.get().into_iter().flatten());
-        let kind = kinds.find(|kind| kind.name == name);
-        Ok((kind.with_context(|| format!("unknown kind of change `{name}`"))?.decode)(data)?)
+    /// Fails if the record is unreadable.
+    pub fn describe(&self) -> Result<String> {
+        self.kind().and_then(|(kind, data)| (kind.describe)(data))
     }
 
     /// Undoes the change, and describes what was removed.
     pub fn apply(&self) -> Result<String> {
-        let change = self.decode()?;
-        change.undo().with_context(|| format!("cannot remove {}", change.describe()))?;
-        Ok(change.describe())
+        let (what, (kind, data)) = (self.describe()?, self.kind()?);
+        (kind.undo)(data).with_context(|| format!("cannot remove {what}"))?;
+        Ok(what)
+    }
+
+    fn kind(&self) -> Result<(UndoKind, &Value)> {
+        let [(name, data)] = Vec::from_iter(&self.0)[..] else { bail!("it is not one change") };
+        let own = [UndoKind::of::<Cgroup>(), UndoKind::of::<CreatedFolder>()];
+        let mut kinds = own.iter().chain(REGISTERED.get().into_iter().flatten());
+        let kind = kinds.find(|kind| kind.name == name);
+        Ok((*kind.with_context(|| format!("unknown kind of change `{name}`"))?, data))
     }
 }
 
 impl Undoable for Cgroup {
-    fn kind() -> &'static str {
-        "cgroup"
-    }
+    const KIND: &str = "cgroup";
 
     fn describe(&self) -> String {
         format!("cgroup {}", self.0.display())
@@ -88,9 +93,7 @@ impl Undoable for Cgroup {
 pub struct CreatedFolder(pub PathBuf);
 
 impl Undoable for CreatedFolder {
-    fn kind() -> &'static str {
-        "folder"
-    }
+    const KIND: &str = "folder";
 
     fn describe(&self) -> String {
         format!("folder {}", self.0.display())

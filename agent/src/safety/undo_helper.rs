@@ -5,21 +5,40 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use landfall_protocol::{LEASE, Nanos, monotonic_now};
-use serde::Serialize;
 
 use super::{
     helper::HelperProgram,
     helper_channel::{Helper, HelperEnd},
+    journal::{self, JournalEntry},
     lease::{Lease, LeaseView},
     undo::{Undo, Undoable},
 };
-use crate::sys::worker::Worker;
+use crate::sys::Worker;
 
 const TICK: Duration = Duration::from_millis(10);
 
 /// Drop the result before the change is undone, so that it cannot undo a later fault's change.
-pub fn start(change: &(impl Undoable + Serialize), lease: &Lease) -> Result<Helper> {
+pub fn start(change: &impl Undoable, lease: &Lease) -> Result<Helper> {
     Helper::start(UNDO_HELPER, &([Undo::of(change)?], lease.map_id))
+}
+
+/// A change that is undone when a lease is over, when the agent dies, or on drop.
+pub struct LeasedChange {
+    // Fields drop in this order, as `start` asks.
+    helper: Helper,
+    entry: JournalEntry,
+}
+
+impl LeasedChange {
+    /// Call it before the change is made.
+    pub fn record(change: &impl Undoable, lease: &Lease) -> Result<Self> {
+        Ok(Self { entry: journal::record(change)?, helper: start(change, lease)? })
+    }
+
+    pub fn undo(mut self) -> Result<()> {
+        drop(self.helper);
+        self.entry.undo()
+    }
 }
 
 /// An undo helper for work that the agent does in one go. It acts only if the agent freezes
@@ -37,7 +56,7 @@ impl FreezeGuard {
         let (helper, renewed) =
             (Helper::start(UNDO_HELPER, &(changes, lease.map_id))?, lease.clone());
         lease.arm(monotonic_now(), Nanos::MAX)?;
-        let renewing = Worker::start("standby", move |wakeup| {
+        let renewing = Worker::start("freeze guard", move |wakeup| {
             while wakeup.wait(None, Some(LEASE / 10)) {
                 renewed.renew();
             }

@@ -1,25 +1,44 @@
 //! Safe wrappers of kernel calls. Together with `arch`, they hold all of the agent's unsafe code.
 
 pub mod block;
-pub mod cgroup;
-pub mod dead_man_switch;
-pub mod executable;
-pub mod exported;
-pub mod files;
-pub mod hierarchy;
+mod cgroup;
+mod dead_man_switch;
+mod executable;
+mod exported;
+mod files;
+mod hierarchy;
 pub mod launch;
 pub mod memory;
 pub mod mounts;
 pub mod netlink;
-pub mod netns;
-pub mod pidfd;
+mod netns;
+mod pidfd;
 pub mod proc;
 pub mod ptrace;
-pub mod shared_memory;
+mod shared_memory;
 pub mod signal;
-pub mod socket;
-pub mod stdio;
+mod socket;
+mod stdio;
 pub mod tap;
 pub mod tcx;
-pub mod wait;
+mod wait;
 pub mod worker;
+
+pub use self::{
+    cgroup::Cgroup,
+    dead_man_switch::DeadManSwitch,
+    executable::executable,
+    exported::landfall_probe_sync,
+    files::{entries, identity, unless_gone},
+    hierarchy::{Hierarchy, Version},
+    launch::{Image, Placement, StartMode, Started},
+    mounts::PrivateMounts,
+    netlink::Netlink,
+    netns::Netns,
+    pidfd::PidFd,
+    shared_memory::SharedMemory,
+    socket::peer_groups,
+    stdio::{unbuffered, warn},
+    wait::{poll_every, wait_for, wait_readable, wait_until},
+    worker::{Wakeup, Worker, on_new_thread},
+};

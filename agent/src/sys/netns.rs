@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail};
 use landfall_protocol::Refusal;
 use nix::{
     ifaddrs::getifaddrs,
+    net::if_::if_nametoindex,
     sched::{CloneFlags, setns, unshare},
     sys::statfs::{NSFS_MAGIC, fstatfs},
 };
@@ -106,25 +107,15 @@ impl Netns {
         Ok(addresses)
     }
 
+    pub fn interface_index(&self, name: &str) -> Result<u32> {
+        self.enter(|| if_nametoindex(name).with_context(|| format!("no interface {name}")))
+    }
+
     /// Runs `work` inside the namespace, on a thread that ends with it.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_new_thread(|| {
             setns(self, CloneFlags::CLONE_NEWNET).context("cannot enter the namespace")?;
             work()
-        })
-    }
-
-    /// Runs `work` inside the namespace with a netlink connection to it.
-    pub fn netlink<T: Send>(
-        &self,
-        work: impl AsyncFnOnce(&rtnetlink::Handle) -> Result<T> + Send,
-    ) -> Result<T> {
-        self.enter(|| {
-            tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-                let (connection, handle, _) = rtnetlink::new_connection()?;
-                tokio::spawn(connection);
-                work(&handle).await
-            })
         })
     }
 }

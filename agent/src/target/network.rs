@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use landfall_protocol::{PacketSelection, Refusal};
 
-use crate::sys::netns::Netns;
+use crate::sys::Netns;
 
 /// The widest private networks, 10.0.0.0/8 and fc00::/7, still count as a choice of peers.
 const WIDEST_CHOICE: u8 = 7;

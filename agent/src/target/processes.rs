@@ -12,8 +12,8 @@ use procfs::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    safety::host_locks::{LockMode, LockSet},
-    sys::{cgroup::Cgroup, netns::Netns, pidfd::PidFd, proc},
+    safety::{LockMode, LockSet},
+    sys::{Cgroup, Netns, PidFd, proc},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

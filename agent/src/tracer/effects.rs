@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     arch::registers::{self, Call, Register, Trap},
-    sys::{cgroup::Cgroup, ptrace},
-    target::processes::Processes,
+    sys::{Cgroup, ptrace},
+    target::Processes,
 };
 
 pub struct Effects {

@@ -40,13 +40,13 @@ pub use self::{
     supervisor::{JobHandle, OnFire, Tracers},
 };
 use crate::{
-    safety::{freeze_timer::FreezeTimer, helper::HelperProgram, refusal::to_refusal},
+    safety::{FreezeTimer, HelperProgram, to_refusal},
     sys::{
         proc,
         ptrace::{self, Change},
-        stdio::unbuffered,
+        unbuffered,
     },
-    target::processes::Processes,
+    target::Processes,
 };
 
 /// How often the tracer looks at the leases, and for processes that have entered a cgroup.

@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 
 use super::{Assignment, JobId, Progress, Request, Task, stats::JobStats};
 use crate::{
-    safety::lease::Lease,
+    safety::Lease,
     sys::{proc, signal},
-    target::processes::Processes,
+    target::Processes,
 };
 
 /// Told when a trigger has caught its call.

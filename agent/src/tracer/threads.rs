@@ -11,7 +11,7 @@ use super::stats::Caller;
 use crate::{
     arch::registers,
     sys::{
-        dead_man_switch::DeadManSwitch,
+        DeadManSwitch,
         proc::{self, status},
         ptrace::{self, Change},
     },

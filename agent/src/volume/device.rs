@@ -11,10 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO};
 use nix::sys::stat::{major, minor};
 
-use crate::sys::{
-    block,
-    files::{entries, unless_gone},
-};
+use crate::sys::{block, entries, unless_gone};
 
 /// Others on the host can take a free device first.
 const ATTEMPTS: usize = 100;

@@ -35,15 +35,8 @@ use serde::{Deserialize, Serialize};
 use self::device::Loop;
 pub use self::mounted::Mounted;
 use crate::{
-    safety::{
-        journal::{self, Entry},
-        undo::Undoable,
-    },
-    sys::{
-        files::unless_gone,
-        mounts::{self, PrivateMounts},
-        wait::{wait_for, wait_until},
-    },
+    safety::{JournalEntry, Undoable, journal},
+    sys::{PrivateMounts, mounts, unless_gone, wait_for, wait_until},
 };
 
 const IMAGE_PARENT: &str = "/var/tmp";
@@ -73,7 +66,7 @@ impl Volume {
         folder: &Path,
         spec: VolumeSpec,
         among: Option<&PrivateMounts>,
-    ) -> Result<(Self, Entry)> {
+    ) -> Result<(Self, JournalEntry)> {
         let (spec, folder) = (spec.check()?, require_empty(folder)?);
         let log_size = format::log_size(spec.filesystem);
         require_room(spec.size.saturating_add(log_size))?;
@@ -228,9 +221,7 @@ impl Volume {
 }
 
 impl Undoable for Volume {
-    fn kind() -> &'static str {
-        "volume"
-    }
+    const KIND: &str = "volume";
 
     fn describe(&self) -> String {
         self.to_string()

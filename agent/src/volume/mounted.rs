@@ -16,7 +16,7 @@ use procfs::process::MountInfo;
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::device::Loop;
-use crate::sys::{block, files::unless_gone, mounts};
+use crate::sys::{block, mounts, unless_gone};
 
 pub struct Mounted {
     folder: PathBuf,

@@ -26,11 +26,8 @@ use landfall_protocol::{
 
 use super::automaton;
 use crate::{
-    bpf::{
-        offsets,
-        program::{self, Loaded},
-    },
-    target::processes::Processes,
+    bpf::{Loaded, offsets, program},
+    target::Processes,
 };
 
 /// A program maps these for its code, its locale, shared memory, a JVM's counters and the caches of

@@ -15,10 +15,10 @@ use landfall_protocol::{
 
 use super::programs::Programs;
 use crate::{
-    faults::injector::Injector,
-    safety::lease::Lease,
-    sys::{proc, wait::wait_until},
-    target::processes::Processes,
+    faults::Injector,
+    safety::Lease,
+    sys::{proc, wait_until},
+    target::Processes,
     tracer::stats,
 };
 

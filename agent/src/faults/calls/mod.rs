@@ -19,15 +19,15 @@ use landfall_protocol::{
     syscall,
 };
 
-pub use self::observe::ObserveCalls;
 use self::{hooked::Hooked, programs::Programs, traced::Traced};
-use super::{
-    context::FaultContext,
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart, process_locks},
-    probe::ProbeLab,
-};
-use crate::{nodes::table::Nodes, safety::host_locks::LockSet};
+use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, process_locks};
+use crate::{nodes::Nodes, safety::LockSet};
+
+pub const MECHANISMS: &[Registration] = &[
+    Registration::of::<CallFault>(),
+    Registration::of::<FunctionCall>(),
+    Registration::of::<observe::ObserveCalls>(),
+];
 
 impl Mechanism for CallFault {
     fn from_fault(fault: &Fault) -> Option<Self> {

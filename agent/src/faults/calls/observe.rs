@@ -20,19 +20,10 @@ use super::{
     probe,
 };
 use crate::{
-    bpf::{
-        offsets,
-        program::{self, Loaded},
-    },
-    faults::{
-        context::FaultContext,
-        evidence::counted,
-        injector::Injector,
-        mechanism::{Mechanism, OnRestart},
-        probe::ProbeLab,
-    },
-    safety::lease::Lease,
-    target::processes::Processes,
+    bpf::{Loaded, offsets, program},
+    faults::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, counted},
+    safety::Lease,
+    target::Processes,
 };
 
 const PROGRAMS: [(&str, &str); 2] =

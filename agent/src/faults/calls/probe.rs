@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use landfall_protocol::{CallEffect, CallFault, CallSelection, Exit, FunctionCall};
 
 use super::observe::ObserveCalls;
-use crate::{faults::probe::ProbeLab, sys::wait::wait_for};
+use crate::{faults::ProbeLab, sys::wait_for};
 
 pub const FAIL_HELP: &str = "use an x86-64 kernel with BTF and syscall tracepoints, where root may \
     load eBPF programs and use ptrace";

@@ -26,13 +26,10 @@ use landfall_protocol::{
 use super::bypass::{Bypasses, Files};
 use crate::{
     arch::kernel_names::{COMPAT_SYSCALL_FUNCTION, syscall_function},
-    bpf::{
-        btf, offsets,
-        program::{self, Loaded},
-    },
-    faults::evidence::counted,
-    safety::lease::Lease,
-    target::processes::Processes,
+    bpf::{Loaded, btf, offsets, program},
+    faults::counted,
+    safety::Lease,
+    target::Processes,
     tracer::{self, stats},
 };
 

@@ -15,9 +15,9 @@ use super::{
     programs::Programs,
 };
 use crate::{
-    faults::{context::FaultContext, injector::Injector},
-    safety::lease::Lease,
-    target::processes::Processes,
+    faults::{FaultContext, Injector},
+    safety::Lease,
+    target::Processes,
     tracer::{Assignment, JobHandle, Task},
 };
 

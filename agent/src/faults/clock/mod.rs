@@ -6,17 +6,16 @@ use anyhow::{Result, ensure};
 use landfall_protocol::{Capability, ClockFault, Evidence, Exit, Fault, Probe, Target, nanos};
 
 use super::{
-    context::FaultContext,
-    evidence::counted,
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart, process_locks},
-    probe::{CLOCK_JUMP, ProbeLab},
+    CLOCK_JUMP, FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, counted,
+    process_locks,
 };
 use crate::{
-    nodes::table::Nodes,
-    safety::{host_locks::LockSet, lease::Lease},
+    nodes::Nodes,
+    safety::{Lease, LockSet},
     tracer::{Assignment, JobHandle, Task},
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<ClockFault>()];
 
 const MECHANISM: &str = "vDSO redirect";
 const SPAN_CAVEAT: &str = "A sleep or a timeout that is given as a span lasts its true length.";

@@ -10,26 +10,14 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use landfall_protocol::{Command, Evidence, Exit, Fault, Launch, Nanos, monotonic_now};
 
-use super::{
-    context::FaultContext,
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart},
-};
+use super::{FaultContext, Injector, Mechanism, OnRestart, Registration};
 use crate::{
-    nodes::logs::LogSink,
-    safety::{
-        helper_channel::Helper,
-        journal::{self, Entry},
-        lease::Lease,
-        undo_helper,
-    },
-    sys::{
-        cgroup::Cgroup,
-        launch::{self, Placement, Started},
-        netns::Netns,
-        wait::wait_until,
-    },
+    nodes::LogSink,
+    safety::{Lease, LeasedChange},
+    sys::{Cgroup, Netns, Placement, Started, launch, wait_until},
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<Command>()];
 
 /// A process that left the cgroup could hold the pipe open.
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -58,20 +46,12 @@ impl Mechanism for Command {
         let netns = if self.on_node { nodes.netns(target)? } else { clients };
         launch::require_program(&self.launch)?;
         let cgroup = Cgroup::own()?.child(&format!("landfall-{:016x}", fastrand::u64(..)));
-        let entry = journal::record(&cgroup)?;
-        cgroup.create()?;
         let lease = Lease::standalone()?;
-        Ok(Box::new(CommandRun {
-            launch: self.launch.clone(),
-            log: LogSink { node: self.log.clone(), events: nodes.events.clone() },
-            helper: undo_helper::start(&cgroup, &lease)?,
-            netns,
-            folder,
-            cgroup,
-            lease,
-            entry,
-            running: None,
-        }))
+        let change = LeasedChange::record(&cgroup, &lease)?;
+        cgroup.create()?;
+        let (launch, log) =
+            (self.launch.clone(), LogSink { node: self.log.clone(), events: nodes.events.clone() });
+        Ok(Box::new(CommandRun { launch, log, netns, folder, cgroup, lease, change, run: None }))
     }
 }
 
@@ -82,9 +62,8 @@ struct CommandRun {
     folder: PathBuf,
     cgroup: Cgroup,
     lease: Arc<Lease>,
-    helper: Helper,
-    entry: Entry,
-    running: Option<JoinHandle<Result<Finished>>>,
+    change: LeasedChange,
+    run: Option<JoinHandle<Result<Finished>>>,
 }
 
 struct Finished {
@@ -107,7 +86,7 @@ impl Injector for CommandRun {
         let started_at = monotonic_now();
         let output = self.log.clone().forward(output);
         let (cgroup, lease) = (self.cgroup.clone(), self.lease.clone());
-        self.running = Some(thread::spawn(move || {
+        self.run = Some(thread::spawn(move || {
             let exit = launch::exit_of(child.wait()?).context("it ended without a status")?;
             let in_time = lease.is_live();
             // A failure shows when the cgroup is removed.
@@ -119,15 +98,14 @@ impl Injector for CommandRun {
     }
 
     fn is_over(&self) -> bool {
-        self.running.as_ref().is_some_and(JoinHandle::is_finished)
+        self.run.as_ref().is_some_and(JoinHandle::is_finished)
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { launch, helper, mut entry, running, .. } = *self;
-        drop(helper);
-        entry.undo()?;
-        let Some(running) = running else { return Ok(Evidence::default()) };
-        let finished = running.join().map_err(|_| anyhow!("the command's thread panicked"))??;
+        let Self { launch, change, run, .. } = *self;
+        change.undo()?;
+        let Some(run) = run else { return Ok(Evidence::default()) };
+        let finished = run.join().map_err(|_| anyhow!("the command's thread panicked"))??;
         let name = launch.program.file_name().unwrap_or_default().display();
         let label = format!("{name} ({})", finished.pid);
         let outcome = match finished.exit {

@@ -18,8 +18,8 @@ use super::{
     places::{Block, Candidates, read_up_to},
 };
 use crate::{
-    faults::evidence::counted,
-    target::folder::{Folder, Listed},
+    faults::counted,
+    target::{Folder, Listed},
 };
 
 const BYTES_SHOWN: usize = 64;

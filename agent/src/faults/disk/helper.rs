@@ -13,13 +13,9 @@ use super::{
     writeback::{self, ClosedGate, GateToOpen},
 };
 use crate::{
-    faults::injector::Injector,
+    faults::Injector,
     safety::{
-        freeze_timer::FreezeTimer,
-        helper::HelperProgram,
-        helper_channel::{Helper, HelperEnd},
-        journal::{self, Entry},
-        lease::{Lease, LeaseView},
+        FreezeTimer, Helper, HelperEnd, HelperProgram, JournalEntry, Lease, LeaseView, journal,
     },
     sys::signal,
     volume::Volume,
@@ -54,7 +50,7 @@ pub struct HelperFault {
     lease: Arc<Lease>,
     helper: Option<Helper>,
     /// For a change that would outlast a killed helper.
-    journalled: Option<Entry>,
+    journalled: Option<JournalEntry>,
 }
 
 impl HelperFault {

@@ -21,17 +21,15 @@ use self::{
     power::PowerLoss,
     writeback::GateToOpen,
 };
-use super::{
-    context::FaultContext,
-    injector::{Injector, OneShot},
-    mechanism::{Mechanism, OnRestart},
-};
+use super::{FaultContext, Injector, Mechanism, OnRestart, OneShot, Registration};
 use crate::{
-    nodes::table::Nodes,
-    safety::{helper::HelperProgram, host_locks::LockSet, undo::UndoKind},
-    target::folder::Folder,
+    nodes::Nodes,
+    safety::{HelperProgram, LockSet, UndoKind},
+    target::Folder,
     volume::Volume,
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<DiskFault>()];
 
 const MAKE_A_VOLUME: &str = "run the program on a volume from `landfall volume create`";
 

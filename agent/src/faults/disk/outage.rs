@@ -8,10 +8,10 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    faults::killer::Killer,
-    safety::undo::Undoable,
-    sys::{files::unless_gone, proc, signal, wait::wait_until},
-    target::processes::Processes,
+    faults::Killer,
+    safety::Undoable,
+    sys::{proc, signal, unless_gone, wait_until},
+    target::Processes,
     volume::Volume,
 };
 
@@ -74,9 +74,7 @@ fn is_stopped(pid: u32) -> bool {
 }
 
 impl Undoable for Outage {
-    fn kind() -> &'static str {
-        "outage"
-    }
+    const KIND: &str = "outage";
 
     fn describe(&self) -> String {
         format!("the power loss of {}", self.volume)
@@ -104,9 +102,7 @@ impl Undoable for Outage {
 pub struct Shutdown(pub Volume);
 
 impl Undoable for Shutdown {
-    fn kind() -> &'static str {
-        "shutdown"
-    }
+    const KIND: &str = "shutdown";
 
     fn describe(&self) -> String {
         format!("the shutdown of {}", self.0)

@@ -17,8 +17,8 @@ use rustix::{
 };
 
 use crate::{
-    faults::evidence::counted,
-    target::folder::{Folder, Listed},
+    faults::counted,
+    target::{Folder, Listed},
 };
 
 /// A search gives up after this many bytes.

@@ -15,14 +15,10 @@ use super::{
     writeback,
 };
 use crate::{
-    faults::{evidence::counted, injector::Injector},
-    safety::{
-        journal::{self, Entry},
-        undo::Undo,
-        undo_helper::FreezeGuard,
-    },
-    sys::{block::dirty_pages, proc, wait::wait_until},
-    target::{folder::Folder, processes::Processes},
+    faults::{Injector, counted},
+    safety::{FreezeGuard, JournalEntry, Undo, journal},
+    sys::{block::dirty_pages, proc, wait_until},
+    target::{Folder, Processes},
     volume::{Volume, users},
 };
 
@@ -40,7 +36,7 @@ const OUTSIDER_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct PowerLoss {
     outage: Outage,
     /// From the freeze on. The target's part is undone first, and so is never done twice.
-    entries: Vec<Entry>,
+    entries: Vec<JournalEntry>,
     freeze_guard: Option<FreezeGuard>,
     frozen_at: Nanos,
     evidence: Evidence,
@@ -90,7 +86,7 @@ impl PowerLoss {
     }
 
     fn end(&mut self) -> Result<()> {
-        let ended = self.entries.iter_mut().rev().try_for_each(Entry::undo);
+        let ended = self.entries.iter_mut().rev().try_for_each(JournalEntry::undo);
         self.freeze_guard = None;
         ended
     }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use landfall_protocol::{Capability, DiskFault, Filesystem, Probe, VolumeSpec};
 
-use crate::faults::probe::ProbeLab;
+use crate::faults::ProbeLab;
 
 const EXT4_HELP: &str = "use a kernel with ext4 and loop devices; a container must be \
                              privileged and see the host's /dev";

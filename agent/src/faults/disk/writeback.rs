@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::helper::LastingFault;
 use crate::{
-    safety::undo::Undoable,
-    sys::wait::{wait_for, wait_until},
-    target::folder::Folder,
+    safety::Undoable,
+    sys::{wait_for, wait_until},
+    target::Folder,
     volume::{Mounted, Volume},
 };
 
@@ -41,9 +41,7 @@ pub enum GateToOpen {
 }
 
 impl Undoable for GateToOpen {
-    fn kind() -> &'static str {
-        "closed_gate"
-    }
+    const KIND: &str = "closed_gate";
 
     fn describe(&self) -> String {
         let (Self::ByPath(volume, _) | Self::ByMount(volume)) = self;

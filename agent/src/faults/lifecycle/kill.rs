@@ -4,14 +4,8 @@ use anyhow::{Result, ensure};
 use landfall_protocol::{Capability, Exit, Fault, Probe};
 
 use crate::{
-    faults::{
-        context::FaultContext,
-        injector::{Injector, OneShot},
-        killer::Killer,
-        mechanism::{Mechanism, OnRestart},
-        probe::ProbeLab,
-    },
-    nodes::incarnations::Incarnations,
+    faults::{FaultContext, Injector, Killer, Mechanism, OnRestart, OneShot, ProbeLab},
+    nodes::Incarnations,
 };
 
 const PROBE_HELP: &str = "use Linux 5.14 or later, which has cgroup.kill";

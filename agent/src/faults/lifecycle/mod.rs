@@ -4,4 +4,12 @@ mod kill;
 mod restart;
 mod stop;
 
-pub use self::{kill::Kill, restart::Restart};
+use landfall_protocol::Stop;
+
+use super::Registration;
+
+pub const MECHANISMS: &[Registration] = &[
+    Registration::of::<kill::Kill>(),
+    Registration::of::<restart::Restart>(),
+    Registration::of::<Stop>(),
+];

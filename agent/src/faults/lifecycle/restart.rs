@@ -7,19 +7,10 @@ use landfall_protocol::{Evidence, Fault, Launch, Nanos, Refusal, monotonic_now};
 
 use super::kill::kill_service;
 use crate::{
-    faults::{
-        context::FaultContext,
-        evidence::read_back,
-        injector::Injector,
-        mechanism::{Mechanism, OnRestart},
-    },
-    nodes::{incarnations::Incarnations, lab::Node},
-    safety::secrets::hide_in_arguments,
-    sys::{
-        files::identity,
-        launch::{self, Image},
-        proc,
-    },
+    faults::{FaultContext, Injector, Mechanism, OnRestart, read_back},
+    nodes::{Incarnations, Node},
+    safety::hide_in_arguments,
+    sys::{Image, identity, launch, proc},
 };
 
 /// With what to start from now on, if that is to change.
@@ -51,7 +42,7 @@ impl Mechanism for Restart {
         }
         if launch.is_some() || !service.is_adopted() {
             bail!(Refusal::bad_request(
-                format!("{} decides how {} starts", incarnations.manager, incarnations.node),
+                format!("{} decides how {} starts", incarnations.service, incarnations.node),
                 "use a `command` fault, or have Landfall start the node"
             ));
         }

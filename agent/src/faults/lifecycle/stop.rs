@@ -8,19 +8,10 @@ use rustix::process::Signal;
 
 use super::kill::kill_service;
 use crate::{
-    faults::{
-        context::FaultContext,
-        evidence::read_back,
-        injector::Injector,
-        mechanism::{Mechanism, OnRestart},
-    },
-    nodes::{incarnations::Incarnations, lab::Node},
-    sys::{
-        pidfd::PidFd,
-        proc,
-        worker::{Task, Wakeup},
-    },
-    target::processes::Processes,
+    faults::{FaultContext, Injector, Mechanism, OnRestart, read_back},
+    nodes::{Incarnations, Node},
+    sys::{PidFd, Wakeup, proc, worker::Task},
+    target::Processes,
 };
 
 const TICK: Duration = Duration::from_millis(10);

@@ -10,7 +10,7 @@ use landfall_protocol::{Evidence, Limit, Resource};
 
 use super::scope::Scope;
 use crate::sys::{
-    hierarchy::Version::{V1, V2},
+    Version::{V1, V2},
     proc,
 };
 

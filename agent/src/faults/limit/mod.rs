@@ -19,26 +19,13 @@ use self::{
     scope::Scope,
     settings::{OldValues, Settings},
 };
-use super::{
-    context::FaultContext,
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart},
-    probe::ProbeLab,
-};
+use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration};
 use crate::{
-    safety::{
-        helper_channel::Helper,
-        journal::{self, Entry},
-        lease::Lease,
-        undo::{UndoKind, Undoable},
-        undo_helper,
-    },
-    sys::{
-        files::identity,
-        hierarchy::Hierarchy,
-        worker::{Task, Wakeup},
-    },
+    safety::{Lease, LeasedChange, UndoKind, Undoable},
+    sys::{Hierarchy, Wakeup, identity, worker::Task},
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<Limit>()];
 
 const TICK: Duration = Duration::from_millis(20);
 /// Listing a process tree is slow.
@@ -78,19 +65,10 @@ impl Mechanism for Limit {
             self.resource.is_of_a_device().then(|| device::disk_of(path.as_deref())).transpose()?;
         let scope = Scope::find(context.target, members, self.resource)?;
         let settings = Settings::take(&scope, self, device.as_deref())?;
-        let (old, lease) = (settings.old_values(), Lease::standalone()?);
-        let (entry, helper) = (journal::record(&old)?, undo_helper::start(&old, &lease)?);
+        let lease = Lease::standalone()?;
+        let change = LeasedChange::record(&settings.old_values(), &lease)?;
         let (limit, device) = (self.clone(), device.zip(path));
-        Ok(Box::new(Limited {
-            scope,
-            limit,
-            device,
-            lease,
-            watching: None,
-            helper,
-            entry,
-            settings,
-        }))
+        Ok(Box::new(Limited { scope, limit, device, lease, watching: None, change, settings }))
     }
 }
 
@@ -101,9 +79,9 @@ struct Limited {
     device: Option<(String, PathBuf)>,
     lease: Arc<Lease>,
     watching: Option<Task<Result<Evidence>>>,
-    helper: Helper,
+
     // Fields drop in this order: the old values are back before another fault can take them.
-    entry: Entry,
+    change: LeasedChange,
     settings: Settings,
 }
 
@@ -136,10 +114,9 @@ impl Injector for Limited {
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { watching, helper, mut entry, settings, .. } = *self;
+        let Self { watching, change, settings, .. } = *self;
         let watched = watching.map(Task::finish);
-        drop(helper);
-        entry.undo()?;
+        change.undo()?;
         let mut evidence = watched.transpose()?.transpose()?.unwrap_or_default();
         evidence.gaps.extend(settings.unrestored());
         Ok(evidence)

@@ -4,12 +4,8 @@ use anyhow::{Result, bail};
 use landfall_protocol::{Refusal, Resource, Target};
 
 use crate::{
-    sys::{
-        cgroup::Cgroup,
-        hierarchy::{Hierarchy, Version},
-        proc,
-    },
-    target::processes::Processes,
+    sys::{Cgroup, Hierarchy, Version, proc},
+    target::Processes,
 };
 
 const HELP: &str = "start the program in a cgroup of its own, as a service or a container is";

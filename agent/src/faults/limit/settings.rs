@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
 use crate::{
-    safety::{journal, undo::Undoable},
+    safety::{Undoable, journal},
     sys::{
-        files::unless_gone,
-        hierarchy::Version::{self, V1, V2},
+        Version::{self, V1, V2},
+        unless_gone,
     },
 };
 
@@ -63,9 +63,7 @@ impl fmt::Display for Setting {
 pub struct OldValues(Vec<Setting>);
 
 impl Undoable for OldValues {
-    fn kind() -> &'static str {
-        "settings"
-    }
+    const KIND: &str = "settings";
 
     fn describe(&self) -> String {
         let files = Vec::from_iter(self.0.iter().map(|old| old.file.to_string_lossy()));

@@ -22,16 +22,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hooks::HookPoint;
 use crate::{
-    safety::{
-        host_locks::{self, HostLock},
-        journal::{self, Entry},
-        undo::Undoable,
-    },
-    sys::{
-        netlink::{self, Netlink},
-        netns::Netns,
-        stdio::warn,
-    },
+    safety::{HostLock, JournalEntry, Undoable, host_locks, journal},
+    sys::{Netlink, Netns, netlink, warn},
 };
 
 const HEADER_BYTES: usize = 20;
@@ -50,7 +42,7 @@ pub struct Filter {
     netns: Netns,
     mark: FilterId,
     /// Absent where the namespace or the interface vanishes with the agent.
-    entry: Option<Entry>,
+    entry: Option<JournalEntry>,
 }
 
 /// Enough to find a filter again.
@@ -135,7 +127,9 @@ impl Drop for Filter {
     fn drop(&mut self) {
         // The journal's way to the namespace is a path, which may be gone by now.
         let removed = self.mark.remove(&self.netns);
-        if let Err(error) = removed.and_then(|()| self.entry.as_mut().map_or(Ok(()), Entry::undo)) {
+        if let Err(error) =
+            removed.and_then(|()| self.entry.as_mut().map_or(Ok(()), JournalEntry::undo))
+        {
             warn(format_args!("cannot unhook {}: {error:#}", self.mark.place));
         }
     }
@@ -173,9 +167,7 @@ impl FilterId {
 }
 
 impl Undoable for JournalledFilter {
-    fn kind() -> &'static str {
-        "filter"
-    }
+    const KIND: &str = "filter";
 
     fn describe(&self) -> String {
         format!("tc filter on {} in {}", self.mark.place, self.netns.display())

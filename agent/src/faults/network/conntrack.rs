@@ -9,10 +9,7 @@ use anyhow::Result;
 use landfall_agent_common::packet::{Address, Headers};
 use rtnetlink::packet_core::NLM_F_DUMP;
 
-use crate::sys::{
-    netlink::{Netlink, attribute},
-    netns::Netns,
-};
+use crate::sys::{Netlink, Netns, netlink::attribute};
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const NEW: u16 = 0x100;

@@ -6,7 +6,7 @@ use landfall_agent_common::packet::{Address, Headers, PeerCount, PeerKey, Seen, 
 use landfall_protocol::{Evidence, Observation, PacketEffect, PeerUse, Protocol, Stray};
 
 use super::{detour::Outcome, translations::Missed};
-use crate::faults::evidence::counted;
+use crate::faults::counted;
 
 const KINDS_SHOWN: usize = 8;
 

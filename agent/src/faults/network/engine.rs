@@ -28,9 +28,9 @@ use super::{
     translations::{Table, Translations},
 };
 use crate::{
-    bpf::program::{self, Loaded},
-    safety::lease::{Lease, LeaseMap},
-    sys::{netns::Netns, wait::wait_until},
+    bpf::{Loaded, program},
+    safety::{Lease, LeaseMap},
+    sys::{Netns, wait_until},
 };
 
 /// A CPU is inside a program for under a microsecond, unless it is a virtual one that is held up.

@@ -14,9 +14,9 @@ use super::{
     interfaces::{self, Interface, Role},
 };
 use crate::{
-    bpf::program::Loaded,
-    faults::evidence::counted,
-    sys::{netlink::Netlink, netns::Netns, tcx, worker::Worker},
+    bpf::Loaded,
+    faults::counted,
+    sys::{Netlink, Netns, Worker, tcx},
 };
 
 /// Set to `clsact` to use classic tc filters on a kernel that has tcx.

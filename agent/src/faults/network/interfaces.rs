@@ -10,7 +10,10 @@ use rtnetlink::{
 };
 
 use super::detour::TAP_PREFIX;
-use crate::sys::netlink::{Netlink, attribute, text};
+use crate::sys::{
+    Netlink,
+    netlink::{attribute, text},
+};
 
 const HEADER_BYTES: usize = 16;
 

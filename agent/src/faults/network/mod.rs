@@ -29,15 +29,15 @@ use self::{
     strays::Strays,
 };
 use super::{
-    context::{ConnectionState, FamilyState, FaultContext},
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart},
+    ConnectionState, FamilyState, FaultContext, Injector, Mechanism, OnRestart, Registration,
 };
 use crate::{
-    safety::{lease::Lease, undo::UndoKind},
-    sys::netns::Netns,
-    target::network::guard_host_network,
+    safety::{Lease, UndoKind},
+    sys::Netns,
+    target::guard_host_network,
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<PacketFault>()];
 
 /// How long the hooks stay on a namespace outside a lab, in case another fault follows.
 const LINGER: Duration = Duration::from_secs(2);

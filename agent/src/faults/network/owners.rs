@@ -28,10 +28,10 @@ use landfall_protocol::Refusal;
 use procfs::process::{FDTarget, Process};
 
 use crate::{
-    bpf::{offsets, program::Loaded},
-    faults::evidence::lost_track_of,
-    sys::{cgroup::Cgroup, netns::Netns, proc},
-    target::processes::Processes,
+    bpf::{Loaded, offsets},
+    faults::lost_track_of,
+    sys::{Cgroup, Netns, proc},
+    target::Processes,
 };
 
 const PROGRAMS: [&str; 3] = ["landfall_socket", "landfall_bind4", "landfall_bind6"];

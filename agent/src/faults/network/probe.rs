@@ -5,7 +5,7 @@ use std::{net::UdpSocket, time::Duration};
 use anyhow::{Result, ensure};
 use landfall_protocol::{Capability, Evidence, PacketEffect, PacketFault, PacketSelection, Probe};
 
-use crate::faults::probe::ProbeLab;
+use crate::faults::ProbeLab;
 
 const PACKETS: u64 = 10;
 const DROP_HELP: &str = "use Linux 6.6 or later, or 6.1 with the sch_ingress and cls_bpf modules, \

@@ -19,9 +19,9 @@ use super::{
     rule,
 };
 use crate::{
-    bpf::program::Loaded,
-    safety::lease::Lease,
-    sys::{netns::Netns, worker::Worker},
+    bpf::Loaded,
+    safety::Lease,
+    sys::{Netns, Worker},
 };
 
 /// So that the end of a fault does not wait for a namespace that never stops connecting.

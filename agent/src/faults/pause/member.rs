@@ -11,11 +11,9 @@ use procfs::process::Status;
 use rustix::process::Signal;
 
 use crate::sys::{
-    dead_man_switch::DeadManSwitch,
-    pidfd::PidFd,
+    DeadManSwitch, PidFd,
     proc::{self, status},
-    signal,
-    wait::wait_until,
+    signal, wait_until,
 };
 
 /// After this, the thread that was to take the signal is thought to be stuck in the kernel.

@@ -10,16 +10,13 @@ use anyhow::Result;
 use landfall_protocol::{Capability, Evidence, Fault, Probe, Target};
 
 use self::pauser::PAUSER;
-use super::{
-    context::FaultContext,
-    injector::Injector,
-    mechanism::{Mechanism, OnRestart, process_locks},
-    probe::ProbeLab,
-};
+use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, process_locks};
 use crate::{
-    nodes::table::Nodes,
-    safety::{helper::HelperProgram, helper_channel::Helper, host_locks::LockSet, lease::Lease},
+    nodes::Nodes,
+    safety::{Helper, HelperProgram, Lease, LockSet},
 };
+
+pub const MECHANISMS: &[Registration] = &[Registration::of::<Pause>()];
 
 const MECHANISM: &str = "SIGSTOP";
 const PROBE_HELP: &str = "use a kernel where root may make eBPF maps";

@@ -16,12 +16,9 @@ use super::{
     member::{Member, Threads},
 };
 use crate::{
-    safety::{
-        freeze_timer::FreezeTimer, helper::HelperProgram, helper_channel::HelperEnd,
-        lease::LeaseView,
-    },
-    sys::{pidfd::PidFd, wait::wait_until},
-    target::processes::Processes,
+    safety::{FreezeTimer, HelperEnd, HelperProgram, LeaseView},
+    sys::{PidFd, wait_until},
+    target::Processes,
 };
 
 const TICK: Duration = Duration::from_millis(10);

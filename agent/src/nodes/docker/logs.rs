@@ -11,7 +11,7 @@ use landfall_protocol::{monotonic_now, nanos};
 use super::api::request;
 use crate::{
     nodes::logs::{LogSink, MAX_LINE, read_some, take_lines, time_of_day},
-    sys::worker::{Wakeup, Worker},
+    sys::{Wakeup, Worker},
 };
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use self::api::{get, post};
 use super::{
     logs::LogSink,
-    manager::{ServiceManager, Status},
+    manager::{Names, ServiceManager, Status},
 };
-use crate::sys::worker::Worker;
+use crate::sys::Worker;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -67,16 +67,8 @@ struct Listed {
 pub struct Docker;
 
 impl ServiceManager for Docker {
-    fn kind(&self) -> &'static str {
-        "docker"
-    }
-
-    fn noun(&self) -> &'static str {
-        "container"
-    }
-
-    fn list_command(&self) -> &'static str {
-        "docker ps"
+    fn names(&self) -> Names {
+        Names { kind: "docker", noun: "container", list_command: "docker ps" }
     }
 
     fn resolve(&self, service: &Service) -> Result<Option<String>> {

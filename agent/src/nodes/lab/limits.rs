@@ -6,23 +6,21 @@ use anyhow::{Context, Result};
 use landfall_protocol::Resource;
 
 use crate::{
-    safety::journal::{self, Entry},
-    sys::{
-        cgroup::Cgroup,
-        hierarchy::{Hierarchy, Version},
-    },
+    safety::{JournalEntry, journal},
+    sys::{Cgroup, Hierarchy, Version},
 };
 
 pub struct LimitCgroups {
     /// Where the lab's version 2 cgroup goes.
     pub parent: Cgroup,
     v2_controllers: Vec<&'static str>,
-    v1_groups: Vec<(Cgroup, Entry)>,
+    v1_groups: Vec<(Cgroup, JournalEntry)>,
 }
 
 impl LimitCgroups {
     pub fn create(lab_name: &str, resources: &[Resource]) -> Result<Self> {
-        let (mut v2_controllers, mut v1_groups) = (Vec::new(), Vec::<(Cgroup, Entry)>::new());
+        let (mut v2_controllers, mut v1_groups) =
+            (Vec::new(), Vec::<(Cgroup, JournalEntry)>::new());
         for resource in resources {
             let hierarchy = Hierarchy::of(*resource)?;
             if hierarchy.version == Version::V2 {

@@ -19,11 +19,8 @@ use self::limits::LimitCgroups;
 pub use self::node::Node;
 use super::logs::EventSink;
 use crate::{
-    safety::{
-        journal::{self, Entry},
-        undo::CreatedFolder,
-    },
-    sys::{mounts::PrivateMounts, netns::Netns},
+    safety::{CreatedFolder, JournalEntry, journal},
+    sys::{Netns, PrivateMounts},
     volume::Volume,
 };
 
@@ -37,10 +34,10 @@ pub struct Lab {
     client_addresses: Vec<IpAddr>,
     nodes: Vec<Arc<Node>>,
     // Fields drop in this order: the processes go before their files.
-    cgroup: Entry,
+    cgroup: JournalEntry,
     limit_cgroups: LimitCgroups,
-    volumes: Vec<Entry>,
-    folder: Entry,
+    volumes: Vec<JournalEntry>,
+    folder: JournalEntry,
     /// Set from the lab's first volume on.
     pub mounts: Option<PrivateMounts>,
 }
@@ -132,7 +129,7 @@ impl Lab {
         self.cgroup.undo()?;
         self.nodes.iter().for_each(|node| node.await_last_events());
         self.limit_cgroups.remove()?;
-        self.volumes.iter_mut().try_for_each(Entry::undo)?;
+        self.volumes.iter_mut().try_for_each(JournalEntry::undo)?;
         self.folder.undo()
     }
 }

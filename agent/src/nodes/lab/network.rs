@@ -9,16 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
 use landfall_protocol::LabNode;
-use nix::net::if_::if_nametoindex;
 use rtnetlink::{
-    Handle, LinkBridge, LinkUnspec, LinkVeth,
-    packet_core::{NLM_F_CREATE, NLM_F_REPLACE},
+    AddressMessageBuilder, LinkBridge, LinkUnspec, LinkVeth,
+    packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE},
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
         address::AddressHeaderFlags,
-        link::{InfoData, InfoVeth},
+        link::{InfoData, InfoVeth, LinkMessage},
         neighbour::{
             NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
         },
@@ -26,8 +24,9 @@ use rtnetlink::{
 };
 
 use super::node::Node;
-use crate::sys::{netlink::Netlink, netns::Netns};
+use crate::sys::{Netlink, Netns};
 
+const CREATE_NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
 const BRIDGE: &str = "br0";
 const NODE_INTERFACE: &str = "eth0";
 /// All namespaces share the kernel's table of neighbours, which by default starts to shed entries
@@ -71,8 +70,7 @@ impl HostNumber {
 
 pub fn create_loopback() -> Result<Netns> {
     let shared = Netns::create()?;
-    shared.netlink(async |netlink| bring_up(netlink, "lo").await)?;
-    Ok(shared)
+    bring_up(&mut Netlink::open(&shared)?, "lo").map(|()| shared)
 }
 
 pub fn on_loopback(number: u8, name: &str, data: PathBuf) -> LabNode {
@@ -83,31 +81,27 @@ pub fn on_loopback(number: u8, name: &str, data: PathBuf) -> LabNode {
 /// The clients' namespace, and their addresses.
 pub fn create_hub() -> Result<(Netns, Vec<IpAddr>)> {
     let hub = Netns::create()?;
-    let has_ipv6 = hub.netlink(async |netlink| {
-        // A fixed address keeps the bridge from taking on that of each new port.
-        let bridge = LinkBridge::new(BRIDGE).address(HostNumber::CLIENTS.mac());
-        // A snooping bridge sends IGMP reports of its own, which faults would count.
-        let bridge = bridge.mcast_snooping(false).build();
-        netlink.link().add(bridge).execute().await.context("cannot make a bridge")?;
-        configure(netlink, BRIDGE, HostNumber::CLIENTS).await
-    })?;
+    // A fixed address keeps the bridge from taking on that of each new port.
+    let bridge = LinkBridge::new(BRIDGE).address(HostNumber::CLIENTS.mac());
+    // A snooping bridge sends IGMP reports of its own, which faults would count.
+    add_link(&hub, bridge.mcast_snooping(false).build()).context("cannot make a bridge")?;
+    let has_ipv6 = configure(&hub, BRIDGE, HostNumber::CLIENTS)?;
     Ok((hub, HostNumber::CLIENTS.addresses(has_ipv6)))
 }
 
 /// Makes node `number`'s namespace and connects it to the hub.
 pub fn join(hub: &Netns, number: u8, name: &str, data: PathBuf) -> Result<(Netns, LabNode)> {
     let (netns, host) = (Netns::create()?, HostNumber(number));
-    hub.netlink(async |netlink| {
-        let inner = LinkUnspec::new_with_name(NODE_INTERFACE)
-            .address(host.mac())
-            .setns_by_fd(netns.as_fd().as_raw_fd());
-        let pair = LinkVeth::new(&host.port(), NODE_INTERFACE)
-            .set_info_data(InfoData::Veth(InfoVeth::Peer(inner.build())))
-            .controller(index(netlink, BRIDGE).await?)
-            .up();
-        netlink.link().add(pair.build()).execute().await.context("cannot make a veth pair")
-    })?;
-    let has_ipv6 = netns.netlink(async |netlink| configure(netlink, NODE_INTERFACE, host).await)?;
+
+    let inner = LinkUnspec::new_with_name(NODE_INTERFACE)
+        .address(host.mac())
+        .setns_by_fd(netns.as_fd().as_raw_fd());
+    let pair = LinkVeth::new(&host.port(), NODE_INTERFACE)
+        .set_info_data(InfoData::Veth(InfoVeth::Peer(inner.build())))
+        .controller(hub.interface_index(BRIDGE)?)
+        .up();
+    add_link(hub, pair.build()).context("cannot make a veth pair")?;
+    let has_ipv6 = configure(&netns, NODE_INTERFACE, host)?;
 
     Ok((netns, LabNode::reached_at(name, host.addresses(has_ipv6), data)))
 }
@@ -123,7 +117,7 @@ pub fn fix_neighbours(hub: &Netns, nodes: &[Arc<Node>]) -> Result<()> {
     let everybody = Vec::from_iter(of_nodes.chain([(HostNumber::CLIENTS, hub, BRIDGE)]));
     for (own, netns, interface) in &everybody {
         let others = everybody.iter().map(|(other, ..)| *other).filter(|other| other.0 != own.0);
-        let index = netns.enter(|| Ok(if_nametoindex(*interface)?))?;
+        let index = netns.interface_index(interface)?;
         let entries = others.flat_map(|other| {
             let ipv4 = (AddressFamily::Inet, NeighbourAddress::Inet(other.ipv4()));
             let ipv6 = (AddressFamily::Inet6, NeighbourAddress::Inet6(other.ipv6()));
@@ -137,13 +131,13 @@ pub fn fix_neighbours(hub: &Netns, nodes: &[Arc<Node>]) -> Result<()> {
     }
     // Without ARP the bridge would not learn of a quiet node, and would send its packets to all.
     let ports = (1..).zip(nodes).map(|(number, _)| {
-        let port = if_nametoindex(HostNumber(number).port().as_str())?;
+        let port = hub.interface_index(&HostNumber(number).port())?;
         let mut entry =
             neighbour(AddressFamily::Bridge, port, HostNumber(number), NeighbourState::Noarp);
         entry.header.flags = NeighbourFlags::Controller;
         Ok(entry)
     });
-    add_neighbours(hub, hub.enter(|| ports.collect::<Result<Vec<_>>>())?)
+    add_neighbours(hub, ports.collect::<Result<Vec<_>>>()?)
 }
 
 fn neighbour(
@@ -170,23 +164,23 @@ fn add_neighbours(netns: &Netns, all: impl IntoIterator<Item = NeighbourMessage>
 }
 
 /// Brings up an interface and loopback. Says whether IPv6 works.
-async fn configure(netlink: &Handle, interface: &str, host: HostNumber) -> Result<bool> {
-    for name in ["lo", interface] {
-        bring_up(netlink, name).await?;
-    }
-    let index = index(netlink, interface).await?;
-    netlink.address().add(index, host.ipv4().into(), 24).execute().await?;
-    let mut add_ipv6 = netlink.address().add(index, host.ipv6().into(), 64);
+fn configure(netns: &Netns, interface: &str, host: HostNumber) -> Result<bool> {
+    let (netlink, index) = (&mut Netlink::open(netns)?, netns.interface_index(interface)?);
+    ["lo", interface].into_iter().try_for_each(|name| bring_up(netlink, name))?;
+    let ipv4 = AddressMessageBuilder::<Ipv4Addr>::new().address(host.ipv4(), 24);
+    netlink.request(RouteNetlinkMessage::NewAddress(ipv4.index(index).build()), CREATE_NEW)?;
+    let ipv6 = AddressMessageBuilder::<Ipv6Addr>::new().address(host.ipv6(), 64);
+    let mut ipv6 = ipv6.index(index).build();
     // Duplicate detection would keep the address unusable for a second or two.
-    add_ipv6.message_mut().header.flags |= AddressHeaderFlags::Nodad;
-    Ok(add_ipv6.execute().await.is_ok())
+    ipv6.header.flags |= AddressHeaderFlags::Nodad;
+    Ok(netlink.request(RouteNetlinkMessage::NewAddress(ipv6), CREATE_NEW).is_ok())
 }
 
-async fn bring_up(netlink: &Handle, interface: &str) -> Result<()> {
-    Ok(netlink.link().set(LinkUnspec::new_with_name(interface).up().build()).execute().await?)
+fn bring_up(netlink: &mut Netlink, interface: &str) -> Result<()> {
+    let link = LinkUnspec::new_with_name(interface).up().build();
+    Ok(netlink.request(RouteNetlinkMessage::SetLink(link), 0).map(drop)?)
 }
 
-async fn index(netlink: &Handle, interface: &str) -> Result<u32> {
-    let link = netlink.link().get().match_name(interface.to_owned()).execute().try_next().await?;
-    Ok(link.with_context(|| format!("no interface {interface}"))?.header.index)
+fn add_link(netns: &Netns, link: LinkMessage) -> Result<()> {
+    Ok(Netlink::open(netns)?.request(RouteNetlinkMessage::NewLink(link), CREATE_NEW).map(drop)?)
 }

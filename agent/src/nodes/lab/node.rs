@@ -13,12 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     nodes::logs::{EventSink, LogSink},
-    sys::{
-        cgroup::Cgroup,
-        launch::{self, Image, Placement, StartMode, Started},
-        netns::Netns,
-        wait::wait_until,
-    },
+    sys::{Cgroup, Image, Netns, Placement, StartMode, Started, launch, wait_until},
 };
 
 pub struct Node {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     nodes::logs::{LogSink, read_some, take_lines, time_of_day},
-    sys::worker::Worker,
+    sys::Worker,
 };
 
 const LONGEST_ENTRY: usize = 16 << 20;

@@ -12,9 +12,9 @@ use landfall_protocol::{Exit, Refusal, Service};
 
 use super::{
     logs::LogSink,
-    manager::{ServiceManager, Status},
+    manager::{Names, ServiceManager, Status},
 };
-use crate::sys::worker::Worker;
+use crate::sys::Worker;
 
 const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,ExecMainCode,ExecMainStatus,\
      ExecMainStartTimestampMonotonic,NRestarts,Transient";
@@ -24,16 +24,8 @@ const ALONE: &str = "--job-mode=ignore-requirements";
 pub struct Systemd;
 
 impl ServiceManager for Systemd {
-    fn kind(&self) -> &'static str {
-        "systemd"
-    }
-
-    fn noun(&self) -> &'static str {
-        "unit"
-    }
-
-    fn list_command(&self) -> &'static str {
-        "systemctl list-units --type=service"
+    fn names(&self) -> Names {
+        Names { kind: "systemd", noun: "unit", list_command: "systemctl list-units --type=service" }
     }
 
     fn resolve(&self, service: &Service) -> Result<Option<String>> {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use self::table::Table;
 pub use self::table::{LockMode, sweep};
-use crate::sys::wait::wait_for;
+use crate::sys::wait_for;
 
 /// One connection's locks.
 #[derive(Default)]

@@ -17,7 +17,7 @@ use nix::{
     fcntl::{FcntlArg, fcntl},
 };
 
-use crate::sys::wait::wait_for;
+use crate::sys::wait_for;
 
 const FILE: &str = "/run/.landfall-claims";
 /// The byte that all who have the file open lock as shared.

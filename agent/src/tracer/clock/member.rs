@@ -11,7 +11,7 @@ use super::{
     vdso::{Stub, Vdso},
 };
 use crate::{
-    sys::{cgroup::Cgroup, proc, ptrace},
+    sys::{Cgroup, proc, ptrace},
     tracer::{
         TICK,
         effects::Effects,

@@ -31,9 +31,9 @@ use self::{
 use super::{JobId, TICK, effects::Effects, job::Job, threads::Threads};
 use crate::{
     arch::vdso_patch::Patch,
-    safety::{freeze_timer::FreezeTimer, helper},
-    sys::{cgroup::Cgroup, files::identity, proc, ptrace::Change},
-    target::processes::Processes,
+    safety::{FreezeTimer, helper},
+    sys::{Cgroup, identity, proc, ptrace::Change},
+    target::Processes,
 };
 
 pub struct Skew {

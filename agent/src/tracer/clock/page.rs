@@ -14,7 +14,7 @@ use crate::{
         CLOCK_IDS, DEADLINE, DRIFT, LANDED, LATEST, MONOTONIC_CLOCKS, OFFSET, PHASE, RATCHETED,
         SHIFTS, SIZE, SPARED, START, STRIPE_BITS, STRIPE_SIZE, STRIPES, TOKEN, WALL_CLOCKS, WRONG,
     },
-    sys::shared_memory::SharedMemory,
+    sys::SharedMemory,
 };
 
 /// A coarse clock lags by up to a tick.

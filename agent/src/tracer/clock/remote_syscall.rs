@@ -17,7 +17,7 @@ use crate::{
         registers::{self, Register, Registers},
         user_code,
     },
-    sys::{proc, ptrace, wait::poll_every},
+    sys::{poll_every, proc, ptrace},
     tracer::threads::StoppedThreads,
 };
 

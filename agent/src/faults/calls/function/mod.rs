@@ -14,7 +14,7 @@ use landfall_protocol::Refusal;
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use procfs::process::MMPermissions;
 
-use crate::{sys::proc, target::processes::Processes};
+use crate::{sys::proc, target::Processes};
 
 /// A generic function has a copy for each use.
 const MAX_SITES: usize = 1_024;

@@ -29,9 +29,9 @@ use super::{
     interfaces,
 };
 use crate::{
-    bpf::{offsets, program::Loaded},
-    safety::lease::Lease,
-    sys::{netlink::Netlink, netns::Netns, worker::Worker},
+    bpf::{Loaded, offsets},
+    safety::Lease,
+    sys::{Netlink, Netns, Worker},
 };
 
 /// What became of the packets that the kernel sent on the detour for one fault.

@@ -12,7 +12,7 @@ use std::{
 use landfall_protocol::{Nanos, monotonic_now};
 
 use super::{Outcome, frame::Frame, stage::Stage, tap::Tap};
-use crate::{safety::lease::Lease, sys::worker::Wakeup};
+use crate::{safety::Lease, sys::Wakeup};
 
 /// An offloaded packet is at most this long.
 const LONGEST_FRAME: usize = 1 << 20;

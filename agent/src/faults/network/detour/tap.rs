@@ -22,7 +22,7 @@ use rtnetlink::{
     },
 };
 
-use crate::sys::{netlink::Netlink, netns::Netns, tap};
+use crate::sys::{Netlink, Netns, tap};
 
 pub const TAP_PREFIX: &str = "lf-detour";
 /// How many packets wait in the kernel while the agent is busy. Newer kernels allow no more.
