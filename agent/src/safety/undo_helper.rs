@@ -69,7 +69,7 @@ impl FreezeGuard {
     }
 }
 
-pub const UNDO_HELPER: HelperProgram = HelperProgram { name: "keeper", run };
+pub const UNDO_HELPER: HelperProgram = HelperProgram { name: "undo-helper", run };
 
 fn run() -> Result<()> {
     let (mut agent, (changes, lease_map)) = HelperEnd::open::<(Vec<Undo>, u32)>()?;

@@ -82,7 +82,7 @@ fn a_write_that_reaches_the_disk_during_a_writeback_failure_has_escaped() {
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     let gate = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/loop/backing_file"));
     // The helper would end the fault as soon as it saw the gate open.
-    let helper = agent.helper("disk-keeper");
+    let helper = agent.helper("disk-helper");
     signal(helper, Signal::SIGSTOP);
     let opened = Command::new("blockdev").args(["--setrw", gate.unwrap().trim()]).status();
     let errors = [0, 1, 2].map(|block| write_and_sync(&file, block, b'n'));
@@ -130,7 +130,7 @@ fn they_end_when_the_agent_is_killed_or_frozen() {
         let fault = agent.arm(volume.target(), Fault::Disk(fault.clone()));
         assert_eq!(write_and_sync(&file, 0, b'n'), Some(errno));
         if sent == Signal::SIGKILL {
-            signal(agent.helper("disk-keeper"), sent);
+            signal(agent.helper("disk-helper"), sent);
         }
         signal(agent.pid(), sent);
         eventually("the fault's end", || write_and_sync(&file, 0, b'n').is_none());

@@ -139,7 +139,7 @@ fn a_labs_gate_is_opened_when_the_agent_and_its_helper_are_killed() {
 
     agent.arm(Target::Node("a".into()), Fault::Disk(DiskFault::WritebackFailure));
     assert!(is_closed() && file.write_all(b"lost").and_then(|()| file.sync_data()).is_err());
-    signal(agent.helper("disk-keeper"), Signal::SIGKILL);
+    signal(agent.helper("disk-helper"), Signal::SIGKILL);
     signal(agent.pid(), Signal::SIGKILL);
     eventually("an open gate", || !is_closed());
     drop(file);

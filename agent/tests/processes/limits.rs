@@ -139,7 +139,7 @@ fn the_old_value_is_back_when_the_agent_is_frozen_or_killed() {
         let armed = agent.arm(target.clone(), fault.clone());
         assert!(shows("10000"));
         if with_helper {
-            signal(agent.helper("keeper"), sent);
+            signal(agent.helper("undo-helper"), sent);
         }
         signal(agent.pid(), sent);
         eventually("the old value", || shows("70000"));

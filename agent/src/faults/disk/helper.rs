@@ -82,7 +82,7 @@ impl Injector for HelperFault {
     }
 }
 
-pub const DISK_HELPER: HelperProgram = HelperProgram { name: "disk-keeper", run };
+pub const DISK_HELPER: HelperProgram = HelperProgram { name: "disk-helper", run };
 
 /// The helper. It answers once when the fault is in force, and once when it is healed.
 fn run() -> Result<()> {
