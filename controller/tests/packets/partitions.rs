@@ -31,8 +31,15 @@ fn paths(lan: &Lan) -> Vec<String> {
     lan.hosts.iter().map(path).collect()
 }
 
+fn cut(members: &[String], option: &str, words: &str) -> Injected {
+    let fault = Injected::arm(&command(members, option, words));
+    // Time is the subject: receivers count only from 50 ms after the cut.
+    thread::sleep(Duration::from_millis(50));
+    fault
+}
+
 fn arm(lan: &Lan, words: &str) -> Injected {
-    Injected::arm_for_json(&command(&paths(lan), "--netns", words))
+    cut(&paths(lan), "--netns", &format!("{words} --json"))
 }
 
 fn named(links: &[(usize, usize)], names: &[String]) -> Value {
@@ -121,7 +128,7 @@ fn processes_on_loopback_are_partitioned_by_their_sockets() {
     let endpoints = [(); 4].map(|()| Endpoint::bind(&host, "127.0.0.1"));
     let holders = Vec::from_iter(endpoints[..3].iter().map(|endpoint| endpoint.holder(&host)));
     let pids = Vec::from_iter(holders.iter().map(|holder| holder.id().to_string()));
-    let fault = Injected::arm_for_json(&command(&pids, "--pid", "--shape isolate --target @1"));
+    let fault = cut(&pids, "--pid", "--shape isolate --target @1 --json");
     let (lost, evidence) = (lost_links(&endpoints), fault.proven());
     assert_eq!(lost, [(0, 1), (1, 0), (1, 2), (2, 1)]);
     let names = Vec::from_iter(pids.iter().map(|pid| format!("process {pid}")));
@@ -133,7 +140,7 @@ fn processes_on_loopback_are_partitioned_by_their_sockets() {
 fn a_member_on_which_nothing_landed_leaves_the_partition_unproven() {
     let lan = Lan::new(3);
     let (endpoints, paths) = (lan.endpoints("10.1.0."), paths(&lan));
-    let fault = Injected::arm(&command(&paths, "--netns", "--shape majority"));
+    let fault = cut(&paths, "--netns", "--shape majority");
     assert_eq!(lost_links(&endpoints[..2]).len(), 2);
     let run = fault.heal();
     let doubt = format!("nothing landed on {}\n", paths[2]);
@@ -147,7 +154,7 @@ fn what_crosses_a_partition_through_a_nat_counts_as_escaped() {
     let families = ["10.1.0.", "fd01::"].map(|prefix| lan.endpoints(prefix));
     // The first two are members, the third is the NAT and the fourth a client.
     lan.masquerade(2, 1);
-    let cut = |words: &str| Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", words));
+    let cut = |words: &str| cut(&paths(&lan)[..2], "--netns", &format!("{words} --json"));
     for endpoints in &families {
         let [first, second, router, client] = &endpoints[..] else { panic!() };
         let disguised = SocketAddr::new(router.address().ip(), second.address().port());
@@ -190,7 +197,7 @@ fn a_crossing_is_found_among_more_flows_than_a_frame_holds() {
     let lan = Lan::new(4);
     let endpoints = lan.endpoints("10.1.0.");
     lan.masquerade(2, 1);
-    let fault = Injected::arm_for_json(&command(&paths(&lan)[..2], "--netns", "--shape halves"));
+    let fault = cut(&paths(&lan)[..2], "--netns", "--shape halves --json");
     for port in 1..=10_000 {
         endpoints[0].0.send_to(b"?", ("10.1.0.4", port)).unwrap();
     }
