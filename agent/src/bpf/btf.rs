@@ -1,7 +1,7 @@
 //! Finds the fields of structures in BTF, the kernel's description of its types.
 //!
-//! The permissively licensed crates build every one of some 140,000 types first, which takes a fault
-//! 0.2 s and 70 MB. This only notes where the structures are.
+//! The permissively licensed crates build every one of some 140,000 types first, which takes a
+//! fault 0.2 s and 70 MB. This only notes where the structures are.
 
 use std::{collections::HashMap, ffi::CStr, sync::Arc};
 

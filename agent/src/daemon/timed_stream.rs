@@ -61,7 +61,7 @@ impl TimedStream {
         self.close_reason.get().map(String::as_str)
     }
 
-    /// Fails only for a message that fits no frame. A failed write cuts the line.
+    /// Fails only for a message that fits no frame. A failed write closes the stream.
     pub fn send(&self, message: &FromAgent) -> io::Result<()> {
         let mut bytes = Vec::new();
         frame::write(&mut bytes, message)?;

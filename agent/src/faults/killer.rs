@@ -1,7 +1,8 @@
 //! Kills a target, and reads the deaths back.
 //!
-//! A helper process kills a tree. It stops each member first, because a child forked during the kill
-//! would be orphaned out of the tree. If the helper dies or freezes halfway, the kernel resumes them.
+//! A helper process kills a tree. It stops each member first, because a child forked during the
+//! kill would be orphaned out of the tree. If the helper dies or freezes halfway, the kernel
+//! resumes them.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -60,8 +60,8 @@ pub trait Mechanism {
         false
     }
 
-    /// Does the slow work for the processes and the namespace that the target has now. The fault has
-    /// no effect until it is armed.
+    /// Does the slow work for the processes and the namespace that the target has now. The fault
+    /// has no effect until it is armed.
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>>;
 }
 

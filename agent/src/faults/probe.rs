@@ -1,5 +1,5 @@
-//! Finds out what this host can do by doing it to a throwaway lab. Kernel versions and configuration
-//! flags do not tell: a policy can refuse what the kernel has.
+//! Finds out what this host can do by doing it to a throwaway lab. Kernel versions and
+//! configuration flags do not tell: a policy can refuse what the kernel has.
 
 use std::{
     fs::File,

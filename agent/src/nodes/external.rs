@@ -34,8 +34,7 @@ pub struct ExternalNode {
     pub incarnations: Arc<Incarnations>,
     /// The data folder on the host, or why there is none.
     data: Result<PathBuf, String>,
-    // Fields drop in this order: nothing holds the service down any more when it is started for
-    // good.
+    // Fields drop in this order: nothing holds the service down when it is started for good.
     workers: Vec<Worker>,
     supervision: Option<Supervision>,
 }

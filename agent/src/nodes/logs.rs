@@ -1,5 +1,5 @@
-//! A node's log lines, as events. Where a service manager has timed a line, that time counts: a line
-//! that was written before a fault and read during it must not pass for a witness.
+//! A node's log lines, as events. Where a service manager has timed a line, that time counts: a
+//! line that was written before a fault and read during it must not pass for a witness.
 
 use std::{
     io::{BufRead, BufReader, ErrorKind, PipeReader, Read},

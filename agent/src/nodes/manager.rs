@@ -39,7 +39,8 @@ pub trait ServiceManager: Sync {
     fn skip_next_restart(&self, _name: &str) {}
 
     /// Called when the main process has ended: keeps the manager from starting another, and returns
-    /// what `read_exit` gives. If that fails, the next start is on record, and the fault not proven.
+    /// what `read_exit` gives. If that fails, the next start is on record, and the fault not
+    /// proven.
     fn hold_down(&self, name: &str, read_exit: &dyn Fn() -> Exit) -> Exit;
 
     /// Sends on what the service prints from now on, across restarts.
@@ -56,7 +57,8 @@ pub struct Names {
 }
 
 pub struct Status {
-    /// Names this very service, and never a later one of the same name. Its cgroup is named after it.
+    /// Names this very service, and never a later one of the same name. Its cgroup is named after
+    /// it.
     pub id: String,
     /// The main process, which may have ended just now.
     pub pid: Option<u32>,

@@ -115,7 +115,8 @@ pub fn exit_of(status: ExitStatus) -> Option<Exit> {
     status.signal().map(Exit::Signal).or(status.code().map(Exit::Code))
 }
 
-/// The program is inside the cgroups from its first instruction, so none of its forks can miss them.
+/// The program is inside the cgroups from its first instruction, so none of its forks can miss
+/// them.
 #[expect(unsafe_code, reason = "std has no safe way to act between fork and exec")]
 fn before_exec(command: &mut Command, cgroups: &[&Cgroup], mode: StartMode) -> io::Result<()> {
     let open = |cgroup: &&Cgroup| File::options().write(true).open(cgroup.0.join("cgroup.procs"));

@@ -97,7 +97,8 @@ pub fn next_change() -> Option<(u32, Change)> {
 /// for [`next_change`].
 pub fn peek_at_stop(tid: u32) -> Result<Option<bool>, Errno> {
     let options = libc::WSTOPPED | libc::WEXITED | libc::__WALL | libc::WNOHANG | libc::WNOWAIT;
-    // SAFETY: all zeroes are a `siginfo_t`, which outlives the call, and `waitid` sets those fields.
+    // SAFETY: all zeroes are a `siginfo_t`, which outlives the call, and `waitid` sets those
+    // fields.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         Errno::result(libc::waitid(libc::P_PID, tid, &raw mut info, options))?;

@@ -27,7 +27,7 @@ const FUNCTION_CAVEAT: &str =
 const FILTER_CAVEAT: &str = "The target has a seccomp filter. Under one, only calls on a descriptor \
                              or a path can be kept from running, and others escape.";
 const STEPPING_CAVEAT: &str = "Each thread was interrupted once at the start, which cuts a waiting \
-                               write short and begins a timeout anew.";
+                               write short and restarts a timeout.";
 
 pub struct Traced {
     // Fields drop in this order: the traps stop before the tracer is let go.

@@ -14,7 +14,8 @@ use procfs::process::Process;
 const LOOP_MAJOR: &str = "7:";
 const HELP: &str = "keep the data on a filesystem of its own, on a block device";
 
-/// As `MAJOR:MINOR`. The kernel limits whole disks, so a partition stands for the disk that it is on.
+/// As `MAJOR:MINOR`. The kernel limits whole disks, so a partition stands for the disk that it is
+/// on.
 pub fn disk_of(path: Option<&Path>) -> Result<String> {
     let Some(path) = path else {
         bail!(Refusal::bad_request("a limit on IO needs a path", "name the target's data folder"));

@@ -68,8 +68,7 @@ impl Filter {
         place: &HookPoint,
     ) -> Result<Self> {
         let origin = netns.origin().filter(|_| !place.is_agents_own);
-        // Recover now: `journal::record` would do so under our lock, and recovery can need that
-        // lock.
+        // Recover now, or `journal::record` would do so under a lock that recovery can need.
         origin.map(|_| journal::recover()).transpose()?;
         let lock = lock_briefly(netns, place)?;
         let qdisc = qdisc_kind(netlink, place.index)?;
@@ -91,8 +90,7 @@ impl Filter {
             journal::record(&journalled)
         });
         let filter = Self { netns: netns.clone(), mark, entry: entry.transpose()? };
-        // After an error the lock has to be dropped first, since removing the filter takes it
-        // again.
+        // After an error this has to be dropped first, since removing the filter locks too.
         let _lock = lock;
 
         if qdisc.is_none() {

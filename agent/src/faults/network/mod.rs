@@ -117,7 +117,8 @@ impl Engines {
         let by_owner = parties.target.is_some();
         let parties = Some(parties).filter(|parties| by_owner || !parties.peers.is_empty());
         let keys = parties.as_ref().map(Parties::keys);
-        // Sockets are followed on the addresses of now, and the senders to a watcher know no others.
+        // Sockets are followed on the addresses of now, and the senders to a watcher know no
+        // others.
         let relies_on_addresses =
             keys.is_some() || matches!(fault.effect, PacketEffect::Watch { .. });
         let addresses = relies_on_addresses.then(|| netns.addresses()).transpose()?;

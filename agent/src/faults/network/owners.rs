@@ -177,7 +177,8 @@ impl Parties {
         }
         let (owner_of, sockets) = (held_sockets(self.owners()), netns.enter(sockets_here)?);
         for (endpoint, owner) in endpoints(&sockets, &owner_of) {
-            // Older than all that the programs note. The narrower an endpoint, the better its claim.
+            // Older than all that the programs note. The narrower an endpoint, the better its
+            // claim.
             let narrowness = [endpoint.address != Address::default(), endpoint.remote_port != 0];
             let since = 1 + narrowness.into_iter().map(u64::from).sum::<u64>();
             let map = if endpoint.remote_port == 0 {

@@ -75,5 +75,5 @@ impl Injector for Paused {
 fn probe(lab: &mut ProbeLab) -> Result<String> {
     lab.start_victim()?;
     let ((), evidence) = lab.during(Pause, |_| Ok(()))?;
-    Ok(format!("{}: a running process stood still, and went on", evidence.mechanism))
+    Ok(format!("{}: a running process was paused and resumed", evidence.mechanism))
 }

@@ -102,7 +102,7 @@ impl Pauser {
             }
             thread::sleep(Duration::from_millis(1));
         }
-        self.gaps.push("the target never stood still as a whole".into());
+        self.gaps.push("the target was never stopped as a whole".into());
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The lab's network: a bridge in the clients' namespace and a veth pair to each node, or only that
-//! namespace's loopback. It has no way to the host's network, so every lab can use the same addresses.
+//! namespace's loopback. It has no way to the host's network, so every lab can use the same
+//! addresses.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},

@@ -1,6 +1,6 @@
 //! The page that the tracer shares with one process and all that it forks. It tells the
-//! [stub](crate::arch::clock_stub) what to do and until when, and holds the stub's counts. The target can write
-//! to it, so it holds no code and no address.
+//! [stub](crate::arch::clock_stub) what to do and until when, and holds the stub's counts. The
+//! target can write to it, so it holds no code and no address.
 
 use std::{fs::File, sync::atomic::Ordering::SeqCst, time::Duration};
 

@@ -1,8 +1,8 @@
 //! One process's vDSO: what is in it, and sending its clock calls to the stub and back.
 //!
-//! A write gives the process a private copy of the page, so no other process is touched. Each change
-//! leaves a program that runs, in case the tracer dies before the next. The stub and its page are
-//! never taken away, since nothing shows for certain that no thread will return into them.
+//! A write gives the process a private copy of the page, so no other process is touched. Each
+//! change leaves a program that runs, in case the tracer dies before the next. The stub and its
+//! page are never taken away, since nothing shows for certain that no thread will return into them.
 
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
@@ -90,8 +90,8 @@ impl Vdso {
         Page::open(self.pid, stub.page).ok().filter(|page| page.token() == stub.token)
     }
 
-    /// `None` if this is no moment for it. The new page takes the place of an `earlier` stub's, which
-    /// processes outside the target may share.
+    /// `None` if this is no moment for it. The new page takes the place of an `earlier` stub's,
+    /// which processes outside the target may share.
     pub fn install(
         &self,
         patch: &Patch,
@@ -142,7 +142,8 @@ impl Vdso {
         self.write_entries(patch, &patch.original)
     }
 
-    /// Whether a thread is in one of these parts, or runs a signal's handler that will return there.
+    /// Whether a thread is in one of these parts, or runs a signal's handler that will return
+    /// there.
     fn may_resume_in(&self, stopped: &StoppedThreads, parts: &[Range<u64>]) -> Result<bool> {
         let is_meant =
             |word: &u64| self.place.contains(word) && parts.iter().any(|it| it.contains(word));

@@ -1,7 +1,8 @@
 //! Has a wait end when the target's clock shows its deadline, and counts what uses the true clock.
 //!
-//! The call is given a pointer to a deadline in true time. That lies below the thread's stack, since
-//! other threads may read the program's own. The call gets its own arguments back when it returns.
+//! The call is given a pointer to a deadline in true time. That lies below the thread's stack,
+//! since other threads may read the program's own. The call gets its own arguments back when it
+//! returns.
 
 use std::{collections::HashMap, ops::Range};
 

@@ -1,8 +1,8 @@
 //! Finds functions in the table that a Go program's stack traces come from, which a stripped one
 //! still has. This reads that of Go 1.18 and later.
 //!
-//! The table counts from the start of Go's code, which an external linker puts after other code. Only
-//! the runtime's `moduledata` says where that is in every release. A probe in the middle of an
+//! The table counts from the start of Go's code, which an external linker puts after other code.
+//! Only the runtime's `moduledata` says where that is in every release. A probe in the middle of an
 //! instruction would crash the target, so nothing is found unless the two agree.
 
 use std::collections::HashMap;
@@ -27,7 +27,8 @@ struct Table<'a> {
     code: u64,
 }
 
-/// An address that each call passes once, for each function of this name. A generic one has several.
+/// An address that each call passes once, for each function of this name. A generic one has
+/// several.
 pub fn functions(file: &File, name: &str) -> Option<Vec<u64>> {
     let table = Table::find(file)?;
     let is_named = |index: &usize| table.name(*index).is_some_and(|found| found == name.as_bytes());
