@@ -273,7 +273,11 @@ impl Tracer {
     fn drained(&self) -> Vec<JobId> {
         let ended_for =
             |job: &Job, span| job.ended_at.is_some_and(|at| monotonic_now() >= at + nanos(span));
-        let is_quiet = || !self.threads.have_pending_trap() && !self.effects.has_saved_registers();
+        let is_quiet = || {
+            !self.threads.have_pending_trap()
+                && !self.threads.have_pending_interrupt()
+                && !self.effects.has_saved_registers()
+        };
         let is_drained = |job: &&Job| match self.skew.as_ref().filter(|skew| skew.job == job.id) {
             Some(skew) => ended_for(job, SKEW_TIMEOUT) || skew.is_healed(&self.threads),
             None => ended_for(job, LONGEST_DRAIN) || (ended_for(job, DRAIN) && is_quiet()),

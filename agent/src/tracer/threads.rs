@@ -236,6 +236,12 @@ impl Threads {
             .get_or_insert_with(|| Caller { process: proc::label(*pid), thread: proc::label(tid) })
     }
 
+    /// Whether a thread has yet to make the stop that the tracer asked for. If the tracer left now,
+    /// nobody would hide the `EINTR` of that thread's call.
+    pub fn have_pending_interrupt(&self) -> bool {
+        self.traced.values().any(|thread| thread.interrupted)
+    }
+
     pub fn have_pending_trap(&self) -> bool {
         let stop = 1 << (libc::SIGSTOP - 1);
         self.traced.keys().filter_map(|tid| status(*tid)).any(|status| status.sigpnd & stop != 0)
