@@ -107,8 +107,8 @@ fn find_nextest(shell: &Shell) -> Result<PathBuf> {
     }
     cmd!(
         shell,
-        "cargo install cargo-nextest@{NEXTEST_VERSION} --locked --root {root} --no-default-features
-         --debug --config=profile.dev.debug=false"
+        "cargo install cargo-nextest@{NEXTEST_VERSION} --locked --root {root}
+         --no-default-features --features default-no-update --debug --config=profile.dev.debug=false"
     )
     .run()?;
     Ok(own)
