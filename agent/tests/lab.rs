@@ -65,6 +65,22 @@ fn every_capability_works_here() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_new_lab_has_every_link_up() {
+    let agent = Agent::start();
+    for _ in 0..10 {
+        let nodes = ["a", "b", "c"].map(String::from).into();
+        let lab = agent.connection.create_lab(nodes, LabNetwork::Bridge).unwrap();
+        let enter = format!("--net={}", lab.client_netns.display());
+        let listed =
+            Command::new("nsenter").args([&enter, "ip", "-brief", "link"]).output().unwrap();
+        let links = String::from_utf8(listed.stdout).unwrap();
+        assert_eq!(links.matches(" UP ").count(), 4, "{links}");
+        agent.connection.destroy_lab().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_kill_takes_the_whole_node_and_a_restart_keeps_its_data() {
     let lab = Running::start();
     let agent = &lab.agent;

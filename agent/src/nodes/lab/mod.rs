@@ -85,6 +85,7 @@ impl Lab {
             nodes.push(Arc::new(node));
         }
         if network == LabNetwork::Bridge {
+            network::await_links(&clients, &nodes)?;
             network::fix_neighbours(&clients, &nodes)?;
         }
         Ok(Self {

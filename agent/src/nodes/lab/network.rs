@@ -7,6 +7,7 @@ use std::{
     os::fd::{AsFd, AsRawFd},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use rtnetlink::{
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
         address::AddressHeaderFlags,
-        link::{InfoData, InfoVeth, LinkMessage},
+        link::{InfoData, InfoVeth, LinkFlags, LinkHeader, LinkMessage},
         neighbour::{
             NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
         },
@@ -25,9 +26,10 @@ use rtnetlink::{
 };
 
 use super::node::Node;
-use crate::sys::{Netlink, Netns};
+use crate::sys::{Netlink, Netns, wait_for};
 
 const CREATE_NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
+const LINK_TIMEOUT: Duration = Duration::from_secs(20);
 const BRIDGE: &str = "br0";
 const NODE_INTERFACE: &str = "eth0";
 /// All namespaces share the kernel's table of neighbours, which by default starts to shed entries
@@ -105,6 +107,24 @@ pub fn join(hub: &Netns, number: u8, name: &str, data: PathBuf) -> Result<(Netns
     let has_ipv6 = configure(&netns, NODE_INTERFACE, host)?;
 
     Ok((netns, LabNode::reached_at(name, host.addresses(has_ipv6), data)))
+}
+
+/// The kernel starts to forward on a new link a moment after both its ends are up, and on a busy
+/// host seconds after. Until then it drops every packet.
+pub fn await_links(hub: &Netns, nodes: &[Arc<Node>]) -> Result<()> {
+    let ports = (1..).zip(nodes).map(|(number, _)| (hub, HostNumber(number).port()));
+    let of_nodes = nodes.iter().map(|node| (&node.netns, NODE_INTERFACE.into()));
+    // The bridge follows its ports, so it is asked last.
+    for (netns, name) in ports.chain(of_nodes).chain([(hub, BRIDGE.into())]) {
+        let (mut netlink, link) = (Netlink::open(netns)?, LinkUnspec::new_with_name(&name).build());
+        let running = wait_for(LINK_TIMEOUT, || {
+            let answers = netlink.request(RouteNetlinkMessage::GetLink(link.clone()), 0)?;
+            let flags = LinkHeader::parse(&answers.concat())?.flags;
+            anyhow::Ok(flags.contains(LinkFlags::Running).then_some(()))
+        });
+        running?.with_context(|| format!("the lab's link {name} does not come up"))?;
+    }
+    Ok(())
 }
 
 /// In a large lab, tells everybody where the others are for good. The kernel's limit, which the
