@@ -97,7 +97,12 @@ impl Journal {
             match made.and_then(|()| lock(&folder)) {
                 // Another agent can take the folder for an abandoned one until it is locked.
                 Ok(lock) if folder.exists() => break (folder, lock),
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                // Another agent can make or remove the folder of all journals at any moment.
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) =>
+                {
+                    return Err(error.into());
+                }
                 _ => {}
             }
         };
