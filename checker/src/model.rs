@@ -19,6 +19,11 @@ macro_rules! named_enum {
         impl $type {
             /// Every variant.
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// Its name, and then its aliases.
+            pub fn names(self) -> &'static [&'static str] {
+                match self { $(Self::$variant => &[$name $(, $alias)*],)* }
+            }
         }
 
         impl fmt::Display for $type {

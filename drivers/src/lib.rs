@@ -7,7 +7,7 @@
 
 mod etcd;
 pub mod keeper;
-mod model;
+
 mod nats;
 mod postgres;
 mod prefixed;
@@ -26,9 +26,7 @@ use serde_json::Value;
 
 /// The driver that talks to a program of the user's.
 pub const STDIO: &str = "stdio";
-/// The driver that talks to no system, and answers as a correct one would.
-pub const MODEL: &str = "model";
-const NAMES: [&str; 6] = ["etcd", "nats", "postgres", "redis", STDIO, MODEL];
+const NAMES: [&str; 5] = ["etcd", "nats", "postgres", "redis", STDIO];
 
 /// One operation, in the terms of a history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,7 +81,8 @@ impl CallError {
         Self { fate: Fate::DriverBroke, message }
     }
 
-    fn unsupported(request: &Request) -> Self {
+    /// The driver lacks this operation.
+    pub fn unsupported(request: &Request) -> Self {
         Self::driver_broke(format!("the driver has no operation {:?}", request.op_type))
     }
 }
@@ -178,7 +177,7 @@ pub fn by_name(name: &str, options: Value, model: Model) -> Result<Box<dyn Drive
         "postgres" => Box::new(postgres::Postgres { options: read(name, options)?, model }),
         "redis" => Box::new(redis::Redis { options: read(name, options)?, model }),
         STDIO => Box::new(stdio::Program::new(read(name, options)?, model)?),
-        MODEL => Box::new(model::Reference::new(read(name, options)?, model)),
+
         _ => {
             return Err(format!(
                 "there is no driver {name:?}; the drivers are: {}",

@@ -49,44 +49,37 @@ fn keys_of(steps: &mut Value) -> impl Iterator<Item = &mut String> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use landfall_checker::Model;
     use serde_json::json;
 
-    use crate::{Endpoint, MODEL, Request, by_name};
+    use super::*;
+
+    /// Answers with the key that the system sees, or with a transaction's steps.
+    struct Echo;
+
+    impl Client for Echo {
+        fn ready(&mut self) -> Result<(), CallError> {
+            Ok(())
+        }
+
+        fn leads_in_term(&mut self) -> Result<Option<u64>, CallError> {
+            Ok(None)
+        }
+
+        fn call(&mut self, Request { key, input, .. }: &Request) -> Result<Value, CallError> {
+            Ok(if input.is_array() { json!([["r", input[0][1], input[0][1]]]) } else { json!(key) })
+        }
+    }
 
     #[test]
-    fn two_prefixes_share_no_key_and_neither_shows() {
+    fn the_system_sees_the_prefix_and_the_history_does_not() {
         let request = |op_type: &str, key: &str, input| Request {
             op_type: op_type.into(),
             key: key.into(),
             input,
         };
-        let txn = |steps| request("txn", "", steps);
-        for (model, write, read, found, nothing) in [
-            (
-                Model::Register,
-                request("write", "k", json!(1)),
-                request("read", "k", json!(null)),
-                json!(1),
-                json!(null),
-            ),
-            (
-                Model::RwRegister,
-                txn(json!([["w", "k", 1]])),
-                txn(json!([["r", "k", null]])),
-                json!([["r", "k", 1]]),
-                json!([["r", "k", null]]),
-            ),
-        ] {
-            let driver = by_name(MODEL, json!({}), model).unwrap();
-            let [mut one, mut other] = ["a-", "b-"].map(|prefix| {
-                let endpoint = Endpoint::alone([0; 4].into(), Duration::ZERO);
-                Endpoint { key_prefix: prefix.into(), ..endpoint }.client_of(&*driver)
-            });
-            one.call(&write).unwrap();
-            assert_eq!([one.call(&read), other.call(&read)], [Ok(found), Ok(nothing)]);
-        }
+        let mut client = Prefixed { client: Box::new(Echo), prefix: "a-".into() };
+        assert_eq!(client.call(&request("read", "k", json!(null))), Ok(json!("a-k")));
+        let steps = client.call(&request("txn", "", json!([["r", "k", null]])));
+        assert_eq!(steps, Ok(json!([["r", "k", "a-k"]])));
     }
 }

@@ -159,15 +159,16 @@ impl CallFault {
     /// Checks every field, and that they fit together.
     pub fn parse(&self) -> Result<ParsedCalls, Refusal> {
         let Self { effect, calls } = self;
-        counted_from_one([calls.nth, calls.count])?;
+        counted_from_one("nth", calls.nth).and(counted_from_one("count", calls.count))?;
         probability(calls.probability)?;
-        let selection = Selection { named: syscall::named(&calls.syscalls)? };
-        if let Some((call, (why, cure))) = selection
+        let named = syscall::named(&calls.syscalls).map_err(|no| no.about("syscall"))?;
+        let selection = Selection { named };
+        if let Some((call, (why, help))) = selection
             .named
             .iter()
             .find_map(|call| Some((call, effect.objection(*call, &selection)?)))
         {
-            return Err(Refusal::bad_request(format!("{call} {why}"), cure));
+            return Err(Refusal::bad_request(format!("{call} {why}"), help).about("syscall"));
         }
         let (mut before, mut after): (Vec<_>, Vec<_>) =
             selection.calls().iter().partition(|call| effect.acts_before(**call, &selection));
@@ -182,22 +183,25 @@ impl CallFault {
         }
         if before.is_empty() && after.is_empty() {
             let cause = format!("{} has no path to match", selection.named[0]);
-            return Err(Refusal::bad_request(cause, "leave out the path"));
+            return Err(Refusal::bad_request(cause, "leave out the path").about("path"));
         }
-        let errno = match *effect {
-            CallEffect::Fail { errno: ref name, .. } => Some(errno(name)?),
-            CallEffect::Slow { by } if !(1..=nanos(LONGEST_HOLD)).contains(&by) => {
-                let cause = "calls cannot be slowed by that much";
-                return Err(Refusal::bad_request(cause, "give a time above zero, of up to 1h"));
+        let (mut errno, help) = (None, "give a time above zero, of up to 1h");
+        match *effect {
+            CallEffect::Fail { errno: ref name, .. } => errno = Some(parse_errno(name)?),
+            CallEffect::Slow { by } => {
+                let fits = (1..=nanos(LONGEST_HOLD)).contains(&by);
+                Refusal::unless(fits, "by", "calls cannot be slowed by that much", help)?;
             }
-            CallEffect::Short { bytes: Some(0) } => {
-                return Err(Refusal::bad_request(
+            CallEffect::Short { bytes } => {
+                Refusal::unless(
+                    bytes != Some(0),
+                    "bytes",
                     "a short write takes something",
                     "give 1 or more",
-                ));
+                )?;
             }
-            _ => None,
-        };
+            _ => {}
+        }
         Ok(ParsedCalls {
             selection,
             after,
@@ -214,18 +218,15 @@ impl FunctionCall {
         if self.name.trim().is_empty() {
             return Err(Refusal::bad_request("no function is named", "give its symbol"));
         }
-        counted_from_one([self.nth])
+        counted_from_one("nth", self.nth)
     }
 }
 
-fn counted_from_one<const N: usize>(numbers: [Option<u64>; N]) -> Result<(), Refusal> {
-    if numbers.contains(&Some(0)) {
-        return Err(Refusal::bad_request("nth or count is 0", "calls are counted from 1"));
-    }
-    Ok(())
+fn counted_from_one(option: &'static str, number: Option<u64>) -> Result<(), Refusal> {
+    Refusal::unless(number != Some(0), option, "nth or count is 0", "calls are counted from 1")
 }
 
-fn errno(text: &str) -> Result<Errno, Refusal> {
+fn parse_errno(text: &str) -> Result<Errno, Refusal> {
     let aliases = [("EWOULDBLOCK", Errno::EAGAIN), ("ENOTSUP", Errno::EOPNOTSUPP)];
     let alias = aliases.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     let mut known = (1..=HIGHEST_ERRNO).map(Errno::from_raw).filter(|errno| *errno as i32 != 0);
@@ -237,6 +238,7 @@ fn errno(text: &str) -> Result<Errno, Refusal> {
             format!("{text:?} is not an errno"),
             "give a name such as EIO or ENOSPC",
         )
+        .about("errno")
     })
 }
 
@@ -248,7 +250,8 @@ pub fn glob(pattern: &str) -> Result<Glob, Refusal> {
 
 /// A glob that is known to compile, since `compile_matcher` panics on one that does not.
 pub(crate) fn checked_glob(prefix: &str, pattern: &str) -> Result<Glob, Refusal> {
-    let refuse = |cause| Refusal::bad_request(cause, "write one such as '*.wal' or 'wal/*'");
+    let refuse =
+        |cause| Refusal::bad_request(cause, "write one such as '*.wal' or 'wal/*'").about("path");
     if pattern.len() > LONGEST_GLOB {
         let length = pattern.len();
         return Err(refuse(format!(
@@ -274,9 +277,9 @@ mod tests {
 
     #[test]
     fn errors_are_named_in_any_case_or_numbered() {
-        assert_eq!(["EIO", "eio", "5"].map(|text| errno(text).unwrap()), [Errno::EIO; 3]);
-        assert_eq!(errno("EWOULDBLOCK").unwrap(), Errno::EAGAIN);
-        assert!(["EIOO", "0", "512", "UnknownErrno"].iter().all(|text| errno(text).is_err()));
+        assert_eq!(["EIO", "eio", "5"].map(|text| parse_errno(text).unwrap()), [Errno::EIO; 3]);
+        assert_eq!(parse_errno("EWOULDBLOCK").unwrap(), Errno::EAGAIN);
+        assert!(["EIOO", "0", "512", "UnknownErrno"].iter().all(|text| parse_errno(text).is_err()));
     }
 
     #[test]

@@ -29,7 +29,18 @@ pub struct ClockFault {
 }
 
 /// A family of clocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Clock {
     /// Those that tell the date.
@@ -50,37 +61,37 @@ impl Default for ClockFault {
 impl ClockFault {
     /// For a fault of this length.
     pub fn check(&self, lasts: Duration) -> Result<(), Refusal> {
-        let require = |holds: bool, cause: &str, cure: &str| {
-            if holds { Ok(()) } else { Err(Refusal::bad_request(cause, cure)) }
-        };
         let Self { clock, offset, rate, strobe } = *self;
         let is_near = offset.unsigned_abs() <= nanos(LARGEST_OFFSET);
-        require(is_near, "the offset is over 50 years", "give a smaller one")?;
+        Refusal::unless(is_near, "offset", "the offset is over 50 years", "give a smaller one")?;
         let cause = format!("a clock cannot run at {rate} times its rate");
-        require((0.0..=FASTEST_RATE).contains(&rate), &cause, "give 0 to 100")?;
+        Refusal::unless((0.0..=FASTEST_RATE).contains(&rate), "rate", &cause, "give 0 to 100")?;
         let is_wrong = offset != 0 || (rate - 1.0).abs() >= LEAST_DRIFT;
-        require(
+        Refusal::unless(
             is_wrong,
+            "kind",
             "this leaves the clock as it is",
             "give an offset, or a rate other than 1",
         )?;
         let is_visible =
             strobe.is_none_or(|phase| (nanos(SHORTEST_PHASE)..nanos(lasts)).contains(&phase));
-        require(
+        Refusal::unless(
             is_visible,
+            "strobe",
             "the clock could not strobe",
             "give from 1ms to less than the fault lasts",
         )?;
         if clock == Clock::Wall {
             return Ok(());
         }
-        let (cause, cure) =
+        let (cause, help) =
             ("a monotonic clock cannot run backwards", "slow it with a rate below 1");
-        require(offset >= 0, cause, cure)?;
-        require(strobe.is_none(), cause, "strobe the wall clock alone")?;
+        Refusal::unless(offset >= 0, "offset", cause, help)?;
+        Refusal::unless(strobe.is_none(), "strobe", cause, "strobe the wall clock alone")?;
         let lead = offset as f64 + (rate - 1.0).max(0.0) * nanos(lasts) as f64;
-        require(
+        Refusal::unless(
             lead <= nanos(LARGEST_MONOTONIC_LEAD) as f64,
+            "clock",
             "the monotonic clock would get over 10 minutes ahead, which it could not soon lose again",
             "lower the offset or the rate, or shorten the fault",
         )

@@ -1,29 +1,16 @@
-//! The controller's end of a connection to an agent, over any pair of streams.
+//! The controller's end of a connection to an agent: a method for each request.
 
 use std::{
-    io::{BufReader, Read, Write},
+    io::{Read, Write},
     net::IpAddr,
-    sync::{
-        Arc, Mutex, Weak,
-        mpsc::{self, Receiver, RecvTimeoutError, Sender},
-    },
-    thread,
-    time::{Duration, Instant},
+    ops::Deref,
 };
 
 use crate::{
     Adopted, Adoption, Capability, Cleanup, ClockMap, Event, Evidence, Executable, Fault, FaultId,
-    FromAgent, HEARTBEAT, HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply, Request,
-    Resource, Stray, Target, ToAgent, VERSION, VolumeInfo, VolumeRequest, frame, monotonic_now,
+    HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply, Request, Resource, Stray,
+    Target, VolumeInfo, VolumeRequest, stream::StreamLink,
 };
-
-/// An agent that takes longer than this over one request counts as lost.
-const PATIENCE: Duration = Duration::from_secs(30);
-const EAGERNESS: Duration = Duration::from_micros(500);
-const CLOCK_SAMPLES: usize = 8;
-
-type Writer = Mutex<Box<dyn Write + Send>>;
-type Answer = Result<Reply, ConnectionError>;
 
 /// Why a request gave no result.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,13 +23,36 @@ pub enum ConnectionError {
     Lost(String),
 }
 
-/// A live connection. It sends heartbeats until it is dropped, which closes the writing stream and
-/// so makes the agent heal every fault and remove the lab.
-pub struct Connection {
-    writer: Arc<Writer>,
-    pulse: Arc<Mutex<Pulse>>,
-    /// The error once the agent is lost: a late answer must not be taken for the next request's.
-    answers: Mutex<Result<Receiver<Answer>, ConnectionError>>,
+impl ConnectionError {
+    pub(crate) fn unexpected(reply: &Reply) -> Self {
+        Self::Lost(format!("it sent the unexpected reply {reply:?}"))
+    }
+}
+
+/// What carries requests to an agent. A test can put a fake agent behind it.
+pub trait AgentLink: Send + Sync {
+    /// Sends a request, and waits for its reply.
+    fn call(&self, request: Request) -> Result<Reply, ConnectionError>;
+
+    /// Relates the agent's clock to the controller's.
+    fn measure_clock(&self) -> Result<ClockMap, ConnectionError>;
+
+    /// Asks for a sign of life, which comes even while the agent is busy with a request.
+    fn ping(&self);
+
+    /// The signs of life so far.
+    fn pulse(&self) -> Pulse;
+}
+
+/// A live connection. Dropping it makes the agent heal every fault and remove the lab.
+pub struct Connection(pub Box<dyn AgentLink>);
+
+impl Deref for Connection {
+    type Target = dyn AgentLink;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 /// Signs of an agent's life.
@@ -61,7 +71,7 @@ macro_rules! call {
     ($connection:expr, $request:expr, $reply:pat => $value:expr) => {
         match $connection.call($request)? {
             $reply => Ok($value),
-            other => Err(ConnectionError::Lost(format!("it sent the unexpected reply {other:?}"))),
+            other => Err(ConnectionError::unexpected(&other)),
         }
     };
 }
@@ -73,41 +83,7 @@ impl Connection {
         writer: impl Write + Send + 'static,
         on_event: impl FnMut(Event) + Send + 'static,
     ) -> Result<Self, ConnectionError> {
-        let (sender, answers) = mpsc::channel();
-        let writer: Arc<Writer> = Arc::new(Mutex::new(Box::new(writer)));
-        let pulse = Arc::<Mutex<Pulse>>::default();
-        let connection = Self { writer, pulse: pulse.clone(), answers: Mutex::new(Ok(answers)) };
-        thread::spawn(move || {
-            read_frames(reader, &sender, &pulse, on_event);
-            pulse.lock().expect("no holder panics").has_stopped = true;
-        });
-        connection.call(Request::Hello { version: VERSION })?;
-        let writer = Arc::downgrade(&connection.writer);
-        thread::spawn(move || send_heartbeats(&writer));
-        Ok(connection)
-    }
-
-    /// Relates the agent's clock to [`monotonic_now`] by the quickest of a few exchanges.
-    pub fn measure_clock(&self) -> Result<ClockMap, ConnectionError> {
-        let sample = || -> Result<ClockMap, ConnectionError> {
-            let sent = monotonic_now();
-            call!(self, Request::Clock, Reply::Time(at) => ClockMap::measured(sent, at, monotonic_now()))
-        };
-        (1..CLOCK_SAMPLES).try_fold(sample()?, |best, _| {
-            Ok(std::cmp::min_by_key(best, sample()?, |map| map.error))
-        })
-    }
-
-    /// Asks for a sign of life, which comes even while the agent is busy with a request.
-    pub fn ping(&self) {
-        self.pulse.lock().expect("no holder panics").unanswered += 1;
-        // If this fails, so does the reading.
-        _ = send(&self.writer, &ToAgent::Ping(monotonic_now()));
-    }
-
-    /// Those that there have been.
-    pub fn pulse(&self) -> Pulse {
-        *self.pulse.lock().expect("no holder panics")
+        Ok(Self(Box::new(StreamLink::open(reader, writer, on_event)?)))
     }
 
     /// See [`Request::Describe`].
@@ -221,77 +197,6 @@ impl Connection {
             all.extend(page);
             if is_last {
                 return Ok(all);
-            }
-        }
-    }
-
-    fn call(&self, request: Request) -> Answer {
-        let mut answers = self.answers.lock().expect("no holder panics");
-        let receiver = answers.as_ref().map_err(Clone::clone)?;
-        let answer = send(&self.writer, &ToAgent::Request(request)).and_then(|()| {
-            receive_eagerly(receiver, PATIENCE).unwrap_or_else(|error| {
-                Err(ConnectionError::Lost(match error {
-                    RecvTimeoutError::Timeout => format!("no answer in {} s", PATIENCE.as_secs()),
-                    RecvTimeoutError::Disconnected => "it closed the connection".into(),
-                }))
-            })
-        });
-        if let Err(lost @ ConnectionError::Lost(_)) = &answer {
-            *answers = Err(lost.clone());
-        }
-        answer
-    }
-}
-
-/// Waits for a message, at first without sleeping. Requests come in quick runs, and waking an idle
-/// CPU takes longer than most of them do.
-pub fn receive_eagerly<T>(
-    channel: &Receiver<T>,
-    patience: Duration,
-) -> Result<T, RecvTimeoutError> {
-    let began = Instant::now();
-    while began.elapsed() < EAGERNESS {
-        if let Ok(message) = channel.try_recv() {
-            return Ok(message);
-        }
-        thread::yield_now();
-    }
-    channel.recv_timeout(patience)
-}
-
-fn send(writer: &Writer, message: &ToAgent) -> Result<(), ConnectionError> {
-    frame::write(&mut *writer.lock().expect("no holder panics"), message)
-        .map_err(|error| ConnectionError::Lost(error.to_string()))
-}
-
-fn send_heartbeats(writer: &Weak<Writer>) {
-    while writer.upgrade().is_some_and(|writer| send(&writer, &ToAgent::Heartbeat).is_ok()) {
-        thread::sleep(HEARTBEAT);
-    }
-}
-
-fn read_frames(
-    reader: impl Read,
-    answers: &Sender<Answer>,
-    pulse: &Mutex<Pulse>,
-    mut on_event: impl FnMut(Event),
-) {
-    let mut reader = BufReader::new(reader);
-    // Reading goes on after the connection is dropped, to take the lab's last events.
-    loop {
-        match frame::read(&mut reader) {
-            Ok(Some(FromAgent::Event(event))) => on_event(event),
-            Ok(Some(FromAgent::Reply(reply))) => _ = answers.send(Ok(reply)),
-            Ok(Some(FromAgent::Refusal(refusal))) => _ = answers.send(Err(refusal.into())),
-            Ok(Some(FromAgent::Pong { sent, at })) => {
-                let now = monotonic_now();
-                let clock = Some(ClockMap::measured(sent.min(now), at, now));
-                *pulse.lock().expect("no holder panics") = Pulse { clock, ..Pulse::default() };
-            }
-            Ok(None) => return,
-            Err(error) => {
-                _ = answers.send(Err(ConnectionError::Lost(error.to_string())));
-                return;
             }
         }
     }

@@ -18,7 +18,9 @@ const MOST_DAMAGES: u32 = 32;
 pub const SECTOR: u64 = 512;
 
 /// The filesystems that can be shut down without a flush.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Filesystem {
     /// Made by `mkfs.ext4`.
@@ -81,8 +83,8 @@ impl VolumeSpec {
         let Self { filesystem, size } = self;
         if size < filesystem.smallest() {
             let cause = format!("{size} bytes are too few for an {filesystem} volume");
-            let cure = format!("give it at least {}MiB", filesystem.smallest() / MIB);
-            return Err(Refusal::bad_request(cause, cure));
+            let help = format!("give it at least {}MiB", filesystem.smallest() / MIB);
+            return Err(Refusal::bad_request(cause, help));
         }
         Ok(self)
     }
@@ -192,23 +194,27 @@ impl Damage {
     /// Refuses what makes no sense, and returns what matches the relative paths of the files.
     pub fn check(&self) -> Result<GlobSet, Refusal> {
         let Self { path, count, block, .. } = self;
-        let refuse = |cause: String, cure: &str| Err(Refusal::bad_request(cause, cure));
-        if !(1..=MOST_DAMAGES).contains(count) {
-            let cure = format!("give a number from 1 to {MOST_DAMAGES}");
-            return refuse(format!("count cannot be {count}"), &cure);
-        }
-        if self.offset.is_some() && *count > 1 {
-            return refuse(format!("one offset cannot be {count} places"), "leave one of them out");
-        }
-        if !block.is_power_of_two() || !(2 * SECTOR..=MIB).contains(block) {
-            let cure = "give a power of two from 1KiB to 1MiB";
-            return refuse(format!("a block cannot have {block} bytes"), cure);
-        }
+        let help = format!("give a number from 1 to {MOST_DAMAGES}");
+        Refusal::unless(
+            (1..=MOST_DAMAGES).contains(count),
+            "count",
+            format!("count cannot be {count}"),
+            help,
+        )?;
+        let cause = format!("one offset cannot be {count} places");
+        Refusal::unless(
+            self.offset.is_none() || *count == 1,
+            "count",
+            cause,
+            "leave one of them out",
+        )?;
+        let fits = block.is_power_of_two() && (2 * SECTOR..=MIB).contains(block);
+        let cause = format!("a block cannot have {block} bytes");
+        Refusal::unless(fits, "block", cause, "give a power of two from 1KiB to 1MiB")?;
         let stays_inside = |part| matches!(part, Component::Normal(_));
-        if path.is_empty() || !Path::new(path).components().all(stays_inside) {
-            let cure = "give a relative pattern without . or .., such as \"wal/*.wal\"";
-            return refuse(format!("{path:?} is not a path within the folder"), cure);
-        }
+        let fits = !path.is_empty() && Path::new(path).components().all(stays_inside);
+        let help = "give a relative pattern without . or .., such as \"wal/*.wal\"";
+        Refusal::unless(fits, "path", format!("{path:?} is not a path within the folder"), help)?;
         let globs = GlobSet::new([checked_glob("", path)?, checked_glob("*/", path)?]);
         globs.map_err(|error| Refusal::bad_request(error.to_string(), "correct the pattern"))
     }

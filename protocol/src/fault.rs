@@ -81,9 +81,6 @@ impl PacketEffect {
 
 /// Passes a number from 0 to 1, and refuses any other.
 pub fn probability(number: f64) -> Result<f64, Refusal> {
-    if !(0.0..=1.0).contains(&number) {
-        let cause = format!("{number} is not a probability");
-        return Err(Refusal::bad_request(cause, "give a number from 0 to 1"));
-    }
-    Ok(number)
+    let (fits, cause) = ((0.0..=1.0).contains(&number), format!("{number} is not a probability"));
+    Refusal::unless(fits, "probability", cause, "give a number from 0 to 1").map(|()| number)
 }

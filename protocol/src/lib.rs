@@ -18,12 +18,13 @@ mod observation;
 mod packets;
 mod process;
 mod service;
+mod stream;
 pub mod syscall;
 mod time;
 
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
 pub use clock::{Clock, ClockFault};
-pub use connection::{Connection, ConnectionError, Pulse, receive_eagerly};
+pub use connection::{AgentLink, Connection, ConnectionError, Pulse};
 pub use disk::{
     Change, Damage, DiskFault, FileChange, Filesystem, Harm, SECTOR, VolumeInfo, VolumeRequest,
     VolumeSpec,
@@ -41,6 +42,7 @@ pub use observation::{Bypass, FileCalls, FileUse, Observation, PeerUse, SyscallU
 pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection, Stray, Trace};
 pub use process::{Command, Limit, Resource, Stop};
 pub use service::{Adopted, Adoption, Executable, HostInfo, Service};
+pub use stream::receive_eagerly;
 pub use time::{ClockMap, HEARTBEAT, LEASE, Nanos, monotonic_now, nanos};
 
 /// The version of the wire format.

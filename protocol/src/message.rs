@@ -168,7 +168,11 @@ pub struct Refusal {
     /// What is wrong.
     pub cause: String,
     /// What to do about it.
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub help: Option<String>,
+    /// The option at fault, so that a plan's error can point at its key. It is not sent.
+    #[serde(skip)]
+    pub option: Option<&'static str>,
 }
 
 /// Whose problem a refusal is.
@@ -183,8 +187,24 @@ pub enum RefusalKind {
 
 impl Refusal {
     /// The request is wrong or unsafe.
-    pub fn bad_request(cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { kind: RefusalKind::BadRequest, cause: cause.into(), cure: Some(cure.into()) }
+    pub fn bad_request(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        let (cause, help) = (cause.into(), Some(help.into()));
+        Self { kind: RefusalKind::BadRequest, cause, help, option: None }
+    }
+
+    /// Refuses a request unless `holds`, and names the option at fault.
+    pub fn unless(
+        holds: bool,
+        option: &'static str,
+        cause: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::bad_request(cause, help).about(option)) }
+    }
+
+    /// Names the option at fault.
+    pub fn about(self, option: &'static str) -> Self {
+        Self { option: Some(option), ..self }
     }
 }
 
@@ -273,7 +293,8 @@ pub struct Probe {
     /// What was observed.
     pub detail: String,
     /// What to do, if it did not work.
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub help: Option<String>,
 }
 
 /// The result of undoing what dead agents left.

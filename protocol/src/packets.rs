@@ -74,7 +74,18 @@ pub enum PacketEffect {
 }
 
 /// Which way a packet travels, as the target sees it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     /// Towards the target.
@@ -175,10 +186,6 @@ impl Default for PacketSelection {
     }
 }
 
-fn require(holds: bool, cause: impl Into<String>, cure: impl Into<String>) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(Refusal::bad_request(cause, cure)) }
-}
-
 impl PacketFault {
     /// Checks every field, and that they fit together.
     pub fn check(&self) -> Result<(), Refusal> {
@@ -187,18 +194,21 @@ impl PacketFault {
         let PacketSelection { protocols, probability, .. } = &self.packets;
         let only = |fitting: &[Protocol]| protocols.iter().all(|one| fitting.contains(one));
         match self.effect {
-            PacketEffect::Reset => require(
+            PacketEffect::Reset => Refusal::unless(
                 only(&[Protocol::TCP, Protocol::Ip]),
+                "protocol",
                 "only TCP can be reset",
                 "leave out the protocol",
             ),
-            PacketEffect::Corrupt { .. } => require(
+            PacketEffect::Corrupt { .. } => Refusal::unless(
                 only(&[Protocol::TCP, Protocol::UDP, Protocol::Icmp, Protocol::Ip]),
+                "protocol",
                 "only TCP, UDP and ICMP can be corrupted",
                 "name one of those, or no protocol",
             ),
-            PacketEffect::Reorder { .. } => require(
+            PacketEffect::Reorder { .. } => Refusal::unless(
                 *probability < 1.0,
+                "probability",
                 "if every packet is held back, none is overtaken",
                 "give a probability below 1",
             ),
@@ -231,24 +241,36 @@ impl PacketEffect {
     fn check(self) -> Result<(), Refusal> {
         let (hold, queue) = match self {
             Self::Delay { by, jitter, queue } => {
-                require(jitter <= by, "the jitter is longer than the delay", "shorten it")?;
+                Refusal::unless(
+                    jitter <= by,
+                    "jitter",
+                    "the jitter is longer than the delay",
+                    "shorten it",
+                )?;
                 (Some(by), queue)
             }
             Self::Reorder { by } => (Some(by), None),
             Self::Bandwidth { bits_per_second: speed, queue } => {
                 let cause = format!("a link of {speed} bit/s carries nothing");
-                require(speed >= LOWEST_BANDWIDTH, cause, "give 1kbit or more, or drop packets")?;
+                Refusal::unless(
+                    speed >= LOWEST_BANDWIDTH,
+                    "rate",
+                    cause,
+                    "give 1kbit or more, or drop packets",
+                )?;
                 (None, queue)
             }
             _ => (None, None),
         };
-        require(
+        Refusal::unless(
             hold.is_none_or(|hold| (1..=nanos(LONGEST_HOLD)).contains(&hold)),
+            "by",
             "packets cannot be held for that long",
             format!("give a time above zero, of up to {} s", LONGEST_HOLD.as_secs()),
         )?;
-        require(
+        Refusal::unless(
             queue.is_none_or(|queue| (1..=MAX_QUEUE).contains(&queue)),
+            "queue",
             format!("a queue of {} packets", queue.unwrap_or_default()),
             format!("give 1 to {MAX_QUEUE}"),
         )
@@ -262,23 +284,31 @@ impl PacketSelection {
             [(self.peers.len(), MAX_PEERS), (self.peer_targets.len(), MAX_PEER_TARGETS)]
         {
             let cause = format!("{count} peers in one fault");
-            require(count <= most, cause, format!("name at most {most}"))?;
+            Refusal::unless(count <= most, "peer", cause, format!("name at most {most}"))?;
         }
-        require(
+        Refusal::unless(
             self.peers.is_empty() || self.peer_targets.is_empty(),
+            "peer",
             "peers are named both by address and by process",
             "use one fault for each kind",
         )?;
         let cause = format!("a burst of {} packets", self.burst);
-        require((1..=MAX_BURST).contains(&self.burst), cause, format!("give 1 to {MAX_BURST}"))?;
-        require(
+        Refusal::unless(
+            (1..=MAX_BURST).contains(&self.burst),
+            "burst",
+            cause,
+            format!("give 1 to {MAX_BURST}"),
+        )?;
+        Refusal::unless(
             self.flap.is_none_or(|flap| flap.on.min(flap.off) >= nanos(SHORTEST_FLAP)),
+            "flap",
             "a fault cannot flap that fast",
             "give it 1ms or more, both on and off",
         )?;
         let has_ports = |one: &Protocol| [Protocol::TCP, Protocol::UDP, Protocol::Ip].contains(one);
-        require(
+        Refusal::unless(
             self.ports.is_empty() || self.protocols.iter().all(has_ports),
+            "protocol",
             "only TCP and UDP have ports",
             "leave out the ports or the other protocols",
         )

@@ -36,12 +36,13 @@ impl Stop {
         match format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse() {
             Ok(signal @ (SIGKILL | SIGSTOP | SIGCONT | SIGTSTP | SIGTTIN | SIGTTOU)) => {
                 let cause = format!("{signal} does not ask a process to end");
-                Err(Refusal::bad_request(cause, "use the fault `kill` or `pause`"))
+                Err(Refusal::bad_request(cause, "use the fault `kill` or `pause`").about("signal"))
             }
             Ok(signal) => Ok(signal),
             Err(_) => {
                 let cause = format!("there is no signal {:?}", self.signal);
-                Err(Refusal::bad_request(cause, "give a name such as SIGTERM or SIGINT"))
+                Err(Refusal::bad_request(cause, "give a name such as SIGTERM or SIGINT")
+                    .about("signal"))
             }
         }
     }
@@ -62,6 +63,16 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// The option that limits it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Io => "io",
+            Self::Iops => "iops",
+        }
+    }
+
     /// Whether a limit on it applies to one block device.
     pub fn is_of_a_device(self) -> bool {
         matches!(self, Self::Io | Self::Iops)
@@ -79,7 +90,7 @@ impl Resource {
 
 impl fmt::Display for Resource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
+        formatter.write_str(self.name())
     }
 }
 
@@ -97,21 +108,17 @@ pub struct Limit {
 impl Limit {
     /// Refuses an amount that the kernel would refuse, or take for no limit.
     pub fn check(&self) -> Result<(), Refusal> {
-        let (range, cure) = match self.resource {
+        let (range, help) = match self.resource {
             Resource::Cpu => (10_000..=10_000_000_000, "give from 1% to 1000000% of one CPU"),
             Resource::Memory => (1 << 20..=1 << 60, "give from 1MiB to 1EiB"),
             Resource::Io => (1_000..=1 << 60, "give from 1kB/s to 1EiB/s"),
             Resource::Iops => (2..=1_000_000_000, "give from 2 to 1000000000"),
         };
-        if !range.contains(&self.amount) {
-            let cause = format!("the {} limit is out of range", self.resource);
-            return Err(Refusal::bad_request(cause, cure));
-        }
-        if self.path.is_some() && !self.resource.is_of_a_device() {
-            let cause = format!("a {} limit has no path", self.resource);
-            return Err(Refusal::bad_request(cause, "leave it out"));
-        }
-        Ok(())
+        let name = self.resource.name();
+        let cause = format!("the {name} limit is out of range");
+        Refusal::unless(range.contains(&self.amount), name, cause, help)?;
+        let fits = self.path.is_none() || self.resource.is_of_a_device();
+        Refusal::unless(fits, "path", format!("a {name} limit has no path"), "leave it out")
     }
 }
 

@@ -117,7 +117,8 @@ impl ConnectionLog {
         log.append(&record).map_err(|error| Refusal {
             kind: RefusalKind::Failed,
             cause: format!("cannot write the audit log {}: {error:#}", log.0.display()),
-            cure: Some("make it writable; until then the agent only heals and removes".into()),
+            help: Some("make it writable; until then the agent only heals and removes".into()),
+            option: None,
         })
     }
 

@@ -136,7 +136,8 @@ impl Daemon {
             bail!(Refusal {
                 kind: RefusalKind::Failed,
                 cause: format!("the agent has {MAX_CONNECTIONS} connections, which is its limit"),
-                cure: Some("try again when one has ended".into()),
+                help: Some("try again when one has ended".into()),
+                option: None,
             });
         }
         let connection = audit.connection;

@@ -51,11 +51,11 @@ impl ProbeLab {
     ) -> Probe {
         let lab = Self::new().map_err(|error| (error, Self::HELP));
         match lab.and_then(|mut lab| attempt(&mut lab).map_err(|error| (error, help))) {
-            Ok(detail) => Probe { capability, works: true, detail, cure: None },
+            Ok(detail) => Probe { capability, works: true, detail, help: None },
             Err((error, usual_help)) => {
                 let refusal = to_refusal(&error);
-                let help = refusal.cure.unwrap_or_else(|| usual_help.into());
-                Probe { capability, works: false, detail: refusal.cause, cure: Some(help) }
+                let help = refusal.help.unwrap_or_else(|| usual_help.into());
+                Probe { capability, works: false, detail: refusal.cause, help: Some(help) }
             }
         }
     }

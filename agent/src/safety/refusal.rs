@@ -11,7 +11,8 @@ pub fn to_refusal(error: &anyhow::Error) -> Refusal {
     Refusal {
         kind: raised.map_or(RefusalKind::Failed, |raised| raised.kind),
         cause: shortened(format!("{error:#}")),
-        cure: raised.and_then(|raised| raised.cure.clone()),
+        help: raised.and_then(|raised| raised.help.clone()),
+        option: None,
     }
 }
 

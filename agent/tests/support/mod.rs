@@ -127,7 +127,7 @@ impl Agent {
     pub fn refusal(&self, target: Target, fault: Fault) -> String {
         match self.connection.prepare(target, fault) {
             Err(ConnectionError::Refused(refusal)) if refusal.kind == RefusalKind::BadRequest => {
-                assert!(refusal.cure.is_some(), "no help in {refusal:?}");
+                assert!(refusal.help.is_some(), "no help in {refusal:?}");
                 refusal.cause
             }
             other => panic!("expected a refusal, got {other:?}"),

@@ -1,7 +1,7 @@
 //! A scenario's verdict from those of its arms.
 
-use super::{JudgedScenario, Verdict, scenario::Control};
-use crate::text::list;
+use super::scenario::{Control, JudgedScenario};
+use crate::base::{Verdict, text::list};
 
 /// The first that any arm has is the scenario's, unless the arms leave a surface out.
 const PRECEDENCE: [Verdict; 10] = [

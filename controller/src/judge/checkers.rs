@@ -2,46 +2,47 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use landfall_checker::{Consistency, Error, History, Model, Options, Row, Validity, check};
+use landfall_checker::{Consistency, Error, History, Options, Row, Validity, check};
 
-use super::{Check, check::Calibration, one_run::Roles, scene::Scene};
+use super::one_run::Roles;
 use crate::{
-    plan::Workload,
-    session::MEMORY_LIMIT,
-    workload::{calibration, is_write},
+    base::Anomaly,
+    facts::MEMORY_LIMIT,
+    oracles::{Calibration, Check, RunView},
+    workloads::{WorkloadOptions, calibration},
 };
 
-/// The anomalies of those levels that need no final read.
-const LASTING: [&str; 4] = ["aborted-read", "duplicate", "future-read", "unwritten-value"];
-
 /// A check for each level, or why there is none.
-pub fn judge(scene: Scene, roles: &Roles) -> Vec<Result<Check, Arc<Error>>> {
-    let (scenario, history) = (scene.scenario, &scene.facts.calls.history);
-    if let Some(error) = &scene.facts.calls.error {
+pub fn judge(
+    levels: &[Consistency],
+    view: RunView,
+    roles: &Roles,
+) -> Vec<Result<Check, Arc<Error>>> {
+    let history = &view.facts.calls.history;
+    if let Some(error) = &view.facts.calls.error {
         return vec![Err(error.clone())];
     }
-    let (workload, room) =
-        (&scenario.workload, MEMORY_LIMIT.saturating_sub(history.bytes() as u64));
+    let (workload, room) = (view.workload, MEMORY_LIMIT.saturating_sub(history.bytes() as u64));
     let judge = |level: &Consistency| {
         let roles = roles.clone();
         let options = options(workload, *level).prefer(move |operation| roles.rank(operation));
         let mut found = Check::from(check(history, &options.memory_limit(room))?);
         found.calibration = Some(calibrate(workload, *level));
-        if !scene.has_final_reads() && rests_on_final_reads(*level) {
+        if !view.has_final_reads() && rests_on_final_reads(*level) {
             found = without_final_reads(found);
         } else if *level == Consistency::NoLostAck
-            && let Some((lost, acknowledged)) = count_losses(history, workload.model)
+            && let Some((lost, acknowledged)) = count_losses(view)
         {
             found.summary =
                 format!("{lost} of {acknowledged} acknowledged writes lost; {}", found.summary);
         }
         Ok(found)
     };
-    scenario.checkers.iter().map(judge).collect()
+    levels.iter().map(judge).collect()
 }
 
 /// A set has one rule, which a plan calls `no-lost-ack`.
-fn options(workload: &Workload, level: Consistency) -> Options {
+fn options(workload: &WorkloadOptions, level: Consistency) -> Options {
     let options = Options::new(workload.model);
     if workload.model.levels().is_empty() { options } else { options.consistency(level) }
 }
@@ -54,9 +55,8 @@ fn rests_on_final_reads(level: Consistency) -> bool {
 /// A run without final reads has only part of a history. Its last reads may lag, so they show no loss.
 /// What no later read could put right still stands.
 fn without_final_reads(mut found: Check) -> Check {
-    let stands = |anomaly: &String| LASTING.contains(&anomaly.as_str());
-    found.anomalies.retain(stands);
-    found.violations.retain(|violation| stands(&violation.anomaly));
+    found.anomalies.retain(Anomaly::needs_no_final_read);
+    found.violations.retain(|violation| violation.anomaly.needs_no_final_read());
     if found.violations.is_empty() {
         (found.result, found.checked, found.ignored) = (Validity::Unknown, 0, 0);
         found.summary = "nothing was checked".into();
@@ -65,7 +65,7 @@ fn without_final_reads(mut found: Check) -> Check {
     found
 }
 
-pub fn calibrate(workload: &Workload, level: Consistency) -> Calibration {
+pub fn calibrate(workload: &WorkloadOptions, level: Consistency) -> Calibration {
     let flags = |operations| {
         let report = History::from_operations(operations)
             .and_then(|it| check(&it, &options(workload, level)));
@@ -79,18 +79,18 @@ pub fn calibrate(workload: &Workload, level: Consistency) -> Calibration {
 
 /// Of the acknowledged elements of sets or logs: how many their key's last whole read lacks, and how
 /// many there are. The checker's witness is one of them.
-fn count_losses(history: &History, model: Model) -> Option<(usize, usize)> {
-    matches!(model, Model::Set | Model::Log).then_some(())?;
+fn count_losses(view: RunView) -> Option<(usize, usize)> {
+    view.workload.properties().lists_writes.then_some(())?;
     let is_whole_read = |op: &Row| op.op_type() == "read" && op.input().is_null();
-    let done = history.rows().filter(|op| op.succeeded());
-    let mut done = Vec::from_iter(done.filter(|op| is_write(*op, model) || is_whole_read(op)));
+    let done = view.facts.operations().filter(|op| op.succeeded());
+    let mut done = Vec::from_iter(done.filter(|op| view.is_write(*op) || is_whole_read(op)));
     done.sort_unstable_by_key(|op| op.key_name());
     let (mut lost, mut acknowledged) = (0, 0);
     for of_key in done.chunk_by(|one, other| one.key_name() == other.key_name()) {
         let last = of_key.iter().copied().filter(is_whole_read).max_by_key(|op| op.invoke_ts());
         let held = last.map(Row::output).unwrap_or_default();
         let held = HashSet::<_>::from_iter(held.as_array().into_iter().flatten());
-        for write in of_key.iter().filter(|op| is_write(**op, model)) {
+        for write in of_key.iter().filter(|op| view.is_write(**op)) {
             acknowledged += 1;
             lost += usize::from(!held.contains(&write.input()));
         }

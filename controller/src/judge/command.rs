@@ -6,10 +6,11 @@ use landfall_protocol::Exit;
 use regex::Regex;
 use serde::Serialize;
 
-use super::{Check, Violation, witnesses::Sighting};
 use crate::{
-    plan::{Job, OracleKind, Tally},
-    session::{COMMAND_LOG, Fact, Facts, LogLine},
+    facts::{COMMAND_LOG, Fact, Facts, LogLine},
+    oracles::{Check, Violation},
+    plan::{Job, Tally},
+    proof::Sighting,
 };
 
 static COLOURS: LazyLock<Regex> =
@@ -79,14 +80,15 @@ pub fn check(job: &Job, lines: &[LogLine], is_whole: bool) -> Check {
         let seen =
             |line: &LogLine| Sighting { node: COMMAND_LOG.into(), at: line.at, text: brief(line) };
         let explanation = format!("The command printed: {}", brief(&lines[first]));
-        Some(around.map(seen).fold(Violation::new(anomaly, explanation), Violation::seen))
+        Some(around.map(seen).fold(Violation::new(anomaly.clone(), explanation), Violation::seen))
     });
     let doubt = match is_whole {
         true => (count < job.at_least).then(|| format!("it takes a count of {}", job.at_least)),
         false => Some("the command did not end well".into()),
     };
     let summary = format!("it counted {count} in {} lines of output", lines.len());
-    Check { has_command: true, ..Check::of(OracleKind::Command, count as usize, summary) }
+    Check::of(count as usize, summary)
+        .by_a_command()
         .blind_to("What the command checks, and whether its count is true.")
         .with(violations)
         .undecided(doubt)

@@ -2,8 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Blame, JudgedRun, JudgedScenario, Verdict, bearing};
-use crate::plan::{Category, Claim, Hypothesis, Plan, Scenario};
+use super::{finding::Blame, one_run::JudgedRun, relevance, scenario::JudgedScenario};
+use crate::{
+    base::{Category, Verdict},
+    plan::{Claim, Hypothesis, Plan, Scenario},
+};
 
 #[derive(Serialize)]
 pub struct JudgedClaim {
@@ -82,10 +85,10 @@ fn tests(
             let mut runs = leaf.runs.iter().filter(|run| run.purpose.is_test());
             runs.any(|run| categories.iter().any(|category| bears(run, *category)))
         };
-        let refuting = || leaves().filter(|leaf| has_run(leaf, bearing::refutes));
+        let refuting = || leaves().filter(|leaf| has_run(leaf, relevance::refutes));
         let applies = match verdict {
             _ if verdict.is_fail() => refuting().next().is_some(),
-            _ if verdict.is_pass() => leaves().any(|leaf| has_run(leaf, bearing::tests)),
+            _ if verdict.is_pass() => leaves().any(|leaf| has_run(leaf, relevance::tests)),
             _ => true,
         };
         let accuses = refuting().any(|leaf| leaf.blame.is_some_and(Blame::may_be_the_systems));

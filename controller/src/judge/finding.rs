@@ -1,24 +1,20 @@
 //! What is known of a FAIL beyond its witness: whose fault it is, of what type, and how grave.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    JudgedRun, Verdict,
+    one_run::JudgedRun,
     schedule::{Retests, SECOND_DRIVER_RUNS, first_violation, made_for},
 };
 use crate::{
-    plan::{Category, Fault, Kind, Scenario},
-    session::Purpose,
-    text::{list, seconds},
+    base::{
+        Anomaly, Category, Purpose, Verdict,
+        text::{list, seconds},
+    },
+    plan::Scenario,
 };
-
-/// A stall of the controller, or a driver that hangs, can bring these about.
-const OF_TIMING: [&str; 5] =
-    ["slo-missed", "worse-than-baseline", "unfair", "slow-recovery", "no-recovery"];
-/// No driver has a part in seeing these.
-const OF_NODES: [&str; 2] = ["forbidden-log-line", "unexpected-exit"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -111,7 +107,7 @@ pub fn judge(
         recurs_without_faults,
         taxdc: taxdc(planned, shown, is_attributed),
         tags: tags(planned, shown),
-        severity: shown.anomalies().map(|anomaly| severity(anomaly)).min().unwrap_or("P0"),
+        severity: shown.anomalies().map(Anomaly::severity).min().unwrap_or("P0"),
         likely_cause,
         next_action: blame.next_action(),
         reduction: None,
@@ -161,9 +157,7 @@ fn blame(
     }
     let mut violating = made_for(runs, Purpose::is_test);
     violating.retain(|run| run.repeats(shown));
-    let is_only =
-        |names: &[&str]| shown.anomalies().all(|anomaly| names.contains(&anomaly.as_str()));
-    if is_only(&OF_TIMING) {
+    if shown.anomalies().all(Anomaly::is_of_timing) {
         if let Some(flaw) = shown
             .driver_flaw
             .as_ref()
@@ -202,7 +196,7 @@ fn blame(
                 "It recurs with the first driver, and is gone in {clean} runs with the second."
             ),
         )
-    } else if is_only(&OF_NODES) {
+    } else if shown.anomalies().all(Anomaly::is_of_nodes) {
         (
             Blame::Sut,
             "It recurs, and the nodes' own output or exit shows it, with no driver in between."
@@ -225,7 +219,7 @@ fn blame(
 }
 
 fn taxdc(planned: &Scenario, shown: &JudgedRun, is_attributed: bool) -> &'static str {
-    if shown.anomalies().all(|anomaly| OF_TIMING[..3].contains(&anomaly.as_str())) {
+    if shown.anomalies().all(Anomaly::is_of_performance) {
         return "performance";
     }
     if !is_attributed {
@@ -234,52 +228,19 @@ fn taxdc(planned: &Scenario, shown: &JudgedRun, is_attributed: bool) -> &'static
     // The last fault to begin before its witness ended.
     let witness =
         shown.violations().flat_map(|violation| &violation.operations).map(|op| op.invoke_ts).max();
-    let begun = shown.faults.iter().zip(&shown.planned_faults);
-    let begun = begun.filter(|(fault, _)| witness.is_none_or(|at| fault.evidence.armed_at <= at));
-    let last = begun.max_by_key(|(fault, _)| fault.evidence.armed_at).map(|(_, planned)| planned);
-    last.or(shown.planned_faults.first()).map_or("ordering", type_of)
-}
-
-fn type_of(fault: &Fault) -> &'static str {
-    use Kind::*;
-    let change = fault.action.on_processes().and_then(|fault| fault.change());
-    match fault.kind {
-        _ if change.is_some_and(|change| !change.words.is_empty()) => "upgrade",
-        _ if change.is_some() => "config",
-        Isolate | Halves | Minority | Majority | Bridge | Ring | OneWay | Flapping | Partition
-        | Drop => "partition",
-        Kill | Stop | Restart | RollingRestart | PowerLoss => "crash-recovery",
-        Delay | Bandwidth | Slow | Pause | Limit | Command | Clock => "timing",
-        Duplicate | Reorder => "ordering",
-        Corrupt | Reset | Fail | Lie | ShortWrite | WritebackFailure | DiskFull | BitFlip
-        | Truncate | TornBlock | MisdirectedBlock => "fault-handling",
-    }
+    let begun =
+        shown.faults.iter().filter(|fault| witness.is_none_or(|at| fault.evidence.armed_at <= at));
+    let last = begun.max_by_key(|fault| fault.evidence.armed_at).or(shown.faults.first());
+    last.map_or("ordering", |fault| fault.planned.action.taxdc.unwrap_or(fault.kind.taxdc))
 }
 
 fn tags(planned: &Scenario, shown: &JudgedRun) -> BTreeSet<&'static str> {
-    let of_anomalies = shown.anomalies().map(|anomaly| match anomaly.as_str() {
-        "lost-write" | "lost-append" | "lost-enqueue" | "unaudited-write" | "replay-divergence" => {
-            "durability"
-        }
-        "stale-read" | "divergent-replicas" => "replication",
-        name if name.starts_with("duplicate") || name == "repeated-write" => "idempotency",
-        name if OF_TIMING.contains(&name) || name == "unexpected-exit" => "liveness",
-        _ => "safety",
-    });
+    let of_anomalies = shown.anomalies().map(Anomaly::tag);
     let leadership = shown.roles.leader_changed().then_some("leadership");
     of_anomalies
         .chain(leadership)
         .chain(planned.tests(Category::Safety).then_some("safety"))
         .collect()
-}
-
-fn severity(anomaly: &str) -> &'static str {
-    match anomaly {
-        "no-recovery" | "unexpected-exit" => "P1",
-        "forbidden-log-line" => "P3",
-        timing if OF_TIMING.contains(&timing) => "P2",
-        _ => "P0",
-    }
 }
 
 impl Size {
@@ -315,8 +276,4 @@ impl Blame {
     }
 }
 
-impl fmt::Display for Blame {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_as_serialized!(Blame);

@@ -3,41 +3,32 @@
 
 mod arms;
 mod audits;
-mod bearing;
-mod check;
 mod checkers;
 mod command;
 mod coverage;
-mod disk;
-mod exits;
-mod faults;
 mod finding;
 mod one_run;
-mod oracles;
-mod parts;
+mod relevance;
 mod scenario;
-mod scene;
 mod schedule;
-mod statistics;
 mod status;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod verdict;
-mod witnesses;
 
 pub use self::{
-    audits::{Audit, ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN},
-    check::{Check, Violation},
+    audits::Audit,
     command::CommandRun,
     coverage::Test,
-    faults::JudgedFault,
-    finding::{Blame, Finding, Reduction, Size},
+    finding::{Finding, Reduction, Size},
     one_run::{JudgedRun, run},
-    parts::{Intent, combine},
     scenario::{JudgedScenario, scenario},
-    schedule::{lacking, needs, next_run},
+    schedule::next_run,
     status::{JudgedSession, session},
+    sweep::{
+        Action, Attempt, Call, Counts, Coverage, Family, JudgedCause, JudgedPoint, JudgedSweep,
+        Motive, Point, Site, State,
+    },
     timeline::{Column, Timeline},
-    verdict::{Status, Verdict},
 };

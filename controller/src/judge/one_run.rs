@@ -7,15 +7,18 @@ use landfall_protocol::{Exit, Nanos};
 use serde::Serialize;
 
 use super::{
-    Audit, Check, CommandRun, JudgedFault, Timeline, Violation, audits, checkers, command, faults,
-    oracles,
-    scene::{Ending, Scene},
-    statistics::{self, Slice},
+    audits::{self, Audit},
+    checkers,
+    command::{self, CommandRun},
+    timeline::Timeline,
 };
 use crate::{
-    plan::{Fault, Job, Kind, OracleKind, Period, Scenario},
-    session::{Fact, Facts, HostClock, Outcomes, Purpose, Stamped},
-    text::seconds,
+    base::{Anomaly, NodeId, Purpose, text::seconds},
+    facts::{Fact, Facts, HostClock, Outcomes, Stamped},
+    faults::Availability,
+    oracles::{Check, Ending, Figures, Period, RunView, Violation, judge_oracles, slices},
+    plan::{Job, Scenario},
+    proof::{JudgedFault, judge_faults},
 };
 
 /// A node's last answer, and the news of its death, take a moment to arrive.
@@ -52,15 +55,13 @@ pub struct JudgedRun {
     /// Without the calls of oracles.
     #[serde(skip)]
     pub events: Vec<Stamped>,
-    #[serde(skip)]
-    pub planned_faults: Vec<Fault>,
+
     #[serde(skip)]
     pub roles: Roles,
     #[serde(skip)]
     pub timeline: Timeline,
-    /// Of a baseline.
     #[serde(skip)]
-    pub slices: Vec<Slice>,
+    figures: Figures,
     /// An operation of a counterexample that its node cannot have answered.
     #[serde(skip)]
     pub impossible_answer: Option<String>,
@@ -73,7 +74,7 @@ pub struct JudgedRun {
 #[derive(Clone)]
 pub struct Roles {
     faults: Vec<JudgedFault>,
-    leaders: Vec<(Nanos, String, u64)>,
+    leaders: Vec<(Nanos, NodeId, u64)>,
 }
 
 impl Roles {
@@ -87,7 +88,7 @@ impl Roles {
     pub fn term_led(&self, operation: &Operation) -> Option<u64> {
         let (_, leader, term) =
             self.leaders.iter().rfind(|(since, ..)| *since <= operation.invoke_ts)?;
-        (operation.node_seen.as_ref() == Some(leader)).then_some(*term)
+        (operation.node_seen.as_deref() == Some(leader)).then_some(*term)
     }
 
     pub fn leader_changed(&self) -> bool {
@@ -122,8 +123,8 @@ impl JudgedRun {
                 |own: &&Check| (&own.oracle, own.number) == (&accuser.oracle, accuser.number);
             // These may time only faults, and the end of a run without any shows enough.
             let is_on_faults = accuser
-                .kind
-                .is_some_and(|kind| kind == OracleKind::Recovery || kind.is_statistical());
+                .properties
+                .is_some_and(|it| it.recovery_bound.is_some() || it.is_statistical());
             match self.checks.iter().find(is_same) {
                 Some(own) if own.result != Validity::Unknown => true,
                 Some(own) => {
@@ -150,10 +151,6 @@ impl JudgedRun {
         self.anomalies().any(|anomaly| other.anomalies().any(|known| known == anomaly))
     }
 
-    pub fn oracle(&self, number: usize) -> Option<&Check> {
-        self.checks.iter().find(|check| check.number == Some(number))
-    }
-
     pub fn lapsed(&self) -> bool {
         self.faults.iter().any(|fault| fault.evidence.lapsed_at.is_some())
     }
@@ -166,7 +163,7 @@ impl JudgedRun {
         self.checks.iter().any(|check| check.result == Validity::Invalid)
     }
 
-    pub fn anomalies(&self) -> impl Iterator<Item = &String> {
+    pub fn anomalies(&self) -> impl Iterator<Item = &Anomaly> {
         self.checks.iter().flat_map(|check| &check.anomalies)
     }
 
@@ -204,16 +201,18 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         }
     }
     let scenario = planned.as_run(purpose, &draws);
-    let faults = faults::judge(&scenario.faults, &facts);
+    let faults = judge_faults(&scenario.faults, &facts);
     let leaders = facts
         .leaders()
         .filter(|_| facts.nodes().len() > 1)
         .map(|(at, node, term)| (at, node.clone(), term))
         .collect();
     let roles = Roles { faults: faults.clone(), leaders };
-    let scene = Scene { scenario: &scenario, facts: &facts, faults: &faults, earlier };
+    let figures = Vec::from_iter(earlier.iter().map(|run| &run.figures));
+    let view =
+        RunView { workload: &scenario.workload, facts: &facts, faults: &faults, earlier: &figures };
 
-    let of_checkers = checkers::judge(scene, &roles).into_iter().map(|check| {
+    let of_checkers = checkers::judge(&scenario.checkers, view, &roles).into_iter().map(|check| {
         check.map_err(|error| {
             // Landfall makes the requests, so what does not fit the model is an answer.
             if matches!(*error, Error::Malformed { .. }) {
@@ -224,33 +223,39 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         })
     });
     let (mut checks, mut check_errors) = (Vec::new(), Vec::new());
-    for result in of_checkers.chain(oracles::judge(scene)) {
+    for result in of_checkers.chain(judge_oracles(&scenario.oracles, view)) {
         result.map_or_else(|error| check_errors.push(error), |check| checks.push(check));
     }
-    let is_baseline = purpose == Purpose::Baseline;
+    let is_baseline = purpose == Purpose::Baseline && cut_short.is_none();
+    let by_oracle =
+        checks.iter().filter(|_| purpose.is_test()).filter_map(|it| it.number.zip(it.figure));
+    let figures = Figures {
+        slices: if is_baseline { slices(view, &view.spans(Period::Run)) } else { Vec::new() },
+        by_oracle: by_oracle.collect(),
+    };
     let mut judged = JudgedRun {
         name: name.into(),
         seed,
         purpose,
-        workload_lasted: facts.start().map(|_| statistics::length(&[facts.workload()])),
+        workload_lasted: facts.start().map(|_| facts.workload().end - facts.workload().start),
         cut_short,
         interrupted,
         driver_flaw,
         hosts: facts.hosts(),
         command: None,
         operations: facts.calls.outcomes,
-        audits: if planned.command.is_none() { audits::of_run(scene, &checks) } else { Vec::new() },
-        stalls: facts.stalls().collect(),
-        timeline: Timeline::of(scene),
-        slices: if is_baseline {
-            statistics::slices(scene, &scene.spans(Period::Run))
+        audits: if planned.command.is_none() {
+            audits::of_run(&scenario, view, &checks, earlier)
         } else {
             Vec::new()
         },
+        stalls: facts.stalls().collect(),
+        timeline: Timeline::of(view),
+        figures,
         impossible_answer: impossible_answer(&checks, &faults),
-        agreed: matches!(scene.ending(), Ending::Agreed(_)),
+        agreed: matches!(view.ending(), Ending::Agreed(_)),
         events: Vec::new(),
-        planned_faults: scenario.faults.clone(),
+
         faults,
         checks,
         check_errors,
@@ -269,7 +274,8 @@ fn impossible_answer(checks: &[Check], faults: &[JudgedFault]) -> Option<String>
     witnesses.filter(|it| it.error.is_none() && !it.timeout_marker).find_map(|operation| {
         let node = operation.node_seen.as_ref()?;
         let silences = |fault: &&JudgedFault| {
-            let is_silent = fault.proven && (fault.kind.holds_down() || fault.kind == Kind::Pause);
+            let is_silent = fault.proven
+                && matches!(fault.kind.availability, Availability::Down | Availability::Paused);
             let since = fault.evidence.last_hit_at.map_or(Nanos::MAX, |at| at + LAST_WORDS);
             let during = operation.invoke_ts >= since
                 && operation.complete_ts.is_some_and(|at| fault.is_active(at));

@@ -6,13 +6,20 @@ use landfall_protocol::nanos;
 use serde::Serialize;
 
 use super::{
-    Audit, Blame, Check, Finding, JudgedFault, JudgedRun, Verdict, audits, finding,
+    audits::{self, Audit},
+    finding::{self, Blame, Finding},
+    one_run::JudgedRun,
     schedule::{Retests, first_violation, left_out, made_for, missing, next_run},
 };
 use crate::{
-    plan::{Budget, Expectation, Scenario, Tier, Waivers},
-    session::{Manifest, Purpose},
-    text::{joined, list, seconds, shell_word},
+    base::{
+        Anomaly, Purpose, Tier, Verdict,
+        text::{joined, list, seconds, shell_word},
+    },
+    facts::Manifest,
+    oracles::Check,
+    plan::{Budget, Expectation, Scenario, Waivers},
+    proof::JudgedFault,
 };
 
 #[derive(Clone, Serialize)]
@@ -32,7 +39,7 @@ pub struct JudgedScenario {
     pub no_release_budget: Option<String>,
     pub waived: Waivers,
     pub control: Option<Control>,
-    pub anomalies: BTreeSet<String>,
+    pub anomalies: BTreeSet<Anomaly>,
     /// A command that runs the deciding run again.
     pub reproduce: String,
     /// The name of the run that decided the verdict.
@@ -51,7 +58,7 @@ pub struct Control {
     pub expected: Expectation,
     pub met: bool,
     /// Anomalies that it found and did not expect.
-    pub unexpected: Vec<String>,
+    pub unexpected: Vec<Anomaly>,
 }
 
 impl JudgedScenario {
@@ -91,7 +98,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         .unwrap_or_else(|| by_budget(planned, &counted, &audits, met));
 
     let own_runs = runs.iter().filter(|run| run.purpose != Purpose::SecondDriver);
-    let anomalies: BTreeSet<String> = own_runs.flat_map(JudgedRun::anomalies).cloned().collect();
+    let anomalies: BTreeSet<Anomaly> = own_runs.flat_map(JudgedRun::anomalies).cloned().collect();
     let finding =
         run.filter(|_| verdict.is_fail()).map(|run| finding::judge(planned, verdict, run, &runs));
     let is_drivers = runs.iter().any(|run| run.driver_flaw.is_some());
@@ -276,7 +283,7 @@ fn by_budget<'a>(
 ) -> Decision<'a> {
     let decision = |verdict, reason| Decision { verdict, reason, run: runs.first().copied() };
     let (red, weak): (Vec<_>, Vec<_>) =
-        audits.iter().filter(|it| it.open).partition(|it| it.is_red_flag());
+        audits.iter().filter(|it| it.open).partition(|it| it.id.is_red_flag());
     let Some(tier) = met.filter(|_| red.is_empty()) else {
         return decision(
             Verdict::OracleTooWeak,
@@ -310,7 +317,7 @@ fn by_budget<'a>(
     if tier == Tier::Smoke {
         decision(Verdict::PassSmoke, passed)
     } else if is_serious && !weak.is_empty() {
-        let lacks_surface = weak.iter().any(|audit| audit.is_about_surface());
+        let lacks_surface = weak.iter().any(|audit| audit.id.is_about_surface());
         let verdict = if lacks_surface { Verdict::PartialSurface } else { Verdict::PartialModel };
         decision(
             verdict,

@@ -1,11 +1,10 @@
 //! Which runs a verdict still needs.
 
-use landfall_protocol::{Capability, Probe};
-
-use super::JudgedRun;
+use super::one_run::JudgedRun;
 use crate::{
+    base::Purpose,
+    facts::Manifest,
     plan::{Job, Scenario},
-    session::{Manifest, Purpose},
 };
 
 const MOST_RERUNS: usize = 3;
@@ -16,20 +15,15 @@ const RECURRENCES: usize = 2;
 /// A violation that this many runs with the second driver lack is gone with it.
 pub const SECOND_DRIVER_RUNS: usize = 2;
 
-pub fn needs(scenario: &Scenario) -> impl Iterator<Item = Capability> {
-    let triggers = scenario.possible_faults().filter_map(|fault| fault.when.as_ref()?.needs());
-    let volume = scenario.volume.map(|spec| spec.filesystem.capability());
-    let effects = scenario.possible_faults().flat_map(|fault| fault.action.needs()).copied();
-    effects.chain(triggers).chain([Capability::Lab]).chain(volume)
-}
-
-/// What the scenario needs and the host lacks, with the cure.
+/// What the scenario needs and the host lacks, with what to do about it.
 pub fn missing(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
     if let Some(why) = manifest.unfit.get(&scenario.id) {
         return Some(why.clone());
     }
-    let is_lab = scenario.cluster.is_lab();
-    if let Some(gap) = lacking(scenario, "this host", &manifest.capabilities).filter(|_| is_lab) {
+    if let Some(gap) = scenario
+        .lacking("this host", &manifest.capabilities)
+        .filter(|_| scenario.cluster.features.private_network)
+    {
         return Some(gap);
     }
     let mut absent = manifest.programs.iter().filter(|build| build.path.is_none());
@@ -39,16 +33,6 @@ pub fn missing(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
     Some(format!(
         "this host lacks the program {:?}; install it, and keep it on PATH under sudo",
         build.name
-    ))
-}
-
-pub fn lacking(scenario: &Scenario, host: &str, probes: &[Probe]) -> Option<String> {
-    let is_needed = |probe: &&Probe| needs(scenario).any(|need| need == probe.capability);
-    let Probe { capability, detail, cure, .. } =
-        probes.iter().filter(|it| !it.works).find(is_needed)?;
-    Some(format!(
-        "{host} lacks \"{capability}\" ({detail}); {}",
-        cure.as_deref().unwrap_or_default()
     ))
 }
 

@@ -3,13 +3,14 @@
 use serde::Serialize;
 
 use super::{
-    JudgedScenario, Status, Verdict, arms,
+    arms,
     coverage::{self, JudgedClaim, JudgedHypothesis},
+    scenario::JudgedScenario,
 };
 use crate::{
+    base::{Status, Verdict, text::list},
+    facts::Manifest,
     plan::{Plan, Scenario},
-    session::Manifest,
-    text::list,
 };
 
 /// That of `report.json`, whatever the session folder's is.

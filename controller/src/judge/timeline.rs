@@ -5,7 +5,10 @@ use std::ops::Range;
 
 use landfall_protocol::Nanos;
 
-use super::{scene::Scene, statistics::Sample};
+use crate::{
+    base::NodeId,
+    oracles::{RunView, Sample},
+};
 
 const COLUMNS: u64 = 160;
 
@@ -15,7 +18,7 @@ pub struct Timeline {
     /// Of one column.
     pub width: Nanos,
     /// By node.
-    pub lanes: Vec<(String, Vec<Column>)>,
+    pub lanes: Vec<(NodeId, Vec<Column>)>,
 }
 
 /// The operations that began in it.
@@ -29,24 +32,24 @@ pub struct Column {
 }
 
 impl Timeline {
-    pub fn of(scene: Scene) -> Self {
-        let (workload, operations) = (scene.facts.workload(), scene.facts.operations());
+    pub fn of(view: RunView) -> Self {
+        let (workload, operations) = (view.facts.workload(), view.facts.operations());
         let end = operations.clone().map(|op| op.invoke_ts() + 1).fold(workload.end, Nanos::max);
         let width = end.saturating_sub(workload.start).div_ceil(COLUMNS).max(1);
-        let lane = |node: &String| {
+        let lane = |node: NodeId| {
             let mut columns = vec![Vec::new(); COLUMNS as usize];
-            for op in operations.clone().filter(|op| op.node_seen() == Some(node)) {
+            for op in operations.clone().filter(|op| op.node_seen() == Some(&node)) {
                 columns[(op.invoke_ts().saturating_sub(workload.start) / width) as usize].push(op);
             }
             let columns = columns.into_iter().map(|operations| {
-                let sample = Sample::of(scene, operations, width);
+                let sample = Sample::of(view, operations, width);
                 let [p50, p99] = [50, 99].map(|percent| Some(sample.percentile(percent)?.0));
                 let Sample { attempts, errors, unknown, .. } = sample;
                 Column { ok: attempts - errors, failed: errors - unknown, unknown, p50, p99 }
             });
-            (node.clone(), columns.collect())
+            (node, columns.collect())
         };
-        let lanes = scene.facts.nodes().iter().map(|node| lane(&node.name)).collect();
+        let lanes = view.facts.node_ids().map(lane).collect();
         Self { span: workload.start..workload.start + width * COLUMNS, width, lanes }
     }
 }

@@ -2,37 +2,16 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer,
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
-use toml::Spanned;
 
-use super::{
-    source::Mistake,
-    values::{Time, positive, require, within},
+use crate::{
+    base::{Tier, Time, is_a_reason},
+    syntax::{PlanError, Spanned, positive, require, within},
 };
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Tier {
-    #[default]
-    Smoke,
-    Hardening,
-    Release,
-}
 
 #[derive(Clone, Copy)]
 pub struct Budget {
@@ -48,24 +27,33 @@ pub struct Budgets {
     pub no_release: Option<String>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Written {
-    smoke: WrittenBudget,
-    hardening: Option<WrittenBudget>,
+#[schemars(rename = "budgets")]
+pub struct Raw {
+    /// The least for a PASS.
+    smoke: RawBudget,
+    /// Longer, and more seeds.
+    hardening: Option<RawBudget>,
+    /// Or: not provided: REASON. Revisit when: CONDITION.
+    #[schemars(default, schema_with = "budget_or_reason")]
     release: Option<Spanned<Release>>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenBudget {
+#[schemars(rename = "budget")]
+struct RawBudget {
+    /// Of one run.
     duration: Spanned<Time>,
+    /// How many runs.
+    #[schemars(range(min = 1, max = 10000))]
     seeds: Option<Spanned<u32>>,
 }
 
 #[derive(Clone)]
 enum Release {
-    Given(WrittenBudget),
+    Given(RawBudget),
     NotProvided(String),
 }
 
@@ -77,32 +65,32 @@ impl Budgets {
     }
 }
 
-impl Written {
-    pub fn check(self) -> Result<Budgets, Mistake> {
+impl Raw {
+    pub fn check(self) -> Result<Budgets, PlanError> {
         let (mut release, mut no_release) = (None, None);
-        if let Some(written) = &self.release {
-            match written.get_ref().clone() {
+        if let Some(raw) = &self.release {
+            match raw.get_ref().clone() {
                 Release::Given(budget) => release = Some(budget),
                 Release::NotProvided(text) => {
-                    let cure = "write \"not provided: REASON. Revisit when: CONDITION.\"";
-                    require(is_reasoned(&text), written, "this is no release budget", cure)?;
+                    let help = "write \"not provided: REASON. Revisit when: CONDITION.\"";
+                    require(is_reasoned(&text), raw, "this is no release budget", help)?;
                     no_release = Some(text);
                 }
             }
         }
         let mut tiers = BTreeMap::<Tier, Budget>::new();
-        for (tier, written) in [
+        for (tier, raw) in [
             (Tier::Smoke, Some(self.smoke)),
             (Tier::Hardening, self.hardening),
             (Tier::Release, release),
         ] {
-            let Some(written) = written else { continue };
-            let duration = positive("duration", &written.duration)?;
-            let seeds = written.seeds.map_or(Ok(1), |seeds| within("seeds", &seeds, 1..=10_000))?;
+            let Some(raw) = raw else { continue };
+            let duration = positive("duration", &raw.duration)?;
+            let seeds = raw.seeds.map_or(Ok(1), |seeds| within("seeds", &seeds, 1..=10_000))?;
             if let Some((lower, below)) = tiers.last_key_value() {
                 let grows = duration >= below.duration && seeds >= below.seeds;
                 let cause = format!("the {tier} budget is smaller than the {lower} budget");
-                require(grows, &written.duration, cause, "give it at least that time and seeds")?;
+                require(grows, &raw.duration, cause, "give it at least that time and seeds")?;
             }
             tiers.insert(tier, Budget { duration, seeds });
         }
@@ -113,15 +101,7 @@ impl Written {
 fn is_reasoned(text: &str) -> bool {
     let text = text.trim().to_lowercase();
     let parts = text.strip_prefix("not provided").and_then(|rest| rest.split_once("revisit when"));
-    parts.is_some_and(|parts| {
-        <[_; 2]>::from(parts).iter().all(|part| super::audits::is_a_reason(part))
-    })
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
+    parts.is_some_and(|parts| <[_; 2]>::from(parts).iter().all(|part| is_a_reason(part)))
 }
 
 impl<'de> Deserialize<'de> for Release {
@@ -144,6 +124,10 @@ impl<'de> Visitor<'de> for TableOrText {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Release, A::Error> {
-        WrittenBudget::deserialize(MapAccessDeserializer::new(table)).map(Release::Given)
+        RawBudget::deserialize(MapAccessDeserializer::new(table)).map(Release::Given)
     }
+}
+
+fn budget_or_reason(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [generator.subschema_for::<RawBudget>(), { "type": "string" }] })
 }

@@ -1,18 +1,22 @@
 //! What a system promises, and the ways in which the plan's author suspects it of failing.
 
-use std::fmt;
-
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
+use super::audits::Reason;
+use crate::base::Category;
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "claim")]
 pub struct Claim {
+    /// Such as C1.
     pub id: String,
+    /// Decides what its scenarios need.
     pub category: Category,
+    /// The promise.
     pub text: String,
-    /// Where the system makes the claim.
+    /// Where the system makes it.
     pub source: Option<String>,
     /// The system does not state it.
     #[serde(default)]
@@ -22,32 +26,15 @@ pub struct Claim {
     pub any_size: bool,
     /// Why its scenarios are enough.
     pub adequacy: Option<String>,
-    /// What they leave untested.
+    /// What they leave unknown.
     pub residual: Option<String>,
-    /// The author's, before the run.
+    /// If they all pass.
     pub confidence: Option<Confidence>,
     /// Why no scenario tests it.
     pub waived: Option<Reason>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Category {
-    Safety,
-    Durability,
-    Idempotency,
-    Isolation,
-    Ordering,
-    Membership,
-    Boundary,
-    Fairness,
-    Liveness,
-    #[serde(alias = "performance-SLO")]
-    PerformanceSlo,
-    Operational,
-}
-
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
     Low,
@@ -55,34 +42,22 @@ pub enum Confidence {
     High,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "hypothesis")]
 pub struct Hypothesis {
+    /// Such as H1.
     pub id: String,
+    /// An event, a mechanism, and what breaks.
     pub text: String,
     /// The ids of those that it would break.
     pub claims: Vec<String>,
+    /// Why it is suspected.
     pub grounds: Option<String>,
+    /// Where the bug would be.
     pub subsystem: Option<String>,
     /// Why no scenario tests it.
     pub waived: Option<Reason>,
 }
 
-impl Category {
-    /// Whether a weak oracle keeps its scenarios from PASS-hardening.
-    pub fn is_serious(self) -> bool {
-        !matches!(self, Self::Liveness | Self::PerformanceSlo | Self::Operational)
-    }
-}
-
-impl fmt::Display for Category {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Confidence {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_as_serialized!(Confidence);

@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, ops::Range, path::Path, time::Duration};
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
-use super::{
-    cluster::check_placeholders,
-    patterns::Patterns,
-    source::Mistake,
-    template::fill,
-    values::{Parsed, Time, identifier, require},
+use crate::{
+    base::{Anomaly, Time},
+    syntax::{
+        Parsed, Patterns, PlanError, Spanned, identifier, require,
+        template::{check_placeholders, check_variable, fill},
+    },
 };
 
 const PLACEHOLDERS: [&str; 5] = ["seed", "seconds", "milliseconds", "artifacts", "folder"];
@@ -33,13 +33,13 @@ pub struct Job {
     pub tally: Tally,
     pub at_least: u64,
     /// By anomaly.
-    pub violations: BTreeMap<String, Regex>,
+    pub violations: BTreeMap<Anomaly, Regex>,
     pub grace: Duration,
     pub max_output: u64,
 }
 
 /// How the numbers of several lines make one count.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Tally {
     /// The default, since a sum of running totals would claim more than was checked.
@@ -56,19 +56,30 @@ pub struct Setting<'a> {
     pub folder: &'a Path,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Written {
+#[schemars(rename = "command")]
+pub struct Raw {
+    /// The program and its arguments, with {seed}, {seconds} and {artifacts}.
     run: Option<Spanned<Vec<Spanned<String>>>>,
+    /// Environment variables.
     #[serde(default)]
     env: BTreeMap<String, Spanned<String>>,
+    /// Programs that it goes on to start.
     needs: Option<Vec<String>>,
+    /// A regular expression whose group says how much was checked.
     checked: Option<Spanned<String>>,
+    /// How several such numbers make one count.
     tally: Option<Tally>,
+    /// The count that a run needs.
+    #[schemars(range(min = 1))]
     at_least: Option<Spanned<u64>>,
+    /// For each anomaly, a regular expression for a line that shows it.
     #[serde(default)]
     violation: BTreeMap<String, Spanned<String>>,
+    /// How long it may outlast the duration.
     grace: Option<Time>,
+    /// Such as 64MiB.
     max_output: Option<Spanned<Parsed<String>>>,
 }
 
@@ -110,7 +121,7 @@ impl Setting<'_> {
     }
 }
 
-impl Written {
+impl Raw {
     /// With an arm's keys in place of these. Its variables and violations are added.
     pub fn overlaid(mut self, arm: Self) -> Self {
         self.env.extend(arm.env);
@@ -128,45 +139,39 @@ impl Written {
     }
 
     /// `place` is that of its scenario or arm.
-    pub fn check(self, place: Range<usize>, patterns: &Patterns) -> Result<Job, Mistake> {
+    pub fn check(self, place: Range<usize>, patterns: &Patterns) -> Result<Job, PlanError> {
         let missing = |what: &str| {
-            let cure = "add it; see docs/command-scenarios.md";
-            Mistake::new(place.clone(), format!("the command needs {what}"), cure)
+            let help = "add it; see docs/command-scenarios.md";
+            PlanError::new(place.clone(), format!("the command needs {what}"), help)
         };
         let run = self.run.ok_or_else(|| missing("`run`"))?;
         let program = run.get_ref().first().map(|it| it.get_ref().clone()).unwrap_or_default();
-        let cure = "list the program and then its arguments";
-        require(!program.is_empty(), &run, "`run` names no program", cure)?;
+        let help = "list the program and then its arguments";
+        require(!program.is_empty(), &run, "`run` names no program", help)?;
         let is_plain = fill(&program, |_| None).is_ok();
-        let cure = "write a name, or a path from the plan's folder";
-        require(is_plain, &run, "the program itself takes no placeholder", cure)?;
-        let template = |text| check_placeholders(text, &PLACEHOLDERS);
+        let help = "write a name, or a path from the plan's folder";
+        require(is_plain, &run, "the program itself takes no placeholder", help)?;
+        let template = |text: &Spanned<String>| {
+            text.blame(check_placeholders(text.get_ref(), &PLACEHOLDERS))
+                .map(|()| text.get_ref().clone())
+        };
         let environment = self.env.iter().map(|(name, value)| {
-            let is_a_name = !name.is_empty() && !name.contains(['=', '\0']);
-            require(is_a_name, value, format!("{name:?} cannot name a variable"), "rename it")?;
+            value.blame(check_variable(name))?;
             Ok((name.clone(), template(value)?))
         });
 
-        let compile = |text: &Spanned<String>| {
-            let texts = Spanned::new(text.span(), vec![text.get_ref().clone()]);
-            patterns.compile(&texts).map(|mut compiled| compiled.remove(0))
-        };
-        let written_checked =
+        let compile = |text: &Spanned<String>| text.blame(patterns.compile(text.get_ref()));
+        let raw_checked =
             self.checked.ok_or_else(|| missing("`checked`, since an exit code is no proof"))?;
-        let checked = compile(&written_checked)?;
-        let cure = "keep one around the number, and write the others as (?:...)";
-        require(
-            checked.captures_len() <= 2,
-            &written_checked,
-            "`checked` has several groups",
-            cure,
-        )?;
+        let checked = compile(&raw_checked)?;
+        let help = "keep one around the number, and write the others as (?:...)";
+        require(checked.captures_len() <= 2, &raw_checked, "`checked` has several groups", help)?;
         if self.violation.is_empty() {
             return Err(missing("a `violation`, without which it could never fail"));
         }
         let violations = self.violation.iter().map(|(anomaly, text)| {
             identifier(anomaly, text, [].iter())?;
-            Ok((anomaly.clone(), compile(text)?))
+            Ok((anomaly.clone().into(), compile(text)?))
         });
         if let Some(least) = &self.at_least {
             require(*least.get_ref() > 0, least, "a count of 0 is no proof", "give 1 or more")?;
@@ -174,23 +179,23 @@ impl Written {
         Ok(Job {
             program,
             arguments: run.get_ref()[1..].iter().map(template).collect::<Result<_, _>>()?,
-            environment: environment.collect::<Result<_, Mistake>>()?,
+            environment: environment.collect::<Result<_, PlanError>>()?,
             needs: self.needs.unwrap_or_default(),
             checked,
             tally: self.tally.unwrap_or_default(),
             at_least: self.at_least.map_or(1, Spanned::into_inner),
-            violations: violations.collect::<Result<_, Mistake>>()?,
+            violations: violations.collect::<Result<_, PlanError>>()?,
             grace: self.grace.map_or(DEFAULT_GRACE, |Time(grace)| grace),
             max_output: self.max_output.as_ref().map_or(Ok(DEFAULT_MAX_OUTPUT), max_output)?,
         })
     }
 }
 
-fn max_output(written: &Spanned<Parsed<String>>) -> Result<u64, Mistake> {
-    let Parsed(text) = written.get_ref();
+fn max_output(raw: &Spanned<Parsed<String>>) -> Result<u64, PlanError> {
+    let Parsed(text) = raw.get_ref();
     let size = parse_size::parse_size(text).ok();
     size.filter(|size| (1..=LARGEST_MAX_OUTPUT).contains(size)).ok_or_else(|| {
-        let cure = "give a size up to \"1GiB\"";
-        Mistake::new(written.span(), format!("max_output cannot be {text}"), cure)
+        let help = "give a size up to \"1GiB\"";
+        PlanError::new(raw.span(), format!("max_output cannot be {text}"), help)
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use toml::{Table, Value};
 
-use super::{Plan, Scenario};
+use super::{Plan, scenario::Scenario};
 
 #[derive(Clone)]
 pub struct Excerpt {

@@ -1,18 +1,16 @@
-//! The fuzz target `plan`: all that is done with a plan short of running it.
-//!
-//! Built with `--cfg fuzzing`, the binary has libFuzzer's `main` in place of its own.
+//! All that is done with a plan short of running it, for the fuzz target `plan`.
 
 use std::path::Path;
 
-use super::{Plan, Tier, source};
-use crate::{outcome::Problem, session::Purpose};
+use super::{Plan, source};
+use crate::base::{Purpose, Tier, UserError};
 
-#[cfg(fuzzing)]
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+/// Reads any bytes as a plan in TOML and in Markdown. It panics only on a bug.
+pub fn fuzz_plan(bytes: &[u8]) {
     _ = ["plan.toml", "plan.md"].map(|name| exercise(bytes, name));
-});
+}
 
-pub fn exercise(bytes: &[u8], name: &str) -> Result<Plan, Problem> {
+pub fn exercise(bytes: &[u8], name: &str) -> Result<Plan, UserError> {
     let path = Path::new(name);
     let plan = Plan::of_text(&source::decode(bytes, path)?, path, Path::new("/plans"))?;
     for scenario in &plan.scenarios {

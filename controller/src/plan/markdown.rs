@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use regex::Regex;
 
-use super::source::{Lines, Mistake};
+use crate::syntax::{Lines, PlanError};
 
 pub const HOW_TO_FENCE: &str = "put the plan in blocks that begin with ```toml landfall";
 const HOW_TO_CHOOSE: &str = "to run it, begin its block with ```toml landfall, outside any HTML; \
@@ -55,10 +55,9 @@ pub fn parser(markdown: &str) -> Parser<'_> {
 }
 
 /// The plan's blocks. Every other line is left empty, so that errors keep their line numbers.
-pub fn toml_of(markdown: &str) -> Result<String, Mistake> {
-    let (lines, written) = (Lines::of(markdown), Vec::from_iter(markdown.split_inclusive('\n')));
-    let (mut toml, mut roles) =
-        (vec![String::new(); written.len()], vec![Role::Other; written.len()]);
+pub fn toml_of(markdown: &str) -> Result<String, PlanError> {
+    let (lines, raw) = (Lines::of(markdown), Vec::from_iter(markdown.split_inclusive('\n')));
+    let (mut toml, mut roles) = (vec![String::new(); raw.len()], vec![Role::Other; raw.len()]);
     let mut is_in_plan = false;
     for (event, span) in parser(markdown).into_offset_iter() {
         let first = lines.at(span.start) - 1;
@@ -70,7 +69,7 @@ pub fn toml_of(markdown: &str) -> Result<String, Mistake> {
                 for line in first..lines.at(span.end - 1) {
                     // An example that was never closed has swallowed the block after it.
                     let is_swallowed =
-                        line > first && !can_quote_fences && FENCE.is_match(written[line]);
+                        line > first && !can_quote_fences && FENCE.is_match(raw[line]);
                     roles[line] = if is_swallowed && !is_in_plan { Role::Other } else { role };
                 }
             }
@@ -85,15 +84,15 @@ pub fn toml_of(markdown: &str) -> Result<String, Mistake> {
         }
     }
     let mut start = 0;
-    for (line, role) in written.iter().zip(roles) {
+    for (line, role) in raw.iter().zip(roles) {
         if role == Role::Other && (FENCE.is_match(line) || CONTENT.is_match(line)) {
             let cause = "this looks like a part of the plan, but would not run";
-            return Err(Mistake::new(start..start, cause, HOW_TO_CHOOSE));
+            return Err(PlanError::new(start..start, cause, HOW_TO_CHOOSE));
         }
         start += line.len();
     }
     if toml.iter().all(|line| line.trim().is_empty()) {
-        return Err(Mistake::new(0..0, "it holds no plan", HOW_TO_FENCE));
+        return Err(PlanError::new(0..0, "it holds no plan", HOW_TO_FENCE));
     }
     Ok(toml.join("\n") + "\n")
 }

@@ -1,64 +1,44 @@
 //! Plans: a cluster, its claims, and the scenarios that try to falsify them.
 //!
-//! Each part has a `Written` twin that mirrors the file and remembers places in it. Checking turns
+//! Each part has a `Raw` twin that mirrors the file and remembers places in it. Checking turns
 //! that into a type that the rest of the program can trust.
 
-pub mod audits;
-mod borrowing;
+mod audits;
 mod budget;
 mod claims;
-mod cluster;
 mod command;
 pub mod excerpt;
-mod fault;
-#[cfg(any(test, fuzzing))]
 mod fuzzing;
+pub mod include;
 pub mod lint;
 mod markdown;
-mod oracle;
-mod patterns;
 mod random;
+mod requirements;
 mod scenario;
-pub mod schema;
-mod sites;
-mod source;
-mod table;
-mod template;
+pub mod source;
 #[cfg(test)]
 pub mod tests;
-mod values;
-mod workload;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
-use toml::Spanned;
+use serde_json::json;
 
 pub use self::{
     audits::Reason,
-    budget::{Budget, Budgets, Tier},
-    claims::{Category, Claim, Hypothesis},
-    cluster::Cluster,
+    budget::Budget,
+    claims::{Claim, Hypothesis},
     command::{Job, Setting, Tally},
-    fault::{
-        Action, Bytes, Disturbance, Division, Fault, Invocation, Kind, Moment, Partition, Place,
-        ProcessEffect, ProcessFault, Restart, Selector, Sign, When, Witness,
-    },
-    oracle::{Command, Fairness, Group, Metric, Oracle, OracleKind, Period, Rule, Slo, Wanted},
-    random::Draw,
+    fuzzing::fuzz_plan,
     scenario::{Expectation, Scenario, Waivers},
-    sites::Site,
-    source::is_private,
-    values::{Offset, OneOrMore, parse_duration},
-    workload::{DriverChoice, Rate, Workload},
 };
-use self::{
-    patterns::Patterns,
-    source::Mistake,
-    values::{identifier, require},
+use crate::{
+    base::{UserError, text::list},
+    cluster::RawCluster,
+    syntax::{Patterns, PlanError, Spanned, identifier, require},
 };
-use crate::{outcome::Problem, text::list};
 
 const FORMAT: i64 = 1;
 /// Each holds a copy of all that it inherits.
@@ -81,28 +61,39 @@ pub struct Plan {
     pub scenarios: Vec<Scenario>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Written {
+#[schemars(title = "A Landfall plan", transform = allow_included_scenarios)]
+struct Raw {
+    /// The version of the plan format.
     #[serde(rename = "format")]
+    #[schemars(extend("const" = FORMAT))]
     _format: i64,
+    /// Heads the report.
     title: Option<String>,
+    /// What is under test, such as a commit.
     version: Option<String>,
+    /// Where relative paths start. By default the plan's own.
     folder: Option<PathBuf>,
+    /// The nodes.
     #[serde(default)]
-    cluster: cluster::Written,
+    cluster: RawCluster,
+    /// For an audit, such as W8, why it does not apply to any scenario.
     #[serde(default)]
-    settled: audits::Written,
+    settled: audits::Raw,
+    /// What the system promises.
     claim: Vec<Spanned<Claim>>,
+    /// How that might fail.
     #[serde(default)]
     hypothesis: Vec<Spanned<Hypothesis>>,
-    scenario: Spanned<Vec<scenario::Written>>,
+    /// The tests.
+    scenario: Spanned<Vec<scenario::Raw>>,
 }
 
 /// What every scenario builds on.
-struct Context<'a> {
+struct PlanContext<'a> {
     folder: &'a Path,
-    cluster: &'a cluster::Written,
+    cluster: &'a RawCluster,
     settled: audits::Reasons,
     claims: &'a [Claim],
     hypotheses: &'a [Hypothesis],
@@ -115,30 +106,13 @@ struct Version {
 }
 
 impl Plan {
-    pub fn load(path: &Path) -> Result<Self> {
-        let absolute = std::path::absolute(path)?;
-        let home = absolute.parent().unwrap_or(&absolute);
-        let text = source::read(path)?;
-        let lender = borrowing::lender(&text).map(|name| home.join(name));
-        let is_private = is_private(path) || lender.is_some_and(|lender| is_private(&lender));
-        Ok(Self {
-            is_private,
-            ..Self::of_text(&borrowing::resolve(text, path, home)?, path, home)?
-        })
-    }
-
-    /// A session's copy, of a plan whose file was in `home`.
-    pub fn load_copy(path: &Path, home: &Path) -> Result<Self> {
-        Ok(Self::of_text(&source::read(path)?, path, home)?)
-    }
-
     /// `name` is for errors.
-    pub fn of_text(text: &str, name: &Path, home: &Path) -> Result<Self, Problem> {
+    pub fn of_text(text: &str, name: &Path, home: &Path) -> Result<Self, UserError> {
         Self::parse(text, home).map_err(|mistake| mistake.locate(name, text))
     }
 
     /// The ids that `wanted` stands for, in the plan's order. Nothing stands for all.
-    pub fn select(&self, wanted: &[String]) -> Result<Vec<String>, Problem> {
+    pub fn select(&self, wanted: &[String]) -> Result<Vec<String>, UserError> {
         let names =
             |scenario: &Scenario, id: &String| scenario.id == *id || scenario.family() == id;
         if let Some(unknown) =
@@ -146,34 +120,39 @@ impl Plan {
         {
             let ids = list(self.scenarios.iter().map(|scenario| &scenario.id));
             let cause = format!("the plan has no scenario {unknown:?}");
-            return Err(Problem::new(cause, format!("its scenarios are {ids}")));
+            return Err(UserError::new(cause, format!("its scenarios are {ids}")));
         }
         let is_wanted = |it: &&Scenario| wanted.is_empty() || wanted.iter().any(|id| names(it, id));
         Ok(self.scenarios.iter().filter(is_wanted).map(|scenario| scenario.id.clone()).collect())
     }
 
-    fn parse(text: &str, home: &Path) -> Result<Self, Mistake> {
+    pub fn selected(&self, ids: &[String]) -> Vec<&Scenario> {
+        self.scenarios.iter().filter(|scenario| ids.contains(&scenario.id)).collect()
+    }
+
+    fn parse(text: &str, home: &Path) -> Result<Self, PlanError> {
         // The version comes first: a newer plan's keys would otherwise be reported as typos.
         let Some(format) = toml::from_str::<Version>(text)?.format else {
-            return Err(Mistake::new(
+            return Err(PlanError::new(
                 0..0,
                 "the plan gives no format",
                 "begin it with `format = 1`",
             ));
         };
-        let cause = format!("this release reads plans of format {FORMAT}, not {format}");
+        let cause =
+            format!("this release reads plans of format {FORMAT}, not {}", format.get_ref());
         require(*format.get_ref() == FORMAT, &format, cause, "use a release that reads it")?;
 
-        let written: Written = toml::from_str(text)?;
-        let folder = written.folder.map_or(home.into(), |folder| home.join(folder));
-        written.cluster.check_alone(&folder)?;
+        let raw: Raw = toml::from_str(text)?;
+        let folder = raw.folder.map_or(home.into(), |folder| home.join(folder));
+        raw.cluster.check_alone(&folder)?;
         let mut claims: Vec<Claim> = Vec::new();
-        for claim in written.claim {
+        for claim in raw.claim {
             identifier(&claim.get_ref().id, &claim, claims.iter().map(|claim| &claim.id))?;
             claims.push(claim.into_inner());
         }
         let mut hypotheses: Vec<Hypothesis> = Vec::new();
-        for hypothesis in written.hypothesis {
+        for hypothesis in raw.hypothesis {
             let Hypothesis { id, claims: ids, .. } = hypothesis.get_ref();
             identifier(id, &hypothesis, hypotheses.iter().map(|earlier| &earlier.id))?;
             let are_known = ids.iter().all(|id| claims.iter().any(|claim| claim.id == *id));
@@ -182,15 +161,10 @@ impl Plan {
             hypotheses.push(hypothesis.into_inner());
         }
 
-        let (all, settled) = (written.scenario.get_ref(), audits::check(&written.settled)?);
-        require(
-            !all.is_empty(),
-            &written.scenario,
-            "the plan has no scenario",
-            "add a [[scenario]]",
-        )?;
-        let (cluster, mut scenarios) = (&written.cluster, Vec::new());
-        let context = Context {
+        let (all, settled) = (raw.scenario.get_ref(), audits::check(&raw.settled)?);
+        require(!all.is_empty(), &raw.scenario, "the plan has no scenario", "add a [[scenario]]")?;
+        let (cluster, mut scenarios) = (&raw.cluster, Vec::new());
+        let context = PlanContext {
             folder: &folder,
             cluster,
             settled,
@@ -206,7 +180,7 @@ impl Plan {
             require(fits, &scenario.id, cause, "split it in several")?;
             scenarios.extend(scenario.check(&context)?);
         }
-        let Written { title, version, .. } = written;
+        let Raw { title, version, .. } = raw;
         Ok(Self {
             text: text.into(),
             is_private: false,
@@ -218,4 +192,21 @@ impl Plan {
             scenarios,
         })
     }
+}
+
+/// For editors. It knows keys and types, and `landfall plan check` also how they fit together.
+pub fn schema() -> Schema {
+    schemars::schema_for!(Raw)
+}
+
+/// `scenarios_from` is resolved before a plan is read, and stands for its claims and scenarios.
+fn allow_included_scenarios(schema: &mut Schema) {
+    let about = "Another plan, whose claims and scenarios run on this cluster.";
+    schema.as_object_mut().expect("it is a struct's")["properties"]["scenarios_from"] =
+        json!({ "type": "string", "description": about });
+    schema.insert("required".into(), json!(["format"]));
+    schema.insert(
+        "anyOf".into(),
+        json!([{ "required": ["claim", "scenario"] }, { "required": ["scenarios_from"] }]),
+    );
 }

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use landfall_protocol::{Nanos, nanos};
-use serde::{Deserialize, Serialize};
-use toml::Spanned;
+use landfall_protocol::nanos;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::{
-    Budgets, Cluster, Fault, Tier, fault,
-    source::Mistake,
-    values::{Time, require},
+use super::budget::Budgets;
+use crate::{
+    base::{Tier, Time},
+    cluster::Cluster,
+    facts::Draw,
+    faults::{Fault, FaultTable, Timing},
+    syntax::{PlanError, Spanned, require},
 };
 
 const MOST_DRAWS: u128 = 2_000;
@@ -26,41 +29,37 @@ pub struct Random {
     from: Duration,
 }
 
-/// It is kept with the run, so that judging does not depend on a generator's version.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Draw {
-    /// Counted from 0.
-    pub choice: usize,
-    pub at: Nanos,
-}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Written {
+#[schemars(rename = "random")]
+pub struct Raw {
+    /// The shortest and the longest calm before each fault.
     gap: Spanned<[Time; 2]>,
-    fault: Spanned<Vec<fault::Written>>,
+    /// Those to draw from, without at.
+    fault: Spanned<Vec<FaultTable>>,
 }
 
-impl Written {
+impl Raw {
     pub fn check(
         &self,
         cluster: &Cluster,
         planned: &[Fault],
         budgets: &Budgets,
-    ) -> Result<Random, Mistake> {
+    ) -> Result<Random, PlanError> {
         let gap = self.gap.get_ref().map(|Time(span)| span);
-        let cure = "give the shortest and the longest, such as [\"1s\", \"5s\"]";
+        let help = "give the shortest and the longest, such as [\"1s\", \"5s\"]";
         require(
             !gap[0].is_zero() && gap[0] <= gap[1],
             &self.gap,
             "this is no range of gaps",
-            cure,
+            help,
         )?;
-        let choices = self.fault.get_ref().iter().map(|one| fault::check_untimed(one, cluster));
+        let choices =
+            self.fault.get_ref().iter().map(|one| Fault::check(one, cluster, Timing::Random));
         let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
         let lengths = || choices.iter().map(|choice| choice.lasts);
         let Some((shortest, longest)) = lengths().min().zip(lengths().max()) else {
-            return Err(Mistake::new(self.fault.span(), "there is no fault to draw", "add one"));
+            return Err(PlanError::new(self.fault.span(), "there is no fault to draw", "add one"));
         };
 
         let from = planned.iter().map(Fault::latest_end).max().unwrap_or_default();

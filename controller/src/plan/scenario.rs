@@ -5,23 +5,29 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use landfall_checker::{Consistency, Model, is_anomaly};
+use landfall_checker::{Consistency, Model};
 use landfall_protocol::VolumeSpec;
 use regex::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::{
-    Budgets, Category, Claim, Cluster, Context, Draw, Fault, Job, Oracle, OracleKind, Rule, Tier,
-    Workload,
+    PlanContext,
     audits::{self, Reason, Reasons},
-    budget, cluster, command, fault, oracle,
+    budget::{self, Budgets},
+    claims::Claim,
+    command::{self, Job},
     random::{self, Random},
-    source::Mistake,
-    values::{OneOrMore, Time, identifier, positive, require, within},
-    workload,
 };
-use crate::{judge::Verdict, session::Purpose, text::list};
+use crate::{
+    base::{Anomaly, Category, Purpose, Tier, Time, Verdict, is_a_reason, text::list},
+    cluster::{Cluster, RawCluster},
+    facts::Draw,
+    faults::{Fault, FaultTable, Timing},
+    oracles::{self, OracleContext, OracleTable, PlannedOracle},
+    syntax::{OneOrMore, PlanError, Spanned, identifier, one_of, positive, require, within},
+    workloads::{RawWorkload, WorkloadOptions},
+};
 
 const DEFAULT_RECOVER_WITHIN: Duration = Duration::from_secs(20);
 /// Fewer runs give no interval worth the name.
@@ -40,9 +46,9 @@ pub struct Scenario {
     pub cluster: Cluster,
     /// Whether that, or its driver, is set up otherwise than by default.
     pub is_configured: bool,
-    pub workload: Workload,
+    pub workload: WorkloadOptions,
     pub checkers: Vec<Consistency>,
-    pub oracles: Vec<Oracle>,
+    pub oracles: Vec<PlannedOracle>,
     pub faults: Vec<Fault>,
     pub random: Option<Random>,
     /// What each node's data folder is on, if not on the host's own filesystem.
@@ -65,27 +71,35 @@ pub struct Scenario {
     pub expect: Option<Expectation>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table such as { verdict = \"FAIL-reproducible\", anomaly = \"stale-read\" }"
 )]
+#[schemars(rename = "expect")]
 pub struct Expectation {
+    /// What the control has to give.
     pub verdict: Verdict,
+    /// For a FAIL, those that it may find.
     #[serde(default, rename(deserialize = "anomaly"), deserialize_with = "one_or_more")]
-    pub anomalies: Vec<String>,
+    #[schemars(with = "OneOrMore<String>")]
+    pub anomalies: Vec<Anomaly>,
 }
 
 /// Why rules of the lint do not apply. No verdict depends on these.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `checker`, `surfaces` or `hardening`")]
+#[schemars(rename = "waivers")]
 pub struct Waivers {
+    /// Why it lacks the usual checker for its claims.
     pub checker: Option<Reason>,
+    /// Why it has few surfaces, or no arms.
     pub surfaces: Option<Reason>,
+    /// Why hardening keeps the duration or the seeds of smoke.
     pub hardening: Option<Reason>,
 }
 
-fn one_or_more<'de, D: serde::Deserializer<'de>>(names: D) -> Result<Vec<String>, D::Error> {
+fn one_or_more<'de, D: serde::Deserializer<'de>>(names: D) -> Result<Vec<Anomaly>, D::Error> {
     OneOrMore::deserialize(names).map(|names| names.0)
 }
 
@@ -99,8 +113,12 @@ impl Scenario {
         self.claims.iter().any(|claim| claim.category == category)
     }
 
-    pub fn has_oracle(&self, kind: OracleKind) -> bool {
-        self.oracles.iter().any(|oracle| oracle.kind == kind)
+    pub fn oracle_properties(&self) -> impl Iterator<Item = oracles::Properties> {
+        self.oracles.iter().map(|oracle| oracle.properties())
+    }
+
+    pub fn has_recovery_oracle(&self) -> bool {
+        self.oracle_properties().any(|oracle| oracle.recovery_bound.is_some())
     }
 
     /// Every fault that a run of it may have.
@@ -127,64 +145,99 @@ impl Scenario {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Written {
+#[schemars(rename = "scenario")]
+pub struct Raw {
+    /// Such as S1.
     pub id: Spanned<String>,
+    /// What holds if it passes.
     name: String,
+    /// The ids of the claims that it tests.
     falsifies: Spanned<Vec<String>>,
+    /// The ids of the hypotheses that it tests.
     closes: Option<Spanned<Vec<String>>>,
-    cluster: Option<cluster::Written>,
-    workload: Option<workload::Written>,
-    command: Option<command::Written>,
+    /// Keys to replace in the plan's.
+    cluster: Option<RawCluster>,
+    /// The clients.
+    workload: Option<RawWorkload>,
+    /// A fuzzer, a model checker or a test suite, in place of a workload.
+    command: Option<command::Raw>,
+    /// The levels that the history is held to.
+    #[schemars(default, schema_with = "levels")]
     checkers: Option<Spanned<Vec<Consistency>>>,
-    budget: budget::Written,
+    /// How long it runs, and how often.
+    budget: budget::Raw,
+    /// How long the nodes may take to serve and agree at the end.
     recover_within: Option<Spanned<Time>>,
+    /// A node that ends by itself is started again after this.
     restart_after: Option<Spanned<Time>>,
+    /// Makes it a control.
     expect: Option<Spanned<Expectation>>,
+    /// Regular expressions for lines that are no alarm.
     expected_logs: Option<Spanned<Vec<String>>>,
+    /// For an audit, why it does not apply.
     #[serde(default)]
-    settled: audits::Written,
+    settled: audits::Raw,
+    /// Why rules of the lint do not apply.
     #[serde(default)]
     waived: Waivers,
+    /// The runs that a baseline oracle compares with.
     #[serde(default)]
-    baseline: WrittenBaseline,
-    random: Option<random::Written>,
+    baseline: RawBaseline,
+    /// Faults drawn by the seed.
+    random: Option<random::Raw>,
+    /// Faults at set times.
     #[serde(default)]
-    fault: Vec<fault::Written>,
+    fault: Vec<FaultTable>,
+    /// Rules beyond those of the checkers.
     #[serde(default)]
-    oracle: Vec<oracle::Written>,
+    oracle: Vec<OracleTable>,
+    /// One for each surface or topology.
     #[serde(default)]
-    arm: Vec<WrittenArm>,
+    arm: Vec<RawArm>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenBaseline {
+#[schemars(rename = "baseline")]
+struct RawBaseline {
+    /// How many.
+    #[schemars(range(min = 3, max = 100))]
     runs: Option<Spanned<u32>>,
-    cluster: Option<cluster::Written>,
+    /// Keys to replace for them.
+    cluster: Option<RawCluster>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenArm {
+#[schemars(rename = "arm")]
+struct RawArm {
+    /// Such as api.
     id: Spanned<String>,
+    /// Why it is left out.
     not_run: Option<Spanned<String>>,
-    cluster: Option<cluster::Written>,
-    workload: Option<workload::Written>,
-    command: Option<command::Written>,
+    /// Keys to replace.
+    cluster: Option<RawCluster>,
+    /// Keys to replace.
+    workload: Option<RawWorkload>,
+    /// Keys to replace.
+    command: Option<command::Raw>,
+    /// In place of the scenario's.
+    #[schemars(default, schema_with = "levels")]
     checkers: Option<Spanned<Vec<Consistency>>>,
+    /// Added to the scenario's.
     #[serde(default)]
-    oracle: Vec<oracle::Written>,
+    oracle: Vec<OracleTable>,
 }
 
-impl Written {
+impl Raw {
     /// How many scenarios it becomes.
     pub fn count(&self) -> usize {
         self.arm.len().max(1)
     }
 
-    pub fn check(&self, context: &Context) -> Result<Vec<Scenario>, Mistake> {
+    pub fn check(&self, context: &PlanContext) -> Result<Vec<Scenario>, PlanError> {
         if self.arm.is_empty() {
             return Ok(vec![self.check_arm(None, context)?]);
         }
@@ -193,38 +246,44 @@ impl Written {
             let earlier = self.arm[..position].iter().map(|arm| arm.id.get_ref());
             identifier(arm.id.get_ref(), &arm.id, earlier)?;
             if let Some(reason) = &arm.not_run {
-                let is_given = audits::is_a_reason(reason.get_ref());
+                let is_given = is_a_reason(reason.get_ref());
                 require(is_given, reason, "`not_run` needs a reason", "say why, in a sentence")?;
             }
             arms.push(self.check_arm(Some(arm), context)?);
         }
         let to_run = arms.iter().filter(|arm| arm.not_run.is_none());
-        let sizes = Vec::from_iter(to_run.map(|arm| arm.cluster.names.len()));
+        let sizes = Vec::from_iter(to_run.map(|arm| arm.cluster.nodes.len()));
         arms.iter_mut().for_each(|arm| arm.arm_sizes = sizes.clone());
         Ok(arms)
     }
 
-    fn check_arm(&self, arm: Option<&WrittenArm>, context: &Context) -> Result<Scenario, Mistake> {
+    fn check_arm(
+        &self,
+        arm: Option<&RawArm>,
+        context: &PlanContext,
+    ) -> Result<Scenario, PlanError> {
         let commands = self.command.iter().chain(arm.and_then(|arm| arm.command.as_ref()));
-        match commands.cloned().reduce(command::Written::overlaid) {
+        match commands.cloned().reduce(command::Raw::overlaid) {
             Some(command) => self.with_command(command, arm, context),
             None => self.with_cluster(arm, context),
         }
     }
 
     /// What both sorts have, with nothing to run yet.
-    fn bare(&self, arm: Option<&WrittenArm>, context: &Context) -> Result<Scenario, Mistake> {
+    fn bare(&self, arm: Option<&RawArm>, context: &PlanContext) -> Result<Scenario, PlanError> {
         let mut settled = context.settled.clone();
         settled.extend(audits::check(&self.settled)?);
         Ok(Scenario {
-            id: arm.map_or(self.id.to_string(), |arm| format!("{}/{}", self.id, arm.id)),
+            id: arm.map_or(self.id.get_ref().clone(), |arm| {
+                format!("{}/{}", self.id.get_ref(), arm.id.get_ref())
+            }),
             name: self.name.clone(),
             claims: self.claims(context)?,
             closes: self.hypotheses(context)?,
             command: None,
             cluster: Cluster::default(),
             is_configured: false,
-            workload: Workload::none(),
+            workload: WorkloadOptions::none(),
             checkers: Vec::new(),
             oracles: Vec::new(),
             faults: Vec::new(),
@@ -234,10 +293,9 @@ impl Written {
             recover_within: Duration::ZERO,
             restart_after: None,
             baseline: None,
-            expected_logs: self
-                .expected_logs
-                .as_ref()
-                .map_or(Ok(Vec::new()), |texts| context.patterns.compile(texts))?,
+            expected_logs: self.expected_logs.as_ref().map_or(Ok(Vec::new()), |texts| {
+                texts.blame(context.patterns.compile_all(texts.get_ref()))
+            })?,
             settled,
             waived: self.waived.clone(),
             arm_sizes: vec![0],
@@ -248,12 +306,12 @@ impl Written {
 
     fn with_command(
         &self,
-        command: command::Written,
-        arm: Option<&WrittenArm>,
-        context: &Context,
-    ) -> Result<Scenario, Mistake> {
+        command: command::Raw,
+        arm: Option<&RawArm>,
+        context: &PlanContext,
+    ) -> Result<Scenario, PlanError> {
         let id = arm.map_or(&self.id, |arm| &arm.id);
-        let in_arm = |is_given: fn(&WrittenArm) -> bool| arm.is_some_and(is_given);
+        let in_arm = |is_given: fn(&RawArm) -> bool| arm.is_some_and(is_given);
         for (key, is_given) in [
             ("cluster", self.cluster.is_some() || in_arm(|arm| arm.cluster.is_some())),
             ("workload", self.workload.is_some() || in_arm(|arm| arm.workload.is_some())),
@@ -270,59 +328,60 @@ impl Written {
         }
         let job = command.check(id.span(), &context.patterns)?;
         if let Some(expect) = &self.expect {
-            let cure =
+            let help =
                 format!("name one of the command's violations: {}", list(job.violations.keys()));
-            check_expectation(expect, |name| job.violations.contains_key(name), &cure)?;
+            check_expectation(expect, |name| job.violations.contains_key(name), &help)?;
         }
         Ok(Scenario { command: Some(job), ..self.bare(arm, context)? })
     }
 
     fn with_cluster(
         &self,
-        arm: Option<&WrittenArm>,
-        context: &Context,
-    ) -> Result<Scenario, Mistake> {
+        arm: Option<&RawArm>,
+        context: &PlanContext,
+    ) -> Result<Scenario, PlanError> {
         let id = arm.map_or(&self.id, |arm| &arm.id);
         let overlays = self.cluster.iter().chain(arm.and_then(|arm| arm.cluster.as_ref()));
-        let written_cluster =
-            overlays.clone().fold(context.cluster.clone(), cluster::Written::overlaid);
-        let cluster = written_cluster.clone().check(id.span(), context.folder)?;
+        let raw_cluster = overlays.clone().fold(context.cluster.clone(), RawCluster::overlaid);
+        let cluster = raw_cluster.clone().check(id.span(), context.folder)?;
         let own_workload = arm.and_then(|arm| arm.workload.clone()).unwrap_or_default();
         let workload = self.workload.clone().unwrap_or_default().overlaid(own_workload);
-        let workload = workload.check(id.span(), &cluster)?;
+        let workload = workload.check(id.span(), cluster.nodes.len() as u32)?;
 
         let oracles = self.oracle.iter().chain(arm.iter().flat_map(|arm| &arm.oracle));
-        let oracles =
-            oracles.map(|written| oracle::check(written, &cluster, &workload, &context.patterns));
+        let beside =
+            OracleContext { cluster: &cluster, workload: &workload, patterns: &context.patterns };
+        let oracles = oracles.map(|table| PlannedOracle::check(table, &beside));
         let oracles: Vec<_> = oracles.collect::<Result<_, _>>()?;
         let checkers = arm.and_then(|arm| arm.checkers.as_ref()).or(self.checkers.as_ref());
         let checkers = checkers.cloned().unwrap_or(Spanned::new(id.span(), Vec::new()));
         check_levels(&checkers, workload.model, !oracles.is_empty())?;
         if let Some(expect) = &self.expect {
-            let has_own_checker = oracles.iter().any(|oracle| oracle.kind == OracleKind::Command);
-            let exists = |name: &str| {
-                has_own_checker || is_anomaly(name) || oracle::ANOMALIES.contains(&name)
-            };
-            let cure =
+            let has_own_checker = oracles.iter().any(|oracle| oracle.properties().names_anomalies);
+            let exists = |anomaly: &Anomaly| has_own_checker || anomaly.is_built_in();
+            let help =
                 "use a name such as \"stale-read\"; docs/checkers.md and docs/oracles.md have them";
-            check_expectation(expect, exists, cure)?;
+            check_expectation(expect, exists, help)?;
         }
 
         let bare = self.bare(arm, context)?;
         let shortest = bare.budgets.up_to(Tier::Smoke).1.duration;
         let mut faults = Vec::new();
-        for written in &self.fault {
-            faults.push(fault::check(written, &cluster, shortest, faults.last())?);
+        for table in &self.fault {
+            faults.push(Fault::check(
+                table,
+                &cluster,
+                Timing::Planned { workload_lasts: shortest, before: faults.last() },
+            )?);
         }
         let restart_after = self.restart_after.as_ref().map(|time| positive("restart_after", time));
         let random =
             self.random.as_ref().map(|random| random.check(&cluster, &faults, &bare.budgets));
-        let baseline = oracles.iter().any(|oracle| oracle.kind == OracleKind::Baseline).then(
-            || -> Result<_, Mistake> {
+        let baseline = oracles.iter().any(|oracle| oracle.properties().needs_baseline_runs).then(
+            || -> Result<_, PlanError> {
                 let runs = self.baseline.runs.as_ref();
                 let runs = runs.map(|runs| within("runs", runs, FEWEST_BASELINE_RUNS..=100));
-                let cluster =
-                    self.baseline.cluster.iter().fold(written_cluster, cluster::Written::overlaid);
+                let cluster = self.baseline.cluster.iter().fold(raw_cluster, RawCluster::overlaid);
                 Ok((
                     runs.unwrap_or(Ok(FEWEST_BASELINE_RUNS))?,
                     cluster.check(id.span(), context.folder)?,
@@ -332,7 +391,7 @@ impl Written {
 
         let mut scenario = Scenario {
             is_configured: overlays.count() > 0 || !workload.driver.options.is_empty(),
-            arm_sizes: vec![cluster.names.len()],
+            arm_sizes: vec![cluster.nodes.len()],
             cluster,
             workload,
             checkers: checkers.into_inner(),
@@ -344,25 +403,27 @@ impl Written {
             baseline: baseline.transpose()?,
             ..bare
         };
-        scenario.volume = fault::volume_for(scenario.possible_faults(), &scenario.cluster);
+        let needs_volume = scenario.possible_faults().any(|fault| fault.action.needs.volume);
+        scenario.volume = scenario.cluster.volume.or(needs_volume.then(VolumeSpec::default));
         Ok(scenario)
     }
 
-    fn claims(&self, context: &Context) -> Result<Vec<Claim>, Mistake> {
+    fn claims(&self, context: &PlanContext) -> Result<Vec<Claim>, PlanError> {
         let (ids, known) = (&self.falsifies, context.claims.iter().map(|claim| &claim.id));
-        let cure = format!("name some of the plan's claims: {}", list(known));
-        require(!ids.get_ref().is_empty(), ids, "the scenario tests no claim", &cure)?;
+        let help = format!("name some of the plan's claims: {}", list(known));
+        require(!ids.get_ref().is_empty(), ids, "the scenario tests no claim", &help)?;
         let are_distinct = BTreeSet::from_iter(ids.get_ref()).len() == ids.get_ref().len();
         require(are_distinct, ids, "a claim is named twice", "name each once")?;
         let find = |id: &String| {
             let claim = context.claims.iter().find(|claim| claim.id == *id).cloned();
-            claim
-                .ok_or_else(|| Mistake::new(ids.span(), format!("there is no claim {id:?}"), &cure))
+            claim.ok_or_else(|| {
+                PlanError::new(ids.span(), format!("there is no claim {id:?}"), &help)
+            })
         };
         ids.get_ref().iter().map(find).collect()
     }
 
-    fn hypotheses(&self, context: &Context) -> Result<Vec<String>, Mistake> {
+    fn hypotheses(&self, context: &PlanContext) -> Result<Vec<String>, PlanError> {
         let Some(ids) = &self.closes else { return Ok(Vec::new()) };
         for id in ids.get_ref() {
             let exists = context.hypotheses.iter().any(|hypothesis| hypothesis.id == *id);
@@ -372,11 +433,10 @@ impl Written {
     }
 
     /// The clients have to go on trying for longer than a recovery oracle allows.
-    fn recover_within(&self, oracles: &[Oracle]) -> Result<Duration, Mistake> {
+    fn recover_within(&self, oracles: &[PlannedOracle]) -> Result<Duration, PlanError> {
         let given = self.recover_within.as_ref().map(|time| positive("recover_within", time));
-        let bounds = oracles.iter().filter_map(|oracle| match oracle.rule {
-            Rule::Recovery { within } => Some(within + Duration::from_secs(1)),
-            _ => None,
+        let bounds = oracles.iter().filter_map(|oracle| {
+            Some(oracle.properties().recovery_bound? + Duration::from_secs(1))
         });
         Ok(bounds.fold(given.unwrap_or(Ok(DEFAULT_RECOVER_WITHIN))?, Duration::max))
     }
@@ -386,31 +446,36 @@ fn check_levels(
     levels: &Spanned<Vec<Consistency>>,
     model: Model,
     has_oracle: bool,
-) -> Result<(), Mistake> {
+) -> Result<(), PlanError> {
     let known = if model.levels().is_empty() { &[Consistency::NoLostAck] } else { model.levels() };
-    let cure = format!("give `checkers` some of {}", list(known));
+    let help = format!("give `checkers` some of {}", list(known));
     let any = has_oracle || !levels.get_ref().is_empty();
-    require(any, levels, "without a checker or an oracle the scenario could never fail", &cure)?;
+    require(any, levels, "without a checker or an oracle the scenario could never fail", &help)?;
     levels.get_ref().iter().try_for_each(|level| {
         require(
             known.contains(level),
             levels,
             format!("a {model} cannot be judged as {level}"),
-            &cure,
+            &help,
         )
     })
 }
 
 fn check_expectation(
     expect: &Spanned<Expectation>,
-    exists: impl Fn(&str) -> bool,
+    exists: impl Fn(&Anomaly) -> bool,
     where_to_look: &str,
-) -> Result<(), Mistake> {
+) -> Result<(), PlanError> {
     let Expectation { verdict, anomalies } = expect.get_ref();
     let cause = "a control names an anomaly if it expects a FAIL, and only then";
-    let cure = "write { verdict = \"FAIL-reproducible\", anomaly = \"stale-read\" }";
-    require(verdict.is_fail() != anomalies.is_empty(), expect, cause, cure)?;
+    let help = "write { verdict = \"FAIL-reproducible\", anomaly = \"stale-read\" }";
+    require(verdict.is_fail() != anomalies.is_empty(), expect, cause, help)?;
     anomalies.iter().try_for_each(|name| {
-        require(exists(name), expect, format!("there is no anomaly {name:?}"), where_to_look)
+        require(exists(name), expect, format!("there is no anomaly \"{name}\""), where_to_look)
     })
+}
+
+fn levels(_: &mut SchemaGenerator) -> Schema {
+    let names = Consistency::ALL.iter().flat_map(|level| level.names());
+    json_schema!({ "type": "array", "items": one_of(names) })
 }

@@ -6,6 +6,10 @@ use std::{fs, time::Duration};
 use landfall_protocol::LabNode;
 
 use super::*;
+use crate::{
+    base::{Purpose, Tier},
+    store::load_plan,
+};
 
 pub const PLAN: &str = r#"format = 1
 
@@ -42,6 +46,10 @@ pub fn parsed(text: &str) -> Plan {
 }
 
 pub fn lab_nodes() -> Vec<LabNode> {
+    some_lab_nodes(3)
+}
+
+pub fn some_lab_nodes(count: u8) -> Vec<LabNode> {
     let node = |number: u8| LabNode {
         name: format!("n{number}"),
         ipv4: Some([10, 0, 0, number].into()),
@@ -49,19 +57,20 @@ pub fn lab_nodes() -> Vec<LabNode> {
         addresses: vec![[10, 0, 0, number].into()],
         data: format!("/data/n{number}").into(),
     };
-    (1..=3).map(node).collect()
+    (1..=count).map(node).collect()
 }
 
 pub fn load(bytes: &[u8]) -> Result<Plan> {
     seed::offer(bytes);
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
-    Plan::load(file.path())
+    load_plan(file.path())
 }
 
 #[test]
 fn a_command_line_is_filled_in_for_each_node_and_family() {
-    let arguments = |text: &str| parsed(text).scenarios[0].cluster.arguments(&lab_nodes(), 1);
+    let arguments =
+        |text: &str| parsed(text).scenarios[0].cluster.arguments(&lab_nodes(), &"n2".into());
     assert_eq!(arguments(PLAN), ["--dir=/data/n2", "n1=10.0.0.1:1,n2=10.0.0.2:1,n3=10.0.0.3:1"]);
     let ipv6 = PLAN.replace("nodes = 3", "nodes = 3\nip = \"v6\"");
     assert_eq!(arguments(&ipv6)[1], "n1=[fd00::1]:1,n2=[fd00::2]:1,n3=[fd00::3]:1");
@@ -185,7 +194,7 @@ fn the_examples_are_valid_plans() {
 
 #[test]
 fn an_endless_file_is_refused() {
-    let error = Plan::load(Path::new("/dev/zero")).err().unwrap();
+    let error = load_plan(Path::new("/dev/zero")).err().unwrap();
     assert_eq!(error.to_string(), "/dev/zero is over 1 MiB");
 }
 
@@ -199,7 +208,7 @@ fn a_markdown_plan_is_its_marked_blocks_and_keeps_its_line_numbers() {
         let file = tempfile::NamedTempFile::with_suffix(".md").unwrap();
         seed::offer(text.as_bytes());
         fs::write(&file, text).unwrap();
-        Plan::load(file.path())
+        load_plan(file.path())
     };
     assert_eq!(load(PLAN).unwrap().scenarios[0].faults.len(), 1);
     let error = load(&PLAN.replace("\"leader\"", "\"n4\"")).err().unwrap().to_string();
@@ -216,7 +225,7 @@ fn an_arm_builds_on_its_scenario_and_that_on_the_plan() {
         (&*x.id, x.workload.keys, y.workload.keys, &x.arm_sizes[..]),
         ("S1/x", 9, 4, &[5, 3][..])
     );
-    assert_eq!(x.cluster.arguments(&lab_nodes(), 0)[2..], ["-a", "/plans"]);
+    assert_eq!(x.cluster.arguments(&lab_nodes(), &"n1".into())[2..], ["-a", "/plans"]);
     assert_eq!(plan.select(&["S1".into()]).unwrap(), ["S1/x", "S1/y"]);
 }
 
@@ -233,7 +242,7 @@ fn random_faults_follow_the_seed_and_keep_apart() {
             draws != random.draw(seed + 1, hour) && draws.starts_with(&random.draw(seed, hour / 2))
         );
         assert!(draws.chunks_exact(2).all(|pair| pair[0].choice != pair[1].choice));
-        let faults = scenario.as_run(crate::session::Purpose::Seed, &draws).faults;
+        let faults = scenario.as_run(Purpose::Seed, &draws).faults;
         assert!(
             faults
                 .windows(2)

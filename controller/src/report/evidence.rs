@@ -7,10 +7,15 @@ use landfall_protocol::{Evidence, Nanos};
 use serde_json::Value;
 
 use crate::{
-    judge::{Column, JudgedFault, JudgedRun, JudgedSession, Violation},
-    plan::Kind,
-    session::{Link, Part},
-    text::{breakdown, joined, list, milliseconds, seconds},
+    base::{
+        Link, NodeId,
+        text::{breakdown, joined, list, milliseconds, seconds},
+    },
+    facts::Part,
+    faults::Kind,
+    judge::{Column, JudgedRun, JudgedSession},
+    oracles::Violation,
+    proof::JudgedFault,
 };
 
 const LIST_END: usize = 3;
@@ -73,16 +78,16 @@ pub fn link_rows(links: &[Link], parts: &[Part]) -> Vec<[String; 2]> {
 /// Senders that are cut from the same nodes are named together, since 100 nodes in halves have
 /// 5,000 links.
 fn by_receivers(links: &[Link]) -> String {
-    let mut receivers = BTreeMap::<&str, BTreeSet<&str>>::new();
+    let mut receivers = BTreeMap::<&NodeId, BTreeSet<&NodeId>>::new();
     links.iter().for_each(|link| _ = receivers.entry(&link.from).or_default().insert(&link.to));
-    let mut senders = BTreeMap::<_, Vec<&str>>::new();
+    let mut senders = BTreeMap::<_, Vec<&NodeId>>::new();
     receivers.into_iter().for_each(|(from, to)| senders.entry(to).or_default().push(from));
     joined(senders.iter().map(|(to, from)| format!("{} to {}", list(from), list(to))), "; ")
 }
 
 /// Under a bandwidth cap, a packet that finds no room lands without having been held.
 fn mean_hold(kind: Kind, evidence: &Evidence) -> Option<Nanos> {
-    let never_held = evidence.overflowed.filter(|_| kind == Kind::Bandwidth).unwrap_or(0);
+    let never_held = evidence.overflowed.filter(|_| kind.overflow_is_not_held).unwrap_or(0);
     evidence.total_hold?.checked_div(evidence.landed.saturating_sub(never_held))
 }
 
@@ -211,19 +216,20 @@ pub fn precise(time: Nanos) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::faults::tests::kind;
 
     #[test]
     fn the_mean_hold_is_over_the_packets_that_were_held() {
         let counted = Evidence::counted("test", 4, 0, 0);
         let evidence = Evidence { total_hold: Some(12), overflowed: Some(1), ..counted };
-        let means = [Kind::Delay, Kind::Bandwidth].map(|kind| mean_hold(kind, &evidence));
+        let means = ["delay", "bandwidth"].map(|name| mean_hold(kind(name), &evidence));
         assert_eq!(means, [Some(3), Some(4)]);
-        assert_eq!(mean_hold(Kind::Delay, &Evidence { landed: 0, ..evidence }), None);
+        assert_eq!(mean_hold(kind("delay"), &Evidence { landed: 0, ..evidence }), None);
     }
 
     #[test]
     fn escapes_that_were_not_measured_are_not_shown_as_zero() {
-        let rows = evidence_rows(Kind::Limit, &Evidence::without_escapes_measured("test", 4, 0));
+        let rows = evidence_rows(kind("limit"), &Evidence::without_escapes_measured("test", 4, 0));
         assert!(rows.contains(&["escaped".into(), "not measured".into()]), "{rows:?}");
     }
 

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::page::{Block, Page};
-use crate::{judge::JudgedSession, text::printable};
+use crate::{base::text::printable, judge::JudgedSession};
 
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";

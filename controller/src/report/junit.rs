@@ -1,53 +1,42 @@
 //! JUnit XML, with a case for each arm or scenario. Only a PASS or a met control is green.
 
-use maud::html;
+use std::time::Duration;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::{
+    base::text::printable,
     judge::{JudgedScenario, JudgedSession},
-    text::printable,
 };
 
-#[derive(PartialEq)]
-enum Mark {
-    Green,
-    Failure,
-    Error,
+pub fn render(session: &JudgedSession) -> Result<String> {
+    let name = text(session.title.as_ref().unwrap_or(&session.session.plan));
+    let (mut report, mut suite) = (Report::new(&name), TestSuite::new(&name));
+    suite.timestamp = session.session.started.parse().ok();
+    suite.add_test_cases(session.leaves().map(test_case));
+    Ok(report.add_test_suite(suite).to_string()?)
 }
 
-pub fn render(session: &JudgedSession) -> String {
-    let suite = session.title.as_ref().unwrap_or(&session.session.plan);
-    let count = |wanted| session.leaves().filter(|case| mark(case) == wanted).count();
-    let (tests, failures, errors) =
-        (session.leaves().count(), count(Mark::Failure), count(Mark::Error));
-    let xml = html! {
-        testsuites tests=(tests) failures=(failures) errors=(errors) {
-            testsuite name=(suite) tests=(tests) failures=(failures) errors=(errors) skipped="0"
-                timestamp=(session.session.started.trim_end_matches('Z')) {
-                @for case in session.leaves() {
-                    @let time = case.runs.iter().filter_map(|run| run.events.last()).map(|it| it.at).sum::<u64>();
-                    @let told = format!("{}: {}\n{}", case.verdict, case.reason, case.reproduce);
-                    testcase classname=(case.family()) name={ (case.id) " " (case.name) } time=(format!("{:.3}", time as f64 / 1e9)) {
-                        @match mark(case) {
-                            Mark::Failure => failure type=(case.verdict) message=(case.reason) { (told) },
-                            Mark::Error => error type=(case.verdict) message=(case.reason) { (told) },
-                            Mark::Green => system-out { (told) },
-                        }
-                    }
-                }
-            }
-        }
+fn test_case(judged: &JudgedScenario) -> TestCase {
+    let JudgedScenario { id, name, verdict, reason, reproduce, .. } = judged;
+    let trouble = match &judged.control {
+        Some(control) if control.met => None,
+        Some(control) if control.unexpected.is_empty() => Some(NonSuccessKind::Error),
+        _ if verdict.is_fail() => Some(NonSuccessKind::Failure),
+        _ => (!verdict.is_pass()).then_some(NonSuccessKind::Error),
     };
-    // XML cannot hold these two even when they are escaped.
-    let xml = printable(&xml.into_string()).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{xml}\n")
+    let told = text(&format!("{verdict}: {reason}\n{reproduce}"));
+    let mut status = trouble.map_or(TestCaseStatus::success(), TestCaseStatus::non_success);
+    status.set_type(verdict.to_string()).set_message(text(reason)).set_description(&told);
+    let mut case = TestCase::new(text(&format!("{id} {name}")), status);
+    let time = judged.runs.iter().filter_map(|run| run.events.last()).map(|it| it.at).sum();
+    case.set_classname(judged.family()).set_time(Duration::from_nanos(time));
+    case.system_out = trouble.is_none().then(|| told.into());
+    case
 }
 
-fn mark(case: &JudgedScenario) -> Mark {
-    match &case.control {
-        Some(control) if control.met => Mark::Green,
-        Some(control) if control.unexpected.is_empty() => Mark::Error,
-        _ if case.verdict.is_fail() => Mark::Failure,
-        _ if case.verdict.is_pass() => Mark::Green,
-        _ => Mark::Error,
-    }
+/// XML cannot hold these two even when they are escaped.
+fn text(raw: &str) -> String {
+    printable(raw).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

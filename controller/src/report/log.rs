@@ -4,9 +4,9 @@ use landfall_protocol::Probe;
 
 use super::{evidence::precise, page::Page};
 use crate::{
+    base::text::joined,
+    facts::{Fact, HostRecord},
     judge::JudgedSession,
-    session::{Fact, HostRecord},
-    text::joined,
 };
 
 pub fn page(session: &JudgedSession) -> Page {

@@ -1,7 +1,7 @@
 //! Renders a page as Markdown, in which text from plans and nodes stays text.
 
 use super::page::{Block, Page};
-use crate::text::{joined, printable};
+use crate::base::text::{joined, printable};
 
 pub fn render(page: &Page) -> String {
     let blocks = page.0.iter().map(block).filter(|block| !block.is_empty());

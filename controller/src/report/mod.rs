@@ -11,63 +11,60 @@ mod page;
 mod scenario;
 mod sweep;
 
+use std::path::Path;
+
 use anyhow::Result;
+use serde::Serialize;
 
 pub use self::evidence::{evidence_rows, link_rows};
 use self::page::Page;
 use crate::{
-    judge::{JudgedScenario, JudgedSession},
-    session::Folder,
-    sweep::JudgedSweep,
-    text::{columns, joined},
+    base::text::{columns, joined},
+    judge::{JudgedScenario, JudgedSession, JudgedSweep},
 };
 
 /// More faults than this are summed up on the terminal.
 const FAULTS_LISTED: usize = 8;
 
-pub fn write(folder: &Folder, session: &JudgedSession) -> Result<()> {
-    for judged in session.scenarios.iter().flat_map(|it| [it].into_iter().chain(&it.arms)) {
-        write_scenario(folder, judged)?;
-    }
-    write_whole(folder, session, &overview::page(session), json(session)?)
+/// A path in the session folder, and what belongs there.
+pub type ReportFile = (String, String);
+
+pub fn session_files(session: &JudgedSession) -> Result<Vec<ReportFile>> {
+    let scenarios = session.scenarios.iter().flat_map(|it| [it].into_iter().chain(&it.arms));
+    Ok(scenarios
+        .map(scenario_file)
+        .chain(overview_files(session, &overview::page(session), session)?)
+        .collect())
 }
 
 /// Without its scenarios' own files, which are too many to write each time.
-pub fn write_sweep(folder: &Folder, judged: &JudgedSweep) -> Result<()> {
-    write_whole(
-        folder,
-        &judged.session,
-        &sweep::page(judged),
-        serde_json::to_string_pretty(judged)?,
-    )
+pub fn sweep_files(judged: &JudgedSweep) -> Result<Vec<ReportFile>> {
+    overview_files(&judged.session, &sweep::page(judged), judged)
 }
 
-pub fn write_scenario(folder: &Folder, judged: &JudgedScenario) -> Result<()> {
-    let name = format!("findings/{}", scenario::file_name(judged));
-    folder.write(&name, &markdown::render(&scenario::page(judged)))
+pub fn scenario_file(judged: &JudgedScenario) -> ReportFile {
+    (format!("findings/{}", scenario::file_name(judged)), markdown::render(&scenario::page(judged)))
 }
 
-fn write_whole(
-    folder: &Folder,
+fn overview_files(
     session: &JudgedSession,
     overview: &Page,
-    json: String,
-) -> Result<()> {
-    folder.write("metrics/landings.csv", &evidence::landings(session))?;
-    folder.write("metrics/operations.csv", &evidence::operations(session))?;
-    folder.write("session-log.md", &markdown::render(&log::page(session)))?;
-    folder.write("findings/report.md", &markdown::render(overview))?;
-    folder.write("findings/report.html", &html::render(overview, session))?;
-    folder.write("findings/junit.xml", &junit::render(session))?;
-    folder.write("findings/report.json", &(json + "\n"))
-}
-
-pub fn json(session: &JudgedSession) -> Result<String> {
-    Ok(serde_json::to_string_pretty(session)?)
+    whole: &impl Serialize,
+) -> Result<Vec<ReportFile>> {
+    let files = [
+        ("metrics/landings.csv", evidence::landings(session)),
+        ("metrics/operations.csv", evidence::operations(session)),
+        ("session-log.md", markdown::render(&log::page(session))),
+        ("findings/report.md", markdown::render(overview)),
+        ("findings/report.html", html::render(overview, session)),
+        ("findings/junit.xml", junit::render(session)?),
+        ("findings/report.json", serde_json::to_string_pretty(whole)? + "\n"),
+    ];
+    Ok(files.map(|(path, text)| (path.into(), text)).into())
 }
 
 /// The table that ends a run on the terminal, with the evidence below it.
-pub fn summary(session: &JudgedSession, folder: &Folder) -> String {
+pub fn summary(session: &JudgedSession, folder: &Path) -> String {
     let mut rows =
         vec![["ID", "VERDICT", "CONTROL", "CHECKED", "LANDED", "SCENARIO"].map(String::from)];
     let mut details = Vec::new();
@@ -110,12 +107,12 @@ pub fn summary(session: &JudgedSession, folder: &Folder) -> String {
     format!("{}\n\n{}\n\n{}", columns(&rows), details.join("\n"), conclusion(session, folder))
 }
 
-pub fn sweep_summary(judged: &JudgedSweep, folder: &Folder) -> String {
+pub fn sweep_summary(judged: &JudgedSweep, folder: &Path) -> String {
     format!("{}\n\n{}", sweep::summary(&judged.sweep), conclusion(&judged.session, folder))
 }
 
-fn conclusion(JudgedSession { status, headline, .. }: &JudgedSession, folder: &Folder) -> String {
-    format!("{status}: {headline}\nReport: {}", folder.path("findings/report.html").display())
+fn conclusion(JudgedSession { status, headline, .. }: &JudgedSession, folder: &Path) -> String {
+    format!("{status}: {headline}\nReport: {}", folder.join("findings/report.html").display())
 }
 
 fn control_mark(judged: &JudgedScenario) -> &'static str {

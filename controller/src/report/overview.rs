@@ -2,9 +2,12 @@
 
 use super::{control_mark, evidence::label, page::Page, scenario};
 use crate::{
-    judge::{JudgedScenario, JudgedSession, Status, Test, Verdict},
+    base::{
+        Status, Verdict,
+        text::{joined, list},
+    },
+    judge::{JudgedScenario, JudgedSession, Test},
     plan::{Reason, Waivers},
-    text::{joined, list},
 };
 
 const FAULTS_IN_A_ROW: usize = 3;
@@ -132,7 +135,7 @@ fn open_items(page: &mut Page, session: &JudgedSession) {
         let mut audits = Vec::from_iter(runs.flat_map(|run| &run.audits).chain(&judged.audits));
         audits.retain(|audit| {
             audit.settled_by.is_some()
-                || (audit.open && (audit.is_red_flag() || !judged.verdict.is_pass()))
+                || (audit.open && (audit.id.is_red_flag() || !judged.verdict.is_pass()))
         });
         audits.sort_by_key(|audit| audit.id);
         audits.dedup_by_key(|audit| audit.id);

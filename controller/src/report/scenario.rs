@@ -6,8 +6,9 @@ use super::{
     page::Page,
 };
 use crate::{
-    judge::{Audit, CommandRun, Finding, JudgedFault, JudgedRun, JudgedScenario, Reduction},
-    text::{joined, list, milliseconds, seconds, shell_word},
+    base::text::{joined, list, milliseconds, seconds, shell_word},
+    judge::{Audit, CommandRun, Finding, JudgedRun, JudgedScenario, Reduction},
+    proof::JudgedFault,
 };
 
 /// Beyond this, the report details only the faults that are not proven.
@@ -162,7 +163,7 @@ fn run_details(page: &mut Page, run: &JudgedRun, more_audits: &[Audit], most_fau
         page.bullets(&run.check_errors);
     });
     let mut all = Vec::from_iter(run.audits.iter().chain(more_audits).cloned());
-    all.sort_by_key(|audit| (!audit.is_red_flag(), audit.id.len(), audit.id));
+    all.sort_by_key(|audit| audit.id);
     let open = list(all.iter().filter(|audit| audit.open).map(|audit| audit.id));
     let title = format!("Audits: {} open", if open.is_empty() { "none" } else { &open });
     page.folded(3, &title, |page| audits(page, &all));
@@ -188,7 +189,7 @@ pub fn audit_row(audit: &Audit) -> [String; 4] {
         Some(reason) => ("by a reason", format!("{}. The reason given: {reason}", audit.evidence)),
         None => (if audit.open { "OPEN" } else { "settled" }, audit.evidence.clone()),
     };
-    [audit.id.into(), audit.question.into(), state.into(), evidence]
+    [audit.id.to_string(), audit.question.into(), state.into(), evidence]
 }
 
 fn fault_details(page: &mut Page, fault: &JudgedFault) {

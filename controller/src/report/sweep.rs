@@ -2,10 +2,12 @@
 
 use super::{page::Page, scenario};
 use crate::{
-    judge::Status,
-    session::Phase,
-    sweep::{Action, Counts, Coverage, JudgedPoint, JudgedSweep, Site, State},
-    text::{columns, list},
+    base::{
+        Status,
+        text::{columns, list},
+    },
+    facts::Phase,
+    judge::{Action, Counts, Coverage, JudgedPoint, JudgedSweep, Site, State},
 };
 
 const COUNTS: [&str; 8] =

@@ -1,219 +1,180 @@
 //! The nodes of a run: starting them, waiting until they serve, and asking who leads.
 
-use std::{
-    fs,
-    net::IpAddr,
-    sync::{
-        Mutex,
-        mpsc::{self, RecvTimeoutError},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use landfall_drivers::{CallError, Client, Driver, Endpoint, Fate};
-use landfall_protocol::{LabNode, Launch};
+use landfall_protocol::{LabNode, Launch, Nanos};
+use parking_lot::Mutex;
 
-use super::{Program, grounds::Grounds, program, recorder::Recorder};
+use super::{
+    program::{Program, find_at},
+    recorder::Recorder,
+    single::SingleRun,
+};
 use crate::{
-    agent::Fleet,
-    interrupt,
-    network::Naming,
-    plan::{self, Workload},
-    session::{Fact, LogLine, RunFiles},
-    workload::{Generator, is_blank},
+    agents::Fleet,
+    base::NodeId,
+    cluster::{Cluster, Provisioned},
+    facts::{Fact, LogLine},
+    faults::ClusterView,
+    plan::Scenario,
+    runtime::{Done, beside},
+    store::RunFiles,
+    workloads::{Generator, is_blank},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a fault that needs the leader waits for an election.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_LINES_SHOWN: usize = 5;
 
-pub struct Cluster<'a> {
-    pub plan: &'a plan::Cluster,
-    pub nodes: Vec<LabNode>,
-    pub client_addresses: Vec<IpAddr>,
-    pub naming: Naming,
+pub struct LiveCluster<'a> {
+    pub plan: &'a Cluster,
+    pub provisioned: Provisioned,
     pub fleet: &'a Fleet,
     pub program: &'a Program,
-    /// What each node was last started with.
-    launches: Mutex<Vec<Launch>>,
+    pub recorder: &'a Recorder,
     pub driver: Box<dyn Driver>,
-    endpoints: Vec<Endpoint>,
-    recorder: &'a Recorder,
-    observer: Mutex<Observer>,
+    pub endpoints: BTreeMap<NodeId, Endpoint>,
+    /// What each node was last started with.
+    pub launches: Mutex<BTreeMap<NodeId, Launch>>,
+    status: Mutex<StatusClients>,
 }
 
 /// Asks nodes about themselves, outside the history.
-struct Observer {
-    clients: Vec<Box<dyn Client>>,
-    /// The latest leader on record, as its term and its index.
-    recorded: Option<(u64, usize)>,
+struct StatusClients {
+    clients: BTreeMap<NodeId, Box<dyn Client>>,
+    /// The latest leader on record, with its term.
+    recorded: Option<(u64, NodeId)>,
 }
 
-impl<'a> Cluster<'a> {
+impl<'a> LiveCluster<'a> {
     pub fn new(
-        plan: &'a plan::Cluster,
-        program: &'a Program,
-        grounds: Grounds,
+        run: &SingleRun<'a>,
+        provisioned: Provisioned,
         fleet: &'a Fleet,
-        workload: &'a Workload,
         recorder: &'a Recorder,
     ) -> Result<Self> {
-        let Grounds { nodes, client_addresses, naming, .. } = grounds;
-        let addresses: Option<Vec<_>> = nodes.iter().map(|node| plan.address(node)).collect();
-        let addresses =
-            addresses.context("IPv6 is turned off on this host: set cluster.ip = \"v4\"")?;
-        let endpoint = |(ip, node): (IpAddr, &LabNode)| Endpoint {
-            name: node.name.clone(),
-            ip,
-            nodes: nodes.len(),
-            timeout: workload.timeout,
-            folder: plan.folder.clone(),
-            log: Some(recorder.files.log("driver")),
-            key_prefix: plan.key_prefix.clone(),
+        let Scenario { cluster: plan, workload, .. } = run.scenario;
+        let endpoint = |node: &LabNode| {
+            let endpoint = Endpoint {
+                name: node.name.clone(),
+                ip: plan
+                    .address(node)
+                    .context("IPv6 is turned off on this host: set cluster.ip = \"v4\"")?,
+                nodes: plan.nodes.len(),
+                timeout: workload.timeout,
+                folder: plan.folder.clone(),
+                log: Some(recorder.files.log("driver")),
+                key_prefix: plan.key_prefix.clone(),
+            };
+            Ok((NodeId::from(&node.name), endpoint))
         };
-        let endpoints = Vec::from_iter(addresses.into_iter().zip(&nodes).map(endpoint));
-        let driver = workload.driver.make(workload.model);
-        let client =
-            |it: &Endpoint| Endpoint { timeout: STATUS_TIMEOUT, ..it.clone() }.client_of(&*driver);
-        let observer = Observer { clients: endpoints.iter().map(client).collect(), recorded: None };
-        let observer = Mutex::new(observer);
-        let launches = Mutex::default();
+        let endpoints: BTreeMap<_, _> =
+            provisioned.nodes.iter().map(endpoint).collect::<Result<_>>()?;
+        let driver = run.options.environment.driver(workload);
+        let clients = endpoints.iter().map(|(node, it)| {
+            (node.clone(), Endpoint { timeout: STATUS_TIMEOUT, ..it.clone() }.client_of(&*driver))
+        });
+        let status = Mutex::new(StatusClients { clients: clients.collect(), recorded: None });
+        let (program, launches) = (run.program, Mutex::default());
         Ok(Self {
             plan,
-            nodes,
-            client_addresses,
-            naming,
+            provisioned,
             fleet,
             program,
-            launches,
+            recorder,
             driver,
             endpoints,
-            recorder,
-            observer,
+            launches,
+            status,
         })
     }
 
-    pub fn client(&self, node: usize) -> Box<dyn Client> {
-        self.endpoint(node).client_of(&*self.driver)
-    }
-
-    pub fn endpoint(&self, node: usize) -> &Endpoint {
-        &self.endpoints[node]
+    pub fn client(&self, node: &NodeId) -> Box<dyn Client> {
+        self.endpoints[node].client_of(&*self.driver)
     }
 
     /// Unless the nodes run already.
     pub fn start(&self) -> Result<()> {
-        for (index, node) in self.nodes.iter().enumerate().filter(|_| !self.plan.runs_already()) {
+        for node in self.plan.nodes.iter().filter(|_| self.plan.features.starts_nodes) {
             // Nothing else is inherited: a stray ETCD_* or proxy variable would change the test.
-            let mut launch = self.launch_of(&self.plan.program, index)?;
-            launch.environment.extend(self.plan.environment(&self.nodes, index));
-            launch.arguments = self.plan.arguments(&self.nodes, index);
-            self.launches.lock().expect("no holder panics").push(launch.clone());
-            self.fleet
-                .station_of(&node.name)
-                .ask(|agent| agent.start_node(&node.name, Some(launch)))?;
+            let mut launch = self.launch_of(&self.plan.program, node)?;
+            launch.environment.extend(self.plan.environment(&self.provisioned.nodes, node));
+            launch.arguments = self.plan.arguments(&self.provisioned.nodes, node);
+            self.launches.lock().insert(node.clone(), launch.clone());
+            self.fleet.host_of(node).ask(|agent| agent.start_node(node, Some(launch)))?;
         }
         Ok(())
     }
 
-    /// One of the plan's programs as this node's host has it, with nothing but a `PATH`.
-    pub fn launch_of(&self, name: &str, node: usize) -> Result<Launch> {
-        let station = self.fleet.station_of(&self.nodes[node].name);
-        let (found, search_path) = if station.host.is_remote() {
-            let (found, search_path) = program::find_at(station, self.plan, name)?;
-            (found.map(|found| found.path), search_path)
-        } else {
-            (self.program.paths.get(name).cloned(), self.program.search_path.clone())
-        };
-        let program = found.with_context(|| format!("{} lacks {name:?}", station.host))?;
-        let environment = [("PATH".into(), search_path)].into();
-        Ok(Launch { program, arguments: Vec::new(), environment })
-    }
-
-    pub fn launches(&self) -> Vec<Launch> {
-        self.launches.lock().expect("no holder panics").clone()
-    }
-
-    pub fn note_launch(&self, node: usize, launch: Launch) {
-        self.launches.lock().expect("no holder panics")[node] = launch;
-    }
-
     /// Asks the nodes whether they serve, for as long as `work` lasts. Some leave a part of their
     /// start until the first client comes.
-    pub fn knocking<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (working, ended) = mpsc::channel::<()>();
-        thread::scope(|scope| {
-            scope.spawn(move || {
-                while ended.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    let clients = &mut self.observer.lock().expect("no holder panics").clients;
-                    clients.iter_mut().for_each(|client| _ = client.ready());
-                }
-            });
-            let _working = working;
-            work()
-        })
+    pub fn poll_ready_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let poll = |done: &Done| {
+            while done.outlasts(POLL_INTERVAL) {
+                self.status.lock().clients.values_mut().for_each(|client| _ = client.ready());
+            }
+        };
+        beside(self.fleet.clock, poll, work).1
     }
 
     /// `outwaits_exits` is for nodes that will be started again.
-    pub fn await_ready(&self, patience: Duration, outwaits_exits: bool) -> Result<()> {
-        let (deadline, files) = (Instant::now() + patience, &self.recorder.files);
-        let clients = &mut self.observer.lock().expect("no holder panics").clients;
-        let runs_already = self.plan.runs_already();
-        for ((client, node), Endpoint { ip, .. }) in
-            clients.iter_mut().zip(&self.nodes).zip(&self.endpoints)
-        {
-            let listens = match self.plan.is_lab() {
-                true => "cluster.start makes it listen on {ip}".into(),
-                false => format!("it listens on {ip}, and can be reached there from this host"),
+    pub fn await_ready(&self, timeout: Duration, outwaits_exits: bool) -> Result<()> {
+        let (deadline, files, features) =
+            (self.fleet.after(timeout), &self.recorder.files, self.plan.features);
+        let require_no_exit = || {
+            let Some((node, exit)) = self.recorder.exited().pop_first().filter(|_| !outwaits_exits)
+            else {
+                return Ok(());
             };
-            while let Err(error) = client.ready() {
-                self.fleet.require_whole()?;
-                self.require_sound_driver(&node.name, &error)?;
-                let exited = self.recorder.exited().pop_first().filter(|_| !outwaits_exits);
-                // After an exit, this also lets the node's last lines arrive.
-                ensure!(interrupt::sleep(POLL_INTERVAL), "interrupted");
-                if let Some((node, exit)) = exited {
-                    let cure = if runs_already { "" } else { " Correct the plan's cluster.start." };
-                    bail!("{node} {exit} at start.{cure} {}", output_of(&node, files));
-                }
-                ensure!(
-                    Instant::now() < deadline,
-                    "{} did not serve within {} ({}). Check that {listens}, or raise \
-                     cluster.ready_within. {}",
-                    node.name,
-                    humantime::format_duration(patience),
-                    error.message,
-                    output_of(&node.name, files)
-                );
-            }
+            // This lets the node's last lines arrive.
+            self.fleet.clock.pause(POLL_INTERVAL);
+            let help =
+                if features.starts_nodes { " Correct the plan's cluster.start." } else { "" };
+            bail!("{node} {exit} at start.{help} {}", output_of(&node, files))
+        };
+        for node in &self.plan.nodes {
+            let ready =
+                || self.status.lock().clients.get_mut(node).map_or(Ok(()), |client| client.ready());
+            let Err(error) = self.retry(node, deadline, ready, require_no_exit)? else { continue };
+            let listens = match features.private_network {
+                true => "cluster.start makes it listen on {ip}".into(),
+                false => format!(
+                    "it listens on {}, and can be reached there from this host",
+                    self.endpoints[node].ip
+                ),
+            };
+            bail!(
+                "{node} did not serve within {} ({}). Check that {listens}, or raise \
+                 cluster.ready_within. {}",
+                humantime::format_duration(timeout),
+                error.message,
+                output_of(node, files)
+            );
         }
         Ok(())
     }
 
     /// Has the keys set up, and finds them empty. Values from an earlier run would look like values
     /// that nobody wrote.
-    pub fn prepare(
-        &self,
-        keys: &[String],
-        generator: &Generator,
-        patience: Duration,
-    ) -> Result<()> {
-        let (deadline, writer) = (Instant::now() + patience, self.leader().unwrap_or(0));
+    pub fn prepare(&self, keys: &[String], generator: &Generator, timeout: Duration) -> Result<()> {
+        let (deadline, writer) =
+            (self.fleet.after(timeout), &self.leader().unwrap_or(self.plan.nodes[0].clone()));
         let mut client = self.client(writer);
-        self.insist(writer, "sets up no keys", deadline, || client.prepare(keys))?;
-        for (index, node) in self.nodes.iter().enumerate() {
-            let mut client = self.client(index);
-            for key in keys.iter().filter(|_| generator.has_reads()) {
+        self.retry_until(writer, "sets up no keys", deadline, || client.prepare(keys))?;
+        for node in self.plan.nodes.iter().filter(|_| generator.properties.has_reads()) {
+            let mut client = self.client(node);
+            for key in keys {
                 let read = generator.read(key);
                 let value =
-                    self.insist(index, "serves no read", deadline, || client.call(&read))?;
+                    self.retry_until(node, "serves no read", deadline, || client.call(&read))?;
                 ensure!(
                     is_blank(&value),
-                    "{} started with old data: {key} holds {value:.200}. Make cluster.start keep \
-                     all data under {{data}}",
-                    node.name
+                    "{node} started with old data: {key} holds {value:.200}. Make cluster.start \
+                     keep all data under {{data}}"
                 );
             }
         }
@@ -221,60 +182,99 @@ impl<'a> Cluster<'a> {
     }
 
     /// Repeats a call until it succeeds. `failing` says what the node does if it never does.
-    pub fn insist<T>(
+    pub fn retry_until<T>(
         &self,
-        node: usize,
+        node: &NodeId,
         failing: &str,
-        deadline: Instant,
-        mut call: impl FnMut() -> Result<T, CallError>,
+        deadline: Nanos,
+        call: impl FnMut() -> Result<T, CallError>,
     ) -> Result<T> {
-        let name = &self.nodes[node].name;
+        self.retry(node, deadline, call, || Ok(()))?
+            .map_err(|error| anyhow::anyhow!("{node} {failing}: {}", error.message))
+    }
+
+    /// Gives the last error at the deadline, and fails sooner if there is no use in going on.
+    pub fn retry<T>(
+        &self,
+        node: &NodeId,
+        deadline: Nanos,
+        mut call: impl FnMut() -> Result<T, CallError>,
+        can_go_on: impl Fn() -> Result<()>,
+    ) -> Result<Result<T, CallError>> {
         loop {
             let error = match call() {
-                Ok(result) => return Ok(result),
                 Err(error) => error,
+                result => return Ok(result),
             };
-            self.require_sound_driver(name, &error)?;
             self.fleet.require_whole()?;
-            ensure!(Instant::now() < deadline, "{name} {failing}: {}", error.message);
-            ensure!(interrupt::sleep(POLL_INTERVAL), "interrupted");
+            self.recorder.note_error(node, &error);
+            ensure!(error.fate != Fate::DriverBroke, "{}", error.message);
+            can_go_on()?;
+            if self.fleet.now() >= deadline {
+                return Ok(Err(error));
+            }
+            ensure!(self.fleet.clock.pause(POLL_INTERVAL), "interrupted");
         }
     }
 
-    fn require_sound_driver(&self, node: &str, error: &CallError) -> Result<()> {
-        self.recorder.note_error(node, error);
-        ensure!(error.fate != Fate::DriverBroke, "{}", error.message);
-        Ok(())
-    }
-
-    /// The index of the node that claims to lead in the highest term. A change goes on record.
-    pub fn leader(&self) -> Option<usize> {
-        let mut observer = self.observer.lock().expect("no holder panics");
-        let claims = observer.clients.iter_mut().zip(0..);
-        let claim = |(client, index): (&mut Box<dyn Client>, usize)| {
-            let term = client.leads_in_term();
+    /// The node that claims to lead in the highest term. A change goes on record.
+    pub fn leader(&self) -> Option<NodeId> {
+        let mut status = self.status.lock();
+        let claims = status.clients.iter_mut().filter_map(|(node, client)| {
             let term =
-                term.inspect_err(|error| self.recorder.note_error(&self.nodes[index].name, error));
-            Some((term.ok()??, index))
-        };
-        let highest = claims.filter_map(claim).max()?;
-        let (term, index) = highest;
-        match observer.recorded {
+                client.leads_in_term().inspect_err(|error| self.recorder.note_error(node, error));
+            Some((term.ok()??, node.clone()))
+        });
+        let highest @ (term, _) = &claims.max()?;
+        match &status.recorded {
             // A deposed leader that has not noticed, while its successor did not answer.
             Some((latest, _)) if term < latest => return None,
             Some(recorded) if recorded == highest => {}
-            _ => self.recorder.record(Fact::Leader { node: self.nodes[index].name.clone(), term }),
+            _ => self.recorder.record(Fact::Leader { node: highest.1.clone(), term: *term }),
         }
-        observer.recorded = Some(highest);
-        Some(index)
+        Some(status.recorded.insert(highest.clone()).1.clone())
+    }
+}
+
+impl ClusterView for LiveCluster<'_> {
+    fn plan(&self) -> &Cluster {
+        self.plan
     }
 
-    /// The indexes of the nodes whose program is not running.
-    pub fn stopped(&self) -> Vec<usize> {
-        let exited = self.recorder.exited();
-        (0..self.nodes.len())
-            .filter(|index| exited.contains_key(&self.nodes[*index].name))
-            .collect()
+    fn provisioned(&self) -> &Provisioned {
+        &self.provisioned
+    }
+
+    fn await_leader(&self) -> Option<NodeId> {
+        let deadline = self.fleet.after(LEADER_TIMEOUT);
+        loop {
+            let leader = self.leader();
+            if leader.is_some() || !self.fleet.sleep(POLL_INTERVAL) || self.fleet.now() >= deadline
+            {
+                return leader;
+            }
+        }
+    }
+
+    fn stopped(&self) -> Vec<NodeId> {
+        self.recorder.exited().into_keys().collect()
+    }
+
+    fn last_launch(&self, node: &NodeId) -> Option<Launch> {
+        self.launches.lock().get(node).cloned()
+    }
+
+    fn launch_of(&self, name: &str, node: &NodeId) -> Result<Launch> {
+        let agent = self.fleet.host_of(node);
+        let (found, search_path) = if agent.host.is_remote() {
+            let (found, search_path) = find_at(agent, self.plan, name)?;
+            (found.map(|found| found.path), search_path)
+        } else {
+            (self.program.paths.get(name).cloned(), self.program.search_path.clone())
+        };
+        let program = found.with_context(|| format!("{} lacks {name:?}", agent.host))?;
+        let environment = [("PATH".into(), search_path)].into();
+        Ok(Launch { program, arguments: Vec::new(), environment })
     }
 }
 

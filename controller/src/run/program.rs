@@ -7,16 +7,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
-
+use anyhow::Result;
 use landfall_protocol::{ConnectionError, Executable};
 
-use super::Survey;
 use crate::{
-    agent::Station,
-    outcome::Problem,
-    plan::{Cluster, Job, Plan, Rule, Scenario},
-    session::{Build, Session, sha256},
+    agents::HostAgent,
+    base::UserError,
+    cluster::Cluster,
+    facts::Build,
+    oracles::Collect,
+    plan::{Job, Plan, Scenario},
+    store::sha256,
 };
 
 pub struct Program {
@@ -62,31 +63,10 @@ impl Program {
         Ok(Self { paths, files, missing, search_path })
     }
 
-    /// One report must not mix the runs of two builds.
-    pub fn find_again(session: &Session, scenarios: &[String]) -> Result<Self> {
-        let mut selected = super::selected(&session.plan, scenarios);
-        super::require_root_for(&selected)?;
-        selected.retain(|scenario| !scenario.cluster.is_lab());
-        let (program, before) = (Self::find(&session.plan, scenarios)?, &session.manifest.programs);
-        let is_same = |new: &&Build| {
-            before.iter().any(|old| (&old.name, &old.sha256) == (&new.name, &new.sha256))
-        };
-        let builds = [program.builds()?, Survey::of(&selected, false)?.builds].concat();
-        if let Some(changed) = builds.iter().find(|new| !is_same(new)) {
-            let cause =
-                format!("{} has changed, come or gone since the session began", changed.name);
-            bail!(Problem::new(
-                cause,
-                "keep PATH as it was, also under sudo, or run the plan anew"
-            ));
-        }
-        Ok(program)
-    }
-
     pub fn builds(&self) -> Result<Vec<Build>> {
         let found = self.paths.iter().chain(&self.files).map(|(name, path)| {
             let digest = File::open(path).and_then(sha256);
-            let digest = digest.with_context(|| format!("cannot read {}", path.display()))?;
+            let digest = digest.map_err(|error| UserError::in_file("cannot read", path, error))?;
             Ok(Build { name: name.clone(), path: Some(path.clone()), sha256: Some(digest) })
         });
         let lacking = |name: &String| Ok(Build { name: name.clone(), path: None, sha256: None });
@@ -103,11 +83,11 @@ pub fn run_by_agents(scenario: &Scenario) -> Vec<String> {
 
 /// On another host, with the `PATH` that was searched: the plan's, or else the agent's.
 pub fn find_at(
-    station: &Station,
+    host: &HostAgent,
     cluster: &Cluster,
     name: &str,
 ) -> Result<(Option<Executable>, String), ConnectionError> {
-    station.ask(|agent| {
+    host.ask(|agent| {
         let search_path =
             cluster.search_path().map_or_else(|| agent.describe().map(|it| it.search_path), Ok)?;
         Ok((agent.find_program(name, &search_path)?, search_path))
@@ -117,11 +97,10 @@ pub fn find_at(
 /// Each as its words, with the place in the plan that has it.
 fn commands_of_nodes(scenario: &Scenario) -> Vec<(Vec<String>, String)> {
     let id = &scenario.id;
-    let clusters =
-        [&scenario.cluster].into_iter().chain(scenario.baseline.iter().map(|(_, it)| it));
-    let mut commands = Vec::from_iter(clusters.map(|it| (it.words(), "cluster.start".to_owned())));
+    let mut commands =
+        Vec::from_iter(scenario.clusters().map(|it| (it.words(), "cluster.start".to_owned())));
     for (fault, number) in scenario.possible_faults().zip(1..) {
-        let name = fault.action.on_processes().and_then(|one| one.program());
+        let name = fault.action.needs.program.as_ref();
         commands.extend(name.map(|name| (vec![name.clone()], format!("fault {number} of {id}"))));
     }
     commands
@@ -134,16 +113,16 @@ fn own_commands(scenario: &Scenario) -> Vec<(Vec<String>, String)> {
         let words = [program].into_iter().chain(arguments).cloned().collect();
         return vec![(words, format!("the command of {id}"))];
     }
-    let mut drivers = Vec::from_iter([&workload.driver].into_iter().chain(&workload.second_driver));
+    let mut drivers =
+        Vec::from_iter([&workload.driver].into_iter().chain(&workload.second_driver).cloned());
     for (oracle, number) in scenario.oracles.iter().zip(1..) {
         let place = || format!("oracle {number} of {id}");
-        commands.extend(oracle.rule.commands().iter().map(|it| (it.words.clone(), place())));
-        if let Rule::Differential { reference } = &oracle.rule {
+        commands.extend(oracle.commands().into_iter().map(|it| (it.words, place())));
+        if let Some(Collect::Mirror(reference)) = oracle.collects() {
             drivers.push(reference);
         }
     }
-    let of_drivers =
-        drivers.into_iter().map(|driver| driver.make(workload.model).command().to_vec());
+    let of_drivers = drivers.into_iter().map(|driver| workload.make(&driver).command().to_vec());
     commands.extend(of_drivers.map(|words| (words, format!("the driver's `run` in {id}"))));
     commands
 }
@@ -153,9 +132,9 @@ fn locate(name: &str, place: &str, search_path: &str, folder: &Path) -> Result<P
     let path = which::which_in(name, Some(search_path), folder).map_err(|_| {
         if name.contains('/') {
             let cause = format!("{} is not an executable file", folder.join(name).display());
-            return Problem::new(cause, format!("build it, or correct the plan's {place}"));
+            return UserError::new(cause, format!("build it, or correct the plan's {place}"));
         }
-        Problem::new(
+        UserError::new(
             format!("the plan starts {name:?}, which is not on PATH ({search_path})"),
             format!(
                 "install it, or give its path in {place}; sudo replaces PATH unless it is run as \

@@ -5,8 +5,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use landfall_protocol::Nanos;
 
-use super::Manner;
-use crate::{outcome::note, session::Fact, text::seconds};
+use super::single::RunOptions;
+use crate::{base::text::seconds, facts::Fact, runtime::note};
 
 const LAYOUT: &str = "  {spinner} {prefix} [{bar:24}] {wide_msg}";
 
@@ -16,7 +16,11 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start(name: &str, lasts: Duration, Manner { verbose, quiet, .. }: Manner) -> Self {
+    pub fn start(
+        name: &str,
+        lasts: Duration,
+        RunOptions { verbose, quiet, .. }: RunOptions,
+    ) -> Self {
         // Something else writes to the terminal too.
         if verbose || quiet {
             return Self { bar: ProgressBar::hidden(), quiet };

@@ -5,24 +5,24 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::FileExt,
-    sync::{
-        Mutex, MutexGuard, RwLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result};
 use landfall_agent::secrets::hide_in_arguments;
 use landfall_checker::Operation;
 use landfall_drivers::{CallError, Fate, Request};
-use landfall_protocol::{Event, Exit, Nanos, monotonic_now};
+use landfall_protocol::{Event, Exit, Nanos};
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
 use super::progress::Progress;
 use crate::{
-    agent::News,
-    session::{Appended, Fact, LogLine, RunFiles, Stamped},
-    text::joined,
+    agents::AgentEvent,
+    base::{NodeId, text::joined},
+    facts::{Fact, LogLine, Stamped},
+    runtime::{Clock, interrupt},
+    store::{Appended, RunFiles},
 };
 
 /// A driver that breaks tends to do so on every call.
@@ -33,6 +33,7 @@ pub struct Recorder {
     pub files: RunFiles,
     /// When the run began, on the controller's clock.
     pub origin: Nanos,
+    clock: &'static dyn Clock,
     history: Appended,
     last_op_id: AtomicU64,
     /// Operations that succeeded, failed, and ended unknown.
@@ -49,7 +50,7 @@ struct State {
     /// A history with a hole could show a violation that never happened.
     first_failure: Option<io::Error>,
     active_faults: BTreeSet<String>,
-    exited: BTreeMap<String, Exit>,
+    exited: BTreeMap<NodeId, Exit>,
     tearing_down: bool,
 }
 
@@ -60,10 +61,16 @@ pub struct Slot {
 }
 
 impl Recorder {
-    pub fn create(files: &RunFiles, nodes: &[String], progress: Progress) -> io::Result<Self> {
+    pub fn create(
+        files: &RunFiles,
+        logs: impl IntoIterator<Item = String>,
+        progress: Progress,
+        clock: &'static dyn Clock,
+    ) -> io::Result<Self> {
         files.create_folders()?;
-        let logs =
-            nodes.iter().map(|node| Ok((node.clone(), Appended::create(files, files.log(node))?)));
+        let logs = logs
+            .into_iter()
+            .map(|name| Appended::create(files, files.log(&name)).map(|log| (name, log)));
         let state = State {
             events: Appended::create(files, files.events())?,
             logs: logs.collect::<io::Result<_>>()?,
@@ -75,7 +82,8 @@ impl Recorder {
         Ok(Self {
             progress,
             files: files.clone(),
-            origin: monotonic_now(),
+            origin: clock.now(),
+            clock,
             history: Appended::create(files, files.history())?,
             last_op_id: 0.into(),
             outcomes: Default::default(),
@@ -87,11 +95,19 @@ impl Recorder {
 
     /// The time since the run began.
     pub fn now(&self) -> Nanos {
-        monotonic_now() - self.origin
+        self.clock.now() - self.origin
     }
 
     pub fn record(&self, fact: Fact) {
         self.record_at(self.now(), fact);
+    }
+
+    /// Notes why the run could not go on.
+    pub fn cut_short(&self, error: anyhow::Error) {
+        self.record(Fact::CutShort {
+            cause: format!("{error:#}"),
+            interrupted: interrupt::requested(),
+        });
     }
 
     pub fn record_at(&self, at: Nanos, mut fact: Fact) {
@@ -99,7 +115,7 @@ impl Recorder {
             *words = hide_in_arguments(words);
         }
         let stamped = Stamped { at, fact };
-        let mut state = self.state();
+        let mut state = self.state.lock();
         match &stamped.fact {
             Fact::NodeStarted { node, .. } => _ = state.exited.remove(node),
             Fact::NodeExited { node, exit } => _ = state.exited.insert(node.clone(), *exit),
@@ -117,20 +133,20 @@ impl Recorder {
         }
     }
 
-    pub fn record_news(&self, news: News) {
-        match news {
-            News::Drift { host, by } => self.record(Fact::ClockDrifted { host, by }),
-            News::Event(Event::Started { node, at, pid }) => {
-                self.record_at(at, Fact::NodeStarted { node, pid });
+    pub fn record_event(&self, event: AgentEvent) {
+        match event {
+            AgentEvent::Drift { host, by } => self.record(Fact::ClockDrifted { host, by }),
+            AgentEvent::Event(Event::Started { node, at, pid }) => {
+                self.record_at(at, Fact::NodeStarted { node: node.into(), pid });
             }
-            News::Event(Event::Exited { node, at, exit }) => {
-                self.record_at(at, Fact::NodeExited { node, exit });
+            AgentEvent::Event(Event::Exited { node, at, exit }) => {
+                self.record_at(at, Fact::NodeExited { node: node.into(), exit });
             }
             // What waited for the one, or is cut short by the other, puts it on record.
-            News::Event(Event::Triggered { .. } | Event::Lost { .. }) => {}
-            News::Event(Event::Log { node, at, line }) => {
+            AgentEvent::Event(Event::Triggered { .. } | Event::Lost { .. }) => {}
+            AgentEvent::Event(Event::Log { node, at, line }) => {
                 let line = format!("{}\n", LogLine { at, text: line });
-                let mut state = self.state();
+                let mut state = self.state.lock();
                 let written =
                     state.log(node, &self.files).and_then(|log| log.append(line.as_bytes()));
                 state.notice(written);
@@ -141,7 +157,10 @@ impl Recorder {
     /// `name` is one that no other client of the run has.
     pub fn slot(&self, name: u64) -> Slot {
         let made = self.files.create_under_way(&format!("{name}.json"));
-        Slot { file: made.map_err(|error| self.state().notice(Err(error))).ok(), line: Vec::new() }
+        Slot {
+            file: made.map_err(|error| self.state.lock().notice(Err(error))).ok(),
+            line: Vec::new(),
+        }
     }
 
     /// Times `call` and adds it to the history.
@@ -149,7 +168,7 @@ impl Recorder {
         &self,
         slot: &mut Slot,
         process_id: u64,
-        node: &str,
+        node: &NodeId,
         request: &Request,
         call: impl FnOnce() -> Result<Value, CallError>,
     ) -> Result<Value, CallError> {
@@ -160,7 +179,7 @@ impl Recorder {
             key: (!request.key.is_empty()).then_some(request.key.as_str()).into(),
             input: request.input.clone(),
             timeout_marker: true,
-            node_seen: Some(node.into()),
+            node_seen: Some(node.to_string()),
             fault_epoch: self.epoch(),
             invoke_ts: self.now(),
             ..Operation::default()
@@ -179,7 +198,7 @@ impl Recorder {
         let result = result.map(|output| operation.output = output);
         let written = slot.fill(&operation).and_then(|slot| self.history.append(&slot.line));
         if let Err(error) = ahead.and(written) {
-            self.state().notice(Err(error));
+            self.state.lock().notice(Err(error));
         }
         self.outcomes[usize::from(result.is_err()) + usize::from(operation.timeout_marker)]
             .fetch_add(1, Relaxed);
@@ -187,10 +206,10 @@ impl Recorder {
     }
 
     /// Puts it on record if it is the driver's own.
-    pub fn note_error(&self, node: &str, error: &CallError) {
+    pub fn note_error(&self, node: &NodeId, error: &CallError) {
         if error.fate == Fate::DriverBroke && self.breakages.fetch_add(1, Relaxed) < BREAKAGES_KEPT
         {
-            self.record(Fact::DriverBroke { node: node.into(), cause: error.message.clone() });
+            self.record(Fact::DriverBroke { node: node.clone(), cause: error.message.clone() });
         }
     }
 
@@ -198,16 +217,15 @@ impl Recorder {
         self.breakages.load(Relaxed) > 0
     }
 
-    /// Sets whether operations carry this fault's label.
-    pub fn mark_fault(&self, label: String, active: bool) {
-        let faults = &mut self.state().active_faults;
-        _ = if active { faults.insert(label) } else { faults.remove(&label) };
-        *self.epoch.write().expect("no holder panics") =
-            (!faults.is_empty()).then(|| joined(&*faults, "+"));
+    /// Sets whether operations carry this fault's label, such as `1:isolate`.
+    pub fn mark_fault(&self, label: &str, active: bool) {
+        let faults = &mut self.state.lock().active_faults;
+        _ = if active { faults.insert(label.into()) } else { faults.remove(label) };
+        *self.epoch.write() = (!faults.is_empty()).then(|| joined(&*faults, "+"));
     }
 
     fn epoch(&self) -> Option<String> {
-        self.epoch.read().expect("no holder panics").clone()
+        self.epoch.read().clone()
     }
 
     pub fn outcomes(&self) -> [u64; 3] {
@@ -215,14 +233,14 @@ impl Recorder {
     }
 
     /// The nodes whose program is not running, and how it ended.
-    pub fn exited(&self) -> BTreeMap<String, Exit> {
-        self.state().exited.clone()
+    pub fn exited(&self) -> BTreeMap<NodeId, Exit> {
+        self.state.lock().exited.clone()
     }
 
     /// Fails if anything could not be written, or was lost meanwhile.
     pub fn finish(&self) -> Result<()> {
         self.progress.finish();
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let loss =
             state.logs.values().chain([&state.events, &self.history]).find_map(Appended::loss);
         let Some(failure) = state.first_failure.take().or(loss.map(io::Error::other)) else {
@@ -231,10 +249,6 @@ impl Recorder {
         // Without its events, no later command takes it for a run.
         _ = fs::rename(self.files.events(), self.files.abandoned_events());
         Err(failure).context("the run could not be recorded whole, so it is not judged")
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
     }
 }
 

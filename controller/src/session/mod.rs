@@ -1,95 +1,179 @@
-//! The session folder: where `run` puts raw facts, and all that `judge` knows of them.
+//! A session folder with its plan and options read, new or from an earlier run, and the loop
+//! that runs, judges and reports until each verdict is settled.
 
-mod access;
-mod appended;
-mod calls;
-mod facts;
-mod folder;
-mod inventory;
-mod repair;
-mod stored;
-mod unlisted;
+mod manifest;
+mod runner;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read},
-    path::PathBuf,
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+
+pub use self::{manifest::manifest_for, runner::Runner};
+use crate::{
+    base::{AuditId, UserError, secrets},
+    facts::{FORMAT, Manifest},
+    judge::{self, JudgedRun, JudgedScenario, JudgedSession, Reduction},
+    plan::{Plan, Scenario},
+    report,
+    store::{Access, Folder, RunFiles, close_if_killed, load_facts, load_plan_copy, sha256},
 };
 
-use landfall_protocol::{HostInfo, Probe};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+const SETTLED: &str = "settled.json";
 
-pub use self::{
-    access::Access,
-    appended::Appended,
-    calls::{Calls, MEMORY_LIMIT, Outcomes},
-    facts::{
-        COMMAND_LOG, Difference, Fact, Facts, HostClock, Link, LogLine, Part, Purpose, Replay,
-        Stamped, command_log,
-    },
-    folder::{Folder, Phase, RunFiles},
-    stored::Session,
-};
-use crate::{agent::Origin, plan::Tier};
-
-/// That of new sessions. Every earlier one is read too.
-pub const FORMAT: u32 = 2;
-
-/// `session.json`: what was asked for, and on what kind of host.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Manifest {
-    pub format: u32,
-    pub landfall: String,
-    /// UTC.
-    pub started: String,
-    pub kernel: String,
-    /// The plan's path as it was given. The folder holds a copy.
-    pub plan: String,
-    /// The folder that the plan was in.
-    pub plan_home: PathBuf,
-    pub plan_sha256: String,
-    /// The user who asked for the run.
-    pub operator: String,
-    pub programs: Vec<Build>,
-    pub tier: Tier,
-    pub seed: u64,
-    /// The ids of the scenarios that were selected.
-    pub scenarios: Vec<String>,
-    /// Of this host, for labs.
-    pub capabilities: Vec<Probe>,
-    /// Those of nodes that are not in a lab.
-    #[serde(default)]
-    pub hosts: Vec<HostRecord>,
-    /// The scenarios that cannot run on those, each with the reason.
-    #[serde(default)]
-    pub unfit: BTreeMap<String, String>,
+#[derive(Clone)]
+pub struct Session {
+    pub folder: Arc<Folder>,
+    pub plan: Arc<Plan>,
+    pub manifest: Manifest,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct HostRecord {
-    pub name: String,
-    pub agent: Origin,
-    #[serde(flatten)]
-    pub about: HostInfo,
-    pub capabilities: Vec<Probe>,
+/// By scenario or arm.
+type Settlements = BTreeMap<String, BTreeMap<String, String>>;
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
 }
 
-/// A program that the plan names, as it was found.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Build {
-    pub name: String,
-    /// Both are null if it is missing.
-    pub path: Option<PathBuf>,
-    pub sha256: Option<String>,
-}
+impl Session {
+    pub fn create(out: Option<&Path>, plan: Plan, manifest: Manifest) -> Result<Self> {
+        let manifest = Manifest { plan_sha256: sha256(plan.text.as_bytes())?, ..manifest };
+        let access = Access::new(plan.is_private);
+        let folder = Folder::create(out, manifest.plan.as_ref(), &manifest.started, access)?;
+        folder.store("plan.toml", &plan.text)?;
+        folder.store("session.json", &serde_json::to_string_pretty(&manifest)?)?;
+        Ok(Self { folder: folder.into(), plan: plan.into(), manifest })
+    }
 
-pub fn sha256(mut contents: impl Read) -> io::Result<String> {
-    let (mut digest, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match contents.read(&mut buffer)? {
-            0 => return Ok(hex::encode(digest.finalize())),
-            length => digest.update(&buffer[..length]),
+    pub fn open(root: &Path) -> Result<Self> {
+        let folder = Folder::open(root)?;
+        let version: Option<Version> = folder.read("session.json")?;
+        if let Some(Version { format }) =
+            version.filter(|version| !(1..=FORMAT).contains(&version.format))
+        {
+            let cause =
+                format!("this release reads sessions of formats 1 to {FORMAT}, not {format}");
+            bail!(UserError::new(cause, "use a release that reads it"));
+        }
+        let manifest: Manifest = folder.read("session.json")?.context("session.json is gone")?;
+        let plan = load_plan_copy(&folder.path("plan.toml"), &manifest.plan_home)?;
+        // Limits that were moved after the run would judge nothing.
+        if sha256(plan.text.as_bytes())? != manifest.plan_sha256 {
+            let cause = format!("{} has changed since the run", folder.path("plan.toml").display());
+            bail!(UserError::new(cause, "put it back; to settle an audit, use `report --settle`"));
+        }
+        secrets::learn(&plan.text);
+        folder.check_inventory(manifest.format > 1)?;
+        let mut session = Self { folder: folder.into(), plan: plan.into(), manifest };
+        for (id, reasons) in session.folder.read::<Settlements>(SETTLED)?.unwrap_or_default() {
+            for (audit, reason) in reasons {
+                session.adopt(&id, &audit, &reason).with_context(|| format!("in {SETTLED}"))?;
+            }
+        }
+        Ok(session)
+    }
+
+    /// Keeps the reason why an audit of a scenario, or of one arm, does not apply.
+    pub fn settle(&mut self, id: &str, audit: &str, reason: &str) -> Result<()> {
+        self.adopt(id, audit, reason)?;
+        let mut all = self.folder.read::<Settlements>(SETTLED)?.unwrap_or_default();
+        all.entry(id.into()).or_default().insert(audit.into(), reason.trim().into());
+        self.folder.store(SETTLED, &(serde_json::to_string_pretty(&all)? + "\n"))
+    }
+
+    fn adopt(&mut self, id: &str, audit: &str, reason: &str) -> Result<(), UserError> {
+        let audit = AuditId::settled_by(audit, reason)?;
+        let ids = self.plan.select(&[id.into()])?;
+        for scenario in
+            Arc::make_mut(&mut self.plan).scenarios.iter_mut().filter(|it| ids.contains(&it.id))
+        {
+            scenario.settled.insert(audit, reason.trim().into());
+        }
+        Ok(())
+    }
+
+    /// Those that were asked for, and the other arms of their scenarios.
+    pub fn scenarios(&self) -> impl Iterator<Item = &Scenario> {
+        let all = &self.plan.scenarios;
+        let chosen = all.iter().filter(|scenario| self.manifest.scenarios.contains(&scenario.id));
+        let families = Vec::from_iter(chosen.map(Scenario::family));
+        all.iter().filter(move |scenario| families.contains(&scenario.family()))
+    }
+
+    /// Judges the runs that are stored of a scenario.
+    pub fn runs_of(&self, scenario: &Scenario) -> Result<Vec<JudgedRun>> {
+        let mut runs = Vec::new();
+        loop {
+            let files = self.folder.run(&scenario.id, runs.len() + 1);
+            let run = if self.folder.lists(&files) {
+                judge_run(scenario, &files, &runs)?
+            } else if self.folder.last_report().has_trace_of(&files) {
+                self.judge_unlisted(scenario, &files, &runs)?
+            } else {
+                return Ok(runs);
+            };
+            runs.push(run);
         }
     }
+
+    /// Enters the run that has just been made after `earlier` in the inventory, and judges it.
+    pub fn judge_next(&self, scenario: &Scenario, earlier: &[JudgedRun]) -> Result<JudgedRun> {
+        let files = self.folder.run(&scenario.id, earlier.len() + 1);
+        self.folder.list(&files)?;
+        judge_run(scenario, &files, earlier)
+    }
+
+    fn judge_unlisted(
+        &self,
+        scenario: &Scenario,
+        files: &RunFiles,
+        earlier: &[JudgedRun],
+    ) -> Result<JudgedRun> {
+        let last_report = self.folder.last_report();
+        last_report.check_files(files)?;
+        close_if_killed(files)?;
+        let run = judge_run(scenario, files, earlier)?;
+        last_report.check_signs(files, scenario, &run)?;
+        // A folder that cannot be written can still be judged.
+        _ = self.folder.list(files);
+        Ok(run)
+    }
+
+    pub fn judge_scenario(
+        &self,
+        scenario: &Scenario,
+        runs: Vec<JudgedRun>,
+    ) -> Result<JudgedScenario> {
+        let mut judged = judge::scenario(scenario, &self.manifest, runs);
+        if let Some(finding) = &mut judged.finding {
+            finding.reduction = self.folder.read::<Reduction>(&reduction_file(&scenario.id))?;
+        }
+        Ok(judged)
+    }
+
+    /// Every scenario, on what is stored of it.
+    pub fn judge_stored(&self) -> Result<Vec<JudgedScenario>> {
+        self.scenarios().map(|it| self.judge_scenario(it, self.runs_of(it)?)).collect()
+    }
+
+    pub fn sum_up(&self, scenarios: &[JudgedScenario]) -> JudgedSession {
+        judge::session(&self.plan, &self.manifest, scenarios)
+    }
+
+    pub fn write_reports(&self, scenarios: &[JudgedScenario]) -> Result<()> {
+        self.folder.write(report::session_files(&self.sum_up(scenarios))?)
+    }
+
+    pub fn note_reduction(&self, id: &str, reduction: &Reduction) -> Result<()> {
+        self.folder.store(&reduction_file(id), &(serde_json::to_string_pretty(reduction)? + "\n"))
+    }
+}
+
+fn judge_run(scenario: &Scenario, files: &RunFiles, earlier: &[JudgedRun]) -> Result<JudgedRun> {
+    Ok(judge::run(scenario, &files.name, load_facts(files)?, earlier))
+}
+
+fn reduction_file(id: &str) -> String {
+    format!("artifacts/{id}/reduction.json")
 }

@@ -145,7 +145,7 @@ fn a_witness_is_rerun_with_its_seed_and_reaches_every_report() {
     for (report, shows) in [
         ("report.md", r"The command printed: BUG \<b\>"),
         ("report.html", "The command printed: BUG &lt;b&gt;"),
-        ("junit.xml", r#"<failure type="FAIL-reproducible""#),
+        ("junit.xml", r#"type="FAIL-reproducible">"#),
     ] {
         assert!(project.read(&format!("out/findings/{report}")).contains(shows), "{report}");
     }

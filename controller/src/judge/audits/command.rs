@@ -2,38 +2,41 @@
 
 use super::{Answer, Audit, not_applicable, red};
 use crate::{
-    judge::Check,
-    plan::{Category, Job, Scenario},
-    session::LogLine,
+    base::{AuditId, Category},
+    facts::LogLine,
+    oracles::Check,
+    plan::{Job, Scenario},
 };
 
 pub fn of_run(scenario: &Scenario, job: &Job, check: &Check, lines: &[LogLine]) -> Vec<Audit> {
     let answer = |id| match id {
-        "R2" => (
+        AuditId::R2 => (
             check.checked >= job.at_least,
             format!("`checked` counted {}, and a PASS takes {}", check.checked, job.at_least),
         ),
-        "R7" => alarms(scenario, lines),
+        AuditId::R7 => alarms(scenario, lines),
         _ => not_applicable("a command has no clients, faults or cluster of Landfall's"),
     };
-    red::QUESTIONS.map(|(id, question)| Audit::new(scenario, (id, question, answer(id)))).into()
+    AuditId::OF_A_RUN.map(|id| Audit::new(scenario, id, answer(id))).into()
 }
 
 /// `usual` is the answer that a scenario with a workload would get.
-pub fn of_scenario(scenario: &Scenario, job: &Job, id: &str, usual: Answer) -> Answer {
+pub fn of_scenario(scenario: &Scenario, job: &Job, id: AuditId, usual: Answer) -> Answer {
     let unseen = |what: &str| (false, format!("Landfall cannot see whether the command {what}"));
     match id {
-        "R6" if !job.is_timed() => not_applicable("the command ends when it is done"),
-        "W6" if !job.is_timed() => (false, "the command is not given the duration".into()),
-        "W11" if !job.is_seeded() => (false, "the command is not given the seed".into()),
-        "R6" | "W6" | "W11" | "W12" => usual,
-        "W10" if scenario.claims.iter().any(|claim| claim.any_size) => {
+        AuditId::R6 if !job.is_timed() => not_applicable("the command ends when it is done"),
+        AuditId::W6 if !job.is_timed() => (false, "the command is not given the duration".into()),
+        AuditId::W11 if !job.is_seeded() => (false, "the command is not given the seed".into()),
+        AuditId::R6 | AuditId::W6 | AuditId::W11 | AuditId::W12 => usual,
+        AuditId::W10 if scenario.claims.iter().any(|claim| claim.any_size) => {
             unseen("tries several sizes")
         }
-        "W13" if scenario.tests(Category::Boundary) => unseen("has a negative control"),
-        "W14" if scenario.tests(Category::Fairness) => unseen("compares groups"),
-        "W10" | "W13" | "W14" => usual,
-        "W15" => (false, "no run shows that the command and its patterns find a known bug".into()),
+        AuditId::W13 if scenario.tests(Category::Boundary) => unseen("has a negative control"),
+        AuditId::W14 if scenario.tests(Category::Fairness) => unseen("compares groups"),
+        AuditId::W10 | AuditId::W13 | AuditId::W14 => usual,
+        AuditId::W15 => {
+            (false, "no run shows that the command and its patterns find a known bug".into())
+        }
         _ => not_applicable("the command brings its own load and checks"),
     }
 }

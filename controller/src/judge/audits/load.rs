@@ -2,37 +2,35 @@
 
 use std::{collections::BTreeMap, ops::Range, slice::from_ref};
 
-use landfall_checker::{Model, Row};
+use landfall_checker::Row;
 use landfall_protocol::Nanos;
 
 use super::Answer;
 use crate::{
-    judge::{
-        JudgedFault,
-        scene::{Scene, span_of, windows},
+    base::{
+        ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN,
+        text::{joined, list},
     },
-    plan::{Fault, Kind, Moment, Rate},
-    text::{joined, list},
-    workload::is_success_of,
+    faults::{Availability, Moment, Window},
+    oracles::{RunView, span_of, windows},
+    proof::JudgedFault,
+    workloads::{Rate, is_success_of},
 };
 
-pub const ENOUGH_IN_A_RUN: usize = 10;
-pub const ENOUGH_IN_A_PERIOD: usize = 3;
 const SECOND: Nanos = 1_000_000_000;
 
-pub fn audit(scene: Scene) -> Answer {
-    if let Some(error) = &scene.facts.calls.error {
+pub fn audit(view: RunView) -> Answer {
+    if let Some(error) = &view.facts.calls.error {
         return (false, error.to_string());
     }
-    let mut answers = vec![successes(scene, "in all", &[scene.facts.workload()], ENOUGH_IN_A_RUN)];
+    let mut answers = vec![successes(view, "in all", &[view.facts.workload()], ENOUGH_IN_A_RUN)];
     let (outages, others): (Vec<_>, Vec<_>) =
-        under_load(scene).partition(|(planned, fault)| is_outage(scene, planned, fault));
-    let [outages, others] =
-        [outages, others].map(|faults| windows(faults.into_iter().map(|(_, it)| it)));
+        under_load(view).partition(|fault| is_outage(view, fault));
+    let [outages, others] = [outages, others].map(windows);
     // Nothing can succeed during an outage, so something has to be at stake before it.
     if let Some(first) = outages.first() {
         answers.push(successes(
-            scene,
+            view,
             "before the outage",
             from_ref(&(0..first.start)),
             ENOUGH_IN_A_PERIOD,
@@ -40,20 +38,22 @@ pub fn audit(scene: Scene) -> Answer {
     }
     if !others.is_empty() {
         let (is_enough, mut evidence) =
-            successes(scene, "during the faults", &others, ENOUGH_IN_A_PERIOD);
+            successes(view, "during the faults", &others, ENOUGH_IN_A_PERIOD);
         evidence += if is_enough { "" } else { " (lengthen them, or declare `outage = true`)" };
         answers.push((is_enough, evidence));
     }
-    if let Some(heal) = scene.last_heal() {
+    if let Some(heal) = view.last_heal() {
         answers.push(successes(
-            scene,
+            view,
             "after the last heal",
             from_ref(&(heal..Nanos::MAX)),
             ENOUGH_IN_A_PERIOD,
         ));
-        answers.push(attempts(scene));
+        answers.push(attempts(view));
     }
-    answers.extend(rate(scene).into_iter().chain(contention(scene)));
+    answers.extend(
+        rate(view).into_iter().chain(view.workload.spec.audit_load(&view.facts.calls.history)),
+    );
     // Where it is open, its evidence is a verdict's reason, and keeps to what is wrong.
     let holds = answers.iter().all(|(holds, _)| *holds);
     answers.retain(|(own, _)| *own == holds);
@@ -61,27 +61,29 @@ pub fn audit(scene: Scene) -> Answer {
 }
 
 /// No client runs during a fault at start-up.
-fn under_load(scene: Scene<'_>) -> impl Iterator<Item = (&Fault, &JudgedFault)> {
-    let all = scene.scenario.faults.iter().zip(scene.faults);
-    all.filter(|(planned, _)| planned.moment != Moment::StartUp)
+fn under_load(view: RunView<'_>) -> impl Iterator<Item = &JudgedFault> {
+    view.faults.iter().filter(|fault| fault.planned.moment != Moment::StartUp)
 }
 
-fn is_outage(scene: Scene, planned: &Fault, fault: &JudgedFault) -> bool {
-    let hits_all = fault.targets.len() == scene.facts.nodes().len();
-    let is_instant = planned.lasts.is_zero() && fault.kind != Kind::RollingRestart;
-    planned.outage
-        || is_instant
-        || fault.kind == Kind::Majority
-        || (hits_all && fault.kind.can_stop_a_node())
+fn is_outage(view: RunView, JudgedFault { planned, kind, targets, .. }: &JudgedFault) -> bool {
+    let is_instant = planned.lasts.is_zero() && kind.window != Window::UntilHealed;
+    let stops_service = match kind.availability {
+        Availability::Serves => false,
+        Availability::NoQuorum => true,
+        Availability::MayStop | Availability::Paused | Availability::Down => {
+            targets.len() == view.facts.nodes().len()
+        }
+    };
+    planned.outage || is_instant || stops_service
 }
 
 /// Those that began and ended in one of the spans.
-fn successes(scene: Scene, when: &str, spans: &[Range<Nanos>], needed: usize) -> Answer {
+fn successes(view: RunView, when: &str, spans: &[Range<Nanos>], needed: usize) -> Answer {
     let is_inside =
-        |op: &Row| span_of(spans, op.invoke_ts()).is_some_and(|it| scene.end_of(*op) <= it.end);
-    let inside = scene.facts.operations().filter(is_inside);
+        |op: &Row| span_of(spans, op.invoke_ts()).is_some_and(|it| view.end_of(*op) <= it.end);
+    let inside = view.facts.operations().filter(is_inside);
     let count = |kind| inside.clone().filter(|op| is_success_of(*op, kind)).count();
-    let mix = &scene.scenario.workload.mix;
+    let mix = &view.workload.mix;
     let counts = Vec::from_iter(mix.iter().map(|(kind, _)| (count(kind), kind)));
     let is_enough = counts.iter().all(|(count, _)| *count >= needed);
     let shortfall =
@@ -91,15 +93,15 @@ fn successes(scene: Scene, when: &str, spans: &[Range<Nanos>], needed: usize) ->
 }
 
 /// A call that a fault catches under way counts: it may hold its client for the whole fault.
-fn attempts(scene: Scene) -> Answer {
+fn attempts(view: RunView) -> Answer {
     let mut fewest = None;
     for (fault, window) in
-        under_load(scene).filter_map(|(_, fault)| Some((fault, fault.window.as_ref()?)))
+        under_load(view).filter_map(|fault| Some((fault, fault.window.as_ref()?)))
     {
         for node in &fault.targets {
-            let overlapping = scene.facts.operations().filter(|op| {
+            let overlapping = view.facts.operations().filter(|op| {
                 op.invoke_ts() <= *window.end()
-                    && scene.end_of(*op) >= *window.start()
+                    && view.end_of(*op) >= *window.start()
                     && op.node_seen() == Some(node)
             });
             let found = (overlapping.count(), fault.number, node);
@@ -111,23 +113,11 @@ fn attempts(scene: Scene) -> Answer {
     })
 }
 
-/// A lease that nobody else wants cannot have two holders.
-fn contention(scene: Scene) -> Option<Answer> {
-    (scene.scenario.workload.model == Model::Lease).then_some(())?;
-    let acquires = || scene.facts.operations().filter(|op| op.op_type() == "acquire");
-    let granted = acquires().filter(|op| is_success_of(*op, "acquire")).count();
-    let refused = acquires().filter(|op| op.is_refusal()).count();
-    let is_contended = refused >= granted;
-    let cure =
-        if is_contended { "" } else { ", and as many have to be (use fewer keys or more clients)" };
-    Some((is_contended, format!("{granted} leases were granted and {refused} refused{cure}")))
-}
-
 /// A fault holds clients up, so it is the best second that has to come near the plan.
-fn rate(scene: Scene) -> Option<Answer> {
-    let Rate::Planned(planned) = scene.scenario.workload.rate else { return None };
-    let (workload, mut by_second) = (scene.facts.workload(), BTreeMap::<Nanos, u64>::new());
-    for operation in scene.operations_in(from_ref(&workload)) {
+fn rate(view: RunView) -> Option<Answer> {
+    let Rate::Planned(planned) = view.workload.rate else { return None };
+    let (workload, mut by_second) = (view.facts.workload(), BTreeMap::<Nanos, u64>::new());
+    for operation in view.operations_in(from_ref(&workload)) {
         *by_second.entry((operation.invoke_ts() - workload.start) / SECOND).or_default() += 1;
     }
     let length = (workload.end - workload.start).clamp(1, SECOND);

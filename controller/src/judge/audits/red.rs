@@ -8,14 +8,15 @@ use regex::Regex;
 
 use super::{Answer, Audit, load, not_applicable};
 use crate::{
-    judge::{
-        Check, JudgedFault,
-        scene::{Ending, Scene},
-        statistics::Sample,
+    base::{
+        AuditId, NodeId, Purpose,
+        text::{joined, list, milliseconds, seconds},
     },
+    facts::Fact,
+    judge::one_run::JudgedRun,
+    oracles::{Check, Ending, RunView, Sample},
     plan::Scenario,
-    session::{Fact, Purpose},
-    text::{joined, list, milliseconds, seconds},
+    proof::JudgedFault,
 };
 
 /// What no healthy program prints. Many call routine errors fatal, so that word is not among them.
@@ -28,48 +29,41 @@ const SLOWER_AFTER: u64 = 10;
 const NOTICEABLE: Nanos = 100_000_000;
 const FAULTS_LISTED: usize = 8;
 
-pub const QUESTIONS: [(&str, &str); 8] = [
-    ("R1", "Was there load, during the faults and after them?"),
-    ("R2", "Did each oracle have something to check?"),
-    ("R3", "Was each fault seen on both sides?"),
-    ("R4", "Did each fault have an effect throughout?"),
-    ("R5", "Could clock skew hide anything?"),
-    ("R7", "Was an error swallowed?"),
-    ("R8", "Did the cluster recover in full?"),
-    ("R9", "Is the baseline a fair one?"),
-];
-
-pub fn of_run(scene: Scene, checks: &[Check]) -> Vec<Audit> {
-    let answers: [Answer; QUESTIONS.len()] = [
-        load::audit(scene),
-        oracles(scene, checks),
-        each_fault(scene, both_sides),
-        each_fault(scene, effect),
-        clocks(scene),
-        swallowed_errors(scene),
-        recovery(scene),
-        baseline(scene),
+/// `earlier` are the scenario's runs before this one.
+pub fn of_run(
+    scenario: &Scenario,
+    view: RunView,
+    checks: &[Check],
+    earlier: &[JudgedRun],
+) -> Vec<Audit> {
+    let answers = [
+        (AuditId::R1, load::audit(view)),
+        (AuditId::R2, oracles(view, checks)),
+        (AuditId::R3, each_fault(view, both_sides)),
+        (AuditId::R4, each_fault(view, effect)),
+        (AuditId::R5, clocks(view)),
+        (AuditId::R7, swallowed_errors(scenario, view)),
+        (AuditId::R8, recovery(view)),
+        (AuditId::R9, baseline(scenario, earlier)),
     ];
-    let audit = |((id, question), answer)| Audit::new(scene.scenario, (id, question, answer));
-    QUESTIONS.into_iter().zip(answers).map(audit).collect()
+    answers.map(|(id, answer)| Audit::new(scenario, id, answer)).into()
 }
 
 pub fn is_alarming(scenario: &Scenario, line: &str) -> bool {
     ALARMS.is_match(line) && !scenario.expected_logs.iter().any(|expected| expected.is_match(line))
 }
 
-fn oracles(scene: Scene, checks: &[Check]) -> Answer {
-    let breakage =
-        scene.facts.find(|fact| matches!(fact, Fact::DriverBroke { .. }).then_some(fact));
+fn oracles(view: RunView, checks: &[Check]) -> Answer {
+    let breakage = view.facts.find(|fact| matches!(fact, Fact::DriverBroke { .. }).then_some(fact));
     if let Some((_, breakage)) = breakage {
         return (false, breakage.to_string());
     }
-    if scene.scenario.workload.driver.name == landfall_drivers::MODEL {
+    if view.workload.driver.is_reference() {
         return (false, "the model driver asked no system".into());
     }
     // A built-in checker that gives up is a PARTIAL-model.
     let is_idle = |check: &&Check| {
-        check.checked == 0 && (check.kind.is_some() || check.result == Validity::Valid)
+        check.checked == 0 && (check.properties.is_some() || check.result == Validity::Valid)
     };
     match checks.iter().find(is_idle) {
         Some(idle) => (false, idle.gap().unwrap_or(format!("{} checked nothing", idle.oracle))),
@@ -80,11 +74,11 @@ fn oracles(scene: Scene, checks: &[Check]) -> Answer {
     }
 }
 
-fn each_fault(scene: Scene, ask: fn(&JudgedFault) -> Answer) -> Answer {
-    if scene.faults.is_empty() {
+fn each_fault(view: RunView, ask: fn(&JudgedFault) -> Answer) -> Answer {
+    if view.faults.is_empty() {
         return not_applicable("no fault was planned");
     }
-    let mut answers = Vec::from_iter(scene.faults.iter().map(|fault| (ask(fault), fault.number)));
+    let mut answers = Vec::from_iter(view.faults.iter().map(|fault| (ask(fault), fault.number)));
     answers.sort_by_key(|((holds, _), _)| *holds);
     let listed = answers
         .iter()
@@ -112,8 +106,8 @@ fn effect(fault: &JudgedFault) -> Answer {
     )
 }
 
-fn clocks(scene: Scene) -> Answer {
-    let error = scene.facts.clock_error().map(|error| error.div_ceil(1_000));
+fn clocks(view: RunView) -> Answer {
+    let error = view.facts.clock_error().map(|error| error.div_ceil(1_000));
     error.map_or((false, "the agent's clock was never measured".into()), |micros| {
         (
             true,
@@ -124,15 +118,15 @@ fn clocks(scene: Scene) -> Answer {
     })
 }
 
-fn swallowed_errors(scene: Scene) -> Answer {
-    let exits = scene.unexplained_exits(false);
+fn swallowed_errors(scenario: &Scenario, view: RunView) -> Answer {
+    let exits = view.unexplained_exits(false);
     if !exits.is_empty() {
         let exits =
             exits.iter().map(|exit| format!("{} {} at {}", exit.node, exit.text, seconds(exit.at)));
         return (false, format!("no fault explains that {}", list(exits)));
     }
-    let mut alarms = scene.log_lines().filter(|(node, line)| {
-        is_alarming(scene.scenario, &line.text) && !scene.met_an_error(node, line.at, true)
+    let mut alarms = view.log_lines().filter(|(node, line)| {
+        is_alarming(scenario, &line.text) && !view.met_an_error(&NodeId::from(*node), line.at, true)
     });
     match alarms.next() {
         Some((node, line)) => {
@@ -149,14 +143,14 @@ fn swallowed_errors(scene: Scene) -> Answer {
             true,
             format!(
                 "no exit, and none of {} log lines, alarms without a fault to explain it",
-                scene.log_lines().count()
+                view.log_lines().count()
             ),
         ),
     }
 }
 
-fn recovery(scene: Scene) -> Answer {
-    let agreed = match scene.ending() {
+fn recovery(view: RunView) -> Answer {
+    let agreed = match view.ending() {
         Ending::Agreed(at) => format!("at {} every node served and all agreed", seconds(at)),
         Ending::Diverged(_, cause) | Ending::Unserved(cause) => {
             return (false, format!("the cluster did not recover: {cause}"));
@@ -164,12 +158,12 @@ fn recovery(scene: Scene) -> Answer {
         Ending::Unseen => return (false, "the run ended before recovery was checked".into()),
     };
     let first_fault =
-        scene.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start())).min();
-    let [before, after] = [first_fault.map(|at| 0..at), scene.last_heal().map(|at| at..Nanos::MAX)]
+        view.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start())).min();
+    let [before, after] = [first_fault.map(|at| 0..at), view.last_heal().map(|at| at..Nanos::MAX)]
         .map(|span| {
             let spans = [span?];
-            let answered = scene.operations_in(&spans).filter(|op| !op.timeout_marker());
-            Some(Sample::of(scene, answered, 0).percentile(50)?.0)
+            let answered = view.operations_in(&spans).filter(|op| !op.timeout_marker());
+            Some(Sample::of(view, answered, 0).percentile(50)?.0)
         });
     let Some((before, after)) = before.zip(after) else { return (true, agreed) };
     let [was, is] = [before, after].map(milliseconds);
@@ -178,14 +172,12 @@ fn recovery(scene: Scene) -> Answer {
     (after <= NOTICEABLE.max(before * SLOWER_AFTER), evidence)
 }
 
-fn baseline(scene: Scene) -> Answer {
-    let Some((_, cluster)) = &scene.scenario.baseline else {
+fn baseline(scenario: &Scenario, earlier: &[JudgedRun]) -> Answer {
+    let Some((_, cluster)) = &scenario.baseline else {
         return not_applicable("nothing is compared with one");
     };
-    let runs = scene
-        .earlier
-        .iter()
-        .filter(|run| run.purpose == Purpose::Baseline && run.cut_short.is_none());
+    let runs =
+        earlier.iter().filter(|run| run.purpose == Purpose::Baseline && run.cut_short.is_none());
     let disturbed = runs
         .clone()
         .find(|run| !run.stalls.is_empty() || run.audits.iter().any(|audit| audit.open));
@@ -193,7 +185,7 @@ fn baseline(scene: Scene) -> Answer {
         return (false, format!("{} was stalled, or has an open audit of its own", run.name));
     }
     let seeds = BTreeSet::from_iter(runs.map(|run| run.seed)).len();
-    let on = if *cluster == scene.scenario.cluster {
+    let on = if *cluster == scenario.cluster {
         "the same cluster"
     } else {
         "the plan's baseline cluster"

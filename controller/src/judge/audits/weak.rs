@@ -7,10 +7,14 @@ use landfall_protocol::nanos;
 
 use super::{Answer, Audit, command, not_applicable};
 use crate::{
-    judge::{Check, JudgedFault, JudgedRun},
-    plan::{Category, OracleKind, Rule, Scenario, Tier, Wanted},
-    session::Link,
-    text::{list, seconds},
+    base::{
+        AuditId, Category, Link, Tier,
+        text::{list, seconds},
+    },
+    judge::one_run::JudgedRun,
+    oracles::{self, Check, Subject},
+    plan::Scenario,
+    proof::JudgedFault,
 };
 
 const FEWEST_SEEDS: usize = 3;
@@ -24,44 +28,35 @@ struct Runs<'a> {
 
 /// `runs` are those that count, and `tier` the one that was asked for.
 pub fn of_scenario(planned: &Scenario, runs: &[&JudgedRun], tier: Tier) -> Vec<Audit> {
-    use OracleKind::{Baseline, Exits, Fairness, FinalState, Log, Recovery, Replay, Slo};
     let all = Runs { planned, runs, tier };
-    let has = |kinds: &[OracleKind]| kinds.iter().any(|kind| planned.has_oracle(*kind));
+    let has = |subject| planned.oracle_properties().any(|oracle| oracle.looks_at == subject);
     let reconciles = planned.checkers.contains(&Consistency::ReplicaReconciliation);
     let answers = [
-        ("R6", "Did it run for as long as its tier asks?", all.duration()),
-        ("R10", "Were the statistics repeated?", all.repetition()),
-        (
-            "W1",
-            "Is more checked than the final state?",
-            all.beyond(has(&[FinalState, Replay]) || reconciles),
-        ),
-        ("W2", "Is more checked than logs?", all.beyond(has(&[Log]))),
-        ("W3", "Is more checked than health?", all.beyond(has(&[Recovery, Exits]))),
-        ("W4", "Was there more than a single failover?", all.failovers()),
-        (
-            "W5",
-            "Is more checked than errors and speed?",
-            all.beyond(has(&[Slo, Baseline, Fairness])),
-        ),
-        ("W6", "Was it longer than a smoke test?", all.length()),
-        ("W7", "Was any partition asymmetric?", all.asymmetry()),
-        ("W8", "Could a client have retried unseen?", all.retries()),
-        ("W9", "Were wall clocks compared?", (true, "only one monotonic clock is".into())),
-        ("W10", "Was more than one cluster size tried?", all.sizes()),
-        ("W11", "Were there three seeds?", all.seeds()),
-        ("W12", "Was more than one surface tried?", all.surfaces()),
-        ("W13", "Was there a negative control?", all.negative_control()),
-        ("W14", "Was latency looked at by group?", all.groups()),
-        ("W15", "Do the checkers tell good from bad?", all.calibration()),
-        ("W16", "Were the paths under test seen to be taken?", all.paths()),
+        (AuditId::R6, all.duration()),
+        (AuditId::R10, all.repetition()),
+        (AuditId::W1, all.beyond(has(Subject::FinalState) || reconciles)),
+        (AuditId::W2, all.beyond(has(Subject::Logs))),
+        (AuditId::W3, all.beyond(has(Subject::Health))),
+        (AuditId::W4, all.failovers()),
+        (AuditId::W5, all.beyond(has(Subject::Speed))),
+        (AuditId::W6, all.length()),
+        (AuditId::W7, all.asymmetry()),
+        (AuditId::W8, all.retries()),
+        (AuditId::W9, (true, "only one monotonic clock is".into())),
+        (AuditId::W10, all.sizes()),
+        (AuditId::W11, all.seeds()),
+        (AuditId::W12, all.surfaces()),
+        (AuditId::W13, all.negative_control()),
+        (AuditId::W14, all.groups()),
+        (AuditId::W15, all.calibration()),
+        (AuditId::W16, all.paths()),
     ];
-    let audit = |(id, question, usual)| {
+    let audit = |(id, usual)| {
         let answer = match &planned.command {
             Some(job) => command::of_scenario(planned, job, id, usual),
             None => usual,
         };
-        Audit::new(planned, (id, question, answer))
+        Audit::new(planned, id, answer)
     };
     answers.map(audit).into()
 }
@@ -71,14 +66,12 @@ impl<'a> Runs<'a> {
         self.runs.iter().flat_map(|run| &run.faults).filter(|fault| fault.proven)
     }
 
-    /// The oracles whose rule `is_meant`, as far as they held.
-    fn held(self, is_meant: fn(&Rule) -> bool) -> impl Iterator<Item = &'a Check> {
-        let numbers =
-            self.planned.oracles.iter().zip(1..).filter(move |(it, _)| is_meant(&it.rule));
-        let checks = numbers.flat_map(move |(_, number)| {
-            self.runs.iter().filter_map(move |run| run.oracle(number))
-        });
-        checks.filter(|check| check.result == Validity::Valid)
+    /// The checks of the oracles that can settle this audit, as far as they held.
+    fn held(self, id: AuditId) -> impl Iterator<Item = &'a Check> {
+        let checks = self.runs.iter().flat_map(|run| &run.checks);
+        checks.filter(move |it| {
+            it.result == Validity::Valid && it.properties.is_some_and(|it| it.settles == Some(id))
+        })
     }
 
     fn duration(self) -> Answer {
@@ -94,7 +87,7 @@ impl<'a> Runs<'a> {
     }
 
     fn repetition(self) -> Answer {
-        if !self.planned.oracles.iter().any(|oracle| oracle.kind.is_statistical()) {
+        if !self.planned.oracles.iter().any(|oracle| oracle.properties().is_statistical()) {
             return not_applicable("no oracle is statistical");
         }
         (
@@ -105,7 +98,6 @@ impl<'a> Runs<'a> {
 
     /// `has_weak` says whether the scenario has the kind of oracle that the question is about.
     fn beyond(self, has_weak: bool) -> Answer {
-        use OracleKind::{Audit, Command, Differential, Fairness, Probe};
         let is_fairness =
             self.planned.claims.iter().all(|claim| claim.category == Category::Fairness);
         let levels = self
@@ -113,10 +105,12 @@ impl<'a> Runs<'a> {
             .checkers
             .iter()
             .filter(|level| **level != Consistency::ReplicaReconciliation);
-        let kinds = self.planned.oracles.iter().map(|oracle| oracle.kind);
-        let kinds = kinds.filter(|it| {
-            [Audit, Command, Differential, Probe].contains(it) || (is_fairness && *it == Fairness)
-        });
+        let is_strong = |it: oracles::Properties| {
+            it.looks_at == Subject::Operations
+                || (is_fairness && it.tests.contains(&Category::Fairness))
+        };
+        let kinds =
+            self.planned.oracles.iter().filter(|it| is_strong(it.properties())).map(|it| it.kind);
         let strong =
             list(levels.map(ToString::to_string).chain(kinds.map(|kind| kind.to_string())));
         match (strong.is_empty(), has_weak) {
@@ -160,7 +154,7 @@ impl<'a> Runs<'a> {
 
     fn retries(self) -> Answer {
         let driver = &self.planned.workload.driver;
-        if self.held(|rule| matches!(rule, Rule::Audit { .. })).next().is_some() {
+        if self.held(AuditId::W8).next().is_some() {
             (true, "the server's audit matches the history".into())
         } else if driver.is_built_in() {
             (true, format!("the {} driver sends each request once", driver.name))
@@ -200,8 +194,7 @@ impl<'a> Runs<'a> {
         if !self.planned.tests(Category::Boundary) {
             return not_applicable("no claim is about a boundary");
         }
-        let probes =
-            self.held(|rule| matches!(rule, Rule::Probe { wanted: Wanted::Refusal(_), .. }));
+        let probes = self.held(AuditId::W13);
         let refused: u64 = probes.map(|check| check.checked).sum();
         (refused > 0, format!("calls that a `probe` oracle saw refused: {refused}"))
     }
@@ -210,7 +203,7 @@ impl<'a> Runs<'a> {
         if !self.planned.tests(Category::Fairness) {
             return not_applicable("no claim is about fairness");
         }
-        let compared = self.held(|rule| matches!(rule, Rule::Fairness(_))).next();
+        let compared = self.held(AuditId::W14).next();
         compared.map_or((false, "no `fairness` oracle held".into()), |check| {
             (true, check.summary.clone())
         })
@@ -251,10 +244,7 @@ impl<'a> Runs<'a> {
                 ),
             );
         }
-        match self
-            .held(|rule| matches!(rule, Rule::Log { require, .. } if !require.is_empty()))
-            .next()
-        {
+        match self.held(AuditId::W16).next() {
             Some(_) => (true, "every line that a `log` oracle requires was seen".into()),
             None => (false, "no `log` oracle requires a line that marks them".into()),
         }

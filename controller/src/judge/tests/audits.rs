@@ -1,6 +1,7 @@
 //! Red flags, and signs of a weak oracle.
 
 use super::*;
+use crate::{base::text::joined, workloads::WORKLOADS};
 
 #[test]
 fn each_red_flag_bars_a_pass() {
@@ -80,10 +81,7 @@ fn load_that_is_far_below_its_plan_is_a_red_flag() {
 fn weak_oracles_keep_only_a_serious_claim_from_hardening() {
     let open = |plan: &str| {
         let judged = play(plan, &manifest(Tier::Hardening), |_, _| {});
-        (
-            judged.verdict,
-            crate::text::joined(judged.audits.iter().filter(|it| it.open).map(|it| it.id), " "),
-        )
+        (judged.verdict, joined(judged.audits.iter().filter(|it| it.open).map(|it| it.id), " "))
     };
     assert_eq!(open(PLAN), (Verdict::PartialModel, "W6 W7 W16".into()));
     assert_eq!(open(&PLAN.replace("safety", "liveness")).0, Verdict::PassHardening);
@@ -98,10 +96,8 @@ fn weak_oracles_keep_only_a_serious_claim_from_hardening() {
 
 #[test]
 fn every_checker_that_a_plan_can_name_tells_good_from_bad() {
-    use landfall_checker::{Consistency, Model};
-    for model in
-        Model::ALL.iter().filter(|model| !crate::workload::operations_of(**model).is_empty())
-    {
+    use landfall_checker::Consistency;
+    for (model, _) in WORKLOADS {
         for level in
             if model.levels().is_empty() { &[Consistency::NoLostAck] } else { model.levels() }
         {

@@ -32,7 +32,7 @@ fn a_packet_fault_has_to_land_on_each_target() {
         play(&PLAN.replace("kind = \"isolate\"", &keys), &manifest(Tier::Smoke), |_, facts| {
             let (targets, must_hit) = (vec!["n1".into()], vec!["n1".into(), "n3".into()]);
             let armed =
-                Fact::FaultArmed { fault: 1, kind: Kind::Drop, targets, must_hit, links: vec![] };
+                Fact::FaultArmed { fault: 1, kind: kind("drop"), targets, must_hit, links: vec![] };
             replace(facts, |fact| matches!(fact, Fact::FaultArmed { .. }), 2 * SECOND, armed);
             parts(facts).truncate(1);
             parts(facts)[0].evidence.by_peer.insert(peer.into(), 10);
@@ -130,11 +130,11 @@ fn faults_planned_together_must_have_overlapped() {
     let kill = "[[scenario.fault]]\nkind = \"kill\"\ntarget = \"n3\"\nat = \"6s\"\nfor = \"2s\"";
     let armed_at = |second: Nanos| {
         play(&format!("{PLAN}{kill}"), &manifest(Tier::Smoke), |_, facts| {
-            let (at, targets) = (second * SECOND, vec!["n3".to_owned()]);
+            let (at, targets) = (second * SECOND, vec![NodeId::from("n3")]);
             let evidence =
                 Evidence { armed_at: at, ended_at: at, ..Evidence::counted("test", 1, 0, 0) };
             let parts = vec![Part { node: "n3".into(), watcher: false, evidence }];
-            let (kind, links) = (Kind::Kill, Vec::new());
+            let (kind, links) = (kind("kill"), Vec::new());
             let armed =
                 Fact::FaultArmed { fault: 2, kind, must_hit: targets.clone(), targets, links };
             let healed = Fact::FaultHealed { fault: 2, parts };
@@ -158,7 +158,7 @@ fn a_command_that_ended_before_another_fault_began_did_not_overlap_it() {
             let counted = Evidence::counted("test", 1, 0, 0);
             let evidence = Evidence { armed_at: SECOND, ended_at, ..counted };
             let parts = vec![Part { node: "n2".into(), watcher: false, evidence }];
-            let (kind, targets, links) = (Kind::Command, vec!["n2".to_owned()], Vec::new());
+            let (kind, targets, links) = (kind("command"), vec![NodeId::from("n2")], Vec::new());
             let armed =
                 Fact::FaultArmed { fault: 2, kind, must_hit: targets.clone(), targets, links };
             facts.events.push(Stamped { at: SECOND, fact: armed });

@@ -14,13 +14,10 @@ use serde_json::Value;
 
 use super::*;
 use crate::{
-    plan::{
-        Kind, Tier,
-        tests::{PLAN, lab_nodes, parsed},
-    },
-    session::{
-        self as stored, Calls, Fact, Link, LogLine, MEMORY_LIMIT, Manifest, Part, Purpose, Stamped,
-    },
+    base::{Link, NodeId, Purpose, Status, Tier, Verdict},
+    facts::{Calls, Fact, LogLine, MEMORY_LIMIT, Manifest, Part, Stamped},
+    faults::tests::kind,
+    plan::tests::{PLAN, lab_nodes, parsed},
 };
 
 const SECOND: Nanos = 1_000_000_000;
@@ -36,9 +33,9 @@ struct Facts {
 }
 
 impl Facts {
-    fn stored(self, memory_limit: u64) -> stored::Facts {
+    fn stored(self, memory_limit: u64) -> crate::facts::Facts {
         let Self { events, operations, logs, outputs } = self;
-        stored::Facts { events, calls: Calls::of(operations, memory_limit), logs, outputs }
+        crate::facts::Facts { events, calls: Calls::of(operations, memory_limit), logs, outputs }
     }
 }
 
@@ -52,7 +49,7 @@ fn good_run(seed: u64, purpose: Purpose) -> Facts {
     let both = |node| [part(node, false, 10), part(node, true, 0)];
     let link = |(from, to): (&str, &str)| Link { from: from.into(), to: to.into() };
     let links = [("n1", "n2"), ("n1", "n3"), ("n2", "n1"), ("n3", "n1")].map(link).into();
-    let (kind, targets) = (Kind::Isolate, vec!["n1".to_owned()]);
+    let (kind, targets) = (kind("isolate"), vec![NodeId::from("n1")]);
     let events = [
         (0, Fact::Began { seed, purpose, utc: String::new() }),
         (0, Fact::LabReady { nodes: lab_nodes(), clock_error: 1 }),
@@ -101,7 +98,7 @@ fn manifest(tier: Tier) -> Manifest {
 fn play(plan: &str, manifest: &Manifest, spoil: impl Fn(usize, &mut Facts)) -> JudgedScenario {
     // The runs have no cas.
     let plan = plan.replace("clients = 8", "mix = { read = 1, write = 1 }");
-    let (plan, mut runs) = (parsed(&plan), Vec::new());
+    let (plan, mut runs) = (parsed(&plan), Vec::<JudgedRun>::new());
     let planned = &plan.scenarios[0];
     while let Some((seed, purpose)) = next_run(planned, manifest, &runs) {
         let mut facts = good_run(seed, purpose);

@@ -3,7 +3,11 @@
 use landfall_checker::Validity;
 
 use super::*;
-use crate::session::{Difference, Replay};
+use crate::{
+    base::Anomaly,
+    facts::{Difference, Replay},
+    oracles::Check,
+};
 
 fn with(oracle: &str, spoil: impl Fn(&mut Facts)) -> Check {
     let plan = PLAN.replace("checkers = [\"linearizable\"]", &format!("oracle = [{{ {oracle} }}]"));
@@ -27,9 +31,12 @@ fn recovery_fails_only_on_an_attempt_that_failed_after_the_bound() {
     assert_eq!(with(RULE, |facts| refuse(facts, |op| on_n1(op, 2, 8))).result, Validity::Valid);
     assert_eq!(
         with(RULE, |facts| refuse(facts, |op| on_n1(op, 2, 10))).anomalies,
-        ["slow-recovery"]
+        [Anomaly::SlowRecovery]
     );
-    assert_eq!(with(RULE, |facts| refuse(facts, |op| on_n1(op, 2, 99))).anomalies, ["no-recovery"]);
+    assert_eq!(
+        with(RULE, |facts| refuse(facts, |op| on_n1(op, 2, 99))).anomalies,
+        [Anomaly::NoRecovery]
+    );
     let unasked = with(RULE, |facts| facts.operations.retain(|op| !on_n1(op, 7, 11)));
     assert_eq!(unasked.result, Validity::Unknown);
 }
@@ -42,7 +49,7 @@ fn a_call_without_an_answer_counts_against_a_latency_limit() {
         }
     };
     assert_eq!(with("kind = 'slo', p99 = '10ms'", |_| {}).result, Validity::Valid);
-    assert_eq!(with("kind = 'slo', p99 = '10ms'", time_out).anomalies, ["slo-missed"]);
+    assert_eq!(with("kind = 'slo', p99 = '10ms'", time_out).anomalies, [Anomaly::SloMissed]);
     assert_eq!(
         with("kind = 'slo', p99 = '10ms', during = 'faults'", time_out).result,
         Validity::Unknown
@@ -189,7 +196,7 @@ fn an_invariant_that_is_broken_on_one_node_stands_if_its_command_hangs_on_anothe
             facts.events.push(Stamped { at: 13 * SECOND, fact });
         }
     });
-    assert_eq!(check.anomalies, ["broken-invariant"]);
+    assert_eq!(check.anomalies, [Anomaly::BrokenInvariant]);
 }
 
 #[test]
@@ -204,9 +211,9 @@ fn an_audit_has_to_list_each_write_once() {
         })
     };
     assert_eq!(listing((0..60).rev().collect()).result, Validity::Valid);
-    assert_eq!(listing((1..60).collect()).anomalies, ["unaudited-write"]);
-    assert_eq!(listing((0..60).chain([7]).collect()).anomalies, ["repeated-write"]);
-    assert_eq!(listing((0..61).collect()).anomalies, ["unsent-write"]);
+    assert_eq!(listing((1..60).collect()).anomalies, [Anomaly::UnauditedWrite]);
+    assert_eq!(listing((0..60).chain([7]).collect()).anomalies, [Anomaly::RepeatedWrite]);
+    assert_eq!(listing((0..61).collect()).anomalies, [Anomaly::UnsentWrite]);
 }
 
 #[test]

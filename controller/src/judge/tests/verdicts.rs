@@ -1,6 +1,7 @@
 //! Verdicts, reruns, controls and the status.
 
 use super::*;
+use crate::judge::finding::Blame;
 
 #[test]
 fn a_good_run_passes_at_the_tier_that_it_ran() {
@@ -121,7 +122,7 @@ fn the_counterexample_is_a_faulted_read_that_misses_the_new_leaders_write() {
     let run = judged.deciding().unwrap();
     let [_, missed, read] = &run.violations().next().unwrap().operations[..] else { panic!() };
     assert_eq!((run.roles.term_led(missed), missed.op_type.as_str()), (Some(2), "write"));
-    assert_eq!(run.roles.fault_on(read).map(|fault| fault.kind), Some(Kind::Isolate));
+    assert_eq!(run.roles.fault_on(read).map(|fault| fault.kind.name()), Some("isolate"));
 }
 
 #[test]
@@ -155,7 +156,7 @@ fn a_history_beyond_the_memory_limit_is_counted_and_decides_nothing() {
 #[test]
 fn a_missing_capability_or_cluster_runs_nothing() {
     let gap =
-        Probe { capability: Capability::Drop, works: false, detail: "refused".into(), cure: None };
+        Probe { capability: Capability::Drop, works: false, detail: "refused".into(), help: None };
     let lacking =
         play(PLAN, &Manifest { capabilities: vec![gap], ..manifest(Tier::Smoke) }, |_, _| panic!());
     assert_verdict(&lacking, Verdict::InconclusiveEnv, "refused");
@@ -208,7 +209,7 @@ fn a_session_that_ends_between_seeds_does_not_pass() {
 
 #[test]
 fn arms_roll_up_in_the_methods_order() {
-    use Verdict::*;
+    use crate::base::Verdict::*;
     let pass = spoiled(|_| {});
     for (arms, whole) in [
         (&[PassSmoke, FailNondeterministic, FailReproducible, NotRun][..], FailReproducible),

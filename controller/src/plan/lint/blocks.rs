@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{Findings, Rule, outline::Outline, scenarios};
-use crate::plan::{
-    Claim, Plan, Scenario,
-    source::{Lines, Mistake},
+use crate::{
+    plan::{Plan, claims::Claim, scenario::Scenario},
+    syntax::{Lines, PlanError, Spanned},
 };
 
 /// The line of each id.
@@ -19,7 +18,7 @@ pub struct Places {
 }
 
 #[derive(Deserialize)]
-struct Written {
+struct Raw {
     claim: Vec<Named>,
     #[serde(default)]
     hypothesis: Vec<Named>,
@@ -32,10 +31,10 @@ struct Named {
 }
 
 impl Places {
-    pub fn of(plan: &Plan) -> Result<Self, Mistake> {
-        let (written, lines) = (toml::from_str::<Written>(&plan.text)?, Lines::of(&plan.text));
+    pub fn of(plan: &Plan) -> Result<Self, PlanError> {
+        let (raw, lines) = (toml::from_str::<Raw>(&plan.text)?, Lines::of(&plan.text));
         let place = |Named { id }| (id.get_ref().clone(), lines.at(id.span().start));
-        let [claims, hypotheses, scenarios] = [written.claim, written.hypothesis, written.scenario]
+        let [claims, hypotheses, scenarios] = [raw.claim, raw.hypothesis, raw.scenario]
             .map(|all| all.into_iter().map(place).collect());
         Ok(Self { claims, hypotheses, scenarios })
     }

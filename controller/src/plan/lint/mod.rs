@@ -8,16 +8,13 @@ mod scenarios;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
 use self::{blocks::Places, outline::Outline};
-use super::{Plan, borrowing, markdown, source};
-use crate::outcome::Problem;
+use super::{Plan, markdown, source};
+use crate::{base::UserError, syntax::PlanError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,12 +46,6 @@ pub struct Finding {
     pub help: String,
 }
 
-pub struct Linted {
-    /// With `scenarios_from`, the plan that has the scenarios.
-    pub file: PathBuf,
-    pub findings: Vec<Finding>,
-}
-
 #[derive(Default)]
 struct Findings(Vec<Finding>);
 
@@ -64,28 +55,14 @@ impl Findings {
     }
 }
 
-impl std::fmt::Display for Rule {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_as_serialized!(Rule);
 
-pub fn lint(path: &Path) -> anyhow::Result<Linted> {
-    let absolute = std::path::absolute(path)?;
-    let home = absolute.parent().unwrap_or(&absolute);
-    if let Some(lender) = source::read(path).ok().and_then(|toml| borrowing::lender(&toml)) {
-        Plan::load(path)?;
-        return lint(&path.with_file_name("").join(lender));
-    }
-    Ok(Linted { file: path.into(), findings: of_text(&source::read_whole(path)?, path, home)? })
-}
-
-fn of_text(text: &str, path: &Path, home: &Path) -> Result<Vec<Finding>, Problem> {
+pub fn of_text(text: &str, path: &Path, home: &Path) -> Result<Vec<Finding>, UserError> {
     let mut findings = Findings::default();
     let outline = source::is_markdown(path).then(|| Outline::of(text));
     let toml = if outline.is_some() { markdown::toml_of(text) } else { Ok(text.into()) };
-    let mut note = |mistake: &source::Mistake, text: &str| {
-        findings.add(mistake.line(text), Rule::Invalid, &mistake.cause, &mistake.cure);
+    let mut note = |mistake: &PlanError, text: &str| {
+        findings.add(mistake.line(text), Rule::Invalid, &mistake.cause, &mistake.help);
     };
     let toml = toml.inspect_err(|mistake| note(mistake, text)).ok();
     let plan =

@@ -5,9 +5,9 @@ use std::{ops::Range, sync::LazyLock};
 use pulldown_cmark::{Event, Tag, TagEnd};
 use regex::Regex;
 
-use crate::plan::{
-    markdown::{Role, parser},
-    source::Lines,
+use crate::{
+    plan::markdown::{Role, parser},
+    syntax::Lines,
 };
 
 /// Such as `7b. Adequacy`, `§7b Adequacy` and `7.M.S`.

@@ -9,12 +9,11 @@ use super::{
     outline::{Outline, Part, words},
 };
 use crate::{
+    base::{is_a_reason, text::list},
     plan::{
         Plan,
-        audits::is_a_reason,
         markdown::{HOW_TO_FENCE, Role},
     },
-    text::list,
 };
 
 const SECTIONS: [(&str, &str); 16] = [

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use landfall_checker::{Consistency, Model};
+use landfall_checker::Consistency;
 
 use super::{
     Findings, Rule,
     blocks::Places,
     outline::{Outline, Part, words},
 };
-use crate::plan::{Category, OracleKind, Plan, Scenario, Tier};
+use crate::{
+    base::{Category, Tier},
+    plan::{Plan, scenario::Scenario},
+};
 
 const OF_EVERY_SCENARIO: [&str; 3] = ["Technique", "Observability", "Target test file"];
 const OF_A_HISTORY: [&str; 3] = ["History", "Ambiguous outcomes", "Reduction"];
@@ -107,7 +110,8 @@ impl Family<'_> {
             add("has no release budget", help);
         }
         let mut oracles = self.to_run().flat_map(|arm| &arm.oracles);
-        if let Some(oracle) = oracles.find(|it| it.kind.is_statistical() && smoke.seeds < 2) {
+        if let Some(oracle) = oracles.find(|it| it.properties().is_statistical() && smoke.seeds < 2)
+        {
             add(&format!("cannot pass {} on one run", oracle.kind), "give smoke two seeds");
         }
     }
@@ -231,43 +235,41 @@ fn count_items(text: &str) -> usize {
 
 /// What a scenario would need, to decide a claim of this category.
 fn lacking(category: Category, scenario: &Scenario) -> Option<&'static str> {
-    let model = scenario.workload.model;
-    let checks = |level| scenario.checkers.contains(&level);
-    let has = |kind| scenario.has_oracle(kind);
-    let judges = |models: &[Model]| models.contains(&model) && !scenario.checkers.is_empty();
-    let is_transactional = judges(&[Model::ListAppend, Model::RwRegister]);
+    let model = scenario.workload.properties();
+    let checks = |level: &Consistency| scenario.checkers.contains(level);
+    let by_oracle = scenario.oracle_properties().any(|oracle| oracle.decides.contains(&category));
+    let by_model = model.decides.iter().any(|(own, levels)| {
+        *own == category
+            && if levels.is_empty() {
+                !scenario.checkers.is_empty()
+            } else {
+                levels.iter().any(checks)
+            }
+    });
     let (fits, wanted) = match category {
         Category::Safety => (
-            checks(Consistency::Linearizable)
-                || checks(Consistency::ReplicaReconciliation)
-                || is_transactional
-                || judges(&[Model::Session, Model::Counter]),
+            checks(&Consistency::Linearizable) || checks(&Consistency::ReplicaReconciliation),
             "the checker `linearizable`, or a transactional or a session level",
         ),
-        Category::Durability if model == Model::Log => (
-            checks(Consistency::NoLostAck) && has(OracleKind::Replay),
+        Category::Durability if model.needs_replay => (
+            checks(&Consistency::NoLostAck) && by_oracle,
             "the checker `no-lost-ack` and a `replay` oracle",
         ),
-        Category::Durability => (checks(Consistency::NoLostAck), "the checker `no-lost-ack`"),
-        Category::Idempotency => (checks(Consistency::ExactlyOnce), "the checker `exactly-once`"),
-        Category::Isolation => (is_transactional, "a level on `list-append` or `rw-register`"),
+        Category::Durability => (checks(&Consistency::NoLostAck), "the checker `no-lost-ack`"),
+        Category::Idempotency => (checks(&Consistency::ExactlyOnce), "the checker `exactly-once`"),
+        Category::Isolation => (false, "a level on `list-append` or `rw-register`"),
         Category::Ordering => (
-            checks(Consistency::PrefixOrder)
-                || judges(&[Model::Session])
-                || (checks(Consistency::Linearizable) && judges(&[Model::Queue, Model::Log])),
+            checks(&Consistency::PrefixOrder),
             "the checker `prefix-order`, a session level, or `linearizable` on a queue or a log",
         ),
-        Category::Membership => (has(OracleKind::FinalState), "a `final-state` oracle"),
-        Category::Boundary => (has(OracleKind::Probe), "a `probe` oracle"),
-        Category::Fairness => (has(OracleKind::Fairness), "a `fairness` oracle"),
-        Category::Liveness => {
-            (has(OracleKind::Recovery) || has(OracleKind::Slo), "a `recovery` or an `slo` oracle")
-        }
-        Category::PerformanceSlo => {
-            (has(OracleKind::Slo) || has(OracleKind::Baseline), "an `slo` or a `baseline` oracle")
-        }
+        Category::Membership => (by_oracle, "a `final-state` oracle"),
+        Category::Boundary => (by_oracle, "a `probe` oracle"),
+        Category::Fairness => (by_oracle, "a `fairness` oracle"),
+        Category::Liveness => (by_oracle, "a `recovery` or an `slo` oracle"),
+        Category::PerformanceSlo => (by_oracle, "an `slo` or a `baseline` oracle"),
         Category::Operational => return None,
     };
     // What the user's own checker decides is for the user to say.
-    (!fits && !has(OracleKind::Command)).then_some(wanted)
+    let has_own_checker = scenario.oracle_properties().any(|oracle| oracle.names_anomalies);
+    (!fits && !by_model && !has_own_checker).then_some(wanted)
 }

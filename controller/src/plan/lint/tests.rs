@@ -3,6 +3,7 @@ use std::fs;
 use proptest::prelude::*;
 
 use super::{Rule::*, *};
+use crate::store::lint_plan;
 
 const COMPLETE: &str = include_str!("../../../../docs/testing-plans/etcd.md");
 const TEMPLATE: &str =
@@ -189,7 +190,7 @@ fn the_same_plan_saved_otherwise_has_the_same_findings() {
         text.replace("\n## 1b. ", "\n### §1b ").replace('\n', " \n").into_bytes(),
     ] {
         fs::write(folder.path().join("plan.MD"), bytes).unwrap();
-        assert_eq!(lint(&folder.path().join("plan.MD")).unwrap().findings, findings(&text));
+        assert_eq!(lint_plan(&folder.path().join("plan.MD")).unwrap().1, findings(&text));
     }
 }
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{WIDTH, at, clipped};
 use crate::{
-    judge::Violation,
+    oracles::Violation,
     report::evidence::{brief, call_of, precise, result_of},
 };
 

@@ -5,10 +5,11 @@ use maud::{Markup, html};
 
 use super::{WIDTH, at, clipped};
 use crate::{
-    judge::{Column, JudgedFault, JudgedRun, Timeline},
+    base::text::{joined, milliseconds, seconds},
+    facts::Fact,
+    judge::{Column, JudgedRun, Timeline},
+    proof::JudgedFault,
     report::evidence::{label, sentence},
-    session::Fact,
-    text::{joined, milliseconds, seconds},
 };
 
 const LEFT: f64 = 76.0;

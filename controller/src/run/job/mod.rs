@@ -20,28 +20,26 @@ use landfall_drivers::keeper::{Kept, Terms};
 use landfall_protocol::Exit;
 
 use self::{output::Output, user::Invoker};
-use super::{Trial, progress::Progress, recorder::Recorder, utc_now};
+use super::{progress::Progress, recorder::Recorder, single::SingleRun, utc_now};
 use crate::{
-    interrupt,
+    base::Purpose,
+    facts::{COMMAND_LOG, Fact},
     plan::{Job, Setting},
-    session::{COMMAND_LOG, Fact, Purpose},
+    runtime::{SystemClock, interrupt},
 };
 
 /// After SIGTERM. A test runner needs it to end the groups of its own.
 const TIME_TO_END: Duration = Duration::from_secs(2);
 
-impl Trial<'_> {
+impl SingleRun<'_> {
     /// It fails only if the run's facts cannot be kept.
     pub fn run_job(&self, job: &Job, folder: &Path, purpose: Purpose) -> Result<()> {
-        let progress = Progress::start(&self.files.name, self.duration, self.manner);
+        let progress = Progress::start(&self.files.name, self.duration, self.options);
         progress.note_lines(Duration::ZERO, 0);
-        let recorder = Recorder::create(self.files, &[COMMAND_LOG.into()], progress)
+        let recorder = Recorder::create(self.files, [COMMAND_LOG.into()], progress, &SystemClock)
             .context("cannot write to the session folder")?;
         recorder.record(Fact::Began { seed: self.seed, purpose, utc: utc_now() });
-        let cut_short = |error| {
-            let (cause, interrupted) = (format!("{error:#}"), interrupt::requested());
-            recorder.record(Fact::CutShort { cause, interrupted });
-        };
+        let cut_short = |error| recorder.cut_short(error);
         match self.start(job, folder, &recorder) {
             Ok((mut kept, mut output)) => {
                 self.follow(job, &mut kept, &mut output, &recorder).unwrap_or_else(cut_short);
@@ -116,7 +114,7 @@ impl Trial<'_> {
                 return Ok(());
             }
             ensure!(!output.is_full(), too_much);
-            ensure!(!interrupt::requested(), "interrupted");
+            interrupt::require_none()?;
             ensure!(
                 started.elapsed() < limit,
                 "it took over {}, its duration and its `grace`",

@@ -12,7 +12,7 @@ use nix::{
     poll::{PollFd, PollFlags, poll},
 };
 
-use crate::{agent::News, run::recorder::Recorder, session::COMMAND_LOG};
+use crate::{agents::AgentEvent, facts::COMMAND_LOG, run::recorder::Recorder};
 
 const WAIT_MILLISECONDS: u8 = 10;
 /// About what a line's time takes in the log.
@@ -97,7 +97,7 @@ impl<'a> Output<'a> {
         if !line.is_empty() {
             let (node, at) = (COMMAND_LOG.into(), self.recorder.now());
             let line = String::from_utf8_lossy(&line).into();
-            self.recorder.record_news(News::Event(Event::Log { node, at, line }));
+            self.recorder.record_event(AgentEvent::Event(Event::Log { node, at, line }));
             self.lines += 1;
         }
     }

@@ -1,158 +1,155 @@
 //! Carries out a scenario's faults on time.
 
-pub mod disk;
-mod layout;
-mod network;
-mod processes;
+mod steps;
 mod supervisor;
-mod when;
 
 use std::{
-    sync::{Mutex, MutexGuard, OnceLock},
-    thread,
-    time::{Duration, Instant},
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
-use anyhow::Result;
-use fastrand::Rng;
-use landfall_protocol::{ConnectionError, Nanos, nanos};
+use anyhow::{Context, Result, bail, ensure};
+use landfall_protocol::{
+    Capability, ConnectionError, Direction, Nanos, PacketEffect, PacketSelection, nanos,
+};
+use parking_lot::{Mutex, MutexGuard};
 
-use self::layout::Layout;
-pub use self::network::warm_up;
-use super::{cluster::Cluster, recorder::Recorder, watch::Watch};
+use super::{cluster::LiveCluster, observation::Observation, recorder::Recorder};
 use crate::{
-    agent::Fleet,
-    effects::{Armed, Prepared},
-    interrupt,
-    plan::{Fault, Moment, Selector},
-    session::{Fact, Link, Part, Phase},
-    trigger::Trigger,
+    agents::{
+        Armed, Fleet, Prepared,
+        trigger::{self, Firing, Trigger},
+    },
+    base::NodeId,
+    cluster::{Naming, Provisioned},
+    facts::{Fact, Phase},
+    faults::{ClusterView, Effect, Exits, Fault, Layout, Moment, Place, When},
+    runtime::{interrupt, side_by_side},
 };
 
 pub struct Nemesis<'a> {
+    pub cluster: &'a LiveCluster<'a>,
+    fleet: &'a Fleet,
+    recorder: &'a Recorder,
+    pub observation: &'a Observation<'a>,
+    seed: u64,
     /// A fault holds it from preparing to arming. If its request to arm had to wait behind those
     /// of another, the wait would come out of its length.
-    pub turn: Mutex<()>,
-    pub fleet: &'a Fleet,
-    pub cluster: &'a Cluster<'a>,
-    pub recorder: &'a Recorder,
-    pub watch: &'a Watch<'a>,
-    pub seed: u64,
-    /// The nodes that are to stay down for now, each after its fault's number.
-    pub held_down: Mutex<Vec<(usize, usize)>>,
-    /// The same for those that a fault ends and starts in several steps.
-    pub in_hand: Mutex<Vec<(usize, usize)>>,
+    turn: Mutex<()>,
+    /// By fault, the nodes that are to stay down for now.
+    held_down: Mutex<BTreeMap<usize, Vec<NodeId>>>,
+    /// By fault, the nodes that it will start again by itself.
+    restarting: Mutex<BTreeMap<usize, Vec<NodeId>>>,
 }
 
-/// A fault that is prepared, with its trigger set.
+/// A fault that is prepared, with its trigger set. Its layout's effects have become `effects`.
 struct Pending<'a> {
+    fault: &'a Fault,
+    number: usize,
+    layout: Layout,
     effects: Prepared<'a>,
     trigger: Option<Trigger<'a>>,
-    targets: Vec<usize>,
-    must_hit: Vec<usize>,
-    links: Vec<(usize, usize)>,
-}
-
-/// A fault that is armed.
-struct Live<'a> {
-    effects: Prepared<'a>,
-    targets: Vec<usize>,
-    until: Nanos,
 }
 
 type Turn<'a> = MutexGuard<'a, ()>;
-/// For when a fault has ended, and its nodes are yet to be started.
-type BeforeStart<'a> = &'a mut dyn FnMut() -> Result<()>;
 
-impl<'b> Nemesis<'b> {
+impl<'a> Nemesis<'a> {
+    pub fn new(cluster: &'a LiveCluster<'a>, observation: &'a Observation<'a>, seed: u64) -> Self {
+        let ((turn, held_down, restarting), LiveCluster { fleet, recorder, .. }) =
+            (Default::default(), cluster);
+        Self { cluster, fleet, recorder, observation, seed, turn, held_down, restarting }
+    }
+
+    /// A namespace's first network fault is slow to prepare. One that is never armed takes that
+    /// slowness out of the planned ones, which then start on time.
+    pub fn warm_up(&self, faults: &[Fault]) -> Result<()> {
+        let Provisioned { naming, may_cross_a_nat, client_addresses, .. } =
+            &self.cluster.provisioned;
+        let needed =
+            faults.iter().any(|fault| fault.action.needs.capabilities.contains(&Capability::Drop));
+        let peers = client_addresses.iter().map(|address| (*address).into()).collect();
+        let watch = PacketEffect::Watch { settle: 0 }.on(PacketSelection {
+            peers,
+            direction: Direction::In,
+            ..Default::default()
+        });
+        for node in self
+            .cluster
+            .plan
+            .nodes
+            .iter()
+            .filter(|_| needed && *naming == Naming::Address && !may_cross_a_nat)
+        {
+            Prepared::new(self.fleet, vec![Effect::on(node, watch.clone())])
+                .and_then(Prepared::heal)
+                .with_context(|| format!("cannot set {node} up for network faults"))?;
+        }
+        Ok(())
+    }
+
     /// Starts the nodes under the faults that are planned for that. Says whether any was armed.
-    pub fn run_at_start_up(&self, faults: &[Fault]) -> Result<bool> {
+    pub fn run_at_start_up(&self, faults: &'a [Fault]) -> Result<bool> {
         let mut pending = Vec::new();
         for (fault, number) in faults.iter().zip(1..).filter(|it| it.0.moment == Moment::StartUp) {
-            let set_up = self.on_record(number, self.set_up(fault, number, &[]))?;
-            pending.extend(set_up.map(|(ready, _turn)| (fault, number, ready)));
+            pending.extend(self.prepare(fault, number, &[])?.map(|(ready, _turn)| ready));
         }
         self.cluster.start()?;
-        let carry_out = |(fault, number, ready)| -> Result<bool> {
-            let live = self.on_record(number, self.strike(fault, number, ready, None))?;
-            let Some(live) = live else { return Ok(false) };
-            self.finish(fault, number, live, &mut || Ok(())).map(|()| true)
-        };
-        let struck = self.cluster.knocking(|| side_by_side(pending, carry_out))?;
-        Ok(struck.contains(&true))
+        let carry_out = |ready| self.carry_out(ready, None, |_| Ok(()));
+        let armed =
+            self.cluster.poll_ready_during(|| side_by_side(self.fleet.clock, pending, carry_out));
+        Ok(armed.into_iter().collect::<Result<Vec<_>>>()?.contains(&true))
     }
 
     /// Returns when every fault is healed. A fault that fails is a fact; a lost agent is an error.
-    pub fn run(&self, faults: &[Fault], started: Instant) -> Result<()> {
-        let ended = &Vec::from_iter(faults.iter().map(|_| OnceLock::new()));
-        let carry_out = |index: usize| {
+    pub fn run(&self, faults: &'a [Fault], started: Nanos) -> Result<()> {
+        let (ended, clock) =
+            (&Vec::from_iter(faults.iter().map(|_| AtomicBool::new(false))), self.fleet.clock);
+        let end = |index: usize| {
+            ended[index].store(true, Relaxed);
+            clock.notify();
+        };
+        let run_chain = |index: usize| {
             let fault = &faults[index];
-            let is_due = self.fleet.sleep(fault.at.saturating_sub(started.elapsed()));
+            let is_due = self.fleet.sleep(self.fleet.time_to(started + nanos(fault.at)));
             for (other, earlier) in faults.iter().enumerate() {
                 let is_over_first =
                     earlier.ends_before(fault) && (other < index || !fault.ends_before(earlier));
                 if is_over_first && earlier.moment != Moment::StartUp {
-                    ended[other].wait();
+                    clock.wait(Duration::MAX, &mut || ended[other].load(Relaxed));
                 }
             }
             let followers =
                 faults[index + 1..].iter().take_while(|it| it.moment == Moment::Recovery);
             let chain = index..index + 1 + followers.count();
-            let wanted = is_due && !interrupt::requested();
-            let result = if wanted {
-                self.carry_out(&faults[chain.clone()], index + 1, &ended[chain.clone()])
-            } else {
-                Ok(())
-            };
-            ended[chain].iter().for_each(|end| _ = end.set(()));
+            let is_wanted = is_due && !interrupt::requested();
+            let result =
+                if is_wanted { self.run_chain(&faults[..chain.end], index, end) } else { Ok(()) };
+            chain.for_each(end);
             result
         };
         // So that one fault's wait for a leader does not hold up another's heal.
         let timed = (0..faults.len()).filter(|index| faults[*index].moment == Moment::Timed);
-        side_by_side(timed, carry_out).map(drop)
+        side_by_side(clock, timed, run_chain).into_iter().collect()
     }
 
-    /// Each fault after the first is in the recovery from the one before it.
-    fn carry_out(&self, chain: &[Fault], first: usize, ended: &[OnceLock<()>]) -> Result<()> {
-        let set_up = self.on_record(first, self.set_up(&chain[0], first, &[]))?;
-        let (mut next, mut turn) = set_up.unzip();
-        for (position, fault) in chain.iter().enumerate() {
-            let number = first + position;
-            let Some(pending) = next.take() else { break };
-            let live = self.on_record(number, self.strike(fault, number, pending, turn.take()))?;
-            let Some(live) = live else { break };
-            let targets = live.targets.clone();
-            self.finish(fault, number, live, &mut || {
-                if let Some(follower) = chain.get(position + 1).filter(|_| !interrupt::requested())
-                {
-                    let set_up = self.set_up(follower, number + 1, &targets);
-                    next = self.on_record(number + 1, set_up)?.map(|(ready, _turn)| ready);
+    /// Each fault after the one at `first` is in the recovery from the one before it.
+    fn run_chain(&self, faults: &'a [Fault], first: usize, end: impl Fn(usize)) -> Result<()> {
+        let (mut next, mut turn) = self.prepare(&faults[first], first + 1, &[])?.unzip();
+        while let Some(pending) = next.take() {
+            let number = pending.number;
+            self.carry_out(pending, turn.take(), |targets| {
+                if let Some(follower) = faults.get(number).filter(|_| !interrupt::requested()) {
+                    next = self.prepare(follower, number + 1, targets)?.map(|(ready, _turn)| ready);
                 }
                 Ok(())
             })?;
-            _ = ended[position].set(());
+            end(number - 1);
         }
         Ok(())
     }
 
-    fn finish(&self, fault: &Fault, number: usize, live: Live, then: BeforeStart) -> Result<()> {
-        let done = match fault.action.on_processes() {
-            Some(planned) => {
-                let in_hand = || self.in_hand.lock().expect("no holder panics");
-                let own = live.targets.iter().filter(|_| planned.ends_nodes());
-                in_hand().extend(own.map(|node| (number, *node)));
-                let done = self.see_through(fault, planned, number, live, then);
-                in_hand().retain(|(fault, _)| *fault != number);
-                done
-            }
-            None => {
-                self.fleet.sleep(self.time_to(live.until));
-                self.end(fault, number, live, then)
-            }
-        };
-        self.on_record(number, done).map(drop)
-    }
-
+    /// Puts an error on record, and passes on only the loss of an agent.
     fn on_record<T>(&self, fault: usize, result: Result<T>) -> Result<Option<T>> {
         let Err(error) = result else { return result.map(Some) };
         self.recorder.record(Fact::FaultFailed { fault, cause: format!("{error:#}") });
@@ -163,125 +160,142 @@ impl<'b> Nemesis<'b> {
     }
 
     /// `followed` are the targets of the fault that it is in the recovery from.
-    fn set_up(
+    fn prepare(
         &self,
-        fault: &Fault,
+        fault: &'a Fault,
         number: usize,
-        followed: &[usize],
-    ) -> Result<(Pending<'b>, Turn<'_>)> {
-        let mut random = Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ !(number as u64));
-        let mut action = fault.action.clone();
-        if let Some(target) = action.target_mut()
-            && let Some(at) = target.iter().position(|one| *one == Selector::Same)
-        {
-            target.splice(at..=at, followed.iter().map(|node| Selector::Named(self.name(*node))));
-        }
-        let Layout { targets, must_hit, links, effects } =
-            Layout::of(&action, number, self.cluster, &mut random)?;
-        let turn = self.take_turn();
-        let effects = Prepared::new(self.fleet, effects)?;
-        let trigger = fault.when.as_ref().map(|when| self.set_trigger(when, &targets)).transpose();
-        let trigger = effects.or_heal(trigger)?;
-        Ok((Pending { effects, trigger, targets, must_hit, links }, turn))
+        followed: &[NodeId],
+    ) -> Result<Option<(Pending<'a>, Turn<'_>)>> {
+        let prepared =
+            fault.lay_out(self.cluster, number, followed, self.seed).and_then(|mut layout| {
+                let turn = self.turn.lock();
+                let effects = Prepared::new(self.fleet, std::mem::take(&mut layout.effects))?;
+                let trigger =
+                    fault.when.as_ref().map(|when| self.set_trigger(when, &layout.targets));
+                let trigger = effects.or_heal(trigger.transpose())?;
+                Ok((Pending { fault, number, layout, effects, trigger }, turn))
+            });
+        self.on_record(number, prepared)
     }
 
-    /// Other faults get their turns while it waits for its trigger.
-    fn strike(
-        &self,
-        fault: &Fault,
-        number: usize,
-        Pending { effects, trigger, targets, must_hit, links }: Pending<'b>,
-        turn: Option<Turn>,
-    ) -> Result<Live<'b>> {
-        let turn = turn.filter(|_| trigger.is_none());
-        let awaited = trigger.zip(fault.when.as_ref());
-        let fired = awaited.map(|(trigger, when)| self.await_trigger(trigger, when)).transpose();
-        let fired = effects.or_heal(fired)?;
-        let own_turn = turn.is_none().then(|| self.take_turn());
+    fn set_trigger(&self, when: &When, targets: &[NodeId]) -> Result<Trigger<'a>> {
+        let watched = self.cluster.plan.nodes.iter().filter(|node| match &when.on {
+            Place::Target => targets.contains(node),
+            Place::Others => !targets.contains(node),
+            Place::Any => true,
+            Place::Command => false,
+            Place::Named(named) => **node == *named,
+        });
+        let watched = Vec::from_iter(
+            watched
+                .map(|node| (node.clone(), node.target(), when.cue.for_node(self.cluster, node))),
+        );
+        ensure!(!watched.is_empty(), "no node is left for the trigger to watch");
+        Ok(Trigger::set(self.fleet, watched)?)
+    }
 
-        self.recorder.mark_fault(label(fault, number), true);
-        let until = self.recorder.now() + nanos(fault.lasts);
-        let armed = effects.arm(until);
-        fired.map_or(Ok(()), |fired| self.release(fired, number))?;
-        let Armed { at, spread } =
-            armed.inspect_err(|_| self.recorder.mark_fault(label(fault, number), false))?;
-        if fault.kind.holds_down() {
-            let mut held = self.held_down.lock().expect("no holder panics");
-            held.extend(targets.iter().map(|node| (number, *node)));
+    /// Says whether it was armed. `before_start` is called with its targets when it has ended, and
+    /// they are yet to be started.
+    fn carry_out(
+        &self,
+        mut pending: Pending<'a>,
+        turn: Option<Turn>,
+        before_start: impl FnOnce(&[NodeId]) -> Result<()>,
+    ) -> Result<bool> {
+        let (number, label) =
+            (pending.number, format!("{}:{}", pending.number, pending.fault.kind));
+        let armed = self
+            .arm(&mut pending, turn, &label)
+            .inspect_err(|_| self.recorder.mark_fault(&label, false));
+        let Some(until) = self.on_record(number, armed)? else { return Ok(false) };
+        let finished = self.finish(pending, until, &label, before_start);
+        for nodes in [&self.held_down, &self.restarting] {
+            nodes.lock().remove(&number);
         }
-        drop((turn, own_turn));
-        let names = |nodes: &[usize]| nodes.iter().map(|node| self.name(*node)).collect();
-        let link =
-            |(from, to): &(usize, usize)| Link { from: self.name(*from), to: self.name(*to) };
-        let armed = Fact::FaultArmed {
-            fault: number,
-            kind: fault.kind,
-            targets: names(&targets),
-            must_hit: names(&must_hit),
-            links: links.iter().map(link).collect(),
-        };
-        self.recorder.record_at(at, armed);
+        self.on_record(number, finished).map(|_| true)
+    }
+
+    /// Returns its planned end. Other faults get their turns while it waits for its trigger.
+    fn arm(&self, pending: &mut Pending<'a>, mut turn: Option<Turn>, label: &str) -> Result<Nanos> {
+        let Pending { fault, number, layout, effects, trigger } = pending;
+        let (number, mut fired) = (*number, None);
+        if let Some((trigger, when)) = trigger.take().zip(fault.when.as_ref()) {
+            drop(turn.take());
+            fired = Some(effects.or_heal(self.await_trigger(trigger, when))?);
+        }
+        let _own_turn = turn.is_none().then(|| self.turn.lock());
+        self.recorder.mark_fault(label, true);
+        let until = self.fleet.after(fault.lasts);
+        let armed = self.arm_effects(effects, until);
+        if let Some((trigger, Firing { node, at, line })) = fired {
+            self.recorder.record_at(
+                at,
+                Fact::Triggered { fault: number, node, line, parts: trigger.release()? },
+            );
+        }
+        let (Armed { at, spread }, targets) = (armed?, layout.targets.clone());
+        self.held_down.lock().extend(fault.kind.holds_down().then(|| (number, targets.clone())));
+        self.restarting.lock().extend(
+            (fault.kind.holds_down() || fault.kind.restarts).then(|| (number, targets.clone())),
+        );
+        let (kind, must_hit, links) = (fault.kind, layout.must_hit.clone(), layout.links.clone());
+        self.recorder
+            .record_at(at, Fact::FaultArmed { fault: number, kind, targets, must_hit, links });
         if let Some(spread) = spread {
             self.recorder.record_at(at, Fact::Spread { fault: number, spread });
         }
-        Ok(Live { effects, targets, until })
+        Ok(until)
     }
 
-    fn end(&self, fault: &Fault, number: usize, live: Live, then: BeforeStart) -> Result<()> {
-        self.recorder.mark_fault(label(fault, number), false);
-        let parts = self.heal_step(live.effects)?;
-        self.recorder.record(Fact::FaultHealed { fault: number, parts });
-        self.watch.begin(Phase::Restart)?;
-        then()?;
-        let _turn = self.take_turn();
-        let stopped = self.free_to_start(number);
-        if fault.kind.holds_down() && !interrupt::requested() {
-            for node in live.targets.iter().filter(|node| stopped.contains(node)) {
-                let name = self.name(*node);
-                self.fleet.station_of(&name).ask(|agent| agent.start_node(&name, None))?;
-            }
+    fn await_trigger(&self, trigger: Trigger<'a>, when: &When) -> Result<(Trigger<'a>, Firing)> {
+        let Some(firing) = trigger.wait(when.within) else {
+            let _turn = self.turn.lock();
+            bail!(trigger::never_fired(when.within, &trigger.release()?))
+        };
+        Ok((trigger, firing))
+    }
+
+    fn finish(
+        &self,
+        Pending { fault, number, layout, effects, .. }: Pending,
+        until: Nanos,
+        label: &str,
+        before_start: impl FnOnce(&[NodeId]) -> Result<()>,
+    ) -> Result<()> {
+        let (Layout { targets, healed, steps, .. }, mut parts) = (layout, Vec::new());
+        let taken = self.heal(effects, healed, until).and_then(|first| {
+            parts = first;
+            steps
+                .into_iter()
+                .try_for_each(|step| self.take_step(step, until).map(|more| parts.extend(more)))
+        });
+        self.recorder.mark_fault(label, false);
+        let was_ended = |node: &NodeId| {
+            fault.kind.holds_down()
+                || parts.iter().any(|part| part.node == *node && part.ran_out_of_memory())
+        };
+        let mut down = Vec::from_iter(targets.iter().filter(|node| was_ended(node)).cloned());
+        if taken.is_ok() || !parts.is_empty() {
+            self.recorder.record(Fact::FaultHealed { fault: number, parts });
         }
-        Ok(())
+        taken?;
+        self.observation.begin(Phase::Restart)?;
+        before_start(&targets)?;
+
+        let (turn, stopped, mut held) =
+            (self.turn.lock(), self.cluster.stopped(), self.held_down.lock());
+        held.remove(&number);
+        down.retain(|node| {
+            stopped.contains(node)
+                && !held.values().flatten().any(|it| it == node)
+                && !interrupt::requested()
+        });
+        drop(held);
+        if fault.kind.exits != Exits::Kills {
+            return self.restart(&down, turn);
+        }
+        Ok(down.iter().try_for_each(|node| {
+            self.fleet.host_of(node).ask(|agent| agent.start_node(node, None))
+        })?)
     }
-
-    /// For the end of a fault: the nodes that are down, unless another fault keeps them so.
-    fn free_to_start(&self, number: usize) -> Vec<usize> {
-        let mut held = self.held_down.lock().expect("no holder panics");
-        held.retain(|(fault, _)| *fault != number);
-        let mut stopped = self.cluster.stopped();
-        stopped.retain(|node| held.iter().all(|(_, other)| other != node));
-        stopped
-    }
-
-    fn heal_step(&self, effects: Prepared) -> Result<Vec<Part>> {
-        let _turn = self.take_turn();
-        Ok(effects.heal()?)
-    }
-
-    fn take_turn(&self) -> Turn<'_> {
-        self.turn.lock().expect("no holder panics")
-    }
-
-    fn time_to(&self, time: Nanos) -> Duration {
-        Duration::from_nanos(time.saturating_sub(self.recorder.now()))
-    }
-
-    fn name(&self, node: usize) -> String {
-        self.cluster.nodes[node].name.clone()
-    }
-}
-
-fn side_by_side<I: Send, T: Send>(
-    items: impl IntoIterator<Item = I>,
-    work: impl Fn(I) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    thread::scope(|scope| {
-        let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
-        threads.into_iter().map(|thread| thread.join().expect("a fault does not panic")).collect()
-    })
-}
-
-/// An operation's `fault_epoch`, such as `1:isolate`.
-fn label(fault: &Fault, number: usize) -> String {
-    format!("{number}:{}", fault.kind)
 }

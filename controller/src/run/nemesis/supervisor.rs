@@ -1,19 +1,16 @@
 //! Starts nodes again that have ended by themselves, as a service manager would.
 
-use std::{
-    sync::{
-        Mutex,
-        mpsc::{self, RecvTimeoutError},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use landfall_protocol::Fault;
+use landfall_protocol::nanos;
 
-use super::{Nemesis, processes::effects};
-use crate::effects::Prepared;
+use super::Nemesis;
+use crate::{
+    base::NodeId,
+    faults::ClusterView,
+    runtime::{Done, beside},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// For each node, so that one which cannot start is left in peace.
@@ -27,49 +24,35 @@ impl Nemesis<'_> {
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let Some(pause) = pause else { return work() };
-        let (working, ended) = mpsc::channel::<()>();
-        let supervise = move || -> Result<()> {
-            let mut nodes = vec![(None, 0); self.cluster.nodes.len()];
-            while ended.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                for (node, (down_since, restarts)) in nodes.iter_mut().enumerate() {
-                    let since = down_since.unwrap_or_else(Instant::now);
-                    *down_since = self.is_left_down(node).then_some(since);
-                    if down_since.is_some_and(|it| it.elapsed() >= pause)
+        let supervise = |done: &Done| -> Result<()> {
+            // For each node: since when it is down, and how often it was started again.
+            let mut nodes =
+                BTreeMap::from_iter(self.cluster.plan.nodes.iter().map(|node| (node, (None, 0))));
+            while done.outlasts(POLL_INTERVAL) {
+                for (node, (down_since, restarts)) in &mut nodes {
+                    let now = self.fleet.now();
+                    *down_since = self.is_left_down(node).then(|| down_since.unwrap_or(now));
+                    if down_since.is_some_and(|since| now - since >= nanos(pause))
                         && *restarts < MOST_RESTARTS
                     {
-                        self.revive(node)?;
+                        // A fault may have taken the node meanwhile.
+                        let turn = self.turn.lock();
+                        self.restart(
+                            self.is_left_down(node).then(|| (*node).clone()).as_slice(),
+                            turn,
+                        )?;
                         (*down_since, *restarts) = (None, *restarts + 1);
                     }
                 }
             }
             Ok(())
         };
-        thread::scope(|scope| {
-            let supervisor = scope.spawn(supervise);
-            let result = work();
-            drop(working);
-            let supervised = supervisor.join().expect("the supervisor does not panic");
-            result.and_then(|done| supervised.map(|()| done))
-        })
+        let (supervised, result) = beside(self.fleet.clock, supervise, work);
+        result.and_then(|done| supervised.map(|()| done))
     }
 
-    fn is_left_down(&self, node: usize) -> bool {
-        let has_it = |all: &Mutex<Vec<(usize, usize)>>| {
-            all.lock().expect("no holder panics").iter().any(|(_, other)| *other == node)
-        };
-        !has_it(&self.held_down) && !has_it(&self.in_hand) && self.cluster.stopped().contains(&node)
-    }
-
-    /// A restart also ends the processes that the node left behind.
-    fn revive(&self, node: usize) -> Result<()> {
-        let _turn = self.take_turn();
-        if self.is_left_down(node) {
-            let effects = effects(&[node], self.cluster, |_| Ok(Fault::Restart))?;
-            let restart = Prepared::new(self.fleet, effects)?;
-            restart.arm(self.recorder.now())?;
-            restart.await_end(Duration::MAX)?;
-            restart.heal()?;
-        }
-        Ok(())
+    fn is_left_down(&self, node: &NodeId) -> bool {
+        !self.restarting.lock().values().flatten().any(|it| it == node)
+            && self.cluster.stopped().contains(node)
     }
 }

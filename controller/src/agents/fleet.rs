@@ -1,0 +1,281 @@
+//! The agents of a cluster's hosts, as one. Its times are on the controller's clock, from its origin.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::Result;
+use landfall_protocol::{
+    Adopted, Adoption, ClockMap, Connection, ConnectionError, Event, HEARTBEAT, LEASE, Lab,
+    LabNetwork, Nanos, Pulse, Refusal, Resource, monotonic_now, nanos,
+};
+use parking_lot::Mutex;
+
+use super::{
+    Agent,
+    environment::{Environment, RealEnvironment},
+    trigger::Listeners,
+};
+use crate::{
+    base::NodeId,
+    cluster::{Agents, Host},
+    runtime::{Clock, interrupt, side_by_side},
+};
+
+/// Counted in pings and not in time, since it may be the controller that stood still.
+const MOST_UNANSWERED: u32 = (2 * LEASE.as_millis() / HEARTBEAT.as_millis()) as u32;
+/// How often a sleep looks for trouble.
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+pub enum AgentEvent {
+    Event(Event),
+    /// A host's clock has drifted from where it was measured, and has been measured anew.
+    Drift {
+        host: String,
+        by: Nanos,
+    },
+}
+
+pub struct Fleet {
+    pub clock: &'static dyn Clock,
+    pub listeners: Arc<Listeners>,
+    hosts: Arc<Vec<HostAgent>>,
+
+    origin: Nanos,
+    lost_node: Arc<OnceLock<String>>,
+    watcher: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+/// One host's agent.
+pub struct HostAgent {
+    pub host: Host,
+    pub agent: Agent,
+    /// Those that are on this host.
+    pub nodes: Vec<NodeId>,
+    clock: Arc<Mutex<ClockMap>>,
+}
+
+impl Fleet {
+    /// For targets that are all on one host.
+    pub fn of_one(host: &Host, verbose: bool) -> Result<Self> {
+        Self::connect(
+            &[("".into(), host.clone())],
+            monotonic_now(),
+            &RealEnvironment,
+            verbose,
+            drop,
+        )
+    }
+
+    /// `nodes` has each one's id and host.
+    pub fn connect(
+        nodes: &[(NodeId, Host)],
+        origin: Nanos,
+        environment: &'static dyn Environment,
+        verbose: bool,
+        tell: impl Fn(AgentEvent) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let mut hosts = Vec::<(&Host, Vec<NodeId>)>::new();
+        for (node, host) in nodes {
+            match hosts.iter_mut().find(|(known, _)| *known == host) {
+                Some((_, own)) => own.push(node.clone()),
+                None => hosts.push((host, vec![node.clone()])),
+            }
+        }
+        let (tell, listeners) = (Arc::new(tell), Arc::<Listeners>::default());
+        let lost_node = Arc::<OnceLock<String>>::default();
+        let connect = |(host, nodes): (&Host, Vec<NodeId>)| -> Result<HostAgent> {
+            let clock = Arc::new(Mutex::new(ClockMap { offset: 0, error: 0 }));
+            let (tell, listeners, lost_node, map) =
+                (tell.clone(), listeners.clone(), lost_node.clone(), clock.clone());
+            let first = nodes[0].clone();
+            let on_event = move |mut event: Event| {
+                let map = *map.lock();
+                event.convert_time(|at| map.to_controller(at));
+                if let Event::Lost { node, cause } = &event {
+                    lost_node.get_or_init(|| format!("{node} was lost: {cause}"));
+                }
+                if listeners.offer(&first, &event) {
+                    environment.clock().notify();
+                }
+                tell(AgentEvent::Event(event));
+            };
+            let agent = environment.connect(host, verbose, Box::new(on_event))?;
+            let connected = HostAgent { host: host.clone(), agent, nodes, clock };
+            *connected.clock.lock() = connected.ask(|agent| agent.measure_clock())?.since(origin);
+            Ok(connected)
+        };
+        let clock = environment.clock();
+        let hosts: Arc<Vec<_>> =
+            Arc::new(side_by_side(clock, hosts, connect).into_iter().collect::<Result<_>>()?);
+
+        let watcher = hosts.iter().any(|it| it.host.is_remote()).then(|| {
+            let ((watching, ended), hosts) = (mpsc::channel(), hosts.clone());
+            let watch = move || {
+                while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                    let remote = hosts.iter().filter(|it| it.host.is_remote());
+                    remote.filter_map(|host| host.take_pulse(origin)).for_each(&*tell);
+                }
+            };
+            (watching, thread::spawn(watch))
+        });
+        Ok(Self { clock, listeners, hosts, origin, lost_node, watcher })
+    }
+
+    pub fn now(&self) -> Nanos {
+        self.clock.now() - self.origin
+    }
+
+    /// The time when this span from now has passed.
+    pub fn after(&self, span: Duration) -> Nanos {
+        self.now().saturating_add(nanos(span))
+    }
+
+    pub fn time_to(&self, time: Nanos) -> Duration {
+        Duration::from_nanos(time.saturating_sub(self.now()))
+    }
+
+    pub fn hosts(&self) -> &[HostAgent] {
+        &self.hosts
+    }
+
+    /// Any name will do in a fleet of one.
+    pub fn host_of(&self, node: &NodeId) -> &HostAgent {
+        self.hosts.iter().find(|host| host.nodes.contains(node)).unwrap_or(&self.hosts[0])
+    }
+
+    /// Asks every host at once. One that fails does not keep the others from it.
+    pub fn on_each<T: Send, E: Send>(
+        &self,
+        work: impl Fn(&HostAgent) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        side_by_side(self.clock, &*self.hosts, work).into_iter().collect()
+    }
+
+    /// The most that any host's times are off by.
+    pub fn clock_error(&self) -> Nanos {
+        self.hosts.iter().map(|host| host.clock().error).max().unwrap_or(0)
+    }
+
+    /// Fails once an agent or a node is lost.
+    pub fn require_whole(&self) -> Result<()> {
+        if let Some(gone) = self.hosts.iter().find(|it| it.agent.pulse().has_stopped) {
+            gone.ask(|_| Err(ConnectionError::Lost("it closed the connection".into())))?
+        }
+        self.lost_node.get().map_or(Ok(()), |cause| Err(anyhow::anyhow!(cause.clone())))
+    }
+
+    /// Says whether the whole span passed without an interrupt or a loss.
+    pub fn sleep(&self, span: Duration) -> bool {
+        self.wait(span, || false).is_some()
+    }
+
+    /// Waits as [`Clock::wait`] does. `None` after an interrupt or a loss.
+    pub fn wait(&self, span: Duration, mut is_over: impl FnMut() -> bool) -> Option<bool> {
+        let (deadline, mut has_come) = (self.after(span), false);
+        while self.require_whole().is_ok() {
+            self.clock.wait(self.time_to(deadline).min(CHECK_INTERVAL), &mut || {
+                has_come = is_over();
+                has_come || interrupt::requested()
+            });
+            interrupt::require_none().ok()?;
+            if has_come || self.now() >= deadline {
+                return Some(has_come);
+            }
+        }
+        None
+    }
+}
+
+impl Agents for Fleet {
+    fn create_labs(&self, network: LabNetwork, limits: &[Resource]) -> Result<Vec<Lab>> {
+        Ok(self.on_each(|host| {
+            let names = host.nodes.iter().map(NodeId::to_string).collect();
+            host.ask(|agent| agent.create_limitable_lab(names, network, limits.into()))
+        })?)
+    }
+
+    fn adopt(&self, adoptions: &[Adoption]) -> Result<Vec<Adopted>> {
+        let adopted = self.on_each(|host| {
+            let own = adoptions.iter().filter(|it| host.nodes.contains(&NodeId::from(&it.node)));
+            own.map(|it| host.ask(|agent| agent.adopt(it.clone()))).collect::<Result<Vec<_>, _>>()
+        });
+        Ok(adopted?.concat())
+    }
+
+    fn ssh_address(&self, node: &NodeId) -> Option<IpAddr> {
+        self.host_of(node).agent.ssh.map(|ends| ends.server.to_canonical())
+    }
+
+    /// Connecting a UDP socket sends nothing.
+    fn source_towards(&self, node: IpAddr) -> Option<IpAddr> {
+        let any: IpAddr = if node.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let socket = UdpSocket::bind((any, 0)).ok()?;
+        socket.connect((node, 9)).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        // It shares the connections, which have to end now.
+        if let Some((watching, thread)) = self.watcher.take() {
+            drop(watching);
+            _ = thread.join();
+        }
+    }
+}
+
+impl HostAgent {
+    /// Tells it from the fleet's other hosts.
+    pub fn first_node(&self) -> &NodeId {
+        &self.nodes[0]
+    }
+
+    /// An error names the host.
+    pub fn ask<T>(
+        &self,
+        request: impl FnOnce(&Connection) -> Result<T, ConnectionError>,
+    ) -> Result<T, ConnectionError> {
+        let host = &self.host;
+        request(&self.agent).map_err(|error| match error {
+            _ if !host.is_remote() => error,
+            ConnectionError::Lost(_) if self.agent.pulse().unanswered >= MOST_UNANSWERED => {
+                ConnectionError::Lost(format!("{host} was silent for {} s", 2 * LEASE.as_secs()))
+            }
+            ConnectionError::Lost(cause) => ConnectionError::Lost(format!("on {host}, {cause}")),
+            ConnectionError::Refused(refusal) => {
+                Refusal { cause: format!("on {host}, {}", refusal.cause), ..refusal }.into()
+            }
+        })
+    }
+
+    pub fn clock(&self) -> ClockMap {
+        *self.clock.lock()
+    }
+
+    fn take_pulse(&self, origin: Nanos) -> Option<AgentEvent> {
+        let Pulse { has_stopped, unanswered, clock } = self.agent.pulse();
+        match unanswered {
+            _ if has_stopped => {}
+            MOST_UNANSWERED.. => self.agent.hang_up(),
+            _ => self.agent.ping(),
+        }
+        let (old, new) = (self.clock(), clock?.since(origin));
+        let corrected = old.corrected_by(new)?;
+        *self.clock.lock() = corrected;
+        Some(AgentEvent::Drift {
+            host: self.host.to_string(),
+            by: corrected.offset.abs_diff(old.offset),
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Connections to agents. A private one is this executable again, and speaks the same protocol as
+//! one on another host.
+
+mod crossings;
+mod effects;
+mod environment;
+mod fleet;
+mod observers;
+mod process;
+mod remote;
+pub mod trigger;
+
+use std::{ffi::OsStr, ops::Deref, os::unix::process::CommandExt, path::Path, process::Command};
+
+use anyhow::{Context, Result, bail};
+use landfall_protocol::{Connection, Event};
+
+use self::process::Process;
+pub use self::{
+    effects::{Armed, Prepared},
+    environment::{Environment, RealEnvironment},
+    fleet::{AgentEvent, Fleet, HostAgent},
+    observers::Observers,
+};
+use crate::{
+    base::{UserError, text},
+    cluster::{Host, Route, SshEnds},
+    facts::Origin,
+};
+
+const SOCKET: &str = "/run/landfall-agent.sock";
+
+/// Dropping it returns when the agent has healed and cleaned up.
+pub struct Agent {
+    // Fields drop in this order: the end of the connection is what makes the process exit.
+    connection: Connection,
+    process: Option<Process>,
+    pub origin: Origin,
+    pub ssh: Option<SshEnds>,
+}
+
+pub fn require_root() -> Result<()> {
+    if nix::unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    let words = std::env::args_os().map(|word| text::shell_word(&word.to_string_lossy()));
+    bail!(UserError::new(
+        "this needs root, to make namespaces and load eBPF programs",
+        format!("run it with sudo: sudo env \"PATH=$PATH\" {}", text::joined(words, " "))
+    ))
+}
+
+impl Agent {
+    pub fn connect(
+        host: &Host,
+        verbose: bool,
+        on_event: impl FnMut(Event) + Send + 'static,
+    ) -> Result<Self> {
+        let socket = match &host.route {
+            Route::Ssh { .. } | Route::Via(_) => return remote::connect(host, verbose, on_event),
+            Route::Socket(socket) => socket,
+            Route::Local => match require_root() {
+                Ok(()) => {
+                    let log = host
+                        .audit_log
+                        .iter()
+                        .flat_map(|log| ["--audit-log".as_ref(), log.as_os_str()]);
+                    let mode = Vec::from_iter(["stdio".as_ref()].into_iter().chain(log));
+                    return Self::spawn(&mode, Origin::Private, verbose, on_event);
+                }
+                // The daemon may admit this user's group.
+                Err(_) if Path::new(SOCKET).exists() => Path::new(SOCKET),
+                Err(error) => return Err(error),
+            },
+        };
+        let mode = ["bridge".as_ref(), "--socket".as_ref(), socket.as_ref()];
+        Self::spawn(&mode, Origin::Serving, false, on_event)
+    }
+
+    fn spawn(
+        mode: &[&OsStr],
+        origin: Origin,
+        verbose: bool,
+        on_event: impl FnMut(Event) + Send + 'static,
+    ) -> Result<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("landfall").arg("agent").args(mode).args(verbose.then_some("--verbose"));
+        let process = Process::agent(&mut command).context("cannot start the agent")?;
+        let (reader, writer) = process.pipes()?;
+        Ok(Self {
+            connection: Connection::open(reader, writer, on_event)?,
+            process: Some(process),
+            origin,
+            ssh: None,
+        })
+    }
+
+    /// Ends the connection to a host that no longer answers. Its agent's leases have lapsed by now.
+    fn hang_up(&self) {
+        self.process.iter().for_each(Process::kill);
+    }
+}
+
+impl Deref for Agent {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}

@@ -1,0 +1,103 @@
+//! `landfall run`
+
+use std::path::{Path, PathBuf};
+
+use super::report::conclude;
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::{Output, outcome::Outcome};
+use crate::{
+    base::{Tier, UserError},
+    facts::Manifest,
+    run::{Program, RunOptions},
+    runtime::interrupt,
+    search::Sweep,
+    session::{Runner, Session, manifest_for},
+    store::load_plan,
+};
+
+pub const ANEW: &str = "run it anew, into another folder";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The plan, in TOML or Markdown; with --resume, the session folder will do
+    #[arg(required_unless_present = "resume")]
+    plan: Option<PathBuf>,
+    /// Which budget to run [default: smoke]
+    #[arg(long)]
+    tier: Option<Tier>,
+    /// Run only this scenario or arm; can be repeated
+    #[arg(long = "scenario", value_name = "ID")]
+    scenarios: Vec<String>,
+    /// The first seed [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The session folder, new or empty [default: test-sessions/PLAN/TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with a session that was interrupted or killed
+    #[arg(long)]
+    resume: bool,
+}
+
+pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
+    let (session, program) = match &arguments.plan {
+        Some(plan) if !arguments.resume => begin(plan, arguments, output)?,
+        _ => resume(arguments)?,
+    };
+    let mut judged = session.judge_stored()?;
+    let stored =
+        Runner { session: &session, program: &program, options: RunOptions::new(output.verbose) }
+            .run(&mut judged);
+    conclude(&session, &judged, stored, output)
+}
+
+/// All that can be refused is refused before anything is made.
+fn begin(path: &Path, arguments: &Arguments, output: Output) -> Result<(Session, Program)> {
+    let plan = load_plan(path)?;
+    let scenarios = plan.select(&arguments.scenarios)?;
+    let (manifest, program) = manifest_for(path, &plan, scenarios, output.verbose)?;
+    let (tier, seed) =
+        (arguments.tier.unwrap_or_default(), arguments.seed.unwrap_or(manifest.seed));
+    let manifest = Manifest { tier, seed, ..manifest };
+    Ok((Session::create(arguments.out.as_deref(), plan, manifest)?, program))
+}
+
+/// One report must not mix the runs of two plans.
+pub fn reopen(plan: Option<&Path>, out: Option<&Path>, command: &str) -> Result<Session> {
+    let Some(folder) = out.or(plan) else {
+        let help = format!("write `landfall {command} --resume DIR`");
+        bail!(UserError::new("--resume needs a session folder", help));
+    };
+    let session = Session::open(folder)?;
+    if let Some(path) = plan.filter(|path| *path != folder)
+        && load_plan(path)?.text != session.plan.text
+    {
+        let cause = format!("{} is not the plan that the session began with", path.display());
+        bail!(UserError::new(cause, ANEW));
+    }
+    Ok(session)
+}
+
+fn resume(arguments: &Arguments) -> Result<(Session, Program)> {
+    let session = reopen(arguments.plan.as_deref(), arguments.out.as_deref(), "run")?;
+    if Sweep::is_in(&session) {
+        bail!(UserError::new("that session is a sweep", "go on with `landfall sweep --resume`"));
+    }
+    let manifest = &session.manifest;
+    let has_others = !arguments.scenarios.is_empty()
+        && session.plan.select(&arguments.scenarios)? != manifest.scenarios;
+    if has_others
+        || arguments.tier.is_some_and(|tier| tier != manifest.tier)
+        || arguments.seed.is_some_and(|seed| seed != manifest.seed)
+    {
+        bail!(UserError::new(
+            "the session began with another tier, seed or scenarios",
+            "leave those options out"
+        ));
+    }
+    let program = session.find_program_again(&manifest.scenarios)?;
+    interrupt::listen()?;
+    Ok((session, program))
+}

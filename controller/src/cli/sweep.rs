@@ -1,0 +1,159 @@
+//! `landfall sweep`
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::report;
+use anyhow::{Result, bail};
+use clap::{Args, value_parser};
+
+use super::{
+    Output,
+    outcome::Outcome,
+    report::outcome_of,
+    run::{ANEW, reopen},
+};
+use crate::{
+    base::{UserError, parse_duration, text::list},
+    facts::Manifest,
+    judge::JudgedSweep,
+    plan::{Plan, Scenario},
+    run::Program,
+    runtime::{interrupt, note, print},
+    search::{Labs, PlanWriter, Sweep},
+    session::{Session, manifest_for},
+    store::load_plan,
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The plan, in TOML or Markdown; with --resume, the session folder will do
+    #[arg(required_unless_present = "resume")]
+    plan: Option<PathBuf>,
+    /// The scenario or arm whose workload and checkers to use, if the plan has several
+    #[arg(long, value_name = "ID")]
+    scenario: Option<String>,
+    /// How long to go on; runs that are under way by then are finished
+    #[arg(long, value_parser = parse_budget, default_value = "10m", value_name = "TIME")]
+    budget: Duration,
+    /// Decides the order of the points, and each scenario's seed [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How many labs run side by side [default: as many as the cores allow]
+    #[arg(long, value_parser = value_parser!(u8).range(1..=64), value_name = "N")]
+    jobs: Option<u8>,
+    /// The session folder, new or empty [default: test-sessions/PLAN/TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with an earlier sweep, for another budget
+    #[arg(long)]
+    resume: bool,
+}
+
+fn parse_budget(text: &str) -> Result<Duration, String> {
+    let budget = parse_duration(text)?;
+    if budget.is_zero() { Err("nothing can be tried in no time".into()) } else { Ok(budget) }
+}
+
+pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
+    let (mut sweep, program) = match &arguments.plan {
+        Some(plan) if !arguments.resume => begin(plan, arguments, output)?,
+        _ => resume(arguments)?,
+    };
+    let Session { plan, manifest, .. } = &sweep.session;
+    let swept = choose(plan, manifest.scenarios.first(), arguments)?;
+    let count = if swept.cluster.features.runs_side_by_side {
+        arguments.jobs.map(usize::from)
+    } else {
+        Some(1)
+    };
+    let (writer, program) = (&PlanWriter::new(plan, swept)?, &program);
+    let (budget, verbose) = (arguments.budget, output.verbose);
+    let stored = Labs { writer, program, budget, count, verbose }.run(&mut sweep);
+    conclude(&sweep, stored, output)
+}
+
+/// Writes the reports and prints the result, which stands even if `stored` is an error.
+pub fn conclude(sweep: &Sweep, stored: Result<()>, output: Output) -> Result<Outcome> {
+    let ((judged, written), folder) = (write_reports(sweep), &sweep.session.folder);
+    print(match output.json {
+        true => serde_json::to_string_pretty(&judged)?,
+        false => report::sweep_summary(&judged, &folder.path("")),
+    });
+    let stored = stored.and(written).inspect_err(|error| note(format!("error: {error:#}")));
+    Ok(outcome_of(judged.session.status, stored.is_ok()))
+}
+
+pub fn write_reports(sweep: &Sweep) -> (JudgedSweep, Result<()>) {
+    let (judged, folder) = (sweep.judge(), &sweep.session.folder);
+    let written = folder
+        .write(judged.session.leaves().map(report::scenario_file))
+        .and(sweep.write_reports(&judged));
+    (judged, written)
+}
+
+/// All that can be refused is refused before anything is made.
+fn begin(path: &Path, arguments: &Arguments, output: Output) -> Result<(Sweep, Program)> {
+    let plan = load_plan(path)?;
+    let swept = choose(&plan, arguments.scenario.as_ref(), arguments)?;
+    let sampler = Plan::of_text(&PlanWriter::new(&plan, swept)?.sampler()?, path, &plan.folder)?;
+    let (manifest, program) = manifest_for(path, &sampler, sampler.select(&[])?, output.verbose)?;
+    if let Some(why) = manifest.unfit.values().next() {
+        let cause = format!("{} cannot be swept on its nodes: {why}", swept.id);
+        bail!(UserError::new(cause, "put that right, or sweep in a lab"));
+    }
+    if swept.possible_faults().next().is_some() {
+        note(format!("the faults that {} has of its own are left out", swept.id));
+    }
+    let manifest = Manifest {
+        scenarios: vec![swept.id.clone()],
+        seed: arguments.seed.unwrap_or(manifest.seed),
+        ..manifest
+    };
+    Ok((Sweep::create(Session::create(arguments.out.as_deref(), plan, manifest)?)?, program))
+}
+
+fn resume(arguments: &Arguments) -> Result<(Sweep, Program)> {
+    let session = reopen(arguments.plan.as_deref(), arguments.out.as_deref(), "sweep")?;
+    if !Sweep::is_in(&session) {
+        bail!(UserError::new("that session is no sweep", "go on with `landfall run --resume`"));
+    }
+    let Session { plan, manifest, .. } = &session;
+    let swept =
+        choose(plan, arguments.scenario.as_ref().or(manifest.scenarios.first()), arguments)?;
+    let has_other_seed = arguments.seed.is_some_and(|seed| seed != manifest.seed);
+    if has_other_seed || !manifest.scenarios.contains(&swept.id) {
+        bail!(UserError::new("the sweep began with another seed or scenario", ANEW));
+    }
+    let sampler =
+        Plan::of_text(&PlanWriter::new(plan, swept)?.sampler()?, Path::new(""), &plan.folder)?;
+    let ids = sampler.select(&[])?;
+    let program = Session { plan: sampler.into(), ..session.clone() }.find_program_again(&ids)?;
+    interrupt::listen()?;
+    Ok((Sweep::open(session)?, program))
+}
+
+fn choose<'a>(plan: &'a Plan, id: Option<&String>, arguments: &Arguments) -> Result<&'a Scenario> {
+    let ids = plan.select(&Vec::from_iter(id.cloned()))?;
+    let [swept] = plan.selected(&ids)[..] else {
+        let cause = format!("a sweep takes one scenario or arm, and there are {}", list(&ids));
+        bail!(UserError::new(cause, "choose one with --scenario"));
+    };
+    let id = &swept.id;
+    let (cause, help) = if swept.command.is_some() {
+        (format!("{id} runs a command, and has no nodes to observe"), "choose one with a workload")
+    } else if let Some(reason) = &swept.not_run {
+        (format!("{id} is not to be run: {reason}"), "choose another arm")
+    } else if !swept.cluster.features.starts_nodes {
+        let cause =
+            format!("the nodes of {id} run already, and a sweep can leave their data broken");
+        (cause, "give the cluster a `start`, so that each point gets fresh nodes")
+    } else if !swept.cluster.features.runs_side_by_side && arguments.jobs > Some(1) {
+        (format!("the hosts of {id} can hold only one cluster at a time"), "leave out --jobs")
+    } else {
+        return Ok(swept);
+    };
+    bail!(UserError::new(cause, help))
+}

@@ -1,0 +1,139 @@
+//! Everything that is stored of one run, and the questions that are asked of it most.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use landfall_checker::Row;
+use landfall_protocol::{Exit, LabNode, Nanos};
+use serde::Serialize;
+
+use super::{
+    calls::Calls,
+    events::{Fact, LogLine, Stamped},
+};
+use crate::base::NodeId;
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    pub events: Vec<Stamped>,
+    pub calls: Calls,
+    pub logs: BTreeMap<String, Vec<LogLine>>,
+    /// What oracles' commands printed.
+    pub outputs: BTreeMap<String, String>,
+}
+
+impl Facts {
+    /// In the order in which they were recorded.
+    pub fn operations(&self) -> impl DoubleEndedIterator<Item = Row<'_>> + Clone {
+        self.calls.history.rows()
+    }
+
+    /// The first event of which `pick` makes something, with its time.
+    pub fn find<'a, T>(&'a self, pick: impl Fn(&'a Fact) -> Option<T>) -> Option<(Nanos, T)> {
+        self.events.iter().find_map(|event| Some((event.at, pick(&event.fact)?)))
+    }
+
+    pub fn time_of(&self, wanted: fn(&Fact) -> bool) -> Option<Nanos> {
+        self.events.iter().find(|event| wanted(&event.fact)).map(|event| event.at)
+    }
+
+    pub fn nodes(&self) -> &[LabNode] {
+        let nodes = self.find(|fact| match fact {
+            Fact::LabReady { nodes, .. } => Some(nodes),
+            _ => None,
+        });
+        nodes.map_or(&[], |(_, nodes)| nodes)
+    }
+
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<'_> {
+        self.nodes().iter().map(|node| NodeId::from(&node.name))
+    }
+
+    /// When a node's program was started.
+    pub fn starts_of(&self, wanted: &NodeId) -> impl Iterator<Item = Nanos> {
+        let is_start =
+            move |fact: &Fact| matches!(fact, Fact::NodeStarted { node, .. } if node == wanted);
+        self.events.iter().filter(move |event| is_start(&event.fact)).map(|event| event.at)
+    }
+
+    /// Each with the most that its times are off by.
+    pub fn hosts(&self) -> Vec<HostClock> {
+        let drift = |name: &String| {
+            let drifts = self.events.iter().filter_map(|event| match &event.fact {
+                Fact::ClockDrifted { host, by } if host == name => Some(*by),
+                _ => None,
+            });
+            drifts.max().unwrap_or(0)
+        };
+        let reached = self.events.iter().filter_map(|event| match &event.fact {
+            Fact::HostReached { host, nodes, clock_error } => {
+                let clock_error = clock_error + drift(host);
+                Some(HostClock { host: host.clone(), nodes: nodes.clone(), clock_error })
+            }
+            _ => None,
+        });
+        reached.collect()
+    }
+
+    /// The most that any agent's times are off by.
+    pub fn clock_error(&self) -> Option<Nanos> {
+        let (_, first) = self.find(|fact| match fact {
+            Fact::LabReady { clock_error, .. } => Some(*clock_error),
+            _ => None,
+        })?;
+        Some(self.hosts().iter().map(|host| host.clock_error).fold(first, Nanos::max))
+    }
+
+    /// When the nodes stopped being under test.
+    pub fn end(&self) -> Nanos {
+        self.time_of(|fact| matches!(fact, Fact::TearingDown | Fact::Replaying))
+            .unwrap_or(Nanos::MAX)
+    }
+
+    /// When the clients or the command began.
+    pub fn start(&self) -> Option<Nanos> {
+        self.time_of(|fact| matches!(fact, Fact::WorkloadStarted | Fact::CommandStarted { .. }))
+    }
+
+    /// When they ran, or an empty span if they never did.
+    pub fn workload(&self) -> Range<Nanos> {
+        let Some(start) = self.start() else {
+            return 0..0;
+        };
+        let end = self.time_of(|fact| {
+            matches!(fact, Fact::WorkloadEnded | Fact::CommandEnded { .. } | Fact::CutShort { .. })
+        });
+        start..end.unwrap_or(start).max(start)
+    }
+
+    /// When the controller did not run.
+    pub fn stalls(&self) -> impl Iterator<Item = Range<Nanos>> {
+        self.events.iter().filter_map(|event| match event.fact {
+            Fact::Stalled { lasted } => Some(event.at.saturating_sub(lasted)..event.at),
+            _ => None,
+        })
+    }
+
+    /// The exits of nodes under test.
+    pub fn exits(&self) -> impl Iterator<Item = (Nanos, &NodeId, Exit)> {
+        let end = self.end();
+        self.events.iter().filter_map(move |event| match &event.fact {
+            Fact::NodeExited { node, exit } if event.at < end => Some((event.at, node, *exit)),
+            _ => None,
+        })
+    }
+
+    /// Each leader that was seen, with the time and its term.
+    pub fn leaders(&self) -> impl Iterator<Item = (Nanos, &NodeId, u64)> {
+        self.events.iter().filter_map(|event| match &event.fact {
+            Fact::Leader { node, term } => Some((event.at, node, *term)),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct HostClock {
+    pub host: String,
+    pub nodes: Vec<NodeId>,
+    pub clock_error: Nanos,
+}

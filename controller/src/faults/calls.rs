@@ -1,0 +1,150 @@
+//! Faults on a target's syscalls.
+
+use anyhow::Result;
+use clap::Args;
+use landfall_protocol::{CallEffect, CallFault, CallSelection, Capability, Refusal};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::spec::{
+    Action, Availability, Exits, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind,
+    Length, Processes, Properties, Seed,
+};
+use crate::{
+    base::Time,
+    cluster::check_template,
+    syntax::{Kinds, Parsed},
+};
+
+const HANDLING: Properties = Properties::of("fault-handling");
+
+pub const KINDS: &[Kind] = &[
+    Kind::of::<(Fail, Selection)>(
+        &["fail"],
+        &Properties { availability: Availability::MayStop, exits: Exits::AfterAnError, ..HANDLING },
+        "Make a running program's syscalls report an error",
+    ),
+    Kind::of::<(Slow, Selection)>(
+        &["slow"],
+        &Properties::of("timing"),
+        "Make its syscalls return late",
+    ),
+    Kind::of::<(Lie, Selection)>(
+        &["lie"],
+        &HANDLING,
+        "Make its sync calls report success without running",
+    ),
+    Kind::of::<(ShortWrite, Selection)>(
+        &["short-write"],
+        &HANDLING,
+        "Make its writes take only the start of their data",
+    ),
+];
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Fail {
+    /// The error to report, such as EIO
+    #[arg(long)]
+    errno: Parsed<String>,
+    /// Carry each call out all the same [default for sync calls]
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    run: Option<bool>,
+    /// Do not carry it out [default for the others]
+    #[arg(long, conflicts_with = "run")]
+    #[serde(skip)]
+    skip: bool,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Slow {
+    /// By how much, such as 200ms
+    #[arg(long, value_name = "TIME")]
+    by: Time,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Lie {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct ShortWrite {
+    /// How much a write takes at most [default: half]
+    #[arg(long, value_name = "N")]
+    bytes: Option<u64>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Selection {
+    /// A syscall such as fsync, or a class such as sync, write, read or open; can be repeated
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    #[serde(default)]
+    syscall: Vec<String>,
+    /// Only calls on files that match, such as '*.wal'
+    #[arg(long, value_name = "GLOB")]
+    path: Option<String>,
+    /// Only the Nth matching call, or with a count, calls from the Nth on
+    #[arg(long, value_name = "N")]
+    nth: Option<u64>,
+    /// At most N calls
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// The share to hit, from 0 to 1 [default: 1]
+    #[arg(long, value_name = "P")]
+    probability: Option<f64>,
+}
+
+effects! {
+    CallEffect:
+    Fail { errno, run, skip } => Self::Fail { errno: errno.0, run: run.or(skip.then_some(false)) },
+    Slow { by } => Self::Slow { by: by.nanos() },
+    Lie {} => Self::Lie,
+    ShortWrite { bytes } => Self::Short { bytes },
+}
+
+fn fault(effect: CallEffect, selection: Selection) -> Result<CallFault, Refusal> {
+    let Selection { syscall, path, nth, count, probability } = selection;
+    let syscalls = match effect {
+        _ if !syscall.is_empty() => syscall,
+        CallEffect::Lie => vec!["sync".into()],
+        CallEffect::Short { .. } => vec!["write".into()],
+        _ => return Err(Kind::needs("`syscall`")),
+    };
+    let calls = CallSelection {
+        syscalls,
+        path,
+        nth,
+        count,
+        probability: probability.unwrap_or(1.0),
+        seed: 0,
+    };
+    let fault = CallFault { effect, calls };
+    fault.parse().map(|_| fault)
+}
+
+impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for (E, Selection) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        self.1.path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
+        Ok(Action::on_each(&[Capability::Fail], move |placement, node| {
+            let path = calls.path.as_ref().map(|path| placement.cluster.fill(path, node));
+            effect.clone().on(CallSelection {
+                path,
+                seed: placement.random.u64(..),
+                ..calls.clone()
+            })
+        }))
+    }
+}
+
+impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema + Args> Inject for (E, Selection) {
+    type Aim = (Processes, Length, Seed);
+
+    fn injection(
+        self,
+        (aim, Length { lasts }, Seed { seed }): Self::Aim,
+        kind: Kind,
+        _: &dyn InjectHost,
+    ) -> Result<Injection> {
+        let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
+        Injection::single(kind, aim.target()?, effect.on(CallSelection { seed, ..calls }), lasts)
+    }
+}

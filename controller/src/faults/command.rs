@@ -1,0 +1,64 @@
+//! The fault that runs one of the plan's programs beside a node.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use landfall_protocol::{Capability, Command, Fault, Refusal};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::spec::{
+    Action, Effect, FaultContext, FaultSpec, Healed, Invocation, Kind, Layout, Properties, Window,
+    command_log,
+};
+use crate::syntax::Kinds;
+
+const PROPERTIES: Properties = Properties {
+    window: Window::Lingers,
+    has_output: true,
+    needs_witness: Some("a `witness`, since nothing else can prove it"),
+    ..Properties::of("timing")
+};
+
+pub const KINDS: &[Kind] = &[Kind::planned::<(RunCommand,)>(&["command"], &PROPERTIES)];
+
+#[derive(Deserialize, JsonSchema)]
+struct RunCommand {
+    /// The program and its arguments.
+    run: Option<Vec<String>>,
+    /// Environment variables.
+    env: Option<BTreeMap<String, String>>,
+    /// In whose network it runs.
+    from: Option<Side>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Side {
+    Clients,
+    Target,
+}
+
+impl FaultSpec for (RunCommand,) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        let (RunCommand { run, env, from },) = self;
+        let invocation =
+            Invocation::check("run", Some(run.ok_or_else(|| Kind::needs("`run`"))?), env)?;
+        let (program, on_node) = (invocation.words.first().cloned(), from == Some(Side::Target));
+        // Its time limit is a lease of the kind that a pause has.
+        let mut action = Action::new(&[Capability::Kill, Capability::Pause], move |placement| {
+            let targets = placement.targets()?;
+            let effects = targets.iter().map(|node| {
+                let (launch, log) = (
+                    invocation.launch(None, placement.cluster, node)?,
+                    command_log(placement.number, node),
+                );
+                Ok(Effect::on(node, Fault::Command(Command { launch, on_node, log })))
+            });
+            let effects = effects.collect::<Result<_>>()?;
+            Ok(Layout { healed: Healed::WhenOverOrAtPlannedEnd, ..Layout::on(targets, effects) })
+        });
+        action.needs.program = program;
+        Ok(action)
+    }
+}

@@ -1,0 +1,243 @@
+//! Faults on a target's volume and files.
+
+use std::{
+    path::{PathBuf, absolute},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::Args;
+use landfall_protocol::{Damage, DiskFault, Fault, Harm, Refusal, Target};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::spec::{
+    Action, Availability, Exits, FaultContext, FaultSpec, Inject, InjectHost, Injection, Key, Kind,
+    Length, Processes, Properties, Seed,
+};
+use crate::{
+    base::{Bytes, Time},
+    cluster::check_template,
+    syntax::Parsed,
+};
+
+const HANDLING: Properties = Properties::of("fault-handling");
+const DAMAGE: Properties =
+    Properties { length: Key::Optional, exits: Exits::AlsoAtStart { lasts: false }, ..HANDLING };
+const WRITEBACK: Properties = Properties {
+    availability: Availability::MayStop,
+    exits: Exits::AlsoAtStart { lasts: true },
+    ..HANDLING
+};
+/// A program that has allocated its files ahead meets no error on a full disk, and the agent's own
+/// errors say nothing of that.
+const FULL: Properties = Properties {
+    exits: Exits::WhileArmed,
+    needs_witness: Some("a `witness`, such as { log = \"no space left on device\" }"),
+    ..WRITEBACK
+};
+
+pub const KINDS: &[Kind] = &[
+    Kind::of::<(PowerLoss,)>(
+        &["power-loss"],
+        &Properties::CRASH,
+        "Kill processes, and discard all that they have not synced to their volume",
+    ),
+    Kind::of::<(WritebackFailure, Volume)>(
+        &["writeback-failure"],
+        &WRITEBACK,
+        "Make a volume's disk fail writes, so that syncs fail and their data is lost",
+    ),
+    Kind::of::<(DiskFull, Volume)>(&["disk-full"], &FULL, "Take all of a volume's free space"),
+    Kind::of::<(BitFlip, Places)>(&["bit-flip"], &DAMAGE, "Invert a bit in a file"),
+    Kind::of::<(Truncate, Places)>(&["truncate"], &DAMAGE, "Cut off the end of a file"),
+    Kind::of::<(TornBlock, Places)>(
+        &["torn-block"],
+        &DAMAGE,
+        "Zero the last sectors of a block in a file",
+    ),
+    Kind::of::<(MisdirectedBlock, Places)>(
+        &["misdirected-block"],
+        &DAMAGE,
+        "Overwrite a block in a file with another",
+    ),
+];
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct PowerLoss {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct WritebackFailure {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct DiskFull {}
+
+/// In a plan, the volume is that of the target's data folder.
+#[derive(Args, Deserialize, JsonSchema)]
+struct Volume {
+    /// The folder of a volume from `landfall volume create`
+    #[arg(long, value_name = "FOLDER")]
+    #[serde(skip)]
+    volume: PathBuf,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct BitFlip {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Truncate {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct TornBlock {
+    /// The size of a block; by default 4KiB
+    #[arg(long, value_name = "BYTES")]
+    block: Option<Parsed<Bytes>>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct MisdirectedBlock {
+    /// The size of a block; by default 4KiB
+    #[arg(long, value_name = "BYTES")]
+    block: Option<Parsed<Bytes>>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Places {
+    /// Which files of the data folder, such as 'wal/*.wal'
+    #[arg(long, value_name = "GLOB")]
+    path: String,
+    /// Where in the file. By default the seed picks a place that holds data
+    #[arg(long, value_name = "BYTES")]
+    offset: Option<Parsed<Bytes>>,
+    /// How many places [default: 1]
+    #[arg(long, value_name = "N")]
+    count: Option<u32>,
+}
+
+#[derive(Args)]
+struct DataFolder {
+    /// A program's data folder. Nothing outside it is touched
+    #[arg(long)]
+    folder: PathBuf,
+    /// Put the old bytes back after this long. By default the damage stays
+    #[arg(long = "for", value_name = "TIME")]
+    lasts: Option<Time>,
+}
+
+effects! {
+    DiskFault:
+    WritebackFailure {} => Self::WritebackFailure,
+    DiskFull {} => Self::Full,
+}
+
+effects! {
+    Damage:
+    BitFlip {} => Self::once(Harm::BitFlip, ""),
+    Truncate {} => Self::once(Harm::Truncate, ""),
+    TornBlock { block } => of_blocks(Harm::TornBlock, block),
+    MisdirectedBlock { block } => of_blocks(Harm::MisdirectedBlock, block),
+}
+
+fn of_blocks(harm: Harm, block: Option<Parsed<Bytes>>) -> Damage {
+    let usual = Damage::once(harm, "");
+    Damage { block: block.map_or(usual.block, |Parsed(Bytes(size))| size), ..usual }
+}
+
+fn damage(
+    usual: Damage,
+    Places { path, offset, count }: Places,
+    restore: bool,
+) -> Result<Damage, Refusal> {
+    let (offset, count) =
+        (offset.map(|Parsed(Bytes(offset))| offset), count.unwrap_or(usual.count));
+    let damage = Damage { path, offset, count, restore, ..usual };
+    damage.check().map(|_| damage)
+}
+
+fn on_volume(fault: DiskFault) -> Result<Action, Refusal> {
+    let mut action = Action::on_each(&[], move |_, _| Fault::Disk(fault.clone()));
+    action.needs.volume = true;
+    Ok(action)
+}
+
+impl FaultSpec for (PowerLoss,) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        on_volume(DiskFault::PowerLoss { volume: None })
+    }
+}
+
+impl Inject for (PowerLoss,) {
+    type Aim = (Processes, Volume);
+
+    fn injection(
+        self,
+        (aim, Volume { volume }): Self::Aim,
+        kind: Kind,
+        _: &dyn InjectHost,
+    ) -> Result<Injection> {
+        let fault = DiskFault::PowerLoss { volume: Some(absolute(volume)?) };
+        Injection::single(kind, aim.target()?, Fault::Disk(fault), Duration::ZERO)
+    }
+}
+
+impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema> FaultSpec for (E, Volume) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        on_volume(self.0.into())
+    }
+}
+
+impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema + Args> Inject for (E, Volume) {
+    type Aim = (Length,);
+
+    fn injection(
+        self,
+        (Length { lasts },): Self::Aim,
+        kind: Kind,
+        _: &dyn InjectHost,
+    ) -> Result<Injection> {
+        Injection::single(
+            kind,
+            Target::Folder(absolute(self.1.volume)?),
+            Fault::Disk(self.0.into()),
+            lasts,
+        )
+    }
+}
+
+impl<E: Into<Damage> + DeserializeOwned + JsonSchema> FaultSpec for (E, Places) {
+    fn action(mut self, context: &FaultContext) -> Result<Action, Refusal> {
+        check_template("path", &self.1.path, &[])?;
+        self.1.path = self.1.path.strip_prefix("{data}/").unwrap_or(&self.1.path).into();
+        let restore = !context.lasts.is_zero();
+        let damage = damage(self.0.into(), self.1, restore)?;
+        let mut action = Action::on_each(&[], move |placement, node| {
+            let (path, seed) =
+                (placement.cluster.fill(&damage.path, node), placement.random.u64(..));
+            Fault::Disk(DiskFault::Damage(Damage { path, seed, ..damage.clone() }))
+        });
+        action.needs.files = true;
+        action.needs.own_nodes = (!restore)
+            .then_some("its damage would stay in the data of every later run; give it `for`");
+        Ok(action)
+    }
+}
+
+impl<E: Into<Damage> + DeserializeOwned + JsonSchema + Args> Inject for (E, Places) {
+    type Aim = (DataFolder, Seed);
+
+    fn injection(
+        self,
+        (DataFolder { folder, lasts }, Seed { seed }): Self::Aim,
+        kind: Kind,
+        _: &dyn InjectHost,
+    ) -> Result<Injection> {
+        let fault =
+            DiskFault::Damage(Damage { seed, ..damage(self.0.into(), self.1, lasts.is_some())? });
+        Injection::single(
+            kind,
+            Target::Folder(absolute(folder)?),
+            Fault::Disk(fault),
+            lasts.unwrap_or_default().0,
+        )
+    }
+}

@@ -1,0 +1,340 @@
+//! Faults that drop, hold back or alter some of a target's packets.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use landfall_protocol::{
+    Capability, Direction, Fault, LabNetwork, PacketEffect, PacketFault, PacketSelection, Peer,
+    Protocol, Refusal, Target, nanos,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    members::{Network, Peers, without},
+    scope::Scope,
+};
+use crate::{
+    base::{BitRate, Time, UserError},
+    cluster::Naming,
+    faults::spec::{
+        Action, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind, Layout, Length,
+        Owner, Placement, Properties, ROLES, Seed, Selector, cgroup, check_selectors,
+    },
+    syntax::Parsed,
+};
+
+const REORDER_PROBABILITY: f64 = 0.25;
+
+type Options<E> = (E, Filters, Scope);
+
+pub const KINDS: &[Kind] = &[
+    Kind::of::<Options<Loss>>(
+        &["drop", "loss"],
+        &Properties::of("partition"),
+        "Drop packets without telling their senders",
+    ),
+    Kind::of::<Options<Delay>>(
+        &["delay"],
+        &Properties::of("timing"),
+        "Hold packets back, keeping the order of each flow",
+    ),
+    Kind::of::<Options<Duplicate>>(
+        &["duplicate"],
+        &Properties::of("ordering"),
+        "Deliver packets twice",
+    ),
+    Kind::of::<Options<Reorder>>(
+        &["reorder"],
+        &Properties::of("ordering"),
+        "Hold some packets back, so that later ones overtake them",
+    ),
+    Kind::of::<Options<Corrupt>>(
+        &["corrupt"],
+        &Properties::of("fault-handling"),
+        "Flip a bit in packets",
+    ),
+    Kind::of::<Options<Bandwidth>>(
+        &["bandwidth"],
+        &Properties { overflow_is_not_held: true, ..Properties::of("timing") },
+        "Cap the speed of each direction",
+    ),
+    Kind::of::<Options<Reset>>(
+        &["reset"],
+        &Properties::of("fault-handling"),
+        "Reset TCP connections at both ends",
+    ),
+];
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Loss {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Delay {
+    /// For how long, such as 50ms
+    #[arg(long, value_name = "TIME")]
+    by: Time,
+    /// Up to this much longer or shorter
+    #[arg(long, default_value = "0s", value_name = "TIME")]
+    #[serde(default)]
+    jitter: Time,
+    /// Hold at most N packets, and lose the rest
+    #[arg(long, value_name = "N")]
+    queue: Option<u32>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Duplicate {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Reorder {
+    /// For how long [default: 10ms]
+    #[arg(long, value_name = "TIME")]
+    by: Option<Time>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Corrupt {
+    /// Make the checksum fit, so that the application gets the damaged data
+    #[arg(long)]
+    #[serde(default)]
+    delivered: bool,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Bandwidth {
+    /// Such as 500kbit, 10mbit or 2MB/s
+    #[arg(long)]
+    rate: Parsed<BitRate>,
+    /// Let at most N packets wait, and lose the rest
+    #[arg(long, value_name = "N")]
+    queue: Option<u32>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Reset {}
+
+effects! {
+    PacketEffect:
+    Loss {} => Self::Drop,
+    Delay { by, jitter, queue } => Self::Delay { by: by.nanos(), jitter: jitter.nanos(), queue },
+    Duplicate {} => Self::Duplicate,
+    Reorder { by } => Self::Reorder { by: by.map_or(10_000_000, Time::nanos) },
+    Corrupt { delivered } => Self::Corrupt { delivered },
+    Bandwidth { rate, queue } => Self::Bandwidth { bits_per_second: rate.0.0, queue },
+    Reset {} => Self::Reset,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Filters {
+    /// Nodes, clients, addresses or networks [default: all]
+    #[arg(skip)]
+    #[serde(default)]
+    peer: Vec<String>,
+    /// Only tcp, udp, icmp, arp, ip or a protocol number; can be repeated [default: ip]
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    #[serde(default)]
+    protocol: Vec<Parsed<Protocol>>,
+    /// Which packets, as the target sees them
+    #[arg(long, default_value = "both")]
+    #[serde(default)]
+    direction: Direction,
+    /// The share to hit, from 0 to 1 [default: 1, or 0.25 for reorder]
+    #[arg(long, value_name = "P")]
+    probability: Option<f64>,
+    /// Hit or spare N packets in a row [default: 1]
+    #[arg(long, value_name = "N")]
+    burst: Option<u32>,
+}
+
+#[derive(Args)]
+struct Aim {
+    #[command(flatten)]
+    owner: Owner,
+    /// Only packets exchanged with this address or network; can be repeated [default: anyone]
+    #[arg(long = "peer", value_delimiter = ',', value_name = "IP|CIDR")]
+    peers: Vec<Peer>,
+    /// Only packets exchanged with this process tree, in the same namespace; can be repeated
+    #[arg(long = "peer-pid", value_delimiter = ',', value_name = "PID")]
+    peer_pids: Vec<u32>,
+    /// Only packets exchanged with this cgroup, in the same namespace; can be repeated
+    #[arg(long = "peer-cgroup", value_name = "PATH")]
+    peer_cgroups: Vec<PathBuf>,
+    /// Permit hitting most or all packets of the host's own namespace
+    #[arg(long)]
+    allow_host_network: bool,
+}
+
+/// A plan's `peer`.
+#[derive(Default)]
+struct PlannedPeers {
+    /// For each target, every node but itself.
+    every_node: bool,
+    nodes: Vec<Selector>,
+    clients: bool,
+    addresses: Vec<Peer>,
+}
+
+/// Without its peers and its seed.
+fn fault(
+    (effect, filters, scope): Options<impl Into<PacketEffect>>,
+    lasts: Duration,
+) -> Result<PacketFault, Refusal> {
+    let effect = effect.into();
+    let usual =
+        if matches!(effect, PacketEffect::Reorder { .. }) { REORDER_PROBABILITY } else { 1.0 };
+    let packets = PacketSelection {
+        protocols: filters.protocol.into_iter().map(|Parsed(protocol)| protocol).collect(),
+        direction: filters.direction,
+        probability: filters.probability.unwrap_or(usual),
+        burst: filters.burst.unwrap_or(1),
+        ..scope.selection(None, lasts)?
+    };
+    let fault = PacketFault { effect, packets };
+    fault.check()?;
+    // The end of a fault lets go of all that it holds.
+    let is_too_short = matches!(effect, PacketEffect::Delay { by, .. } if by >= nanos(lasts));
+    let cause = "the fault would end before any packet had been held for the whole delay";
+    Refusal::unless(!is_too_short, "by", cause, "make it last longer than the delay")
+        .map(|()| fault)
+}
+
+impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema> FaultSpec for Options<E> {
+    fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
+        let peers = PlannedPeers::check(&self.1.peer, context)?;
+        let fault = fault(self, context.lasts)?;
+        let needs = &[Capability::Drop, Capability::Detour][..=fault.effect.needs_detour().into()];
+        // A packet between two targets is hit only by its sender.
+        let hits_at_either_end = fault.packets.direction == Direction::Both;
+        let mut action = Action::new(needs, move |placement| lay_out(&fault, &peers, placement));
+        action.hits_at_either_end = hits_at_either_end;
+        Ok(action)
+    }
+}
+
+impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema + Args> Inject for Options<E> {
+    type Aim = (Aim, Length, Seed);
+
+    fn injection(
+        self,
+        (aim, Length { lasts }, Seed { seed }): Self::Aim,
+        kind: Kind,
+        host: &dyn InjectHost,
+    ) -> Result<Injection> {
+        let (target, mut fault) = (aim.owner.target()?, fault(self, lasts)?);
+        let processes = aim.peer_pids.into_iter().map(|pid| Ok(Target::Process(pid)));
+        let peer_targets = processes
+            .chain(aim.peer_cgroups.iter().map(|path| cgroup(path)))
+            .collect::<Result<_, _>>()?;
+        let Aim { peers, allow_host_network, .. } = aim;
+        fault.packets =
+            PacketSelection { peers, peer_targets, seed, allow_host_network, ..fault.packets };
+        fault.check()?;
+        let caveat = spare_controller(host, &target, &mut fault.packets)?;
+        Ok(Injection { caveat, ..Injection::single(kind, target, Fault::Packets(fault), lasts)? })
+    }
+}
+
+impl PlannedPeers {
+    fn check(
+        words: &[String],
+        FaultContext { cluster, target, .. }: &FaultContext,
+    ) -> Result<Self, Refusal> {
+        let mut peers = Self { every_node: words.is_empty(), ..Self::default() };
+        for word in words {
+            match (word.as_str(), Selector::from(word.as_str())) {
+                ("all", _) => peers.every_node = true,
+                ("clients", _) => peers.clients = true,
+                (address, _) if address.contains(['.', ':', '/']) => {
+                    let help = "give an address or a network; a port goes in `port`";
+                    peers.addresses.push(
+                        address
+                            .parse()
+                            .map_err(|cause| Refusal::bad_request(cause, help).about("peer"))?,
+                    );
+                }
+                (_, selector) => {
+                    if let Selector::Named(node) = &selector {
+                        cluster.check_node(
+                            "peer",
+                            node,
+                            &[ROLES, &["clients", "or an address"]].concat(),
+                        )?;
+                    }
+                    peers.nodes.push(selector);
+                }
+            }
+        }
+        check_selectors("peer", &[*target, &peers.nodes].concat(), cluster)?;
+        let by_address = peers.clients || !peers.addresses.is_empty();
+        let cause = "on loopback anyone can send from any address, so only nodes can be peers";
+        let help = "name nodes, or use cluster.network = \"bridge\"";
+        Refusal::unless(!by_address || cluster.network == LabNetwork::Bridge, "peer", cause, help)?;
+        let help = "give the cluster more nodes, or write peer = \"clients\"";
+        Refusal::unless(
+            by_address || cluster.nodes.len() > 1,
+            "peer",
+            "one node has no peers",
+            help,
+        )?;
+        Ok(peers)
+    }
+}
+
+fn lay_out(fault: &PacketFault, peers: &PlannedPeers, placement: &mut Placement) -> Result<Layout> {
+    let mut picked = placement.pick(&[placement.target.clone(), peers.nodes.clone()])?;
+    let (named, targets, provisioned) =
+        (picked.remove(1), picked.remove(0), placement.cluster.provisioned());
+    let clients = provisioned
+        .client_addresses
+        .iter()
+        .filter(|_| peers.clients)
+        .map(|address| (*address).into());
+    let peers = Peers {
+        members: if peers.every_node { placement.cluster.plan().nodes.clone() } else { named },
+        addresses: clients.chain(peers.addresses.clone()).collect(),
+    };
+    ensure!(
+        provisioned.naming == Naming::Address || peers.addresses.is_empty(),
+        "the nodes share a network, so a fault's `peer` can name only nodes"
+    );
+    let network = Network::of(&provisioned.nodes, provisioned.naming);
+    let mut effects = network.disturb(&targets, &peers, fault, &mut placement.random);
+    if provisioned.may_cross_a_nat {
+        network.trace(
+            &mut effects,
+            &peers.links(&targets, fault.packets.direction),
+            &fault.packets,
+        );
+    }
+    Ok(Layout::on(targets, effects))
+}
+
+/// Keeps a fault on a whole host from cutting off the controller that has to heal it, and says so
+/// if it would have. A fault on processes needs none of this, since sshd is not among them.
+fn spare_controller(
+    host: &dyn InjectHost,
+    target: &Target,
+    packets: &mut PacketSelection,
+) -> Result<Option<String>> {
+    let (Some(ssh), Target::Netns(_)) = (host.ssh()?, target) else { return Ok(None) };
+    let [client, server] = [ssh.client, ssh.server].map(|address| address.to_canonical());
+    let addresses = host.addresses(target)?;
+    if !packets.peer_targets.is_empty() || !(addresses.contains(&server) || server.is_loopback()) {
+        return Ok(None);
+    }
+    let everyone = ["0.0.0.0/0", "::/0"].map(|all| all.parse::<Peer>().expect("it is a network"));
+    let asked = if packets.peers.is_empty() { everyone.into() } else { packets.peers.clone() };
+    let left = Vec::from_iter(asked.iter().flat_map(|peer| without(*peer, client)));
+    if left == asked {
+        return Ok(None);
+    }
+    let cause = format!("{client} is where this command's own connection comes from");
+    ensure!(
+        !left.is_empty(),
+        UserError::new(cause, "aim at a unit or a process, or run it on the host")
+    );
+    packets.peers = left;
+    Ok(Some(format!("Packets exchanged with {client}, where the controller is, were left alone.")))
+}

@@ -1,0 +1,143 @@
+//! Faults that end, start, pause and limit a target's processes.
+
+mod limit;
+mod restart;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use landfall_protocol::{Capability, Fault, Refusal, Stop, nanos};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{
+    limit::Amount,
+    restart::{Restart, Rolling},
+};
+use super::spec::{
+    Action, Availability, Exits, FaultContext, FaultSpec, Inject, InjectHost, Injection, Key, Kind,
+    Length, Processes, Properties, Window,
+};
+use crate::base::Time;
+
+const STOP: Properties = Properties { exits: Exits::None, ..Properties::CRASH };
+const RESTART: Properties = Properties {
+    length: Key::Optional,
+    availability: Availability::MayStop,
+    window: Window::Lingers,
+    restarts: true,
+    ..STOP
+};
+const ROLLING: Properties =
+    Properties { length: Key::Absent, availability: Availability::Serves, restarts: true, ..STOP };
+
+pub const KINDS: &[Kind] = &[
+    Kind::of::<(Kill,)>(
+        &["kill"],
+        &Properties::CRASH,
+        "Kill processes with SIGKILL, and read back that they are gone",
+    ),
+    Kind::of::<(GracefulStop,)>(
+        &["stop"],
+        &STOP,
+        "Ask the main process to end, and read back that all are gone in time",
+    ),
+    Kind::of::<(Pause,)>(
+        &["pause"],
+        &Properties { availability: Availability::Paused, ..Properties::of("timing") },
+        "Stop processes with SIGSTOP, and watch that they stay stopped",
+    ),
+    Kind::planned::<(Restart, GracefulStop)>(&["restart"], &RESTART),
+    Kind::planned::<(Restart, GracefulStop, Rolling)>(&["rolling-restart"], &ROLLING),
+    Kind::of::<(Amount,)>(
+        &["limit"],
+        &Properties::of("timing"),
+        "Limit the CPU, memory or IO of processes that have a cgroup to themselves",
+    ),
+];
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Kill {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct Pause {}
+
+#[derive(Args, Deserialize, JsonSchema)]
+struct GracefulStop {
+    /// The signal to send [default: SIGTERM]
+    #[arg(long, value_name = "NAME")]
+    signal: Option<String>,
+    /// How long they may take. Those that take longer are left running [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    #[schemars(description = "How long before the node is killed.")]
+    grace: Option<Time>,
+}
+
+impl GracefulStop {
+    fn stop(self, usual_grace: Duration) -> Result<Stop, Refusal> {
+        let grace = nanos(self.grace.map_or(Ok(usual_grace), |time| time.positive("grace"))?);
+        let stop = Stop { signal: self.signal.unwrap_or(Stop::SIGNAL.into()), grace };
+        stop.parse_signal().map(|_| stop)
+    }
+}
+
+impl FaultSpec for (Kill,) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        Ok(Action::on_each(&[Capability::Kill], |_, _| Fault::Kill))
+    }
+}
+
+impl Inject for (Kill,) {
+    type Aim = (Processes,);
+
+    fn injection(self, (aim,): Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        Injection::single(kind, aim.target()?, Fault::Kill, Duration::ZERO)
+    }
+}
+
+impl FaultSpec for (Pause,) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        Ok(Action::on_each(&[Capability::Pause], |_, _| Fault::Pause))
+    }
+}
+
+impl Inject for (Pause,) {
+    type Aim = (Processes, Length);
+
+    fn injection(
+        self,
+        (aim, Length { lasts }): Self::Aim,
+        kind: Kind,
+        _: &dyn InjectHost,
+    ) -> Result<Injection> {
+        Injection::single(kind, aim.target()?, Fault::Pause, lasts)
+    }
+}
+
+impl FaultSpec for (GracefulStop,) {
+    fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
+        let stop = self.0.stop(Stop::GRACE.min(context.lasts))?;
+        let cause = "the node would be started again before its grace is over";
+        Refusal::unless(
+            stop.grace <= nanos(context.lasts),
+            "grace",
+            cause,
+            "make `grace` no longer than `for`",
+        )?;
+        let fault = Fault::Stop(stop.clone());
+        let mut action = Action::on_each(&[Capability::Kill], move |_, _| fault.clone());
+        action.stop = Some(stop);
+        Ok(action)
+    }
+}
+
+impl Inject for (GracefulStop,) {
+    type Aim = (Processes,);
+
+    fn injection(self, (aim,): Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let stop = self.0.stop(Stop::GRACE)?;
+        let grace = Duration::from_nanos(stop.grace);
+        Injection::single(kind, aim.target()?, Fault::Stop(stop), grace)
+    }
+}

@@ -1,0 +1,59 @@
+//! A program that a fault starts, with placeholders.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use landfall_protocol::{Launch, Refusal};
+
+use super::action::ClusterView;
+use crate::{
+    base::NodeId,
+    cluster::{check_command, check_template},
+    syntax::template::check_variable,
+};
+
+pub struct Invocation {
+    /// The program and its arguments. For a restart, empty leaves them as they are.
+    pub words: Vec<String>,
+    environment: BTreeMap<String, String>,
+}
+
+impl Invocation {
+    /// `option` is the key that has the words.
+    pub fn check(
+        option: &'static str,
+        words: Option<Vec<String>>,
+        env: Option<BTreeMap<String, String>>,
+    ) -> Result<Self, Refusal> {
+        words.iter().try_for_each(|words| check_command(option, words, &[]))?;
+        let has_some = env.as_ref().is_none_or(|variables| !variables.is_empty());
+        Refusal::unless(has_some, "env", "`env` is an empty table", "put something in it")?;
+        let environment = env.unwrap_or_default();
+        environment.iter().try_for_each(|(name, value)| {
+            check_variable(name).and(check_template("env", value, &["peers"]))
+        })?;
+        Ok(Self { words: words.unwrap_or_default(), environment })
+    }
+
+    /// `before` is what the node runs now, if this is to take its place.
+    pub fn launch(
+        &self,
+        before: Option<Launch>,
+        cluster: &dyn ClusterView,
+        node: &NodeId,
+    ) -> Result<Launch> {
+        let fill = |template: &String| cluster.fill(template, node);
+        let mut launch = match (self.words.split_first(), before) {
+            (Some((program, arguments)), before) => {
+                let bare = cluster.launch_of(program, node)?;
+                let environment = before.map_or(bare.environment, |before| before.environment);
+                Launch { arguments: arguments.iter().map(fill).collect(), environment, ..bare }
+            }
+            (None, before) => before.context("the node was never started")?,
+        };
+        launch
+            .environment
+            .extend(self.environment.iter().map(|(name, value)| (name.clone(), fill(value))));
+        Ok(launch)
+    }
+}

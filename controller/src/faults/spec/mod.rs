@@ -1,0 +1,25 @@
+//! What every family of faults implements, and the keys that every fault takes.
+
+mod action;
+mod flags;
+mod invocation;
+mod kind;
+mod pick;
+mod planned;
+mod properties;
+mod selector;
+mod when;
+mod witness;
+
+pub use self::{
+    action::{Action, ClusterView, Effect, Healed, Layout, Placement, Step, command_log},
+    flags::{InjectHost, Injection, Length, Owner, Processes, Seed, cgroup, compose, netns},
+    invocation::Invocation,
+    kind::{FaultContext, FaultSpec, FaultTable, Inject, Kind},
+    pick::Situation,
+    planned::{Fault, Moment, Timing},
+    properties::{Availability, Exits, Key, Properties, Window},
+    selector::{ROLES, Selector, check_selectors},
+    when::{Cue, When},
+    witness::{Place, Sign, Witness},
+};

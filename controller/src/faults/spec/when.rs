@@ -1,0 +1,123 @@
+//! The key `when`: what a fault waits for, from its time on.
+
+use std::time::Duration;
+
+use landfall_protocol::{
+    CallEffect, CallFault, CallSelection, Capability, Fault, FunctionCall, Refusal,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{action::ClusterView, witness::Place};
+use crate::{
+    base::{NodeId, Time},
+    cluster::{Cluster, check_template},
+    syntax::OneOrMore,
+};
+
+#[derive(Clone)]
+pub struct When {
+    pub cue: Cue,
+    /// The nodes that are watched. The first to give the cue sets off the whole fault.
+    pub on: Place,
+    pub within: Duration,
+}
+
+impl When {
+    pub fn needs(&self) -> Option<Capability> {
+        match self.cue {
+            Cue::Log(_) => None,
+            Cue::Call(Fault::Function(_)) => Some(Capability::Function),
+            Cue::Call(_) => Some(Capability::Fail),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Cue {
+    /// A line that holds this text.
+    Log(String),
+    /// A fault that holds a thread, and says so.
+    Call(Fault),
+}
+
+impl Cue {
+    pub fn syscall(
+        syscalls: Vec<String>,
+        path: Option<String>,
+        nth: Option<u64>,
+        before: bool,
+    ) -> Result<Self, Refusal> {
+        let calls = CallSelection { syscalls, path, nth, ..CallSelection::default() };
+        let fault = CallFault { effect: CallEffect::Hold { before }, calls };
+        fault.parse().map(|_| Self::Call(Fault::Calls(fault)))
+    }
+
+    pub fn function(name: String, nth: Option<u64>) -> Result<Self, Refusal> {
+        let call = FunctionCall { name, nth };
+        call.check().map(|()| Self::Call(Fault::Function(call)))
+    }
+
+    /// With the placeholders in its path filled in.
+    pub fn for_node(&self, cluster: &dyn ClusterView, node: &NodeId) -> Self {
+        let mut cue = self.clone();
+        if let Self::Call(Fault::Calls(CallFault {
+            calls: CallSelection { path: Some(path), .. },
+            ..
+        })) = &mut cue
+        {
+            *path = cluster.fill(path, node);
+        }
+        cue
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RawWhen {
+    /// Text in a line.
+    log: Option<String>,
+    /// Names or classes.
+    syscall: Option<OneOrMore<String>>,
+    /// A symbol of the program.
+    function: Option<String>,
+    /// A glob for the syscall's file.
+    path: Option<String>,
+    /// Which call.
+    nth: Option<u64>,
+    /// Begin the fault before the call runs.
+    before: Option<bool>,
+    /// The nodes that are watched.
+    #[serde(default)]
+    on: Place,
+    /// How long to wait.
+    within: Option<Time>,
+}
+
+impl RawWhen {
+    /// `timeout` is how long it waits unless it says so itself.
+    pub fn check(self, cluster: &Cluster, timeout: Duration) -> Result<When, Refusal> {
+        let Self { log, syscall, function, path, nth, before, on, within } = self;
+        on.check("when", cluster)?;
+        let cause = "a trigger cannot wait for a command's output";
+        Refusal::unless(!matches!(on, Place::Command), "when", cause, "name nodes in `on`")?;
+        path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        let within = within.unwrap_or(Time(timeout)).positive("within")?;
+        let cue = match (log, syscall, function, path.is_some() || before.is_some()) {
+            (Some(text), None, None, false) if nth.is_none() && !text.trim().is_empty() => {
+                Cue::Log(text)
+            }
+            (None, Some(OneOrMore(names)), None, _) => {
+                Cue::syscall(names, path, nth, before.unwrap_or(false))?
+            }
+            (None, None, Some(name), false) => Cue::function(name, nth)?,
+            _ => {
+                return Err(Refusal::bad_request(
+                    "a trigger is one of a log line, a syscall and a function",
+                    "give `log`; or `syscall` with any of `path`, `nth`, `before`; or `function` with `nth`",
+                ));
+            }
+        };
+        Ok(When { cue, on, within })
+    }
+}

@@ -1,0 +1,82 @@
+//! What the victim's side of a fault must show.
+
+use std::time::Duration;
+
+use landfall_protocol::Refusal;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::kind::Kind;
+use crate::{
+    base::{NodeId, Time},
+    cluster::Cluster,
+};
+
+#[derive(Clone)]
+pub struct Witness {
+    pub sign: Sign,
+    pub on: Place,
+    /// From the start of the fault. By default, while it lasts.
+    pub within: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub enum Sign {
+    /// A line that holds this text.
+    Log(String),
+    Exit,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[schemars(with = "String", inline)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    /// Each of the fault's targets.
+    #[default]
+    Target,
+    /// At least one node that is not a target.
+    Others,
+    Any,
+    /// The output of a `command` fault, for each of its targets.
+    Command,
+    #[serde(untagged)]
+    Named(NodeId),
+}
+
+impl Place {
+    pub fn check(&self, option: &'static str, cluster: &Cluster) -> Result<(), Refusal> {
+        let Self::Named(node) = self else { return Ok(()) };
+        cluster.check_node(option, node, &["target", "others", "any"])
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RawWitness {
+    /// Text that a line has to hold.
+    log: Option<String>,
+    /// The node has to end.
+    #[serde(default)]
+    exit: bool,
+    /// target, others, any, command, or a node.
+    #[serde(default)]
+    on: Place,
+    /// From the start of the fault.
+    within: Option<Time>,
+}
+
+impl RawWitness {
+    pub fn check(self, kind: Kind, cluster: &Cluster) -> Result<Witness, Refusal> {
+        self.on.check("witness", cluster)?;
+        let fits = !matches!(self.on, Place::Command) || (kind.has_output && !self.exit);
+        let cause = "`on = \"command\"` is for a `log` witness of a `command` fault";
+        Refusal::unless(fits, "witness", cause, "name nodes")?;
+        let is_one =
+            self.log.as_ref().map_or(self.exit, |text| !self.exit && !text.trim().is_empty());
+        let cause = "a witness is either `log = \"some text\"` or `exit = true`";
+        Refusal::unless(is_one, "witness", cause, "for both, list two witnesses")?;
+        let (sign, within) =
+            (self.log.map_or(Sign::Exit, Sign::Log), self.within.map(|time| time.0));
+        Ok(Witness { sign, on: self.on, within })
+    }
+}

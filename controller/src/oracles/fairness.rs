@@ -1,0 +1,154 @@
+//! No node or key is served much worse than the others.
+
+use std::collections::BTreeMap;
+
+use landfall_protocol::Refusal;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::spec::{
+    Check, Oracle, OracleContext, Period, Properties, RunView, Sample, Subject, Violation,
+    check_range, length,
+};
+use crate::base::{Anomaly, AuditId, Category};
+
+const FEWEST_IN_A_GROUP: usize = 20;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Fairness {
+    /// What makes a group.
+    by: Group,
+    /// Which time counts.
+    during: Period,
+    /// The worst group's p99 over that of all.
+    p99_ratio: f64,
+    /// The poorest group's throughput, as a share of an even one.
+    least_share: f64,
+    /// The most in one group.
+    errors: u64,
+    /// How far reruns may differ.
+    spread: f64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Group {
+    Node,
+    Key,
+}
+
+impl Default for Fairness {
+    fn default() -> Self {
+        Self {
+            by: Group::Node,
+            during: Period::Run,
+            p99_ratio: 3.0,
+            least_share: 0.5,
+            errors: 0,
+            spread: 3.0,
+        }
+    }
+}
+
+impl Oracle for Fairness {
+    fn check(&mut self, OracleContext { workload, .. }: &OracleContext) -> Result<(), Refusal> {
+        let is_even = workload.skew == 0.0 && workload.properties().writes_per_key.is_none();
+        let help = "use no `skew`, and a model whose keys stay, such as \"register\"";
+        Refusal::unless(
+            is_even || matches!(self.by, Group::Node),
+            "by",
+            "this workload does not load its keys alike",
+            help,
+        )?;
+        check_range("p99_ratio", Some(self.p99_ratio), 1.0, 1e6)?;
+        check_range("least_share", Some(self.least_share), 0.0, 1.0)?;
+        check_range("spread", Some(self.spread), 1.0, 1e6)
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            settles: Some(AuditId::W14),
+            ..Properties::of(Subject::Speed, &[Category::Fairness])
+        }
+    }
+
+    fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
+        let spans = view.spans(self.during);
+        let (mut groups, empty) = (BTreeMap::new(), || Sample::new(view, length(&spans)));
+        if let Group::Node = self.by {
+            groups.extend(view.facts.nodes().iter().map(|node| (node.name.as_str(), empty())));
+        }
+        for operation in view.due_in(&spans) {
+            let group = match self.by {
+                Group::Node => operation.node_seen(),
+                Group::Key => operation.key_name(),
+            };
+            if let Some(group) = group {
+                groups.entry(group).or_insert_with(empty).add(view, operation);
+            }
+        }
+        let groups =
+            Vec::from_iter(groups.into_iter().map(|(name, sample)| (name, sample.sorted())));
+        let all = Sample::of(view, view.due_in(&spans), length(&spans));
+        let p99 = |sample: &Sample| sample.percentile(99).map_or(0, |(latency, _)| latency);
+        let is_enough = groups.len() > 1 && all.timed() >= FEWEST_IN_A_GROUP * groups.len();
+        let slowest_group =
+            groups.iter().max_by_key(|(_, sample)| p99(sample)).filter(|_| is_enough);
+        let poorest = groups.iter().min_by(|a, b| a.1.throughput().total_cmp(&b.1.throughput()));
+        let Some(((slow_name, slow), (poor_name, poor))) = slowest_group.zip(poorest) else {
+            return Ok(Check::idle("there are too few groups, or operations in them"));
+        };
+
+        let ratio = p99(slow) as f64 / p99(&all).max(1) as f64;
+        let share =
+            poor.throughput() * groups.len() as f64 / all.throughput().max(f64::MIN_POSITIVE);
+        let shares = view
+            .earlier
+            .iter()
+            .filter_map(|run| run.by_oracle.get(&number).copied())
+            .chain([share]);
+        let spread = shares.clone().fold(0.0, f64::max) / shares.fold(f64::MAX, f64::min).max(1e-9);
+        let (mut violation, mut shown) = (
+            Violation { explanation: Vec::new(), ..Violation::new(Anomaly::Unfair, "") },
+            Vec::new(),
+        );
+        let mut accuse = |is_broken: bool, sentence: String, operations: Vec<_>| {
+            if is_broken {
+                violation.explanation.push(sentence);
+                shown.extend(operations);
+            }
+        };
+        let tail = format!("{slow_name} has {ratio:.2} times the overall p99");
+        accuse(
+            ratio > self.p99_ratio,
+            format!("{tail}, and may have {}.", self.p99_ratio),
+            slow.slowest(),
+        );
+        let least = format!("{poor_name} has {share:.2} of the mean throughput");
+        accuse(
+            share < self.least_share,
+            format!("{least}, and needs {}.", self.least_share),
+            poor.slowest(),
+        );
+        accuse(
+            spread > self.spread,
+            format!("That share varies {spread:.2} times between runs."),
+            poor.slowest(),
+        );
+        for (name, Sample { errors, failures, .. }) in &groups {
+            let sentence = format!("{name} had {errors} errors, and may have {}.", self.errors);
+            accuse(
+                *errors as u64 > self.errors,
+                sentence,
+                failures.iter().take(1).copied().collect(),
+            );
+        }
+        let is_unfair = !violation.explanation.is_empty();
+        let check =
+            Check::of(all.attempts, format!("of {} groups, {tail}, and {least}", groups.len()));
+        Ok(Check { figure: Some(share), ..check }
+            .with(is_unfair.then(|| violation.shown_by(shown)))
+            .blind_to("A group that is offered less load also gets less throughput."))
+    }
+}

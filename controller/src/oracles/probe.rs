@@ -1,0 +1,96 @@
+//! One call, made again and again beside the workload, always ends as the plan wants.
+
+use landfall_drivers::Request;
+use landfall_protocol::Refusal;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::spec::{
+    Check, Collect, Oracle, OracleContext, OracleKind, Properties, RunView, Subject, Violation,
+    calls_of,
+};
+use crate::{
+    base::{Anomaly, AuditId, Category, text::brief},
+    syntax::Kinds,
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Probe {
+    /// The operation.
+    op_type: String,
+    /// Its key.
+    #[serde(default)]
+    key: String,
+    /// Its input.
+    #[serde(default)]
+    input: Value,
+    /// Text of the definite error that is wanted.
+    refused: Option<String>,
+    /// The output that is wanted.
+    equals: Option<Value>,
+}
+
+impl Oracle for Probe {
+    fn check(&mut self, _: &OracleContext) -> Result<(), Refusal> {
+        match (&self.refused, &self.equals) {
+            (Some(text), None) if !text.is_empty() => Ok(()),
+            (None, Some(_)) => Ok(()),
+            _ => Err(OracleKind::needs("either `refused`, with some text, or `equals`")),
+        }
+    }
+
+    fn properties(&self) -> Properties {
+        let settles = self.refused.is_some().then_some(AuditId::W13);
+        Properties {
+            needs_history: false,
+            settles,
+            ..Properties::of(Subject::Operations, &[Category::Boundary])
+        }
+    }
+
+    fn collects(&self) -> Option<Collect> {
+        Some(Collect::Probe(Request {
+            op_type: self.op_type.clone(),
+            key: self.key.clone(),
+            input: self.input.clone(),
+        }))
+    }
+
+    fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
+        let (calls, mut right, mut violations) = (calls_of(view, number), Vec::new(), Vec::new());
+        for call in &calls {
+            let wrong = match (&self.refused, &self.equals, call.result) {
+                (Some(_), _, Ok(_)) => {
+                    Violation::new(Anomaly::ForbiddenOperation, "It should have been refused.")
+                }
+                (_, Some(value), Ok(output)) if output != value => Violation::new(
+                    Anomaly::WrongAnswer,
+                    format!("It should have given {}.", brief(value)),
+                ),
+                (Some(text), _, Err(error))
+                    if !error.is_definite() || !error.message.contains(text) =>
+                {
+                    continue;
+                }
+                (None, _, Err(_)) => continue,
+                _ => {
+                    right.push(&call.sighting.node);
+                    continue;
+                }
+            };
+            violations.push(wrong.seen(call.sighting.clone()));
+        }
+        let silent = view.facts.nodes().iter().find(|node| !right.contains(&&node.name));
+        let summary = format!(
+            "{} of {} calls ended as wanted, and {} did not",
+            right.len(),
+            calls.len(),
+            violations.len()
+        );
+        Ok(Check::of(right.len() + violations.len(), summary)
+            .with(violations)
+            .undecided(silent.map(|node| format!("{} never gave the wanted answer", node.name)))
+            .blind_to("It does not look for traces of a refused call in logs or metrics."))
+    }
+}

@@ -1,0 +1,134 @@
+//! Every node serves again within a bound after a heal.
+
+use landfall_checker::Row;
+use landfall_protocol::{Nanos, Refusal};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::spec::{Check, Oracle, OracleContext, Period, Properties, RunView, Subject, Violation};
+use crate::base::{Anomaly, Category, Time, text::seconds};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Recovery {
+    /// How soon after the heal the nodes serve again.
+    within: Time,
+}
+
+/// Reads or writes, on one node or on any.
+struct Service<'a> {
+    name: String,
+    /// By the time that they began.
+    attempts: Vec<Row<'a>>,
+}
+
+impl Oracle for Recovery {
+    fn check(&mut self, _: &OracleContext) -> Result<(), Refusal> {
+        self.within.positive("within").map(drop)
+    }
+
+    fn properties(&self) -> Properties {
+        Properties {
+            recovery_bound: Some(self.within.0),
+            ..Properties::of(Subject::Health, &[Category::Liveness])
+        }
+    }
+
+    fn judge(&self, view: RunView, _: usize) -> Result<Check, String> {
+        let (windows, within) = (view.spans(Period::Faults), self.within.nanos());
+        let next_faults = windows.iter().skip(1).map(|window| window.start).chain([Nanos::MAX]);
+        // A heal that another fault follows sooner than that promises nothing.
+        // After a fault at start-up, the time until the clients begin is partly the harness's.
+        let began = view.facts.workload().start;
+        let calms = windows.iter().map(|window| window.end.max(began)).zip(next_faults);
+        let calms = Vec::from_iter(calms.filter(|(heal, next)| heal + within < *next));
+        if calms.is_empty() {
+            return Ok(Check::idle("there was no heal to recover from"));
+        }
+        let (mut violations, mut untried, mut slowest, mut checked) = (Vec::new(), None, 0, 0);
+        for service in services(view) {
+            for &(heal, next_fault) in &calms {
+                let from = service.attempts.partition_point(|op| op.invoke_ts() < heal);
+                let attempts = service.attempts[from..].iter().copied();
+                let attempts = attempts.take_while(|op| op.invoke_ts() < next_fault);
+                let back =
+                    attempts.clone().filter(|op| op.succeeded()).min_by_key(|op| op.complete_ts());
+                let (deadline, back_at) =
+                    (heal + within, back.map_or(Nanos::MAX, |op| view.end_of(op)));
+                // Time in which nobody asked is no evidence.
+                let spans_deadline = back.filter(|op| op.invoke_ts() <= deadline);
+                let mut failures =
+                    attempts.filter(|op| !op.succeeded() && op.invoke_ts() < back_at);
+                let (first, last) = (failures.next(), failures.last());
+                let too_late =
+                    |op: &Row| op.invoke_ts() >= deadline && view.end_of(*op) < next_fault;
+                let witness = last
+                    .or(first)
+                    .filter(too_late)
+                    .or(spans_deadline.filter(|_| back_at < next_fault));
+                if back_at <= deadline {
+                    (slowest, checked) = (slowest.max(back_at - heal), checked + 1);
+                } else if let Some(witness) = witness {
+                    checked += 1;
+                    let (name, heal_at) = (&service.name, seconds(heal));
+                    let took = seconds(back.map_or(witness.invoke_ts(), |_| back_at) - heal);
+                    let (anomaly, told) = match back {
+                        Some(_) => {
+                            (Anomaly::SlowRecovery, format!("{name} succeeded again only {took}"))
+                        }
+                        None => (Anomaly::NoRecovery, format!("{name} were still failing {took}")),
+                    };
+                    let sentence = format!(
+                        "{told} after the heal at {heal_at}. The bound is {}.",
+                        seconds(within)
+                    );
+                    let shown = first.into_iter().chain([witness]).chain(back);
+                    violations.push(Violation::new(anomaly, sentence).shown_by(shown));
+                } else {
+                    untried = Some(format!("{} were not tried at the bound", service.name));
+                }
+            }
+        }
+        let summary = match violations.first() {
+            Some(violation) => violation.explanation[0].clone(),
+            None => {
+                let untimed = match windows.len() - calms.len() {
+                    0 => String::new(),
+                    more => {
+                        format!(
+                            "; {more} more were not timed, as a fault followed within the bound"
+                        )
+                    }
+                };
+                format!(
+                    "served again within {} of each heal ({}){untimed}",
+                    seconds(slowest),
+                    calms.len()
+                )
+            }
+        };
+        Ok(Check::of(checked, summary)
+            .with(violations)
+            .undecided(untried)
+            .blind_to("One success ends the wait. Audit R8 sees whether service lasts."))
+    }
+}
+
+fn services(view: RunView<'_>) -> Vec<Service<'_>> {
+    let service = |name, node: Option<&String>, writes: bool| {
+        let mut attempts = Vec::from_iter(view.facts.operations().filter(|op| {
+            view.is_write(*op) == writes && node.is_none_or(|node| op.node_seen() == Some(node))
+        }));
+        attempts.sort_unstable_by_key(|op| (op.invoke_ts(), op.index()));
+        Service { name, attempts }
+    };
+    let nodes = || view.facts.nodes().iter().map(|node| &node.name);
+    let mut services = match view.driver().writes_only_on_leader() {
+        true => vec![service("Writes".into(), None, true)],
+        false => {
+            nodes().map(|node| service(format!("Writes on {node}"), Some(node), true)).collect()
+        }
+    };
+    let readers = nodes().filter(|_| view.workload.properties().has_reads());
+    services.extend(readers.map(|node| service(format!("Reads on {node}"), Some(node), false)));
+    services
+}

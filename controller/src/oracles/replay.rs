@@ -1,0 +1,117 @@
+//! The state that the nodes rebuild from what they stored is the one that they had.
+
+use landfall_protocol::Refusal;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::spec::{
+    Check, Collect, NOT_AT_REST, Oracle, OracleCommand, OracleContext, Properties, RunView,
+    Subject, Violation,
+};
+use crate::{
+    base::{Anomaly, Category, Time, text::brief},
+    facts::{Difference, Fact},
+    proof::Sighting,
+    workloads::Reads,
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ReplayState {
+    /// A command that saves the state.
+    snapshot: Option<Vec<String>>,
+    /// A command that puts it back.
+    restore: Option<Vec<String>>,
+    /// For each run of a command.
+    timeout: Option<Time>,
+}
+
+impl ReplayState {
+    fn commands(&self) -> [Option<OracleCommand>; 2] {
+        [&self.snapshot, &self.restore]
+            .map(|words| Some(OracleCommand::of(words.as_ref()?, self.timeout)))
+    }
+}
+
+impl Oracle for ReplayState {
+    fn check(&mut self, context: &OracleContext) -> Result<(), Refusal> {
+        context.require_reads()?;
+        let cause = format!(
+            "reading a {} empties it, so it has no state to replay",
+            context.workload.model
+        );
+        Refusal::unless(
+            context.workload.properties().reads == Reads::State,
+            "kind",
+            cause,
+            "use a log",
+        )?;
+        let mut commands = self.commands().into_iter().zip(["snapshot", "restore"]);
+        commands.try_for_each(|(command, key)| command.map_or(Ok(()), |it| it.check(key, &[])))
+    }
+
+    fn properties(&self) -> Properties {
+        Properties::of(Subject::FinalState, &[Category::Durability])
+    }
+
+    fn collects(&self) -> Option<Collect> {
+        let [snapshot, restore] = self.commands();
+        Some(Collect::Replay { snapshot, restore })
+    }
+
+    fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
+        let replayed = view.facts.find(|fact| match fact {
+            Fact::Replayed { oracle, outcome } if *oracle == number => Some(outcome.clone()),
+            _ => None,
+        });
+        let Some((at, outcome)) = replayed else { return Ok(Check::idle(NOT_AT_REST)) };
+        let outcome = outcome?;
+        let summary = format!(
+            "{} reads after the replay were compared with the live state",
+            outcome.compared
+        );
+        let check = Check::of(outcome.compared as usize, summary)
+            .blind_to("Only the workload's keys are compared.");
+        let Some(Difference { node, key, live, replayed }) = outcome.difference else {
+            return Ok(check);
+        };
+
+        // A write of unknown outcome may take effect at any time, also after the live state was read.
+        let (before, after) = (numbers_in(&live), numbers_in(&replayed));
+        let open = view.facts.operations().filter(|op| op.timeout_marker());
+        let mut open = open.filter(|op| op.key_name().is_none_or(|own| own == key));
+        let has_grown =
+            live.as_i64().zip(replayed.as_i64()).is_some_and(|(live, replayed)| replayed > live);
+        let may_be_late = open.any(|op| {
+            let is_new = |number: &u64| after.contains(number) && !before.contains(number);
+            numbers_in(&op.input()).iter().any(is_new)
+                || (has_grown && view.workload.properties().is_sum && view.is_write(op))
+        });
+        let sentence = format!(
+            "{key} was {} on every node, and is {} after the replay.",
+            brief(&live),
+            brief(&replayed)
+        );
+        if may_be_late {
+            return Ok(
+                check.undecided(Some(format!("{sentence} A write that timed out may explain it.")))
+            );
+        }
+        let sighting = Sighting {
+            node: node.to_string(),
+            at,
+            text: format!("read {key}: {}", brief(&replayed)),
+        };
+        Ok(check.with([Violation {
+            key: key.into(),
+            ..Violation::new(Anomaly::ReplayDivergence, sentence).seen(sighting)
+        }]))
+    }
+}
+
+fn numbers_in(value: &Value) -> Vec<u64> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(numbers_in).collect(),
+        other => other.as_u64().into_iter().collect(),
+    }
+}

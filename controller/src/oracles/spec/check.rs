@@ -1,0 +1,183 @@
+//! What a checker or an oracle made of one run.
+
+use landfall_checker::{Consistency, Dependency, Model, Operation, Report, Row, Validity};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::kind::Properties;
+use crate::{base::Anomaly, proof::Sighting};
+
+#[derive(Clone, Serialize)]
+pub struct Check {
+    /// A level such as `linearizable`, or an oracle's kind.
+    pub oracle: String,
+    pub result: Validity,
+    /// What was found, in a sentence.
+    pub summary: String,
+    pub anomalies: Vec<Anomaly>,
+    /// Operations, or whatever else the oracle goes through.
+    pub recorded: u64,
+    pub checked: u64,
+    pub ignored: u64,
+    /// Why the result is unknown.
+    pub reason: Option<String>,
+    pub blind_spots: Vec<String>,
+    pub violations: Vec<Violation>,
+    /// For a checker of histories.
+    pub model: Option<Model>,
+    pub consistency: Option<Consistency>,
+    pub calibration: Option<Calibration>,
+    /// `None` for a built-in checker.
+    #[serde(skip)]
+    pub properties: Option<Properties>,
+    /// The oracle's, counted from 1.
+    #[serde(skip)]
+    pub number: Option<usize>,
+    /// Whether one of the user's commands had a part in it.
+    #[serde(skip)]
+    pub has_command: bool,
+    /// What later runs compare theirs with.
+    #[serde(skip)]
+    pub figure: Option<f64>,
+}
+
+/// What a checker made of two histories whose verdicts are known.
+#[derive(Clone, Copy, Serialize)]
+pub struct Calibration {
+    pub flags_known_good: bool,
+    pub flags_known_bad: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Violation {
+    pub anomaly: Anomaly,
+    pub key: Value,
+    pub explanation: Vec<String>,
+    pub operations: Vec<Operation>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<Dependency>,
+    /// Log lines, exits, and calls outside the history.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sightings: Vec<Sighting>,
+}
+
+impl Check {
+    /// One that holds for `checked` things, unless more is added.
+    pub fn of(checked: usize, summary: impl Into<String>) -> Self {
+        Self {
+            oracle: String::new(),
+            result: Validity::Valid,
+            summary: summary.into(),
+            anomalies: Vec::new(),
+            recorded: checked as u64,
+            checked: checked as u64,
+            ignored: 0,
+            reason: None,
+            blind_spots: Vec::new(),
+            violations: Vec::new(),
+            model: None,
+            consistency: None,
+            calibration: None,
+            properties: None,
+            number: None,
+            has_command: false,
+            figure: None,
+        }
+    }
+
+    /// One that had nothing to go on.
+    pub fn idle(reason: impl Into<String>) -> Self {
+        Self::of(0, "nothing was checked").undecided(Some(reason.into()))
+    }
+
+    /// Names the oracle that made it.
+    pub fn by(self, oracle: impl ToString, properties: Properties) -> Self {
+        Self { oracle: oracle.to_string(), properties: Some(properties), ..self }
+    }
+
+    pub fn with(mut self, violations: impl IntoIterator<Item = Violation>) -> Self {
+        for violation in violations {
+            if !self.anomalies.contains(&violation.anomaly) {
+                self.anomalies.push(violation.anomaly.clone());
+                self.violations.push(violation);
+                (self.result, self.reason) = (Validity::Invalid, None);
+            }
+        }
+        self
+    }
+
+    /// A violation outranks a doubt.
+    pub fn undecided(mut self, reason: Option<String>) -> Self {
+        if reason.is_some() && self.result == Validity::Valid {
+            (self.result, self.reason) = (Validity::Unknown, reason);
+        }
+        self
+    }
+
+    pub fn blind_to(mut self, spot: &str) -> Self {
+        self.blind_spots.push(spot.into());
+        self
+    }
+
+    /// Why it falls short of the whole history, if it does.
+    pub fn gap(&self) -> Option<String> {
+        let Self { oracle, checked, recorded, .. } = self;
+        match &self.reason {
+            Some(reason) => Some(format!("{oracle}: {reason}")),
+            None if checked.saturating_add(self.ignored) < *recorded => {
+                Some(format!("{oracle} checked {checked} of {recorded} operations"))
+            }
+            None => None,
+        }
+    }
+}
+
+impl From<Report> for Check {
+    fn from(report: Report) -> Self {
+        let violations = report.violations.into_iter().map(|found| Violation {
+            anomaly: found.anomaly.into(),
+            key: found.key,
+            explanation: found.explanation,
+            operations: found.operations,
+            cycle: found.cycle,
+            sightings: Vec::new(),
+        });
+        let Report { model, checked, recorded, ignored, .. } = report;
+        Self {
+            oracle: report.consistency.unwrap_or(Consistency::NoLostAck).to_string(),
+            result: report.result,
+            anomalies: report.anomalies.into_iter().map(Anomaly::from).collect(),
+            recorded,
+            checked,
+            ignored,
+            reason: report.reason,
+            blind_spots: report.blind_spots,
+            violations: violations.collect(),
+            model: Some(model),
+            consistency: report.consistency,
+            ..Self::of(
+                0,
+                format!("{checked} of {recorded} operations on a {model}; {ignored} say nothing"),
+            )
+        }
+    }
+}
+
+impl Violation {
+    pub fn new(anomaly: Anomaly, explanation: impl Into<String>) -> Self {
+        let (key, operations, cycle, sightings) = Default::default();
+        Self { anomaly, key, explanation: vec![explanation.into()], operations, cycle, sightings }
+    }
+
+    pub fn shown_by<'a>(mut self, operations: impl IntoIterator<Item = Row<'a>>) -> Self {
+        self.operations.extend(operations.into_iter().map(Row::to_operation));
+        self.operations.sort_by_key(|operation| operation.invoke_ts);
+        self.operations.dedup_by_key(|operation| operation.op_id);
+        self
+    }
+
+    pub fn seen(mut self, sighting: Sighting) -> Self {
+        self.sightings.push(sighting);
+        self
+    }
+}

@@ -1,0 +1,61 @@
+//! What a scenario takes of its hosts and nodes, and why some cannot run it.
+
+use landfall_protocol::{Adopted, Capability, Probe};
+
+use super::scenario::Scenario;
+use crate::{cluster::Cluster, oracles::Collect};
+
+impl Scenario {
+    pub fn capabilities(&self) -> impl Iterator<Item = Capability> {
+        let triggers = self.possible_faults().filter_map(|fault| fault.when.as_ref()?.needs());
+        let volume = self.volume.map(|spec| spec.filesystem.capability());
+        let effects =
+            self.possible_faults().flat_map(|fault| &fault.action.needs.capabilities).copied();
+        effects.chain(triggers).chain([Capability::Lab]).chain(volume)
+    }
+
+    /// The first capability that it needs and the host lacks, with what to do about it.
+    pub fn lacking(&self, host: &str, probes: &[Probe]) -> Option<String> {
+        let is_needed = |probe: &&Probe| self.capabilities().any(|need| need == probe.capability);
+        let Probe { capability, detail, help, .. } =
+            probes.iter().filter(|it| !it.works).find(is_needed)?;
+        Some(format!(
+            "{host} lacks \"{capability}\" ({detail}); {}",
+            help.as_deref().unwrap_or_default()
+        ))
+    }
+
+    /// Its own, and that of its baseline runs.
+    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
+        [&self.cluster].into_iter().chain(self.baseline.iter().map(|(_, cluster)| cluster))
+    }
+
+    /// Why the plan alone rules it out on its nodes.
+    pub fn unmet_requirement(&self) -> Option<String> {
+        let of_faults = self.possible_faults().find_map(|fault| fault.action.needs.own_nodes);
+        let reads_every_key = self.oracles.iter().any(|oracle| {
+            matches!(oracle.collects(), Some(Collect::OnNodes { command, .. }) if !command.words.iter().any(|word| word.contains("{prefix}")))
+        });
+        let of_oracles = reads_every_key
+            .then_some("an oracle's command would read the keys of other runs; give it {prefix}");
+        let on_shared_data =
+            of_faults.or(of_oracles).filter(|_| !self.cluster.features.starts_nodes);
+        self.clusters()
+            .find_map(|cluster| cluster.unmet_requirement.clone())
+            .or(on_shared_data.map(String::from))
+    }
+
+    /// Why its faults on files and disks cannot reach these nodes.
+    pub fn out_of_reach(&self, adopted: &[Adopted]) -> Option<String> {
+        let needs_files =
+            self.volume.is_some() || self.possible_faults().any(|it| it.action.needs.files);
+        adopted.iter().find_map(|Adopted { node, no_files, on_volume, .. }| match no_files {
+            Some(why) if needs_files => Some(format!("the files of {} are out of reach: {why}", node.name)),
+            None if self.volume.is_some() && !on_volume => Some(format!(
+                "the data folder of {} is not a volume that Landfall made; see `landfall volume create`",
+                node.name
+            )),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! The clients: each stays on one node, and every call that it makes goes into the history.
+
+use std::{
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use landfall_drivers::{CallError, Client, Request};
+use landfall_protocol::{Nanos, nanos};
+use serde_json::Value;
+
+use super::{
+    cluster::LiveCluster,
+    recorder::{Recorder, Slot},
+};
+use crate::{
+    base::{ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN, NodeId},
+    runtime::Done,
+    workloads::{ClientState, Generator, Rate, WorkloadOptions, is_of_kind},
+};
+
+/// A slow client still notices the end of the run this soon.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// A client that has fallen further behind its schedule does not catch up in a burst.
+const LONGEST_LAG: Duration = Duration::from_millis(20);
+
+pub struct Clients<'a> {
+    pub generator: Generator,
+    cluster: &'a LiveCluster<'a>,
+    workload: &'a WorkloadOptions,
+    recorder: &'a Recorder,
+    last_process_id: AtomicU64,
+    /// Of each kind in the mix.
+    successes: Vec<Successes>,
+    counted_from: AtomicU64,
+}
+
+#[derive(Default)]
+struct Successes {
+    all: AtomicUsize,
+    /// Those that began from `counted_from` on.
+    late: AtomicUsize,
+}
+
+/// A client pinned to one node.
+pub struct PinnedClient<'a> {
+    pub node: NodeId,
+    clients: &'a Clients<'a>,
+    client: Box<dyn Client>,
+    slot: Slot,
+    process_id: u64,
+}
+
+impl<'a> Clients<'a> {
+    pub fn new(cluster: &'a LiveCluster, workload: &'a WorkloadOptions) -> Self {
+        Self {
+            generator: Generator::new(workload, "k"),
+            cluster,
+            workload,
+            recorder: cluster.recorder,
+            last_process_id: 0.into(),
+            successes: workload.mix.iter().map(|_| Successes::default()).collect(),
+            counted_from: Nanos::MAX.into(),
+        }
+    }
+
+    pub fn pinned_to(&self, node: &NodeId) -> PinnedClient<'_> {
+        let (client, node) = (self.cluster.client(node), node.clone());
+        let process_id = self.new_process_id();
+        PinnedClient {
+            node,
+            clients: self,
+            client,
+            slot: self.recorder.slot(process_id),
+            process_id,
+        }
+    }
+
+    /// One for each client, connected, so that no operation is timed with a program's start.
+    pub fn connected(&self) -> Vec<PinnedClient<'_>> {
+        let nodes = self.cluster.plan.nodes.iter().cycle().take(self.workload.clients as usize);
+        let mut pinned = Vec::from_iter(nodes.map(|node| self.pinned_to(node)));
+        for PinnedClient { client, node, .. } in &mut pinned {
+            // Any other failure shows in the first operation.
+            client.ready().unwrap_or_else(|error| self.recorder.note_error(node, &error));
+        }
+        pinned
+    }
+
+    /// Runs client `number` until `done`.
+    ///
+    /// Clients go round the nodes, and every second round only reads: a node whose writers all
+    /// wait for their timeouts is still asked for stale values.
+    pub fn run(&self, mut client: PinnedClient, number: usize, seed: u64, done: &Done) {
+        let only_reads = number / self.cluster.plan.nodes.len() % 2 == 1;
+        let random = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ number as u64);
+        let mean_pause = match self.workload.rate {
+            Rate::Planned(rate) | Rate::AtMost(rate) => {
+                Duration::from_secs(self.workload.clients.into()) / rate
+            }
+            Rate::Unbounded => Duration::ZERO,
+        };
+        let fleet = self.cluster.fleet;
+        let (mut state, mut next_at) = (ClientState::new(random, only_reads), fleet.now());
+        while !done.is_set() {
+            let request = self.generator.next(&mut state);
+            let is_late = self.recorder.now() >= self.counted_from.load(Relaxed);
+            let result = client.call(&request);
+            if result.as_ref().is_ok_and(|output| *output != false) {
+                self.count_success(&request, is_late);
+            }
+            // A node that refuses at once is not to be asked as fast as a processor can.
+            let floor = if result.is_err() { Duration::from_millis(1) } else { Duration::ZERO };
+            self.generator.note(&mut state, request, result);
+            let pause = mean_pause.mul_f64(2.0 * state.random.f64()).max(floor);
+            next_at = (next_at + nanos(pause)).max(fleet.now().saturating_sub(nanos(LONGEST_LAG)));
+            while !done.is_set() && fleet.now() < next_at {
+                fleet.clock.sleep(LONGEST_SLEEP.min(fleet.time_to(next_at)));
+            }
+        }
+    }
+
+    pub fn count_successes_from(&self, time: Nanos) {
+        self.counted_from.store(time, Relaxed);
+    }
+
+    /// For the audit of the load: in all, and since then.
+    pub fn have_succeeded_enough(&self) -> bool {
+        self.successes.iter().all(|Successes { all, late }| {
+            all.load(Relaxed) >= ENOUGH_IN_A_RUN && late.load(Relaxed) >= ENOUGH_IN_A_PERIOD
+        })
+    }
+
+    fn count_success(&self, Request { op_type, input, .. }: &Request, is_late: bool) {
+        let kinds = self.workload.mix.iter().zip(&self.successes);
+        for (_, successes) in kinds.filter(|((kind, _), _)| is_of_kind(op_type, input, kind)) {
+            successes.all.fetch_add(1, Relaxed);
+            successes.late.fetch_add(is_late.into(), Relaxed);
+        }
+    }
+
+    fn new_process_id(&self) -> u64 {
+        self.last_process_id.fetch_add(1, Relaxed) + 1
+    }
+}
+
+impl PinnedClient<'_> {
+    pub fn call(&mut self, request: &Request) -> Result<Value, CallError> {
+        let (recorder, call) = (self.clients.recorder, || self.client.call(request));
+        let result =
+            recorder.record_call(&mut self.slot, self.process_id, &self.node, request, call);
+        // The operation may still be running, and a process does one thing at a time.
+        if result.as_ref().is_err_and(|error| !error.is_definite()) {
+            self.process_id = self.clients.new_process_id();
+        }
+        result
+    }
+}

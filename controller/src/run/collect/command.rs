@@ -1,0 +1,83 @@
+//! Runs an oracle's command beside the clients, for a bounded time and with bounded output.
+
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use landfall_drivers::keeper::Kept;
+
+use super::Collector;
+use crate::{
+    base::NodeId,
+    facts::Fact,
+    oracles::OracleCommand,
+    runtime::{Clock, SystemClock},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const LONGEST_OUTPUT: u64 = 512 << 20;
+
+impl Collector<'_> {
+    /// With the placeholders of that node. Says whether it exited with 0.
+    pub(super) fn on_node(
+        self,
+        oracle: usize,
+        step: &str,
+        command: &OracleCommand,
+        node: &NodeId,
+    ) -> bool {
+        let step = format!("{step}-{node}");
+        self.execute(oracle, &step, command, node, Path::new(""))
+    }
+
+    pub(super) fn execute(
+        self,
+        oracle: usize,
+        step: &str,
+        command: &OracleCommand,
+        node: &NodeId,
+        history: &Path,
+    ) -> bool {
+        let (cluster, output) = (self.cluster, format!("oracle-{oracle}-{step}"));
+        let fill = |word: &String| {
+            cluster.plan.fill_for_checker(word, &cluster.provisioned.nodes, node, history)
+        };
+        let (stdout, stderr) =
+            (self.cluster.recorder.files.output(&output), self.cluster.recorder.files.log(&output));
+        let run = || {
+            let mut process = std::process::Command::new(&cluster.program.paths[&command.words[0]]);
+            process
+                .args(command.words[1..].iter().map(fill))
+                .current_dir(&cluster.plan.folder)
+                .stdin(Stdio::null())
+                .stdout(File::create(&stdout)?)
+                .stderr(File::create(&stderr)?);
+            let kept = Kept::start(process).context("it cannot be started")?;
+            let status = await_exit(kept, command.timeout, [&stdout, &stderr])?;
+            status.code().with_context(|| format!("it died of {status}"))
+        };
+        let ending = run().map_err(|error| format!("{error:#}"));
+        let has_succeeded = ending == Ok(0);
+        self.cluster.recorder.record(Fact::Commanded { oracle, step: step.into(), output, ending });
+        has_succeeded
+    }
+}
+
+fn await_exit(mut kept: Kept, timeout: Duration, outputs: [&Path; 2]) -> Result<ExitStatus> {
+    let deadline = Instant::now() + timeout;
+    loop {
+        let status = kept.keeper.try_wait()?;
+        for output in outputs {
+            ensure!(fs::metadata(output)?.len() <= LONGEST_OUTPUT, "it printed over 512 MiB");
+        }
+        if let Some(status) = status {
+            return Ok(status);
+        }
+        ensure!(Instant::now() < deadline, "it took over {}", humantime::format_duration(timeout));
+        ensure!(SystemClock.pause(POLL_INTERVAL), "interrupted");
+    }
+}

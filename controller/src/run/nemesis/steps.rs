@@ -1,0 +1,112 @@
+//! Heals a fault's first effects, and takes the steps that follow them.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use landfall_protocol::{Fault, Nanos, Stop, nanos};
+
+use super::{Nemesis, Turn};
+use crate::{
+    agents::{Armed, Prepared},
+    base::NodeId,
+    facts::Part,
+    faults::{Effect, Healed, Step},
+    runtime::interrupt,
+};
+
+impl Nemesis<'_> {
+    /// `until` is the fault's planned end.
+    pub(super) fn heal(
+        &self,
+        effects: Prepared,
+        healed: Healed,
+        until: Nanos,
+    ) -> Result<Vec<Part>> {
+        match healed {
+            Healed::AtPlannedEnd => _ = self.fleet.sleep(self.fleet.time_to(until)),
+            Healed::WhenOver => effects.await_end(Duration::MAX)?,
+            Healed::WhenOverOrAtPlannedEnd => effects.await_end(self.fleet.time_to(until))?,
+        }
+        let _turn = self.turn.lock();
+        Ok(effects.heal()?)
+    }
+
+    pub(super) fn take_step(&self, step: Step, until: Nanos) -> Result<Vec<Part>> {
+        match step {
+            Step::Run(effects) => {
+                return interrupt::require_none()
+                    .and_then(|()| self.run_effects(effects, self.turn.lock()));
+            }
+            Step::AwaitPlannedEnd => _ = self.fleet.sleep(self.fleet.time_to(until)),
+            Step::AwaitService(node, timeout) => self.await_service(&node, timeout)?,
+        }
+        Ok(Vec::new())
+    }
+
+    /// Ends every node as an operator would, for `meanwhile`, and starts them again.
+    pub fn with_all_stopped(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (all, stop) = (
+            &self.cluster.plan.nodes,
+            Stop { signal: Stop::SIGNAL.into(), grace: nanos(Stop::GRACE) },
+        );
+        self.run_effects(
+            all.iter().map(|node| Effect::on(node, Fault::Stop(stop.clone()))).collect(),
+            self.turn.lock(),
+        )?;
+        meanwhile()?;
+        self.restart(all, self.turn.lock())
+    }
+
+    /// Unlike a plain start, this also ends the processes that a node left behind.
+    pub(super) fn restart(&self, nodes: &[NodeId], turn: Turn) -> Result<()> {
+        if !nodes.is_empty() {
+            self.run_effects(
+                nodes.iter().map(|node| Effect::on(node, Fault::Restart)).collect(),
+                turn,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Arms effects that end by themselves, and waits for that.
+    fn run_effects(&self, effects: Vec<Effect>, turn: Turn) -> Result<Vec<Part>> {
+        let prepared = Prepared::new(self.fleet, effects)?;
+        self.arm_effects(&prepared, self.fleet.now())?;
+        drop(turn);
+        self.heal(prepared, Healed::WhenOver, Nanos::MAX)
+    }
+
+    /// Notes what the nodes run from now on, for a later fault that is to change or undo it.
+    pub(super) fn arm_effects(&self, effects: &Prepared, until: Nanos) -> Result<Armed> {
+        let armed = effects.arm(until)?;
+        self.cluster.launches.lock().extend(effects.iter().filter_map(
+            |Effect { node, fault, .. }| match fault {
+                Fault::Relaunch(launch) => Some((node.clone(), launch.clone())),
+                _ => None,
+            },
+        ));
+        Ok(armed)
+    }
+
+    fn await_service(&self, node: &NodeId, timeout: Duration) -> Result<()> {
+        let mut client = self.cluster.client(node);
+        let require_no_exit = || match self.recorder.exited().get(node) {
+            Some(exit) => bail!("{node} {exit} after its restart, so the roll went no further"),
+            None => Ok(()),
+        };
+        let Err(error) = self.cluster.retry(
+            node,
+            self.fleet.after(timeout),
+            || client.ready(),
+            require_no_exit,
+        )?
+        else {
+            return Ok(());
+        };
+        bail!(
+            "{node} did not serve within {} of its restart ({}), so the roll went no further",
+            humantime::format_duration(timeout),
+            error.message
+        )
+    }
+}

@@ -1,0 +1,270 @@
+//! One run of one scenario: fresh agents, nodes and data, the workload under faults, then recovery.
+
+use std::{fs::File, path::Path, sync::Arc, thread, time::Duration};
+
+use anyhow::{Context, Result};
+use landfall_protocol::{MountView, Nanos, nanos};
+use nix::sched::{CloneFlags, setns};
+
+use super::{
+    clients::Clients,
+    cluster::LiveCluster,
+    collect::Collector,
+    nemesis::Nemesis,
+    observation::Observation,
+    program::Program,
+    progress::Progress,
+    recorder::Recorder,
+    recovery::{PROBE_KEY, TIME_TO_AGREE, Trouble, await_agreement},
+    utc_now,
+    volumes::{mount_volumes, sync_volumes},
+};
+use crate::{
+    agents::{Environment, Fleet, RealEnvironment},
+    base::{NodeId, Purpose},
+    facts::{Fact, Phase},
+    faults::{ClusterView, Moment},
+    plan::Scenario,
+    runtime::{Done, beside, interrupt, join, side_by_side},
+    store::RunFiles,
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// A restart's window outlasts it by this much. Successes count as recovery from then on.
+const AFTER_LAST_HEAL: Duration = Duration::from_secs(1);
+/// A thread that wakes this much too late was not merely waiting for a processor.
+const STALL: Duration = Duration::from_millis(400);
+
+pub struct SingleRun<'a> {
+    pub program: &'a Program,
+    pub scenario: &'a Scenario,
+    pub duration: Duration,
+    pub seed: u64,
+    pub files: &'a RunFiles,
+    pub options: RunOptions,
+}
+
+#[derive(Clone, Copy)]
+pub struct RunOptions {
+    pub environment: &'static dyn Environment,
+    /// The agent logs its steps.
+    pub verbose: bool,
+    /// No progress is shown, since other runs share the terminal.
+    pub quiet: bool,
+    /// The nodes' first start, and all after the first fault, are observed too, each by itself.
+    pub by_phase: bool,
+}
+
+impl RunOptions {
+    pub fn new(verbose: bool) -> Self {
+        Self { environment: &RealEnvironment, verbose, quiet: false, by_phase: false }
+    }
+}
+
+impl SingleRun<'_> {
+    /// Whatever goes wrong in the run is one of its facts. It fails only if those cannot be kept.
+    pub fn run(&self, purpose: Purpose) -> Result<()> {
+        let random = self.scenario.random.as_ref().filter(|_| purpose.has_faults());
+        let draws = random.map(|random| random.draw(self.seed, self.duration));
+        let mut scenario = self.scenario.as_run(purpose, draws.as_deref().unwrap_or_default());
+        let prefix = (!scenario.cluster.features.starts_nodes)
+            .then(|| format!("landfall-{:010x}-", fastrand::u64(..1 << 40)));
+        scenario.cluster.key_prefix = prefix.clone().unwrap_or_default();
+        let scenario = &scenario;
+        let progress = Progress::start(&self.files.name, self.duration, self.options);
+        let RunOptions { environment, verbose, .. } = self.options;
+        let logs = scenario.cluster.nodes.iter().map(NodeId::to_string);
+        let recorder = Recorder::create(self.files, logs, progress, environment.clock());
+        let recorder = Arc::new(recorder.context("cannot write to the session folder")?);
+        recorder.record(Fact::Began { seed: self.seed, purpose, utc: utc_now() });
+        draws.into_iter().for_each(|draws| recorder.record(Fact::Scheduled { draws }));
+        prefix.into_iter().for_each(|prefix| recorder.record(Fact::KeysPrefixed { prefix }));
+
+        let events = recorder.clone();
+        let (tell, cut_short) =
+            (move |it| events.record_event(it), |error| recorder.cut_short(error));
+        let mut hosts = scenario.cluster.hosts();
+        for (_, host) in &mut hosts {
+            host.audit_log = Some(self.files.artifact("requests.jsonl"));
+        }
+        match Fleet::connect(&hosts, recorder.origin, environment, verbose, tell) {
+            Ok(fleet) => {
+                SingleRun { scenario, ..*self }.with(&fleet, &recorder).unwrap_or_else(cut_short);
+                recorder.record(Fact::TearingDown);
+                let left = fleet.on_each(|host| host.ask(|agent| agent.destroy_lab()));
+                left.map(drop)
+                    .context("the nodes were not left in order")
+                    .unwrap_or_else(cut_short);
+            }
+            Err(error) => cut_short(error),
+        }
+        recorder.finish()
+    }
+
+    fn with(&self, fleet: &Fleet, recorder: &Recorder) -> Result<()> {
+        let plan = &self.scenario.cluster;
+        let limits = self.scenario.faults.iter().filter_map(|fault| fault.action.needs.limit);
+        let provisioned = plan.provision(&Vec::from_iter(limits), fleet)?;
+        recorder.record(Fact::LabReady {
+            nodes: provisioned.nodes.clone(),
+            clock_error: fleet.clock_error(),
+        });
+        for agent in fleet.hosts().iter().filter(|_| !plan.features.private_network) {
+            let (host, nodes) = (agent.host.to_string(), agent.nodes.clone());
+            recorder.record(Fact::HostReached { host, nodes, clock_error: agent.clock().error });
+        }
+        let cluster = LiveCluster::new(self, provisioned, fleet, recorder)?;
+        let observation = Observation::new(fleet, plan, self.files, self.options.by_phase);
+        let nemesis = Nemesis::new(&cluster, &observation, self.seed);
+        nemesis.warm_up(&self.scenario.faults)?;
+        let volume = self.scenario.volume;
+        let mounts = volume
+            .filter(|_| plan.features.starts_nodes)
+            .map_or(Ok(None), |it| mount_volumes(it, &cluster))?;
+
+        in_lab(cluster.provisioned.client_netns.as_deref(), mounts, || {
+            let clients = Clients::new(&cluster, &self.scenario.workload);
+            self.start_up(&nemesis, &clients)?;
+            if volume.is_some() && plan.sync_setup {
+                sync_volumes(&cluster)?;
+            }
+            let collector =
+                Collector { scenario: self.scenario, cluster: &cluster, seed: self.seed };
+            let under_test = || {
+                observation.begin(Phase::Steady)?;
+                let deadline = self.work(&clients, &nemesis, collector)?;
+                observation.end()?;
+                interrupt::require_none()?;
+                fleet.require_whole()?;
+                fleet.on_each(|host| host.ask(|agent| agent.measure_clock()))?;
+                Ok(await_agreement(&cluster, &clients, self.scenario, deadline))
+            };
+            let recovered = beside(
+                fleet.clock,
+                |done| note_stalls(recorder, done),
+                || nemesis.supervised(self.scenario.restart_after, under_test),
+            )
+            .1?;
+            interrupt::require_none()?;
+            fleet.require_whole()?;
+            let state = recovered.inspect(|_| recorder.record(Fact::Recovered)).map_err(
+                |Trouble { cause, diverged }| {
+                    recorder.record(Fact::NotRecovered { cause, diverged })
+                },
+            );
+            collector.finish(&nemesis, &clients, state.ok().as_ref())?;
+            interrupt::require_none()?;
+            fleet.require_whole()
+        })
+    }
+
+    /// If a fault keeps the nodes from serving, it is for the clients to show that.
+    fn start_up<'a>(&'a self, nemesis: &Nemesis<'a>, clients: &Clients) -> Result<()> {
+        let (Nemesis { cluster, observation, .. }, faults) = (nemesis, &self.scenario.faults);
+        let recorder = cluster.recorder;
+        let is_faulted = faults.iter().any(|fault| fault.moment == Moment::StartUp);
+        let restart_after = self.scenario.restart_after.filter(|_| is_faulted);
+        nemesis.supervised(restart_after, || {
+            observation.begin(Phase::StartUp)?;
+            let was_armed = nemesis.run_at_start_up(faults)?;
+            // Nodes that come up later get no keys set up, and must have had their time by then.
+            let to_recover = if was_armed { self.scenario.recover_within } else { Duration::ZERO };
+            let timeout = cluster.plan.ready_within.max(to_recover);
+            let ready = cluster.await_ready(timeout, was_armed && restart_after.is_some());
+            observation.end()?;
+            let keys = [clients.generator.keys(), vec![PROBE_KEY.into()]].concat();
+            let prepared = ready.and_then(|()| cluster.prepare(&keys, &clients.generator, timeout));
+            cluster.fleet.require_whole()?;
+            let is_the_faults = was_armed && !interrupt::requested() && !recorder.driver_broke();
+            match prepared {
+                Err(error) if is_the_faults => {
+                    recorder.record(Fact::NotReady { cause: format!("{error:#}") });
+                    Ok(())
+                }
+                prepared => prepared,
+            }
+        })
+    }
+
+    /// Runs the clients for the budget's duration, with the faults in between, and then until they
+    /// succeed again. Returns the time by which the cluster has to have recovered.
+    fn work<'a>(
+        &'a self,
+        clients: &Clients,
+        nemesis: &Nemesis<'a>,
+        collector: Collector,
+    ) -> Result<Nanos> {
+        let (cluster @ LiveCluster { fleet, recorder, .. }, scenario) =
+            (nemesis.cluster, self.scenario);
+        let sessions = clients.connected();
+        recorder.record(Fact::WorkloadStarted);
+        let (started, clock) = (fleet.now(), fleet.clock);
+        let follow_leader = |done: &Done| loop {
+            cluster.leader();
+            recorder
+                .progress
+                .advance(Duration::from_nanos(fleet.now() - started), recorder.outcomes());
+            if !done.outlasts(WATCH_INTERVAL) {
+                break;
+            }
+        };
+        let load = |done: &Done| {
+            let run_clients = |_: &Done| {
+                side_by_side(clock, sessions.into_iter().zip(0..), |(it, number)| {
+                    clients.run(it, number, self.seed, done)
+                })
+            };
+            beside(clock, run_clients, || {
+                beside(clock, |_| follow_leader(done), || collector.beside_workload(done))
+            });
+        };
+        let run_faults = || {
+            let result = nemesis.run(&scenario.faults, started).map(|()| {
+                clients.count_successes_from(fleet.after(AFTER_LAST_HEAL));
+                let end = started + nanos(self.duration);
+                fleet.sleep(fleet.time_to(end));
+                let deadline = fleet.after(scenario.recover_within);
+                let will_run = || scenario.restart_after.is_some() || cluster.stopped().is_empty();
+                let can_recover = || will_run() && !recorder.driver_broke();
+                while !scenario.faults.is_empty()
+                    && !clients.have_succeeded_enough()
+                    && (can_recover() || fleet.now() < end + nanos(AFTER_LAST_HEAL))
+                    && fleet.now() < deadline
+                    && fleet.sleep(WATCH_INTERVAL / 5)
+                {}
+                deadline.max(fleet.after(scenario.recover_within.min(TIME_TO_AGREE)))
+            });
+            recorder.record(Fact::WorkloadEnded);
+            result
+        };
+        beside(clock, load, run_faults).1
+    }
+}
+
+/// Notes each time that this process stood still, which would pass for the system's slowness.
+fn note_stalls(recorder: &Recorder, done: &Done) {
+    let mut goes_on = true;
+    while goes_on {
+        let slept_at = recorder.now();
+        goes_on = done.outlasts(WATCH_INTERVAL / 5);
+        let lasted = recorder.now() - slept_at;
+        if lasted > nanos(STALL) {
+            recorder.record(Fact::Stalled { lasted });
+        }
+    }
+}
+
+/// Threads that `work` starts are in its namespaces too. The rest of the controller stays outside.
+fn in_lab(
+    netns: Option<&Path>,
+    mounts: Option<MountView>,
+    work: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
+    let Some(netns) = netns else { return work() };
+    let inside = || {
+        setns(File::open(netns)?, CloneFlags::CLONE_NEWNET).context("cannot enter the lab")?;
+        mounts.map_or(Ok(()), |view| view.enter()).context("cannot enter the lab's mounts")?;
+        work()
+    };
+    thread::scope(|scope| join(scope.spawn(inside)))
+}

@@ -1,0 +1,181 @@
+//! One scenario as TOML that can be made smaller, and is a plan again after each step.
+
+use std::{ops::Range, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use toml::{Table, Value};
+
+use crate::{
+    base::parse_duration,
+    facts::Draw,
+    judge::Size,
+    plan::{
+        Plan, Scenario,
+        excerpt::{self, Excerpt, tables},
+    },
+};
+
+/// Nothing is halved below this.
+const SHORTEST: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Case {
+    /// Without its faults.
+    excerpt: Excerpt,
+    faults: Vec<Table>,
+    duration: Duration,
+    nodes: usize,
+    clients: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    DropFaults(Range<usize>),
+    /// Halves the time after the last fault.
+    HalveTail,
+    /// Halves the calm before this fault, and moves the later ones along.
+    HalveLead(usize),
+    HalveFault(usize),
+    HalveClients,
+    DropNode,
+}
+
+impl Case {
+    /// Random faults become planned ones, at the times that were drawn.
+    pub fn of(plan: &Plan, planned: &Scenario, draws: &[Draw], duration: Duration) -> Result<Self> {
+        let mut excerpt = Excerpt::of(plan, planned)?;
+        let mut faults = tables(excerpt.scenario.remove("fault"));
+        let random = excerpt.scenario.remove("random");
+        let choices = tables(random.and_then(|it| it.get("fault").cloned()));
+        for Draw { choice, at } in draws {
+            let mut fault = choices.get(*choice).context("no such random fault")?.clone();
+            set_time(&mut fault, "at", Duration::from_nanos(*at));
+            faults.push(fault);
+        }
+        let mut chains = Vec::from_iter(faults.chunk_by(|_, next| follows(next)));
+        chains.sort_by_key(|chain| time(&chain[0], "at"));
+        let faults = chains.concat();
+        let (nodes, clients) = (planned.cluster.nodes.len(), planned.workload.clients);
+        Ok(Self { excerpt, faults, duration, nodes, clients })
+    }
+
+    /// The boldest first: halves of the faults, down to single ones, and then all else.
+    pub fn steps(&self) -> Vec<Step> {
+        let (count, mut steps) = (self.faults.len(), Vec::new());
+        let mut size = count;
+        while size > 0 {
+            steps.extend(
+                (0..count).step_by(size).map(|from| Step::DropFaults(from..count.min(from + size))),
+            );
+            size = if size == 1 { 0 } else { size.div_ceil(2) };
+        }
+        steps.push(Step::HalveTail);
+        steps
+            .extend((0..count).flat_map(|index| [Step::HalveLead(index), Step::HalveFault(index)]));
+        steps.extend([Step::HalveClients, Step::DropNode]);
+        steps
+    }
+
+    /// `None` if the step has nothing left to take.
+    pub fn after(&self, step: &Step) -> Option<Self> {
+        let mut case = self.clone();
+        let half = |span: Duration| {
+            Some(Duration::from_millis(span.as_millis() as u64 / 2)).filter(|it| *it >= SHORTEST)
+        };
+        match step {
+            Step::DropFaults(range) => range.clone().rev().for_each(|index| case.drop_fault(index)),
+            Step::HalveTail => {
+                case.duration -= half(self.duration.saturating_sub(self.end_of(self.faults.len())))?
+            }
+            Step::HalveLead(index) => {
+                let calm = time(&self.faults[*index], "at").saturating_sub(self.end_of(*index));
+                case.move_up(*index, half(calm)?);
+            }
+            Step::HalveFault(index) => {
+                let lasts = time(&self.faults[*index], "for");
+                set_time(&mut case.faults[*index], "for", lasts - half(lasts)?);
+            }
+            Step::HalveClients => {
+                case.clients = Some((self.clients / 2).max(2 * self.nodes as u32))
+                    .filter(|it| *it < self.clients)?;
+            }
+            Step::DropNode => {
+                case.nodes = Some(self.nodes - 1).filter(|nodes| *nodes > 0)?;
+                case.clients = self.clients - 2;
+            }
+        }
+        Some(case)
+    }
+
+    pub fn text(&self) -> Result<String> {
+        let mut excerpt = self.excerpt.clone();
+        excerpt.set("cluster", "nodes", self.nodes as u32);
+        excerpt.set("workload", "clients", self.clients);
+        excerpt.into_text(self.duration, &self.faults)
+    }
+
+    /// `None` if a step has made it invalid, as by dropping a node that a fault names.
+    pub fn plan(&self) -> Option<Plan> {
+        let plan = Plan::of_text(&self.text().ok()?, Path::new(""), Path::new("")).ok();
+        plan.filter(|plan| plan.scenarios.iter().all(|it| it.unmet_requirement().is_none()))
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    pub fn size(&self) -> Size {
+        Size {
+            faults: self.faults.len(),
+            fault_seconds: self
+                .faults
+                .iter()
+                .map(|fault| time(fault, "for"))
+                .sum::<Duration>()
+                .as_secs_f64(),
+            nodes: self.nodes,
+            clients: self.clients,
+            seconds: self.duration.as_secs_f64(),
+        }
+    }
+
+    /// When the first `count` faults are over.
+    fn end_of(&self, count: usize) -> Duration {
+        let ends = self.faults[..count].iter().map(|fault| time(fault, "at") + time(fault, "for"));
+        ends.max().unwrap_or_default()
+    }
+
+    /// A fault in its recovery takes its place.
+    fn drop_fault(&mut self, index: usize) {
+        let dropped = self.faults.remove(index);
+        let Some(next) = self.faults.get_mut(index).filter(|next| follows(next)) else { return };
+        next["at"] = dropped.get("at").cloned().unwrap_or(excerpt::time(Duration::ZERO));
+        if let Some(target) = dropped.get("target").filter(|_| word(next, "target") == Some("same"))
+        {
+            next["target"] = target.clone();
+        }
+    }
+
+    fn move_up(&mut self, first: usize, by: Duration) {
+        for fault in self.faults[first..].iter_mut().filter(|fault| !follows(fault)) {
+            set_time(fault, "at", time(fault, "at") - by);
+        }
+        self.duration -= by;
+    }
+}
+
+fn follows(fault: &Table) -> bool {
+    word(fault, "at") == Some("recovery")
+}
+
+fn word<'a>(table: &'a Table, key: &str) -> Option<&'a str> {
+    table.get(key).and_then(Value::as_str)
+}
+
+fn time(table: &Table, key: &str) -> Duration {
+    word(table, key).and_then(|text| parse_duration(text).ok()).unwrap_or_default()
+}
+
+fn set_time(table: &mut Table, key: &str, span: Duration) {
+    table.insert(key.into(), excerpt::time(span));
+}

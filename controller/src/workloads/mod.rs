@@ -1,0 +1,15 @@
+//! What clients ask of a system, for each model. Nothing here talks to a system.
+
+pub mod calibration;
+mod generator;
+mod models;
+mod options;
+mod reference;
+mod spec;
+
+pub use self::{
+    generator::{ClientState, Generator},
+    models::WORKLOADS,
+    options::{DriverChoice, Rate, RawWorkload, WorkloadOptions},
+    spec::{Answer, Reads, Workload, has_kind, is_blank, is_of_kind, is_success_of},
+};

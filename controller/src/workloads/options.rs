@@ -1,0 +1,282 @@
+//! A scenario's `workload`: who talks to the system, how, and how fast.
+
+use std::{collections::BTreeMap, ops::Range, time::Duration};
+
+use landfall_checker::Model;
+use landfall_drivers::Driver;
+use landfall_protocol::Refusal;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{
+    models::WORKLOADS,
+    reference::{REFERENCE, Reference},
+    spec::{Properties, Workload},
+};
+use crate::{
+    base::{Time, text::list},
+    syntax::{Parsed, PlanError, Spanned, one_of, positive, require, within},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+const DEFAULT_RATE: u32 = 400;
+const DEFAULT_TTL: Duration = Duration::from_secs(2);
+/// A shorter lease would often be over before its holder hears of it.
+const SHORTEST_TTL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct WorkloadOptions {
+    pub driver: DriverChoice,
+    /// For telling the system's faults from the driver's.
+    pub second_driver: Option<DriverChoice>,
+    pub model: Model,
+    pub spec: &'static dyn Workload,
+    pub clients: u32,
+    pub keys: u32,
+    pub rate: Rate,
+    /// The exponent of a Zipf distribution over the keys.
+    pub skew: f64,
+    /// The model's operations with their weights. Its read is first, and its plainest write next.
+    pub mix: Vec<(&'static str, u32)>,
+    pub timeout: Duration,
+    /// For how long a lease is asked.
+    pub ttl: Duration,
+}
+
+/// Operations a second, over all clients.
+#[derive(Clone, Copy)]
+pub enum Rate {
+    Planned(u32),
+    AtMost(u32),
+    Unbounded,
+}
+
+/// A driver with its options. The default is the reference.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DriverChoice {
+    /// Such as etcd, redis, postgres, nats or stdio.
+    #[serde(rename = "driver")]
+    pub name: String,
+    /// The driver's own.
+    #[serde(default)]
+    pub options: Map<String, Value>,
+}
+
+impl Default for DriverChoice {
+    fn default() -> Self {
+        Self { name: REFERENCE.into(), options: Map::new() }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "workload")]
+pub struct RawWorkload {
+    /// The client of the system.
+    driver: Option<Spanned<String>>,
+    /// The driver's own.
+    options: Option<Map<String, Value>>,
+    /// For telling whether a failure is the driver's.
+    second_driver: Option<Spanned<DriverChoice>>,
+    /// What the operations act on.
+    #[schemars(default, schema_with = "models")]
+    model: Option<Spanned<Model>>,
+    /// At least two are used for each node.
+    #[schemars(range(min = 1, max = 500))]
+    clients: Option<Spanned<u32>>,
+    /// How many are in use at once.
+    #[schemars(range(min = 1, max = 1000))]
+    keys: Option<Spanned<u32>>,
+    /// Operations a second, or max.
+    rate: Option<Spanned<Parsed<String>>>,
+    /// The exponent of a Zipf distribution over the keys.
+    #[schemars(range(min = 0, max = 4))]
+    skew: Option<Spanned<f64>>,
+    /// A weight for each operation.
+    mix: Option<Spanned<BTreeMap<String, u16>>>,
+    /// For one operation.
+    timeout: Option<Spanned<Time>>,
+    /// For how long a lease is asked.
+    ttl: Option<Spanned<Time>>,
+}
+
+impl WorkloadOptions {
+    pub fn properties(&self) -> Properties {
+        self.spec.properties()
+    }
+
+    /// Each run makes its own drivers, since a driver can hold state.
+    pub fn make(&self, driver: &DriverChoice) -> Box<dyn Driver> {
+        driver.make(self.model, self.spec).expect("it was checked with its plan")
+    }
+
+    pub fn check_driver(&self, driver: &DriverChoice) -> Result<(), Refusal> {
+        let help = "docs/workloads.md lists the drivers and their options";
+        driver
+            .make(self.model, self.spec)
+            .map(drop)
+            .map_err(|cause| Refusal::bad_request(cause, help))
+    }
+
+    /// That of a command scenario, which has no clients.
+    pub fn none() -> Self {
+        Self {
+            driver: DriverChoice::default(),
+            second_driver: None,
+            model: WORKLOADS[0].0,
+            spec: WORKLOADS[0].1,
+            clients: 0,
+            keys: 0,
+            rate: Rate::AtMost(0),
+            skew: 0.0,
+            mix: Vec::new(),
+            timeout: Duration::ZERO,
+            ttl: Duration::ZERO,
+        }
+    }
+}
+
+impl DriverChoice {
+    pub fn is_reference(&self) -> bool {
+        self.name == REFERENCE
+    }
+
+    /// Whether it is Landfall's own client of a real system.
+    pub fn is_built_in(&self) -> bool {
+        self.name != landfall_drivers::STDIO && !self.is_reference()
+    }
+
+    fn make(&self, model: Model, spec: &'static dyn Workload) -> Result<Box<dyn Driver>, String> {
+        match self.is_reference() {
+            true if self.options.is_empty() => Ok(Box::new(Reference::new(spec))),
+            true => Err(format!("the {REFERENCE} driver has no options")),
+            false => landfall_drivers::by_name(&self.name, self.options.clone().into(), model),
+        }
+    }
+}
+
+impl RawWorkload {
+    /// With an arm's keys in place of these.
+    pub fn overlaid(self, arm: Self) -> Self {
+        Self {
+            // One driver's options mean nothing to another.
+            options: arm.options.or(self.options.filter(|_| arm.driver.is_none())),
+            driver: arm.driver.or(self.driver),
+            second_driver: arm.second_driver.or(self.second_driver),
+            model: arm.model.or(self.model),
+            clients: arm.clients.or(self.clients),
+            keys: arm.keys.or(self.keys),
+            rate: arm.rate.or(self.rate),
+            skew: arm.skew.or(self.skew),
+            mix: arm.mix.or(self.mix),
+            timeout: arm.timeout.or(self.timeout),
+            ttl: arm.ttl.or(self.ttl),
+        }
+    }
+
+    pub fn check(self, place: Range<usize>, nodes: u32) -> Result<WorkloadOptions, PlanError> {
+        let missing = |key| {
+            PlanError::new(
+                place.clone(),
+                format!("the workload needs `{key}`"),
+                "see docs/workloads.md",
+            )
+        };
+        let name = self.driver.ok_or_else(|| missing("driver"))?;
+        let raw_model = self.model.ok_or_else(|| missing("model"))?;
+        let model = *raw_model.get_ref();
+        let Some(&(_, spec)) = WORKLOADS.iter().find(|(own, _)| *own == model) else {
+            let help = format!("use one of {}", list(WORKLOADS.iter().map(|(model, _)| model)));
+            return Err(PlanError::new(
+                raw_model.span(),
+                format!("there is no workload for the model {model}"),
+                help,
+            ));
+        };
+        let properties = spec.properties();
+
+        let number = |name, given: Option<Spanned<u32>>, default, most| {
+            given.map_or(Ok(default), |given| within(name, &given, 1..=most))
+        };
+        if let Some(skew) = &self.skew {
+            let help = "give a number from 0, for none, to 4";
+            require(
+                (0.0..=4.0).contains(skew.get_ref()),
+                skew,
+                format!("skew cannot be {}", skew.get_ref()),
+                help,
+            )?;
+        }
+        if let Some(ttl) = &self.ttl {
+            require(properties.has_ttl, ttl, format!("a {model} has no `ttl`"), "remove it")?;
+            require(
+                ttl.get_ref().0 >= SHORTEST_TTL,
+                ttl,
+                "`ttl` is too short",
+                "give 200ms or more",
+            )?;
+        }
+        let keys = number("keys", self.keys, properties.usual_keys, 1_000)?;
+        let usual_clients =
+            properties.usual_clients_per_key.map_or(1, |each| (each * keys * nodes).min(500));
+        let workload = WorkloadOptions {
+            driver: DriverChoice {
+                name: name.get_ref().clone(),
+                options: self.options.unwrap_or_default(),
+            },
+            second_driver: self.second_driver.clone().map(Spanned::into_inner),
+            model,
+            spec,
+            // Without a writer and a reader on every node, a stale node could go unnoticed.
+            clients: number("clients", self.clients, usual_clients, 500)?.max(2 * nodes),
+            keys,
+            rate: self.rate.map_or(Ok(Rate::AtMost(DEFAULT_RATE)), |raw| rate(&raw))?,
+            skew: self.skew.map_or(0.0, Spanned::into_inner),
+            mix: mix(model, properties.operations, self.mix)?,
+            timeout: self.timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| positive("timeout", &time))?,
+            ttl: self.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
+        };
+        name.blame(workload.check_driver(&workload.driver))?;
+        self.second_driver
+            .iter()
+            .try_for_each(|it| it.blame(workload.check_driver(it.get_ref())))?;
+        Ok(workload)
+    }
+}
+
+fn rate(raw: &Spanned<Parsed<String>>) -> Result<Rate, PlanError> {
+    let Parsed(text) = raw.get_ref();
+    match text.parse() {
+        Ok(rate @ 1..=1_000_000) => Ok(Rate::Planned(rate)),
+        _ if text == "max" => Ok(Rate::Unbounded),
+        _ => {
+            let help = "give a number from 1 to 1000000, or \"max\"";
+            Err(PlanError::new(raw.span(), format!("rate cannot be {text}"), help))
+        }
+    }
+}
+
+fn mix(
+    model: Model,
+    usual: &[(&'static str, u32)],
+    raw: Option<Spanned<BTreeMap<String, u16>>>,
+) -> Result<Vec<(&'static str, u32)>, PlanError> {
+    let known = &Vec::from_iter(usual.iter().map(|(name, _)| *name));
+    let Some(raw) = raw else { return Ok(usual.into()) };
+    for name in raw.get_ref().keys() {
+        let cause = format!("a {model} has no operation {name:?}");
+        require(known.contains(&name.as_str()), &raw, cause, format!("use {}", list(known)))?;
+    }
+    let weight = |name: &&'static str| Some((*name, (*raw.get_ref().get(*name)?).into()));
+    let mix = Vec::from_iter(known.iter().filter_map(weight).filter(|(_, weight)| *weight > 0));
+    let has_both = mix.iter().map(|(name, _)| name).take(2).eq(&known[..2]);
+    let cause = format!("without both {} and {} nothing can be checked", known[0], known[1]);
+    require(has_both, &raw, cause, "give each a weight of 1 or more")?;
+    Ok(mix)
+}
+
+fn models(_: &mut SchemaGenerator) -> Schema {
+    one_of(WORKLOADS.iter().flat_map(|(model, _)| model.names()))
+}

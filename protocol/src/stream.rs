@@ -1,0 +1,150 @@
+//! A link to an agent over any pair of byte streams.
+
+use std::{
+    io::{BufReader, Read, Write},
+    sync::{
+        Arc, Weak,
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Pulse, Reply, Request,
+    ToAgent, VERSION, frame, monotonic_now,
+};
+
+/// An agent that takes longer than this over one request counts as lost.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const SPIN_TIME: Duration = Duration::from_micros(500);
+const CLOCK_SAMPLES: usize = 8;
+type Writer = Mutex<Box<dyn Write + Send>>;
+type Answer = Result<Reply, ConnectionError>;
+
+/// It sends heartbeats until it is dropped, which closes the writing stream and
+/// so makes the agent heal every fault and remove the lab.
+pub struct StreamLink {
+    writer: Arc<Writer>,
+    pulse: Arc<Mutex<Pulse>>,
+    /// The error once the agent is lost: a late answer must not be taken for the next request's.
+    answers: Mutex<Result<Receiver<Answer>, ConnectionError>>,
+}
+
+impl StreamLink {
+    pub fn open(
+        reader: impl Read + Send + 'static,
+        writer: impl Write + Send + 'static,
+        on_event: impl FnMut(Event) + Send + 'static,
+    ) -> Result<Self, ConnectionError> {
+        let (sender, answers) = mpsc::channel();
+        let writer: Arc<Writer> = Arc::new(Mutex::new(Box::new(writer)));
+        let pulse = Arc::<Mutex<Pulse>>::default();
+        let connection = Self { writer, pulse: pulse.clone(), answers: Mutex::new(Ok(answers)) };
+        thread::spawn(move || {
+            read_frames(reader, &sender, &pulse, on_event);
+            pulse.lock().has_stopped = true;
+        });
+        connection.call(Request::Hello { version: VERSION })?;
+        let writer = Arc::downgrade(&connection.writer);
+        thread::spawn(move || send_heartbeats(&writer));
+        Ok(connection)
+    }
+}
+
+impl AgentLink for StreamLink {
+    fn call(&self, request: Request) -> Answer {
+        let mut answers = self.answers.lock();
+        let receiver = answers.as_ref().map_err(Clone::clone)?;
+        let answer = send(&self.writer, &ToAgent::Request(request)).and_then(|()| {
+            receive_eagerly(receiver, ANSWER_TIMEOUT).unwrap_or_else(|error| {
+                Err(ConnectionError::Lost(match error {
+                    RecvTimeoutError::Timeout => {
+                        format!("no answer in {} s", ANSWER_TIMEOUT.as_secs())
+                    }
+                    RecvTimeoutError::Disconnected => "it closed the connection".into(),
+                }))
+            })
+        });
+        if let Err(lost @ ConnectionError::Lost(_)) = &answer {
+            *answers = Err(lost.clone());
+        }
+        answer
+    }
+
+    fn measure_clock(&self) -> Result<ClockMap, ConnectionError> {
+        let sample = || -> Result<ClockMap, ConnectionError> {
+            let sent = monotonic_now();
+            match self.call(Request::Clock)? {
+                Reply::Time(at) => Ok(ClockMap::measured(sent, at, monotonic_now())),
+                other => Err(ConnectionError::unexpected(&other)),
+            }
+        };
+        (1..CLOCK_SAMPLES).try_fold(sample()?, |best, _| {
+            Ok(std::cmp::min_by_key(best, sample()?, |map| map.error))
+        })
+    }
+
+    fn ping(&self) {
+        self.pulse.lock().unanswered += 1;
+        // If this fails, so does the reading.
+        _ = send(&self.writer, &ToAgent::Ping(monotonic_now()));
+    }
+
+    fn pulse(&self) -> Pulse {
+        *self.pulse.lock()
+    }
+}
+
+/// Waits for a message, at first without sleeping. Requests come in quick runs, and waking an idle
+/// CPU takes longer than most of them do.
+pub fn receive_eagerly<T>(channel: &Receiver<T>, timeout: Duration) -> Result<T, RecvTimeoutError> {
+    let began = Instant::now();
+    while began.elapsed() < SPIN_TIME {
+        if let Ok(message) = channel.try_recv() {
+            return Ok(message);
+        }
+        thread::yield_now();
+    }
+    channel.recv_timeout(timeout)
+}
+
+fn send(writer: &Writer, message: &ToAgent) -> Result<(), ConnectionError> {
+    frame::write(&mut *writer.lock(), message)
+        .map_err(|error| ConnectionError::Lost(error.to_string()))
+}
+
+fn send_heartbeats(writer: &Weak<Writer>) {
+    while writer.upgrade().is_some_and(|writer| send(&writer, &ToAgent::Heartbeat).is_ok()) {
+        thread::sleep(HEARTBEAT);
+    }
+}
+
+fn read_frames(
+    reader: impl Read,
+    answers: &Sender<Answer>,
+    pulse: &Mutex<Pulse>,
+    mut on_event: impl FnMut(Event),
+) {
+    let mut reader = BufReader::new(reader);
+    // Reading goes on after the connection is dropped, to take the lab's last events.
+    loop {
+        match frame::read(&mut reader) {
+            Ok(Some(FromAgent::Event(event))) => on_event(event),
+            Ok(Some(FromAgent::Reply(reply))) => _ = answers.send(Ok(reply)),
+            Ok(Some(FromAgent::Refusal(refusal))) => _ = answers.send(Err(refusal.into())),
+            Ok(Some(FromAgent::Pong { sent, at })) => {
+                let now = monotonic_now();
+                let clock = Some(ClockMap::measured(sent.min(now), at, now));
+                *pulse.lock() = Pulse { clock, ..Pulse::default() };
+            }
+            Ok(None) => return,
+            Err(error) => {
+                _ = answers.send(Err(ConnectionError::Lost(error.to_string())));
+                return;
+            }
+        }
+    }
+}
