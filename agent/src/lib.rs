@@ -4,34 +4,17 @@
 
 #![deny(clippy::print_stderr, reason = "it panics when stderr is gone: use `warn`")]
 
-// A module imports only the modules before it in this list. Only the first two may be unsafe.
-mod sys;
-
+// `docs/architecture.md` gives the order of these layers, and a test holds them to it.
 mod arch;
-
-#[forbid(unsafe_code)]
-mod safety;
-
-#[forbid(unsafe_code)]
-mod target;
-
-#[forbid(unsafe_code)]
 mod bpf;
-
-#[forbid(unsafe_code)]
-mod volume;
-
-#[forbid(unsafe_code)]
-mod tracer;
-
-#[forbid(unsafe_code)]
-mod nodes;
-
-#[forbid(unsafe_code)]
-mod faults;
-
-#[forbid(unsafe_code)]
 mod daemon;
+mod faults;
+mod nodes;
+mod safety;
+mod sys;
+mod target;
+mod tracer;
+mod volume;
 
 use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
@@ -140,7 +123,12 @@ fn log_to_stderr() {
 fn dispatch(mode: Mode) -> Result<()> {
     if !matches!(mode, Mode::Bridge { .. }) {
         ensure!(nix::unistd::geteuid().is_root(), "the agent needs root: run it with sudo");
-        require_kernel_clock()?;
+        // The kernel programs hold a lease's deadline against the host's clock.
+        ensure!(
+            !proc::shifts_monotonic_clock("self"),
+            "this time namespace shifts the monotonic clock, so faults would not end on time: run \
+             the agent outside it"
+        );
     }
     // Each fault, and each process of a target, costs descriptors. Nodes inherit the limit, as
     // servers would be given it.
@@ -157,14 +145,4 @@ fn dispatch(mode: Mode) -> Result<()> {
         Mode::Helper { name } => daemon::run_helper(&name),
         Mode::Watchdog { journal } => journal::watch(&journal),
     }
-}
-
-/// The kernel programs hold a lease's deadline against the host's clock.
-fn require_kernel_clock() -> Result<()> {
-    ensure!(
-        !proc::shifts_monotonic_clock("self"),
-        "this time namespace shifts the monotonic clock, so faults would not end on time: run the \
-         agent outside it"
-    );
-    Ok(())
 }

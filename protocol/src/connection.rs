@@ -29,13 +29,16 @@ impl ConnectionError {
     }
 }
 
+/// What a request gives.
+pub(crate) type Answer<T = Reply> = Result<T, ConnectionError>;
+
 /// What carries requests to an agent. A test can put a fake agent behind it.
 pub trait AgentLink: Send + Sync {
     /// Sends a request, and waits for its reply.
-    fn call(&self, request: Request) -> Result<Reply, ConnectionError>;
+    fn call(&self, request: Request) -> Answer<Reply>;
 
     /// Relates the agent's clock to the controller's.
-    fn measure_clock(&self) -> Result<ClockMap, ConnectionError>;
+    fn measure_clock(&self) -> Answer<ClockMap>;
 
     /// Asks for a sign of life, which comes even while the agent is busy with a request.
     fn ping(&self);
@@ -82,46 +85,38 @@ impl Connection {
         reader: impl Read + Send + 'static,
         writer: impl Write + Send + 'static,
         on_event: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Self, ConnectionError> {
+    ) -> Answer<Self> {
         Ok(Self(Box::new(StreamLink::open(reader, writer, on_event)?)))
     }
 
     /// See [`Request::Describe`].
-    pub fn describe(&self) -> Result<HostInfo, ConnectionError> {
+    pub fn describe(&self) -> Answer<HostInfo> {
         call!(self, Request::Describe, Reply::Host(host) => host)
     }
 
     /// See [`Request::FindProgram`].
-    pub fn find_program(
-        &self,
-        name: &str,
-        search_path: &str,
-    ) -> Result<Option<Executable>, ConnectionError> {
+    pub fn find_program(&self, name: &str, search_path: &str) -> Answer<Option<Executable>> {
         let request = Request::FindProgram { name: name.into(), search_path: search_path.into() };
         call!(self, request, Reply::Program(found) => found)
     }
 
     /// See [`Request::Adopt`].
-    pub fn adopt(&self, adoption: Adoption) -> Result<Adopted, ConnectionError> {
+    pub fn adopt(&self, adoption: Adoption) -> Answer<Adopted> {
         call!(self, Request::Adopt(adoption), Reply::Adopted(adopted) => adopted)
     }
 
     /// See [`Request::Probe`].
-    pub fn probe(&self, capability: Capability) -> Result<Probe, ConnectionError> {
+    pub fn probe(&self, capability: Capability) -> Answer<Probe> {
         call!(self, Request::Probe(capability), Reply::Probe(probe) => probe)
     }
 
     /// See [`Request::Cleanup`].
-    pub fn cleanup(&self) -> Result<Cleanup, ConnectionError> {
+    pub fn cleanup(&self) -> Answer<Cleanup> {
         call!(self, Request::Cleanup, Reply::Cleanup(cleanup) => cleanup)
     }
 
     /// See [`Request::CreateLab`].
-    pub fn create_lab(
-        &self,
-        nodes: Vec<String>,
-        network: LabNetwork,
-    ) -> Result<Lab, ConnectionError> {
+    pub fn create_lab(&self, nodes: Vec<String>, network: LabNetwork) -> Answer<Lab> {
         self.create_limitable_lab(nodes, network, Vec::new())
     }
 
@@ -131,63 +126,58 @@ impl Connection {
         nodes: Vec<String>,
         network: LabNetwork,
         limits: Vec<Resource>,
-    ) -> Result<Lab, ConnectionError> {
+    ) -> Answer<Lab> {
         call!(self, Request::CreateLab { nodes, network, limits }, Reply::Lab(lab) => lab)
     }
 
     /// See [`Request::Addresses`].
-    pub fn addresses(&self, target: Target) -> Result<Vec<IpAddr>, ConnectionError> {
+    pub fn addresses(&self, target: Target) -> Answer<Vec<IpAddr>> {
         call!(self, Request::Addresses(target), Reply::Addresses(addresses) => addresses)
     }
 
     /// See [`Request::Volumes`].
-    pub fn volumes(&self, request: VolumeRequest) -> Result<Vec<VolumeInfo>, ConnectionError> {
+    pub fn volumes(&self, request: VolumeRequest) -> Answer<Vec<VolumeInfo>> {
         call!(self, Request::Volumes(request), Reply::Volumes(volumes) => volumes)
     }
 
     /// See [`Request::StartNode`].
-    pub fn start_node(&self, node: &str, launch: Option<Launch>) -> Result<(), ConnectionError> {
+    pub fn start_node(&self, node: &str, launch: Option<Launch>) -> Answer<()> {
         call!(self, Request::StartNode { node: node.into(), launch }, Reply::Done => ())
     }
 
     /// See [`Request::DestroyLab`].
-    pub fn destroy_lab(&self) -> Result<(), ConnectionError> {
+    pub fn destroy_lab(&self) -> Answer<()> {
         call!(self, Request::DestroyLab, Reply::Done => ())
     }
 
     /// See [`Request::Prepare`].
-    pub fn prepare(&self, target: Target, fault: Fault) -> Result<FaultId, ConnectionError> {
+    pub fn prepare(&self, target: Target, fault: Fault) -> Answer<FaultId> {
         call!(self, Request::Prepare { target, fault }, Reply::Prepared(id) => id)
     }
 
     /// See [`Request::Arm`].
-    pub fn arm(&self, faults: &[FaultId], until: Nanos) -> Result<Nanos, ConnectionError> {
+    pub fn arm(&self, faults: &[FaultId], until: Nanos) -> Answer<Nanos> {
         self.arm_at(faults, until, None)
     }
 
     /// See [`Request::Arm`].
-    pub fn arm_at(
-        &self,
-        faults: &[FaultId],
-        until: Nanos,
-        at: Option<Nanos>,
-    ) -> Result<Nanos, ConnectionError> {
+    pub fn arm_at(&self, faults: &[FaultId], until: Nanos, at: Option<Nanos>) -> Answer<Nanos> {
         call!(self, Request::Arm { faults: faults.to_vec(), until, at }, Reply::Time(at) => at)
     }
 
     /// See [`Request::Over`].
-    pub fn are_over(&self, faults: &[FaultId]) -> Result<bool, ConnectionError> {
+    pub fn are_over(&self, faults: &[FaultId]) -> Answer<bool> {
         call!(self, Request::Over(faults.to_vec()), Reply::Over(over) => over)
     }
 
     /// See [`Request::Heal`].
-    pub fn heal(&self, faults: &[FaultId]) -> Result<Vec<Evidence>, ConnectionError> {
+    pub fn heal(&self, faults: &[FaultId]) -> Answer<Vec<Evidence>> {
         call!(self, Request::Heal(faults.to_vec()), Reply::Evidence(evidence) => evidence)
     }
 
     /// Every page of [`Request::Strays`].
-    pub fn strays(&self, traces: &[u64]) -> Result<Vec<Stray>, ConnectionError> {
-        let next_page = || -> Result<Vec<Stray>, ConnectionError> {
+    pub fn strays(&self, traces: &[u64]) -> Answer<Vec<Stray>> {
+        let next_page = || -> Answer<Vec<Stray>> {
             call!(self, Request::Strays(traces.to_vec()), Reply::Strays(page) => page)
         };
         let mut all = Vec::new();

@@ -7,20 +7,19 @@ use std::{
 };
 
 use globset::GlobSet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Capability, Refusal, calls::checked_glob};
 
 const MIB: u64 = 1 << 20;
-const MOST_DAMAGES: u32 = 32;
+const MAX_DAMAGES: u32 = 32;
 
 /// The smallest unit that a disk writes whole.
 pub const SECTOR: u64 = 512;
 
 /// The filesystems that can be shut down without a flush.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Filesystem {
     /// Made by `mkfs.ext4`.
@@ -194,9 +193,9 @@ impl Damage {
     /// Refuses what makes no sense, and returns what matches the relative paths of the files.
     pub fn check(&self) -> Result<GlobSet, Refusal> {
         let Self { path, count, block, .. } = self;
-        let help = format!("give a number from 1 to {MOST_DAMAGES}");
+        let help = format!("give a number from 1 to {MAX_DAMAGES}");
         Refusal::unless(
-            (1..=MOST_DAMAGES).contains(count),
+            (1..=MAX_DAMAGES).contains(count),
             "count",
             format!("count cannot be {count}"),
             help,

@@ -106,6 +106,14 @@ impl Evidence {
         Self { mechanism: mechanism.into(), matched, landed, spared, ..Self::default() }
     }
 
+    /// Counts events that suffered the effect at this time.
+    pub fn add_landed(&mut self, count: u64, at: Nanos) {
+        self.matched += count;
+        self.landed += count;
+        self.first_hit_at.get_or_insert(at);
+        self.last_hit_at = Some(at);
+    }
+
     /// Counts events that were selected and not hit.
     pub fn add_escaped(&mut self, count: u64) {
         self.matched += count;

@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::{
     CallFault, ClockFault, Command, DiskFault, FunctionCall, Launch, Limit, PacketEffect,
@@ -72,6 +73,13 @@ pub enum Fault {
     Clock(ClockFault),
 }
 
+impl Fault {
+    /// Whether [`Request::Over`](crate::Request::Over) tells when it can be healed.
+    pub fn ends_by_itself(&self) -> bool {
+        matches!(self, Self::Restart | Self::Relaunch(_) | Self::Stop(_) | Self::Command(_))
+    }
+}
+
 impl PacketEffect {
     /// The fault that has this effect on `packets`.
     pub fn on(self, packets: PacketSelection) -> Fault {
@@ -83,4 +91,72 @@ impl PacketEffect {
 pub fn probability(number: f64) -> Result<f64, Refusal> {
     let (fits, cause) = ((0.0..=1.0).contains(&number), format!("{number} is not a probability"));
     Refusal::unless(fits, "probability", cause, "give a number from 0 to 1").map(|()| number)
+}
+
+/// Something that a host may or may not be able to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    /// Run nodes in namespaces and cgroups of their own.
+    #[strum(to_string = "local lab")]
+    Lab,
+    /// Drop packets.
+    #[strum(to_string = "drop packets")]
+    Drop,
+    /// Delay and alter packets, which takes them through the agent.
+    #[strum(to_string = "delay and alter packets")]
+    Detour,
+    /// Make ext4 volumes, and cut their power.
+    #[strum(to_string = "ext4 volumes")]
+    Ext4Volume,
+    /// The same with XFS.
+    #[strum(to_string = "XFS volumes")]
+    XfsVolume,
+    /// Fail syscalls.
+    #[strum(to_string = "fail syscalls")]
+    Fail,
+    /// Trigger on calls of functions.
+    #[strum(to_string = "trigger on functions")]
+    Function,
+    /// Observe processes.
+    #[strum(to_string = "observe")]
+    Observe,
+    /// Kill and restart nodes.
+    #[strum(to_string = "kill and restart")]
+    Kill,
+    /// Pause processes.
+    #[strum(to_string = "pause")]
+    Pause,
+    /// Limit a lab node's CPU time.
+    #[strum(to_string = "limit CPU")]
+    LimitCpu,
+    /// Limit its memory.
+    #[strum(to_string = "limit memory")]
+    LimitMemory,
+    /// Limit its IO.
+    #[strum(to_string = "limit IO")]
+    LimitIo,
+    /// Give processes a wrong time.
+    #[strum(to_string = "skew clocks")]
+    Clock,
+}
+
+impl Capability {
+    /// Every capability.
+    pub const ALL: [Self; 14] = [
+        Self::Lab,
+        Self::Drop,
+        Self::Detour,
+        Self::Fail,
+        Self::Function,
+        Self::Observe,
+        Self::Kill,
+        Self::Pause,
+        Self::Clock,
+        Self::LimitCpu,
+        Self::LimitMemory,
+        Self::LimitIo,
+        Self::Ext4Volume,
+        Self::XfsVolume,
+    ];
 }

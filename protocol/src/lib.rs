@@ -30,12 +30,12 @@ pub use disk::{
     VolumeSpec,
 };
 pub use evidence::{Evidence, Series};
-pub use fault::{Fault, Target, probability};
+pub use fault::{Capability, Fault, Target, probability};
 pub use file_class::FileClass;
 pub use filters::{Peer, Ports, Protocol};
 pub use message::{
-    Capability, Cleanup, Event, Exit, FaultId, FromAgent, Lab, LabNetwork, LabNode, Launch, Probe,
-    Refusal, RefusalKind, Reply, Request, ToAgent,
+    Cleanup, Event, Exit, FaultId, FromAgent, Lab, LabNetwork, LabNode, Launch, Probe, Refusal,
+    RefusalKind, Reply, Request, ToAgent,
 };
 pub use mounts::MountView;
 pub use observation::{Bypass, FileCalls, FileUse, Observation, PeerUse, SyscallUse};

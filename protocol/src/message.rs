@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     path::PathBuf,
 };
@@ -10,8 +9,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Adopted, Adoption, Evidence, Executable, Fault, HostInfo, Nanos, Resource, Stray, Target,
-    VolumeInfo, VolumeRequest,
+    Adopted, Adoption, Capability, Evidence, Executable, Fault, HostInfo, Nanos, Resource, Stray,
+    Target, VolumeInfo, VolumeRequest,
 };
 
 /// Names a fault within one connection.
@@ -192,6 +191,11 @@ impl Refusal {
         Self { kind: RefusalKind::BadRequest, cause, help, option: None }
     }
 
+    /// The request is fine, but this host cannot carry it out.
+    pub fn failed(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { kind: RefusalKind::Failed, ..Self::bad_request(cause, help) }
+    }
+
     /// Refuses a request unless `holds`, and names the option at fault.
     pub fn unless(
         holds: bool,
@@ -205,81 +209,6 @@ impl Refusal {
     /// Names the option at fault.
     pub fn about(self, option: &'static str) -> Self {
         Self { option: Some(option), ..self }
-    }
-}
-
-/// Something that a host may or may not be able to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Capability {
-    /// Run nodes in namespaces and cgroups of their own.
-    Lab,
-    /// Drop packets.
-    Drop,
-    /// Delay and alter packets, which takes them through the agent.
-    Detour,
-    /// Make ext4 volumes, and cut their power.
-    Ext4Volume,
-    /// The same with XFS.
-    XfsVolume,
-    /// Fail syscalls.
-    Fail,
-    /// Trigger on calls of functions.
-    Function,
-    /// Observe processes.
-    Observe,
-    /// Kill and restart nodes.
-    Kill,
-    /// Pause processes.
-    Pause,
-    /// Limit a lab node's CPU time.
-    LimitCpu,
-    /// Limit its memory.
-    LimitMemory,
-    /// Limit its IO.
-    LimitIo,
-    /// Give processes a wrong time.
-    Clock,
-}
-
-impl Capability {
-    /// Every capability.
-    pub const ALL: [Self; 14] = [
-        Self::Lab,
-        Self::Drop,
-        Self::Detour,
-        Self::Fail,
-        Self::Function,
-        Self::Observe,
-        Self::Kill,
-        Self::Pause,
-        Self::Clock,
-        Self::LimitCpu,
-        Self::LimitMemory,
-        Self::LimitIo,
-        Self::Ext4Volume,
-        Self::XfsVolume,
-    ];
-}
-
-impl fmt::Display for Capability {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Lab => "local lab",
-            Self::Drop => "drop packets",
-            Self::Detour => "delay and alter packets",
-            Self::Ext4Volume => "ext4 volumes",
-            Self::XfsVolume => "XFS volumes",
-            Self::Fail => "fail syscalls",
-            Self::Function => "trigger on functions",
-            Self::Observe => "observe",
-            Self::Kill => "kill and restart",
-            Self::Pause => "pause",
-            Self::Clock => "skew clocks",
-            Self::LimitCpu => "limit CPU",
-            Self::LimitMemory => "limit memory",
-            Self::LimitIo => "limit IO",
-        })
     }
 }
 
@@ -436,14 +365,17 @@ impl Event {
 }
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
     /// By itself, with this code.
+    #[strum(to_string = "exited with code {0}")]
     Code(i32),
     /// By this signal.
+    #[strum(to_string = "was killed by signal {0}")]
     Signal(i32),
     /// Its manager had started another before it was asked.
+    #[strum(to_string = "ended")]
     Unknown,
 }
 
@@ -451,15 +383,5 @@ impl Exit {
     /// Whether SIGKILL can have been its cause.
     pub fn fits_a_kill(self) -> bool {
         matches!(self, Self::Signal(9) | Self::Unknown)
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(formatter, "exited with code {code}"),
-            Self::Signal(signal) => write!(formatter, "was killed by signal {signal}"),
-            Self::Unknown => formatter.write_str("ended"),
-        }
     }
 }

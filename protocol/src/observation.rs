@@ -108,56 +108,35 @@ pub struct PeerUse {
 impl Observation {
     /// Adds a record of another time. Of two percentiles, the higher is kept.
     pub fn absorb(&mut self, other: Self) {
-        merge(
-            &mut self.syscalls,
-            other.syscalls,
-            |it| it.name.clone(),
-            |all, more| {
-                (all.calls, all.total) = (all.calls + more.calls, all.total + more.total);
-                (all.p50, all.p99) = (all.p50.max(more.p50), all.p99.max(more.p99));
-                all.longest = all.longest.max(more.longest);
-                for (error, count) in more.errors {
-                    *all.errors.entry(error).or_default() += count;
-                }
-            },
-        );
-        merge(
-            &mut self.files,
-            other.files,
-            |it| it.path.clone(),
-            |all, more| {
-                (all.writes, all.bytes) = (all.writes + more.writes, all.bytes + more.bytes);
-                (all.syncs, all.sync_time) =
-                    (all.syncs + more.syncs, all.sync_time + more.sync_time);
-            },
-        );
-        merge(
-            &mut self.peers,
-            other.peers,
-            |it| it.peer.clone(),
-            |all, more| {
-                all.sent_packets += more.sent_packets;
-                all.sent_bytes += more.sent_bytes;
-                all.received_packets += more.received_packets;
-                all.received_bytes += more.received_bytes;
-            },
-        );
-        merge(
-            &mut self.file_calls,
-            other.file_calls,
-            |it| (it.syscall.clone(), FileClass::of(&it.path)),
-            |all, more| {
-                (all.files, all.calls) = (all.files.max(more.files), all.calls + more.calls)
-            },
-        );
+        let add = |all: &mut SyscallUse, more: SyscallUse| {
+            (all.calls, all.total) = (all.calls + more.calls, all.total + more.total);
+            (all.p50, all.p99) = (all.p50.max(more.p50), all.p99.max(more.p99));
+            all.longest = all.longest.max(more.longest);
+            for (error, count) in more.errors {
+                *all.errors.entry(error).or_default() += count;
+            }
+        };
+        merge(&mut self.syscalls, other.syscalls, |it| it.name.clone(), add);
+        let add = |all: &mut FileUse, more: FileUse| {
+            (all.writes, all.bytes) = (all.writes + more.writes, all.bytes + more.bytes);
+            (all.syncs, all.sync_time) = (all.syncs + more.syncs, all.sync_time + more.sync_time);
+        };
+        merge(&mut self.files, other.files, |it| it.path.clone(), add);
+        let add = |all: &mut PeerUse, more: PeerUse| {
+            all.sent_packets += more.sent_packets;
+            all.sent_bytes += more.sent_bytes;
+            all.received_packets += more.received_packets;
+            all.received_bytes += more.received_bytes;
+        };
+        merge(&mut self.peers, other.peers, |it| it.peer.clone(), add);
+        let class = |it: &FileCalls| (it.syscall.clone(), FileClass::of(&it.path));
+        merge(&mut self.file_calls, other.file_calls, class, |all, more| {
+            (all.files, all.calls) = (all.files.max(more.files), all.calls + more.calls);
+        });
         if let Some(more) = other.bypasses {
             let all = self.bypasses.get_or_insert_default();
-            merge(
-                all,
-                more,
-                |it| (it.way.clone(), it.path.clone()),
-                |all, more| all.count += more.count,
-            );
+            let place = |it: &Bypass| (it.way.clone(), it.path.clone());
+            merge(all, more, place, |all, more| all.count += more.count);
             all.sort_by_key(|it| Reverse(it.count));
         }
         self.unclassed += other.unclassed;

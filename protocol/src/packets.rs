@@ -3,6 +3,8 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use clap::ValueEnum;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Nanos, Peer, Ports, Protocol, Refusal, Target, nanos, probability};
@@ -26,8 +28,9 @@ pub struct PacketFault {
 }
 
 /// What happens to a packet that is hit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum PacketEffect {
     /// It is lost, and its sender is not told.
     Drop,
@@ -75,16 +78,7 @@ pub enum PacketEffect {
 
 /// Which way a packet travels, as the target sees it.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-    schemars::JsonSchema,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
@@ -218,21 +212,6 @@ impl PacketFault {
 }
 
 impl PacketEffect {
-    /// The effect as plans and commands name it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Drop => "drop",
-            Self::Watch { .. } => "watch",
-            Self::Observe => "observe",
-            Self::Delay { .. } => "delay",
-            Self::Duplicate => "duplicate",
-            Self::Reorder { .. } => "reorder",
-            Self::Corrupt { .. } => "corrupt",
-            Self::Bandwidth { .. } => "bandwidth",
-            Self::Reset => "reset",
-        }
-    }
-
     /// Whether packets take a detour through the agent, which needs [`crate::Capability::Detour`].
     pub fn needs_detour(self) -> bool {
         !matches!(self, Self::Drop | Self::Watch { .. } | Self::Observe)

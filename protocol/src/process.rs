@@ -1,18 +1,12 @@
 //! Faults that stop and limit processes, and the one that runs a command.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
-use crate::{Capability, Fault, Launch, Nanos, Refusal};
-
-impl Fault {
-    /// Whether [`Request::Over`](crate::Request::Over) tells when it can be healed.
-    pub fn ends_by_itself(&self) -> bool {
-        matches!(self, Self::Restart | Self::Relaunch(_) | Self::Stop(_) | Self::Command(_))
-    }
-}
+use crate::{Capability, Launch, Nanos, Refusal};
 
 /// Asks a target's main process to end, and waits for all its processes to do so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,8 +43,9 @@ impl Stop {
 }
 
 /// What a cgroup can be kept short of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Resource {
     /// In microseconds a second.
     Cpu,
@@ -65,12 +60,7 @@ pub enum Resource {
 impl Resource {
     /// The option that limits it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Memory => "memory",
-            Self::Io => "io",
-            Self::Iops => "iops",
-        }
+        self.into()
     }
 
     /// Whether a limit on it applies to one block device.
@@ -85,12 +75,6 @@ impl Resource {
             Self::Memory => &[Capability::LimitMemory],
             Self::Io | Self::Iops => &[Capability::LimitIo],
         }
-    }
-}
-
-impl fmt::Display for Resource {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::{
     AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Pulse, Reply, Request,
-    ToAgent, VERSION, frame, monotonic_now,
+    ToAgent, VERSION, connection::Answer, frame, monotonic_now,
 };
 
 /// An agent that takes longer than this over one request counts as lost.
@@ -22,7 +22,6 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const SPIN_TIME: Duration = Duration::from_micros(500);
 const CLOCK_SAMPLES: usize = 8;
 type Writer = Mutex<Box<dyn Write + Send>>;
-type Answer = Result<Reply, ConnectionError>;
 
 /// It sends heartbeats until it is dropped, which closes the writing stream and
 /// so makes the agent heal every fault and remove the lab.
@@ -38,7 +37,7 @@ impl StreamLink {
         reader: impl Read + Send + 'static,
         writer: impl Write + Send + 'static,
         on_event: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Self, ConnectionError> {
+    ) -> Answer<Self> {
         let (sender, answers) = mpsc::channel();
         let writer: Arc<Writer> = Arc::new(Mutex::new(Box::new(writer)));
         let pulse = Arc::<Mutex<Pulse>>::default();
@@ -74,8 +73,8 @@ impl AgentLink for StreamLink {
         answer
     }
 
-    fn measure_clock(&self) -> Result<ClockMap, ConnectionError> {
-        let sample = || -> Result<ClockMap, ConnectionError> {
+    fn measure_clock(&self) -> Answer<ClockMap> {
+        let sample = || -> Answer<ClockMap> {
             let sent = monotonic_now();
             match self.call(Request::Clock)? {
                 Reply::Time(at) => Ok(ClockMap::measured(sent, at, monotonic_now())),
@@ -111,7 +110,7 @@ pub fn receive_eagerly<T>(channel: &Receiver<T>, timeout: Duration) -> Result<T,
     channel.recv_timeout(timeout)
 }
 
-fn send(writer: &Writer, message: &ToAgent) -> Result<(), ConnectionError> {
+fn send(writer: &Writer, message: &ToAgent) -> Answer<()> {
     frame::write(&mut *writer.lock(), message)
         .map_err(|error| ConnectionError::Lost(error.to_string()))
 }

@@ -171,7 +171,7 @@ pub fn path_arguments(syscall: Sysno) -> &'static [(Option<usize>, usize)] {
 }
 
 /// The position of an argument for which -1 makes a call fail before it has done anything.
-pub fn spoilable_argument(syscall: Sysno) -> Option<usize> {
+pub fn argument_to_invalidate(syscall: Sysno) -> Option<usize> {
     let others = [
         msync, connect, bind, listen, accept, accept4, sendto, sendmsg, sendmmsg, recvfrom,
         recvmsg, recvmmsg,

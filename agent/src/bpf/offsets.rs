@@ -16,27 +16,20 @@ use crate::arch::kernel_names::{SYSCALL_ARGUMENTS, SYSCALL_NUMBER};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
-/// A scope that has no target yet.
-pub fn of_running_kernel() -> Result<Scope> {
-    Ok(look_up()?.0)
+pub struct Offsets {
+    /// It has no target yet.
+    pub scope: Scope,
+    /// The way from a syscall's arguments, a mapping or a request to its file.
+    pub layout: Layout,
+    /// The ways from a packet to its socket and to its tracked connection.
+    pub sockets: SocketOffsets,
+    pub tracking: TrackingOffsets,
 }
 
-/// The way from a syscall's arguments, a mapping or a request to its file.
-pub fn of_bypasses() -> Result<Layout> {
-    Ok(look_up()?.1)
-}
-
-/// The ways from a packet to its socket and to its tracked connection.
-pub fn of_packets() -> Result<(SocketOffsets, TrackingOffsets)> {
-    look_up().map(|(.., sockets, tracking)| (sockets, tracking))
-}
-
-type Found = (Scope, Layout, SocketOffsets, TrackingOffsets);
-
-fn look_up() -> Result<Found> {
-    static FOUND: OnceLock<Found> = OnceLock::new();
+pub fn get() -> Result<&'static Offsets> {
+    static FOUND: OnceLock<Offsets> = OnceLock::new();
     if let Some(found) = FOUND.get() {
-        return Ok(*found);
+        return Ok(found);
     }
     let bytes = fs::read(KERNEL_TYPES).with_context(|| {
         format!("cannot read {KERNEL_TYPES}, which needs CONFIG_DEBUG_INFO_BTF")
@@ -116,5 +109,5 @@ fn look_up() -> Result<Found> {
         }
         _ => TrackingOffsets::default(),
     };
-    Ok(*FOUND.get_or_init(|| (scope, layout, sockets, tracking)))
+    Ok(FOUND.get_or_init(|| Offsets { scope, layout, sockets, tracking }))
 }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::fd::AsFd, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader, Pod,
     maps::{Array, CgroupArray, HashMap, Map, MapError},
@@ -17,7 +17,6 @@ use nix::{
 
 use super::offsets;
 use crate::{
-    safety::LeaseMap,
     sys::{Worker, on_new_thread},
     target::Processes,
 };
@@ -65,8 +64,10 @@ impl Loaded {
         Ok(self.ebpf.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
     }
 
-    pub fn leases(&self) -> Result<LeaseMap> {
-        LeaseMap::new(self.ebpf.map("LEASE").context("no lease map")?)
+    /// The id of the map that holds the programs' leases.
+    pub fn lease_map(&self) -> Result<u32> {
+        let Some(Map::Array(leases)) = self.ebpf.map("LEASE") else { bail!("no lease map") };
+        Ok(leases.info()?.id())
     }
 
     pub fn get<T: Pod>(&mut self, array: &str, index: u32) -> Result<T> {
@@ -90,7 +91,7 @@ impl Loaded {
                 0
             }
         };
-        self.set("SCOPE", 0, &Scope { root, ..offsets::of_running_kernel()? })
+        self.set("SCOPE", 0, &Scope { root, ..offsets::get()?.scope })
     }
 
     /// What programs on syscalls have counted: each record's key, path and counters.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use landfall_protocol::{Refusal, RefusalKind, Request};
+use landfall_protocol::{Refusal, Request};
 use parking_lot::Mutex;
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
@@ -90,9 +90,9 @@ impl Log {
 
     /// In one write, so that the lines of agents that share the log do not mix.
     fn append(&self, record: &Record) -> Result<()> {
-        static TURN: Mutex<()> = Mutex::new(());
+        static APPENDING: Mutex<()> = Mutex::new(());
         let line = serde_json::to_string(record)? + "\n";
-        let _turn = TURN.lock();
+        let _appending = APPENDING.lock();
         let (mut file, mut last) = (self.open()?, [b'\n']);
         // A full disk can cut a line short, and that must not spoil the next.
         file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
@@ -114,11 +114,9 @@ impl ConnectionLog {
         let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let (agent, Peer { uid, pid }) = (std::process::id(), self.peer);
         let record = Record { time, agent, connection: self.connection, uid, pid, entry };
-        log.append(&record).map_err(|error| Refusal {
-            kind: RefusalKind::Failed,
-            cause: format!("cannot write the audit log {}: {error:#}", log.0.display()),
-            help: Some("make it writable; until then the agent only heals and removes".into()),
-            option: None,
+        log.append(&record).map_err(|error| {
+            let cause = format!("cannot write the audit log {}: {error:#}", log.0.display());
+            Refusal::failed(cause, "make it writable; until then the agent only heals and removes")
         })
     }
 

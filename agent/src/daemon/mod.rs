@@ -4,14 +4,12 @@ mod admission;
 mod audit;
 mod bridge;
 mod frame_reader;
-mod host;
 mod registry;
 mod serve;
 mod server;
 mod session;
 mod socket;
 mod timed_stream;
-mod volumes;
 
 pub use self::{
     bridge::bridge,

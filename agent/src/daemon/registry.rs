@@ -4,36 +4,33 @@ use anyhow::{Context, Result};
 use landfall_protocol::{Capability, Fault, Probe};
 
 use crate::{
-    faults::{FAMILIES, KILLER, Mechanism, Registration, VICTIM},
+    faults::{FAMILIES, KILLER, Mechanism, ProbeLab, VICTIM},
     nodes::Downtime,
     safety::{UNDO_HELPER, UndoKind},
     tracer::TRACER,
     volume::Volume,
 };
 
-fn mechanisms() -> impl Iterator<Item = &'static Registration> {
-    FAMILIES.iter().copied().flatten()
-}
-
 pub fn mechanism(fault: &Fault) -> Result<Box<dyn Mechanism>> {
-    let found = mechanisms().find_map(|mechanism| (mechanism.from_fault)(fault));
+    let found = FAMILIES.iter().find_map(|family| (family.mechanism)(fault.clone()));
     found.context("this agent has no mechanism for that fault")
 }
 
 pub fn probe(capability: Capability) -> Result<Probe> {
-    let found = mechanisms().find_map(|mechanism| (mechanism.probe)(capability));
+    let mut probes = FAMILIES.iter().flat_map(|family| family.probes);
+    let found = probes.find(|probe| probe.0 == capability).copied().map(ProbeLab::run);
     found.with_context(|| format!("this agent has no probe for {capability:?}"))
 }
 
 pub fn run_helper(name: &str) -> Result<()> {
-    let own = mechanisms().flat_map(|mechanism| (mechanism.helpers)());
+    let own = FAMILIES.iter().flat_map(|family| family.helpers).copied();
     let mut all = [UNDO_HELPER, TRACER, KILLER, VICTIM].into_iter().chain(own);
     let found = all.find(|helper| helper.name == name);
     (found.with_context(|| format!("there is no helper {name}"))?.run)()
 }
 
 pub fn undo_kinds() -> Vec<UndoKind> {
-    let own = mechanisms().flat_map(|mechanism| (mechanism.undo_kinds)());
+    let own = FAMILIES.iter().flat_map(|family| family.undo_kinds).copied();
     [UndoKind::of::<Volume>(), UndoKind::of::<Downtime>()].into_iter().chain(own).collect()
 }
 

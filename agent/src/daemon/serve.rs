@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{Refusal, RefusalKind};
+use landfall_protocol::Refusal;
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -133,12 +133,8 @@ impl Daemon {
     ) -> Result<()> {
         let mut streams = self.streams.lock();
         if streams.len() >= MAX_CONNECTIONS {
-            bail!(Refusal {
-                kind: RefusalKind::Failed,
-                cause: format!("the agent has {MAX_CONNECTIONS} connections, which is its limit"),
-                help: Some("try again when one has ended".into()),
-                option: None,
-            });
+            let cause = format!("the agent has {MAX_CONNECTIONS} connections, which is its limit");
+            bail!(Refusal::failed(cause, "try again when one has ended"));
         }
         let connection = audit.connection;
         let start = || -> io::Result<Arc<TimedStream>> {

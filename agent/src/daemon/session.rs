@@ -1,16 +1,16 @@
 //! What one controller owns, and what each of its requests does.
 
-use std::{thread, time::Duration};
+use std::{env, path::Path, thread, time::Duration};
 
 use anyhow::Result;
-use landfall_protocol::{Nanos, Reply, Request, monotonic_now};
-
-use super::{host, registry, volumes};
-use crate::{
-    faults::{FaultTable, network::take_strays},
-    nodes::Nodes,
-    safety::journal,
+use landfall_protocol::{
+    Executable, HostInfo, Nanos, Refusal, Reply, Request, Target, VolumeInfo, VolumeRequest,
+    monotonic_now,
 };
+use nix::unistd::syncfs;
+
+use super::registry;
+use crate::{faults::FaultTable, nodes::Nodes, safety::journal, sys::executable, volume::Volume};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -29,9 +29,9 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
         Request::Hello { .. } => Reply::Done,
         Request::Clock => Reply::Time(monotonic_now()),
         Request::Probe(capability) => Reply::Probe(registry::probe(capability)?),
-        Request::Describe => Reply::Host(host::describe()?),
+        Request::Describe => Reply::Host(describe_host()?),
         Request::FindProgram { name, search_path } => {
-            Reply::Program(host::find_program(&name, &search_path)?)
+            Reply::Program(find_program(&name, &search_path)?)
         }
         Request::Adopt(adoption) => {
             let adopted = nodes.adopt(adoption)?;
@@ -49,10 +49,10 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
             let target = nodes.name(&target)?;
             Reply::Addresses(nodes.netns(&target)?.addresses()?)
         }
-        Request::Volumes(request) => Reply::Volumes(volumes::carry_out(nodes, request)?),
+        Request::Volumes(request) => Reply::Volumes(on_volumes(nodes, request)?),
         Request::StartNode { node, launch } => nodes.start(&node, launch).map(|()| Reply::Done)?,
         Request::DestroyLab => {
-            faults.forget_lab();
+            faults.state.network.forget_lab();
             nodes.release().map(|()| Reply::Done)?
         }
         Request::Prepare { target, fault } => {
@@ -64,10 +64,62 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
         }
         Request::Over(ids) => Reply::Over(faults.are_over(&ids)?),
         Request::Heal(ids) => Reply::Evidence(faults.heal(&ids)?),
-        Request::Strays(traces) => Reply::Strays(take_strays(&mut faults.state, &traces)),
+        Request::Strays(traces) => Reply::Strays(faults.state.network.strays.take(&traces)),
     })
 }
 
 fn await_moment(at: Nanos) {
     thread::sleep(Duration::from_nanos(at.saturating_sub(monotonic_now())).min(LONGEST_WAIT));
+}
+
+fn on_volumes(nodes: &mut Nodes, request: VolumeRequest) -> Result<Vec<VolumeInfo>> {
+    let known = |folder: &Path| -> Result<Volume> {
+        let cause = format!("there is no volume at {}", folder.display());
+        let unknown = Refusal::bad_request(cause, "`landfall volume list` shows where they are");
+        Ok(Volume::at(folder)?.ok_or(unknown)?)
+    };
+    let volumes = match request {
+        VolumeRequest::ForNode { node, spec } => vec![nodes.add_volume(&node, spec)?],
+        VolumeRequest::Create { folder, spec } => {
+            nodes.require_host_mounts()?;
+            let _lock = nodes.locks.on_folder(&folder)?;
+            let (volume, entry) = Volume::create(&folder, spec, None)?;
+            entry.keep()?;
+            vec![volume]
+        }
+        VolumeRequest::Sync(folder) => {
+            let (_lock, volume) = (nodes.locks.on_folder(&folder)?, known(&folder)?);
+            syncfs(volume.require_mounted()?.root()?)?;
+            vec![volume]
+        }
+        VolumeRequest::SyncNode(node) => {
+            let folder = nodes.folder(&Target::Node(node))?;
+            return on_volumes(nodes, VolumeRequest::Sync(folder));
+        }
+        VolumeRequest::Remove(folder) => {
+            nodes.require_host_mounts()?;
+            let (_lock, volume) = (nodes.locks.on_folder(&folder)?, known(&folder)?);
+            volume.unmount()?;
+            volume.discard()?;
+            vec![volume]
+        }
+        VolumeRequest::List => Volume::all()?,
+    };
+    volumes.iter().map(Volume::info).collect()
+}
+
+fn describe_host() -> Result<HostInfo> {
+    Ok(HostInfo {
+        release: env!("CARGO_PKG_VERSION").into(),
+        kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into(),
+        search_path: env::var("PATH").unwrap_or_default(),
+    })
+}
+
+/// A name is looked up in `search_path`. A relative path would start at no folder of the plan's.
+fn find_program(name: &str, search_path: &str) -> Result<Option<Executable>> {
+    let found = which::which_in_global(name, Some(search_path)).ok().and_then(|mut all| all.next());
+    let found = found.filter(|path| path.is_absolute());
+    // A program may go by the name of its link.
+    Ok(found.map(|path| executable(&path).map(|real| Executable { path, ..real })).transpose()?)
 }

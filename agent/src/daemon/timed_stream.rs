@@ -41,14 +41,8 @@ pub struct Input {
 impl TimedStream {
     pub fn new(input: Arc<File>, output: Arc<File>, silence_limit: Duration) -> io::Result<Self> {
         let (closed, close_reason) = (EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?, OnceLock::new());
-        Ok(Self {
-            input,
-            output,
-            silence_limit,
-            is_between_frames: Mutex::new(true),
-            close_reason,
-            closed,
-        })
+        let is_between_frames = Mutex::new(true);
+        Ok(Self { input, output, silence_limit, is_between_frames, close_reason, closed })
     }
 
     /// Ends reading, and every wait to write. What can be written at once still is.
@@ -68,13 +62,9 @@ impl TimedStream {
         let mut is_between_frames = self.is_between_frames.lock();
         if *is_between_frames && let Err(error) = self.write(&bytes) {
             *is_between_frames = false;
+            let limit = format_duration(self.silence_limit);
             self.close(match error.kind() {
-                ErrorKind::TimedOut => {
-                    format!(
-                        "the controller read nothing for {}",
-                        format_duration(self.silence_limit)
-                    )
-                }
+                ErrorKind::TimedOut => format!("the controller read nothing for {limit}"),
                 _ => format!("cannot write to the controller: {error}"),
             });
         }

@@ -1,11 +1,11 @@
-//! The life cycle of a prepared fault: `pre_arm`, `apply`, `disarm` and `finish`.
+//! The life cycle of a prepared fault, from `pre_arm` and `apply` to the evidence of `finish`.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use landfall_protocol::Evidence;
+use landfall_protocol::{Evidence, Nanos, monotonic_now};
 
-use super::context::ConnectionState;
+use super::mechanism::ConnectionState;
 use crate::{nodes::Nodes, safety::Lease};
 
 /// A prepared fault. A fault that lasts ends with its lease.
@@ -58,18 +58,22 @@ pub fn finish(injector: Box<dyn Injector>) -> Evidence {
 }
 
 /// A fault that does all its work, and gathers its evidence, when it is applied.
-pub struct OneShot<F> {
-    work: F,
+pub struct OneShot {
+    work: Box<dyn FnMut() -> Result<Evidence>>,
     evidence: Evidence,
 }
 
-impl<F: FnMut() -> Result<Evidence> + 'static> OneShot<F> {
-    pub fn boxed(work: F) -> Box<dyn Injector> {
-        Box::new(Self { work, evidence: Evidence::default() })
+impl OneShot {
+    pub fn boxed(work: impl FnMut() -> Result<Evidence> + 'static) -> Box<dyn Injector> {
+        Box::new(Self { work: Box::new(work), evidence: Evidence::default() })
     }
 }
 
-impl<F: FnMut() -> Result<Evidence>> Injector for OneShot<F> {
+impl Injector for OneShot {
+    fn is_over(&self) -> bool {
+        true
+    }
+
     fn apply(&mut self) -> Result<()> {
         self.evidence = (self.work)()?;
         Ok(())
@@ -78,4 +82,35 @@ impl<F: FnMut() -> Result<Evidence>> Injector for OneShot<F> {
     fn finish(self: Box<Self>) -> Result<Evidence> {
         Ok(self.evidence)
     }
+}
+
+/// The evidence of a fault that lands on each process that is found dead or started.
+pub fn read_back(
+    mechanism: &str,
+    armed_at: Nanos,
+    landed_on: Vec<String>,
+    escaped: u64,
+) -> Evidence {
+    let (ended_at, landed) = (monotonic_now(), landed_on.len() as u64);
+    let hit_at = (landed > 0).then_some(ended_at);
+    let nobody = (landed + escaped == 0).then(|| "no running process".to_owned());
+    Evidence {
+        armed_at,
+        ended_at,
+        first_hit_at: hit_at,
+        last_hit_at: hit_at,
+        by_process: landed_on.into_iter().map(|label| (label, 1)).collect(),
+        seen_instead: Vec::from_iter(nobody),
+        ..Evidence::counted(mechanism, landed, 0, escaped)
+    }
+}
+
+/// A count with its noun, such as `1 packet` or `2 packets`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The gap of a fault whose target or peer is no longer the one that the fault was prepared for.
+pub fn lost_track_of(party: &str) -> String {
+    format!("{party} was recreated, and not followed")
 }

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use landfall_protocol::{Evidence, Nanos, monotonic_now};
 use rustix::process::Signal;
 
-use super::evidence::read_back;
+use super::injector::read_back;
 use crate::{
     safety::{FreezeTimer, Helper, HelperEnd, HelperProgram},
     sys::{Cgroup, PidFd, wait_until},

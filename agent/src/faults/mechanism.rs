@@ -1,45 +1,31 @@
-//! All that the rest of the agent knows of one kind of fault.
+//! All that the rest of the agent knows of a family of faults, and what it gives a mechanism.
+
+use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_protocol::{Capability, Evidence, Fault, Probe, Target};
+use landfall_protocol::{Evidence, Fault, Target};
 
-use super::{context::FaultContext, injector::Injector};
+use super::{injector::Injector, network::Engines, probe::CapabilityProbe};
 use crate::{
-    nodes::Nodes,
-    safety::{HelperProgram, LockSet, UndoKind},
+    nodes::{Node, Nodes},
+    safety::{HelperProgram, Leases, LockSet, UndoKind},
+    target::Processes,
+    tracer::{OnFire, Tracers},
 };
+
+/// A family's entry in [`FAMILIES`](super::FAMILIES).
+pub struct Family {
+    /// The mechanism of a fault, if the fault is of this family.
+    pub mechanism: fn(Fault) -> Option<Box<dyn Mechanism>>,
+    pub probes: &'static [CapabilityProbe],
+    /// The kinds of change that the family writes to the journal.
+    pub undo_kinds: &'static [UndoKind],
+    /// The helper processes that only this family starts.
+    pub helpers: &'static [HelperProgram],
+}
 
 /// A kind of fault, implemented on the type that holds its options.
 pub trait Mechanism {
-    /// The options of `fault`, if it is of this kind.
-    fn from_fault(fault: &Fault) -> Option<Self>
-    where
-        Self: Sized;
-
-    /// Tries `capability` on this host, if this mechanism provides it.
-    fn probe(_capability: Capability) -> Option<Probe>
-    where
-        Self: Sized,
-    {
-        None
-    }
-
-    /// The kinds of change that the mechanism writes to the journal.
-    fn undo_kinds() -> Vec<UndoKind>
-    where
-        Self: Sized,
-    {
-        Vec::new()
-    }
-
-    /// The helper processes that only this mechanism starts.
-    fn helpers() -> Vec<HelperProgram>
-    where
-        Self: Sized,
-    {
-        Vec::new()
-    }
-
     /// The targets that the options name, apart from the fault's own.
     fn other_targets(&mut self) -> &mut [Target] {
         &mut []
@@ -89,28 +75,35 @@ impl OnRestart {
     pub const REARM: Self = Self::Rearm { kept: 0, only_watches: false };
 }
 
-/// A mechanism's entry in its family's `MECHANISMS`.
-pub struct Registration {
-    pub from_fault: fn(&Fault) -> Option<Box<dyn Mechanism>>,
-    pub probe: fn(Capability) -> Option<Probe>,
-    pub undo_kinds: fn() -> Vec<UndoKind>,
-    pub helpers: fn() -> Vec<HelperProgram>,
-}
-
-impl Registration {
-    pub const fn of<M: Mechanism + 'static>() -> Self {
-        Self {
-            from_fault: |fault| Some(Box::new(M::from_fault(fault)?)),
-            probe: M::probe,
-            undo_kinds: M::undo_kinds,
-            helpers: M::helpers,
-        }
-    }
-}
-
 /// The locks of a fault that a SIGCONT to the target, or a second tracer, would end.
 pub fn process_locks(nodes: &Nodes, target: &Target) -> Result<LockSet> {
     let mut locks = LockSet::default();
     nodes.processes(target)?.add_locks(&mut locks)?;
     Ok(locks)
+}
+
+pub struct FaultContext<'a> {
+    pub nodes: &'a Nodes,
+    pub target: &'a Target,
+    pub state: &'a mut ConnectionState,
+    pub on_fire: OnFire,
+}
+
+impl<'a> FaultContext<'a> {
+    /// The target's processes, once the guards have passed them.
+    pub fn processes(&self) -> Result<Processes> {
+        self.nodes.processes(self.target)
+    }
+
+    pub fn lab_node(&self) -> Option<&'a Arc<Node>> {
+        self.nodes.lab_node(self.target).ok().map(|(_, node)| node)
+    }
+}
+
+/// What one connection's faults share.
+#[derive(Default)]
+pub struct ConnectionState {
+    pub network: Engines,
+    pub leases: Arc<Leases>,
+    pub tracers: Tracers,
 }

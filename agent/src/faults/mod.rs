@@ -2,10 +2,7 @@
 //!
 //! A family implements [`Mechanism`] for each of its kinds of fault, and imports no other family.
 
-mod context;
-mod evidence;
 mod factory;
-mod hold_down;
 mod injector;
 mod killer;
 mod mechanism;
@@ -19,27 +16,25 @@ mod command;
 mod disk;
 mod lifecycle;
 mod limit;
-pub mod network;
+mod network;
 mod pause;
 
 pub use self::{
-    context::{ConnectionState, FamilyState, FaultContext},
-    evidence::{counted, lost_track_of, read_back},
-    injector::{Injector, OneShot},
+    injector::{Injector, OneShot, counted, lost_track_of, read_back},
     killer::{KILLER, Killer},
-    mechanism::{Mechanism, OnRestart, Registration, process_locks},
-    probe::{CLOCK_JUMP, ProbeLab, VICTIM},
+    mechanism::{Family, FaultContext, Mechanism, OnRestart, process_locks},
+    probe::{CLOCK_JUMP, CapabilityProbe, ProbeLab, VICTIM},
     table::FaultTable,
 };
 
 /// Every family of faults that the agent can inject.
-pub const FAMILIES: &[&[Registration]] = &[
-    calls::MECHANISMS,
-    clock::MECHANISMS,
-    command::MECHANISMS,
-    disk::MECHANISMS,
-    lifecycle::MECHANISMS,
-    limit::MECHANISMS,
-    network::MECHANISMS,
-    pause::MECHANISMS,
+pub const FAMILIES: &[Family] = &[
+    calls::FAMILY,
+    clock::FAMILY,
+    command::FAMILY,
+    disk::FAMILY,
+    lifecycle::FAMILY,
+    limit::FAMILY,
+    network::FAMILY,
+    pause::FAMILY,
 ];

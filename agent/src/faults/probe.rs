@@ -28,6 +28,10 @@ const NODE: &str = "probe";
 pub const CLOCK_JUMP: Duration = Duration::from_hours(24);
 pub const VICTIM: HelperProgram = HelperProgram { name: "probe-victim", run: victim };
 
+/// A capability, a function that tries it and says what it observed, and the help for a failure
+/// that brings none of its own.
+pub type CapabilityProbe = (Capability, fn(&mut ProbeLab) -> Result<String>, &'static str);
+
 /// A lab of one node.
 pub struct ProbeLab {
     // Fields drop in this order: the faults end before their node does.
@@ -43,12 +47,7 @@ impl ProbeLab {
     pub const HELP: &str = "use a kernel with network namespaces, veth and bridge, and a writable \
         cgroup2 mount; a container must be privileged";
 
-    /// `attempt` says what it observed. `help` is for a failure that brings no help of its own.
-    pub fn run(
-        capability: Capability,
-        help: &str,
-        attempt: impl FnOnce(&mut Self) -> Result<String>,
-    ) -> Probe {
+    pub fn run((capability, attempt, help): CapabilityProbe) -> Probe {
         let lab = Self::new().map_err(|error| (error, Self::HELP));
         match lab.and_then(|mut lab| attempt(&mut lab).map_err(|error| (error, help))) {
             Ok(detail) => Probe { capability, works: true, detail, help: None },
@@ -73,7 +72,7 @@ impl ProbeLab {
     }
 
     pub fn recreate(&mut self, network: LabNetwork, limits: &[Resource]) -> Result<()> {
-        self.faults.forget_lab();
+        self.faults.state.network.forget_lab();
         self.nodes.release()?;
         self.nodes.create_lab(&[NODE.into()], network, limits).map(drop)
     }

@@ -9,10 +9,8 @@ use landfall_agent_common::lease::SLICES;
 use landfall_protocol::{Evidence, Nanos, Target, monotonic_now};
 
 use super::{
-    context::{ConnectionState, FaultContext},
-    evidence::lost_track_of,
-    injector::{self, Injector},
-    mechanism::{Mechanism, OnRestart},
+    injector::{self, Injector, lost_track_of},
+    mechanism::{ConnectionState, FaultContext, Mechanism, OnRestart},
 };
 use crate::{
     nodes::{Incarnation, Incarnations, Nodes},
@@ -58,19 +56,17 @@ impl Rearming {
         incarnations: Arc<Incarnations>,
         context: FaultContext,
     ) -> Result<Self> {
-        let (lease, leases) = (Lease::standalone()?, context.state.leases.clone());
-        let (covered, seen_at, copies, finished, intervals, gaps) = Default::default();
         let mut fault = Self {
             mechanism,
             incarnations,
-            lease,
-            leases,
-            covered,
-            seen_at,
-            copies,
-            finished,
-            intervals,
-            gaps,
+            lease: Lease::standalone()?,
+            leases: context.state.leases.clone(),
+            covered: 0,
+            seen_at: 0,
+            copies: Vec::new(),
+            finished: Vec::new(),
+            intervals: Vec::new(),
+            gaps: Vec::new(),
         };
         if let Some(incarnation) = fault.next_to_cover() {
             let copy = fault.mechanism.prepare(context)?;
@@ -153,11 +149,10 @@ impl Rearming {
     }
 
     fn arm(&self, copy: &mut dyn Injector) -> Result<()> {
-        copy.pre_arm(Duration::from_nanos(
-            self.lease.record().end.saturating_sub(monotonic_now()),
-        ))?;
+        let end = self.lease.record().end;
+        copy.pre_arm(Duration::from_nanos(end.saturating_sub(monotonic_now())))?;
         if let Some(lease) = copy.lease() {
-            lease.arm(monotonic_now(), self.lease.record().end)?;
+            lease.arm(monotonic_now(), end)?;
             self.leases.add(lease);
         }
         copy.apply()
@@ -207,16 +202,10 @@ impl Injector for Rearming {
             self.note_uncovered(&latest, end);
         }
         let (window, node) = (self.lease.record(), &self.incarnations.node);
-        let mechanism = self.finished.first().map(|first| first.mechanism.clone());
-        let mut whole = Evidence {
-            mechanism: mechanism.unwrap_or_default(),
-            gaps: self.gaps.clone(),
-            ..Evidence::default()
-        };
-        if self.finished.is_empty() {
-            whole.seen_instead.push("no running process".into());
-        } else {
-            whole.escaped = Some(0);
+        let mut whole = Evidence { gaps: self.gaps.clone(), ..Evidence::default() };
+        match self.finished.first() {
+            Some(first) => (whole.mechanism, whole.escaped) = (first.mechanism.clone(), Some(0)),
+            None => whole.seen_instead.push("no running process".into()),
         }
         whole.series.landed = vec![0; SLICES as usize];
         for mut part in self.finished.iter().cloned() {

@@ -6,10 +6,9 @@ use anyhow::{Result, bail};
 use landfall_protocol::{Event, Evidence, FaultId, Nanos, Refusal, Target, monotonic_now};
 
 use super::{
-    context::{ConnectionState, FaultContext},
     factory,
     injector::{self, Injector},
-    mechanism::Mechanism,
+    mechanism::{ConnectionState, FaultContext, Mechanism},
 };
 use crate::{
     nodes::Nodes,
@@ -112,13 +111,7 @@ impl FaultTable {
     /// Follows restarts, releases what is no longer in use, and says when to call again.
     pub fn maintain(&mut self, nodes: &Nodes) -> Option<Duration> {
         let follow_in = self.follow_restarts(nodes).then_some(FOLLOW_INTERVAL);
-        let release_in = self.state.families.iter_mut().filter_map(|state| state.release_idle());
-        release_in.chain(follow_in).min()
-    }
-
-    /// Call it before the lab is destroyed.
-    pub fn forget_lab(&mut self) {
-        self.state.families.iter_mut().for_each(|state| state.forget_lab());
+        follow_in.into_iter().chain(self.state.network.release_idle()).min()
     }
 
     /// Says whether any fault follows restarts.
@@ -132,6 +125,6 @@ impl Drop for FaultTable {
     fn drop(&mut self) {
         // It refuses only ids that are not in the table.
         _ = self.heal(&Vec::from_iter(self.faults.keys().copied()));
-        self.forget_lab();
+        self.state.network.forget_lab();
     }
 }

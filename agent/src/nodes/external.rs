@@ -14,8 +14,7 @@ use super::{
     incarnations::{Incarnation, Incarnations},
     log_file,
     logs::{EventSink, LogSink},
-    manager::Status,
-    service::{Downtime, ManagedService},
+    service::{Downtime, ManagedService, Status},
 };
 use crate::{
     safety::{Helper, HostLock, HostLocks, JournalEntry, Lease, Leases, journal, undo_helper},
@@ -117,12 +116,8 @@ impl ExternalNode {
         let incarnations = Arc::new(incarnations);
         let followed = incarnations.clone();
         let workers = vec![Worker::start("service", move |wakeup| followed.follow(&wakeup))?];
-        Ok(Self {
-            incarnations,
-            data: Err("no data folder is known".into()),
-            workers,
-            supervision: None,
-        })
+        let data = Err("no data folder is known".into());
+        Ok(Self { incarnations, data, workers, supervision: None })
     }
 
     /// Whether the agent holds the service down and starts it again.

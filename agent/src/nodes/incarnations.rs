@@ -15,7 +15,10 @@ use landfall_protocol::{Event, Exit, Nanos, monotonic_now, nanos};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
-use super::{logs::EventSink, manager::Status, service::ManagedService};
+use super::{
+    logs::EventSink,
+    service::{ManagedService, Status},
+};
 use crate::{
     sys::{Netns, PidFd, Wakeup, proc},
     target::Processes,
@@ -75,12 +78,11 @@ impl Incarnation {
         let inside = Vec::from_iter(proc::all_pids()?.filter(|pid| netns.holds(*pid)));
         let members = processes.list()?;
         let has_own_network = inside.iter().all(|pid| members.contains(pid) || !netns.holds(*pid));
-        let why_unkillable = [
-            (status.is_transient, "is removed when it ends"),
-            (status.owns_network && !has_own_network, "lends its network to another container"),
-        ];
-        let why_unkillable =
-            why_unkillable.into_iter().find_map(|(holds, why)| holds.then_some(why));
+        let lends_network = status.owns_network && !has_own_network;
+        let why_unkillable = match status.is_transient {
+            true => Some("is removed when it ends"),
+            false => lends_network.then_some("lends its network to another container"),
+        };
         Ok(Some(Self {
             number: 1,
             main,

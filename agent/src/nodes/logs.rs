@@ -34,11 +34,7 @@ impl LogSink {
     pub fn forward(self, output: PipeReader) -> JoinHandle<()> {
         thread::spawn(move || {
             let (mut output, mut line) = (BufReader::new(output), Vec::new());
-            while (&mut output)
-                .take(MAX_LINE as u64)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|n| n > 0)
-            {
+            while let Ok(1..) = (&mut output).take(MAX_LINE as u64).read_until(b'\n', &mut line) {
                 self.line(monotonic_now(), &line);
                 line.clear();
             }

@@ -7,7 +7,6 @@ mod incarnations;
 mod lab;
 mod log_file;
 mod logs;
-mod manager;
 mod service;
 mod systemd;
 mod table;
@@ -21,4 +20,4 @@ pub use self::{
 };
 
 /// Every service manager that the agent can work with.
-const MANAGERS: &[&dyn manager::ServiceManager] = &[&systemd::Systemd, &docker::Docker];
+const MANAGERS: &[&dyn service::ServiceManager] = &[&systemd::Systemd, &docker::Docker];

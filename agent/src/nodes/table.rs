@@ -67,7 +67,7 @@ impl Nodes {
     pub fn start(&self, name: &str, launch: Option<Launch>) -> Result<()> {
         match self.services.get(name).filter(|it| it.is_adopted() && launch.is_none()) {
             Some(service) => service.incarnations.start().map(drop),
-            None => self.in_lab(name)?.start(launch).map(drop),
+            None => self.in_lab(name)?.start(launch, false).map(drop),
         }
     }
 

@@ -126,14 +126,14 @@ pub fn watch(folder: &Path) -> Result<()> {
     let Some(_lock) = unless_gone(lock(folder).map(Some))? else { return Ok(()) };
     let mut cleanup = Cleanup::default();
     replay(folder, &mut cleanup)?;
-    host_locks::sweep();
+    host_locks::remove_unused_file();
     ensure!(cleanup.failed.is_empty(), "{}; run `landfall cleanup`", cleanup.failed.join("; "));
     Ok(())
 }
 
 /// Undoes the journals of agents that are gone.
 pub fn recover() -> Result<Cleanup> {
-    host_locks::sweep();
+    host_locks::remove_unused_file();
     let mut cleanup = Cleanup::default();
     for folder in list(Path::new(JOURNALS))? {
         let Some(lock) = unless_gone(File::open(&folder).map(Some))? else { continue };

@@ -8,28 +8,6 @@ use landfall_agent_common::lease::{Lease as Record, Phase};
 use landfall_protocol::{Evidence, LEASE, Nanos, monotonic_now, nanos};
 use parking_lot::Mutex;
 
-/// The leases of one loaded object.
-pub struct LeaseMap {
-    id: u32,
-}
-
-impl LeaseMap {
-    pub fn new(map: &Map) -> Result<Self> {
-        let Map::Array(data) = map else { anyhow::bail!("the lease map is not an array") };
-        Ok(Self { id: data.info()?.id() })
-    }
-
-    pub fn id(&self) -> u32 {
-        self.id
-    }
-
-    pub fn lease(&self, slot: u32) -> Result<Arc<Lease>> {
-        let (map, record) = (Map::Array(MapData::from_id(self.id)?).try_into()?, Record::default());
-        let state = State { map, slot, record, lapsed_at: None, ended_at: None };
-        Ok(Arc::new(Lease { map_id: self.id, state: Mutex::new(state) }))
-    }
-}
-
 /// Another process's view of a single lease. A lease that cannot be read is over.
 pub struct LeaseView(Array<MapData, Record>);
 
@@ -66,7 +44,14 @@ impl Lease {
     /// A lease that no kernel program reads.
     pub fn standalone() -> Result<Arc<Self>> {
         let map = Array::<_, Record>::create(1, 0)?;
-        LeaseMap { id: map.map().info()?.id() }.lease(0)
+        Self::in_map(map.map().info()?.id(), 0)
+    }
+
+    /// One of the leases of a loaded object.
+    pub fn in_map(map_id: u32, slot: u32) -> Result<Arc<Self>> {
+        let (map, record) = (Map::Array(MapData::from_id(map_id)?).try_into()?, Record::default());
+        let state = State { map, slot, record, lapsed_at: None, ended_at: None };
+        Ok(Arc::new(Self { map_id, state: Mutex::new(state) }))
     }
 
     pub fn was_armed(&self) -> bool {

@@ -2,7 +2,6 @@
 
 mod freeze_timer;
 pub mod helper;
-mod helper_channel;
 pub mod host_locks;
 pub mod journal;
 mod lease;
@@ -13,11 +12,10 @@ pub mod undo_helper;
 
 pub use self::{
     freeze_timer::FreezeTimer,
-    helper::HelperProgram,
-    helper_channel::{Helper, HelperEnd},
+    helper::{Helper, HelperEnd, HelperProgram},
     host_locks::{HostLock, HostLocks, LockMode, LockSet},
     journal::JournalEntry,
-    lease::{Lease, LeaseMap, LeaseView, Leases},
+    lease::{Lease, LeaseView, Leases},
     refusal::{shortened, to_refusal},
     secrets::{HIDDEN, hide_in_arguments, hide_in_text},
     undo::{CreatedFolder, Undo, UndoKind, Undoable},

@@ -31,7 +31,7 @@ pub struct UndoKind {
 }
 
 impl UndoKind {
-    pub fn of<T: Undoable>() -> Self {
+    pub const fn of<T: Undoable>() -> Self {
         Self {
             name: T::KIND,
             describe: |data| Ok(T::deserialize(data)?.describe()),

@@ -7,8 +7,7 @@ use anyhow::Result;
 use landfall_protocol::{LEASE, Nanos, monotonic_now};
 
 use super::{
-    helper::HelperProgram,
-    helper_channel::{Helper, HelperEnd},
+    helper::{Helper, HelperEnd, HelperProgram},
     journal::{self, JournalEntry},
     lease::{Lease, LeaseView},
     undo::{Undo, Undoable},

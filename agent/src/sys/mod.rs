@@ -3,10 +3,8 @@
 pub mod block;
 mod cgroup;
 mod dead_man_switch;
-mod executable;
 mod exported;
 mod files;
-mod hierarchy;
 pub mod launch;
 pub mod memory;
 pub mod mounts;
@@ -22,15 +20,13 @@ mod stdio;
 pub mod tap;
 pub mod tcx;
 mod wait;
-pub mod worker;
+mod worker;
 
 pub use self::{
-    cgroup::Cgroup,
+    cgroup::{Cgroup, Hierarchy, Version},
     dead_man_switch::DeadManSwitch,
-    executable::executable,
     exported::landfall_probe_sync,
-    files::{entries, identity, unless_gone},
-    hierarchy::{Hierarchy, Version},
+    files::{entries, executable, identity, unless_gone},
     launch::{Image, Placement, StartMode, Started},
     mounts::PrivateMounts,
     netlink::Netlink,
@@ -39,6 +35,6 @@ pub use self::{
     shared_memory::SharedMemory,
     socket::peer_groups,
     stdio::{unbuffered, warn},
-    wait::{poll_every, wait_for, wait_readable, wait_until},
+    wait::{poll_every, readable, wait_for, wait_readable, wait_until},
     worker::{Wakeup, Worker, on_new_thread},
 };

@@ -10,7 +10,7 @@ use anyhow::Result;
 use nix::sys::socket::{setsockopt, sockopt};
 use rtnetlink::{
     packet_core::{
-        NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage,
+        NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkSerializable,
         NlasIterator,
     },
     packet_route::RouteNetlinkMessage,
@@ -28,6 +28,9 @@ pub struct Netlink(Socket);
 
 /// A message's type and payload.
 pub type Message = (u16, Vec<u8>);
+
+/// The payload of each answer to a request.
+type Answers = io::Result<Vec<Vec<u8>>>;
 
 impl Netlink {
     pub fn open(netns: &Netns) -> Result<Self> {
@@ -80,38 +83,21 @@ impl Netlink {
         std::iter::repeat_with(next).take_while(is_event).count() > 0
     }
 
-    /// The payload of each answer.
-    pub fn request(
-        &mut self,
-        request: RouteNetlinkMessage,
-        flags: u16,
-    ) -> io::Result<Vec<Vec<u8>>> {
-        let mut message = NetlinkMessage::from(request);
-        message.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-        message.finalize();
-        let mut bytes = vec![0; message.buffer_len()];
-        message.serialize(&mut bytes);
-        self.exchange(&bytes)
+    pub fn request(&mut self, request: RouteNetlinkMessage, flags: u16) -> Answers {
+        let mut payload = vec![0; request.buffer_len()];
+        request.serialize(&mut payload);
+        self.request_raw(request.message_type(), flags, &payload)
     }
 
     /// Like [`Self::request`], for a request that is already in bytes.
-    pub fn request_raw(
-        &mut self,
-        kind: u16,
-        flags: u16,
-        payload: &[u8],
-    ) -> io::Result<Vec<Vec<u8>>> {
+    pub fn request_raw(&mut self, kind: u16, flags: u16, payload: &[u8]) -> Answers {
         let mut bytes = [&[0; HEADER_BYTES], payload].concat();
         let length = bytes.len() as u32;
         let mut request = NetlinkBuffer::new(&mut bytes);
         request.set_length(length);
         request.set_message_type(kind);
         request.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
-        self.exchange(&bytes)
-    }
-
-    fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        self.0.send(request, 0)?;
+        self.0.send(&bytes, 0)?;
         let mut answers = Vec::new();
         loop {
             let (datagram, _) = self.0.recv_from_full()?;

@@ -1,7 +1,7 @@
 //! Waits that have a timeout.
 
 use std::{
-    os::fd::AsFd,
+    os::fd::{AsFd, BorrowedFd},
     thread,
     time::{Duration, Instant},
 };
@@ -40,6 +40,13 @@ pub fn wait_for<T, E>(
 
 /// Waits until `input` has data or has ended. False after `timeout`.
 pub fn wait_readable(input: impl AsFd, timeout: Duration) -> bool {
-    let mut fds = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
-    ppoll(&mut fds, Some(timeout.into()), None) == Ok(1)
+    readable([input.as_fd()], Some(timeout))[0]
+}
+
+/// Waits until one of `inputs` has data or has ended, and says which have.
+pub fn readable<const N: usize>(inputs: [BorrowedFd; N], timeout: Option<Duration>) -> [bool; N] {
+    let mut inputs = inputs.map(|input| PollFd::new(input, PollFlags::POLLIN));
+    // An interrupted wait is merely a short one.
+    _ = ppoll(&mut inputs, timeout.map(Into::into), None);
+    inputs.map(|input| input.any() == Some(true))
 }

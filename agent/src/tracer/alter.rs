@@ -65,7 +65,9 @@ pub fn skip(tid: u32, call: &Call, result: u64) -> Skip {
     // A filter would refuse a skipped call's number, or kill for it. Should the tracer die, a call
     // with an invalid argument still fails, where another call in its place would pass for a
     // success.
-    let Some(position) = syscall::spoilable_argument(call.syscall) else { return Skip::Blocked };
+    let Some(position) = syscall::argument_to_invalidate(call.syscall) else {
+        return Skip::Blocked;
+    };
     let invalid = SavedRegisters::after_setting(tid, &[(Register::ARGUMENTS[position], u64::MAX)]);
     invalid.map_or(Skip::ThreadDied, |SavedRegisters(former)| {
         Skip::BadArgument(SavedRegisters([former, vec![(Register::Result, result)]].concat()))

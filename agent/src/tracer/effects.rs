@@ -97,7 +97,7 @@ impl Effects {
         threads: &mut Threads,
     ) -> Result<()> {
         let Some(call) = registers::entering_call(tid) else { return Ok(()) };
-        let mut stop = Stop::new(tid, Some(call), true, threads);
+        let mut stop = Stop { tid, call: Some(call), is_entry: true, is_settled: false, threads };
         for job in jobs.iter_mut().filter(|job| job.before.contains(&call.syscall)) {
             let is_due = !stop.is_settled && job.is_live()? && job.lease.start >= since;
             if is_due && self.cgroup.as_ref().is_none_or(|cgroup| cgroup.holds(tid)) {
@@ -119,7 +119,7 @@ impl Effects {
             }
             Err(_) => return Ok(()),
         };
-        let mut stop = Stop::new(tid, call, false, threads);
+        let mut stop = Stop { tid, call, is_entry: false, is_settled: false, threads };
         let wants =
             |job: &&mut Job| call.map_or(job.is_for_function, |it| job.after.contains(&it.syscall));
         for job in jobs.iter_mut().filter(wants) {
@@ -281,11 +281,5 @@ impl Hold {
     fn count(&self, now: Nanos, jobs: &mut [Job]) {
         let own = jobs.iter_mut().filter(|job| job.id == self.job);
         own.for_each(|job| job.stats.count_hold(now - self.since));
-    }
-}
-
-impl<'a> Stop<'a> {
-    fn new(tid: u32, call: Option<Call>, is_entry: bool, threads: &'a mut Threads) -> Self {
-        Self { tid, call, is_entry, is_settled: false, threads }
     }
 }

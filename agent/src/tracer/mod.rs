@@ -22,14 +22,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use landfall_protocol::{CallFault, ClockFault, Nanos, Refusal, frame, monotonic_now, nanos};
-use nix::{
-    poll::{PollFd, PollFlags, ppoll},
-    sys::{
-        signal::{SigSet, Signal},
-        signalfd::{SfdFlags, SignalFd},
-    },
+use nix::sys::{
+    signal::{SigSet, Signal},
+    signalfd::{SfdFlags, SignalFd},
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +41,7 @@ use crate::{
     sys::{
         proc,
         ptrace::{self, Change},
-        unbuffered,
+        readable, unbuffered,
     },
     target::Processes,
 };
@@ -170,7 +167,7 @@ impl Tracer {
         let mut job = Job::new(id, assignment)?;
         if job.is_for_function && self.jobs.iter().any(|other| other.is_for_function) {
             let cause = "the target already has a trigger on a function";
-            return Err(Refusal::bad_request(cause, "let one fire before the next begins").into());
+            bail!(Refusal::bad_request(cause, "let one fire before the next begins"));
         }
         let skew = match assignment.task {
             Task::Clock(_) if self.skew.is_some() => {
@@ -178,9 +175,7 @@ impl Tracer {
                 let cause = left.map_or("the target already has a clock fault".into(), |left| {
                     format!("an earlier fault keeps it wrong for {:.1} s more", left as f64 / 1e9)
                 });
-                return Err(
-                    Refusal::bad_request(cause, "let one end before the next begins").into()
-                );
+                bail!(Refusal::bad_request(cause, "let one end before the next begins"));
             }
             Task::Clock(fault) => Some(Skew::new(id, fault, &self.target)?),
             _ => None,
@@ -222,7 +217,7 @@ impl Tracer {
             }
         };
         self.jobs.iter_mut().filter(|job| job.id == id).for_each(Job::end);
-        Err(anyhow::anyhow!(failure))
+        bail!(failure)
     }
 
     fn check_leases(&mut self) -> Result<()> {
@@ -256,7 +251,7 @@ impl Tracer {
         }
         if self.reported_at.elapsed() >= REPORT_INTERVAL {
             self.reported_at = Instant::now();
-            for job in self.jobs.iter().filter(|job| job.stats.landed + job.stats.spared > 0) {
+            for job in self.jobs.iter().filter(|job| job.stats.hits.landed + job.stats.spared > 0) {
                 self.send(job.id, Progress::Counted(Box::new(job.stats.clone())));
             }
         }
@@ -297,10 +292,8 @@ impl Tracer {
             _ = File::create("/dev/null").map(nix::unistd::dup2_stderr);
         }
         let stopped_at_exit = (!self.has_work()).then(|| self.threads.prepare_exit());
-        self.send(
-            id,
-            Progress::Counted(Box::new(JobStats { complete: true, stopped_at_exit, ..job.stats })),
-        );
+        let stats = JobStats { complete: true, stopped_at_exit, ..job.stats };
+        self.send(id, Progress::Counted(Box::new(stats)));
     }
 
     /// Handles the target's stops for a while, or until a request has come, and says which.
@@ -322,14 +315,9 @@ impl Tracer {
             let now = monotonic_now();
             let wake_at = self.effects.next_release().map_or(deadline, |at| at.min(deadline));
             let signals = self.child_signals.as_fd();
-            let mut inputs = [signals, self.requests.as_ref().map_or(signals, AsFd::as_fd)]
-                .map(|input| PollFd::new(input, PollFlags::POLLIN));
-            _ = ppoll(
-                &mut inputs,
-                Some(Duration::from_nanos(wake_at.saturating_sub(now)).into()),
-                None,
-            );
-            let has_request = self.requests.is_some() && inputs[1].any() == Some(true);
+            let inputs = [signals, self.requests.as_ref().map_or(signals, AsFd::as_fd)];
+            let timeout = Duration::from_nanos(wake_at.saturating_sub(now));
+            let has_request = readable(inputs, Some(timeout))[1] && self.requests.is_some();
             if has_request || now >= deadline {
                 return Ok(has_request);
             }

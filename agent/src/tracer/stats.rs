@@ -13,19 +13,14 @@ const NAMES_KEPT: usize = 32;
 pub struct JobStats {
     /// Traps that reached the tracer.
     pub stops: u64,
-    pub landed: u64,
+    /// The calls that landed: when, on which files, and whose.
+    pub hits: Evidence,
     pub spared: u64,
     /// Calls that the effect could not be given, and why.
     pub escaped: u64,
     pub escape_reasons: BTreeSet<String>,
     /// Some call was given an invalid argument rather than skipped, because of a seccomp filter.
     pub met_seccomp_filter: bool,
-    pub first_hit_at: Option<Nanos>,
-    pub last_hit_at: Option<Nanos>,
-    pub series: Vec<u64>,
-    pub by_file: BTreeMap<String, u64>,
-    pub by_process: BTreeMap<String, u64>,
-    pub by_thread: BTreeMap<String, u64>,
     /// Selected calls on files that the glob does not match.
     pub other_files: BTreeMap<String, u64>,
     pub total_hold: Nanos,
@@ -55,15 +50,10 @@ pub struct Caller {
 
 impl JobStats {
     pub fn count_landing(&mut self, lease: &Lease, file: Option<&str>, caller: &Caller) {
-        let now = monotonic_now();
-        self.landed += 1;
-        self.first_hit_at.get_or_insert(now);
-        self.last_hit_at = Some(now);
-        self.series.resize(SLICES as usize, 0);
-        self.series[lease.slice(now) as usize] += 1;
-        file.into_iter().for_each(|file| add(&mut self.by_file, file, 1));
-        add(&mut self.by_process, &caller.process, 1);
-        add(&mut self.by_thread, &caller.thread, 1);
+        add_hits(&mut self.hits, lease, monotonic_now(), 1);
+        file.into_iter().for_each(|file| add(&mut self.hits.by_file, file, 1));
+        add(&mut self.hits.by_process, &caller.process, 1);
+        add(&mut self.hits.by_thread, &caller.thread, 1);
     }
 
     pub fn count_hold(&mut self, held: Nanos) {
@@ -87,6 +77,15 @@ impl JobStats {
     }
 }
 
+/// Counts landings, also in the series over the lease's window.
+pub fn add_hits(evidence: &mut Evidence, lease: &Lease, at: Nanos, count: u64) {
+    if count > 0 {
+        evidence.add_landed(count, at);
+        evidence.series.landed.resize(SLICES as usize, 0);
+        evidence.series.landed[lease.slice(at) as usize] += count;
+    }
+}
+
 /// Adds to a breakdown, which stays small and still adds up.
 pub fn add(counts: &mut BTreeMap<String, u64>, name: &str, amount: u64) {
     if let Some(count) = counts.get_mut(name) {
@@ -103,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_lost_trap_is_spared_only_if_a_death_alone_explains_it() {
-        let stats = JobStats { stops: 10, landed: 10, deaths: 1, ..JobStats::default() };
+        let stats = JobStats { stops: 10, deaths: 1, ..JobStats::default() };
         assert_eq!(stats.settle(10), (0, 0));
         assert_eq!(stats.settle(11), (1, 0));
         assert_eq!(stats.settle(13), (1, 2));

@@ -35,13 +35,15 @@ pub struct Tracers {
     last_job: JobId,
 }
 
+/// By job. `None` once the tracer's output has ended.
+type Inboxes = Mutex<Option<HashMap<JobId, Inbox>>>;
+
 struct Tracer {
     target: Processes,
     /// Closing its stdin tells a tracer to finish. A tracer that is frozen is killed by its own
     /// timer.
     process: Mutex<Child>,
-    /// `None` once its output has ended.
-    inboxes: Arc<Mutex<Option<HashMap<JobId, Inbox>>>>,
+    inboxes: Arc<Inboxes>,
     /// Whoever stopped these, it was not a fault.
     stopped_before: Vec<u32>,
     /// The tracer has had a fault that stops threads by a signal, which may be left pending.
@@ -125,13 +127,8 @@ impl Tracer {
         on_fire: &Arc<OnFire>,
     ) -> Result<Option<JobHandle>> {
         self.has_trapped.fetch_or(!matches!(assignment.task, Task::Clock(_)), Relaxed);
-        let (sender, answers) = mpsc::channel();
-        let inbox = Inbox {
-            answers: sender,
-            latest: Box::default(),
-            lease: lease.clone(),
-            on_fire: on_fire.clone(),
-        };
+        let ((sender, answers), lease, on_fire) = (mpsc::channel(), lease.clone(), on_fire.clone());
+        let inbox = Inbox { answers: sender, latest: Box::default(), lease, on_fire };
         self.inboxes.lock().as_mut().map(|inboxes| inboxes.insert(id, inbox));
         self.send(&Request::Begin(id, assignment.clone()));
         match answers.recv() {
@@ -152,11 +149,7 @@ impl Drop for Tracer {
     }
 }
 
-fn follow(
-    output: ChildStdout,
-    inboxes: &Mutex<Option<HashMap<JobId, Inbox>>>,
-    tracer: &Weak<Tracer>,
-) {
+fn follow(output: ChildStdout, inboxes: &Inboxes, tracer: &Weak<Tracer>) {
     let (mut output, mut begun) = (BufReader::new(output), Vec::new());
     // Kept here, a tracer that lingers can take the target's next fault, and nobody else waits for
     // it.
@@ -166,11 +159,8 @@ fn follow(
             lingering.extend(tracer.upgrade());
         }
         let mut inboxes = inboxes.lock();
-        let Some((mut inbox, inboxes)) =
-            inboxes.as_mut().and_then(|all| Some((all.remove(&id)?, all)))
-        else {
-            continue;
-        };
+        let Some(inboxes) = inboxes.as_mut() else { continue };
+        let Some(mut inbox) = inboxes.remove(&id) else { continue };
         match progress {
             Progress::Ready => {
                 begun.push(id);

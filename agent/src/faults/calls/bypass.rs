@@ -145,7 +145,7 @@ impl Bypasses {
         (selection, calls): (&Selection, &[Sysno]),
         files: Files,
     ) -> Result<Self> {
-        let (layout, kinds) = (offsets::of_bypasses()?, kinds(selection, calls, files));
+        let (layout, kinds) = (offsets::get()?.layout, kinds(selection, calls, files));
         loaded.set("LAYOUT", 0, &layout)?;
         let glob = match files {
             Files::Matching(glob) => Some(glob.clone()),
@@ -236,11 +236,8 @@ impl Bypasses {
             }
         }
         let found = std::mem::take(&mut self.found).into_iter();
-        let mut all = Vec::from_iter(found.map(|((kind, path), count)| Bypass {
-            way: kind.into(),
-            path,
-            count,
-        }));
+        let bypass = |((way, path), count): ((&str, _), _)| Bypass { way: way.into(), path, count };
+        let mut all = Vec::from_iter(found.map(bypass));
         all.sort_by_key(|bypass| std::cmp::Reverse(bypass.count));
         Ok(all)
     }

@@ -24,10 +24,7 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Hooked {
-    programs: Programs,
-    caveats: Vec<String>,
-}
+pub struct Hooked(Programs);
 
 /// The program and the hook that see a call once, before it has done anything. The hook on opening
 /// would not do: by then a new file has been made.
@@ -62,8 +59,7 @@ pub fn attach(
                 program.load(hook, types)?;
                 let link = program.attach()?;
                 programs.links.push(program.take_link(link)?.into());
-                let program = program.fd()?.as_fd().try_clone_to_owned()?;
-                programs.watch(program);
+                programs.attached.push(program.fd()?.as_fd().try_clone_to_owned()?);
             }
             std::fs::read("/proc/self/comm")?;
             let runs = programs.loaded.get::<Tally>("TALLY", 0)?.hook_runs;
@@ -74,25 +70,25 @@ pub fn attach(
 
 impl Hooked {
     /// For programs that [`attach`] has hooked. What the hook cannot see shows as calls return.
-    pub fn new(mut programs: Programs, caveats: Vec<String>) -> Result<Self> {
+    pub fn new(mut programs: Programs) -> Result<Self> {
         programs.rule.is_hooked = 1;
         programs.loaded.set("RULE", 0, &programs.rule)?;
         programs.attach_to_exits(false)?;
-        Ok(Self { programs, caveats })
+        Ok(Self(programs))
     }
 }
 
 impl Injector for Hooked {
     fn apply(&mut self) -> Result<()> {
-        self.programs.bypasses.look_at_mappings()
+        self.0.bypasses.look_at_mappings()
     }
 
     fn lease(&self) -> Option<&Arc<Lease>> {
-        Some(&self.programs.lease)
+        Some(&self.0.lease)
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { mut programs, caveats } = *self;
+        let Self(mut programs) = *self;
         programs.links.clear();
         let mut read = || programs.loaded.get::<Tally>("TALLY", 0);
         let is_settled = || read().is_ok_and(|tally| tally.entered == tally.left);
@@ -103,7 +99,6 @@ impl Injector for Hooked {
         let mut evidence = Evidence {
             first_hit_at: (landed > 0).then_some(tally.first_hit),
             last_hit_at: (landed > 0).then_some(tally.last_hit),
-            caveats,
             ..Evidence::counted("security hook", landed, tally.matched - landed, tally.escaped)
         };
         evidence.series.landed = tally.series.into();

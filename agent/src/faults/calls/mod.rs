@@ -14,31 +14,25 @@ mod programs;
 mod traced;
 
 use anyhow::Result;
-use landfall_protocol::{
-    CallEffect, CallFault, Capability, Evidence, Fault, FunctionCall, ParsedCalls, Probe, Target,
-    syscall,
-};
+use landfall_protocol::{CallEffect, CallFault, Evidence, Fault, FunctionCall, Target};
 
 use self::{hooked::Hooked, programs::Programs, traced::Traced};
-use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, process_locks};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, process_locks};
 use crate::{nodes::Nodes, safety::LockSet};
 
-pub const MECHANISMS: &[Registration] = &[
-    Registration::of::<CallFault>(),
-    Registration::of::<FunctionCall>(),
-    Registration::of::<observe::ObserveCalls>(),
-];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Calls(options) => Some(Box::new(options)),
+        Fault::Function(options) => Some(Box::new(options)),
+        Fault::Observe => Some(Box::new(observe::ObserveCalls)),
+        _ => None,
+    },
+    probes: probe::PROBES,
+    undo_kinds: &[],
+    helpers: &[],
+};
 
 impl Mechanism for CallFault {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Calls(options) = fault { Some(options.clone()) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        (capability == Capability::Fail)
-            .then(|| ProbeLab::run(capability, probe::FAIL_HELP, probe::fail_syscall))
-    }
-
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         process_locks(nodes, target)
     }
@@ -67,24 +61,15 @@ impl Mechanism for CallFault {
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
         let (target, parsed) = (context.processes()?, self.parse()?);
         let mut programs = Programs::load(&target, Some((self, &parsed)))?;
-        let caveats = caveats(self, &parsed);
+
         if hooked::attach(&mut programs, &target, self, &parsed) {
-            return Ok(Box::new(Hooked::new(programs, caveats)?));
+            return Ok(Box::new(Hooked::new(programs)?));
         }
-        Ok(Box::new(Traced::calls(programs, target, self, &parsed, caveats, context)?))
+        Ok(Box::new(Traced::calls(programs, target, self, &parsed, context)?))
     }
 }
 
 impl Mechanism for FunctionCall {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Function(options) = fault { Some(options.clone()) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        (capability == Capability::Function)
-            .then(|| ProbeLab::run(capability, probe::FUNCTION_HELP, probe::catch_function))
-    }
-
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         process_locks(nodes, target)
     }
@@ -98,14 +83,4 @@ impl Mechanism for FunctionCall {
         self.check()?;
         Ok(Box::new(Traced::function(target, self, context)?))
     }
-}
-
-fn caveats(fault: &CallFault, ParsedCalls { after, .. }: &ParsedCalls) -> Vec<String> {
-    let syncs = |calls: &[_]| calls.iter().any(|call| syscall::SYNC.contains(call));
-    let fails = matches!(fault.effect, CallEffect::Fail { .. });
-    let ran = (fails && !after.is_empty()).then(|| match syncs(after) {
-        true => "Each failed call really ran, so this tests error handling, not durability.",
-        false => "Each failed call really ran.",
-    });
-    ran.into_iter().map(Into::into).collect()
 }

@@ -9,19 +9,15 @@ use landfall_agent_common::{
     files::{FileRecord, FileSource},
 };
 use landfall_protocol::{
-    Bypass, Capability, Evidence, Fault, FileCalls, FileClass, FileUse, Nanos, Observation, Probe,
-    SyscallUse,
+    Bypass, Evidence, FileCalls, FileClass, FileUse, Nanos, Observation, SyscallUse,
     syscall::{COPY, NAMING, SYNC, Selection, Sysno, WRITE, descriptor, path_arguments},
 };
 use nix::errno::Errno;
 
-use super::{
-    bypass::{Bypasses, Files},
-    probe,
-};
+use super::bypass::{Bypasses, Files};
 use crate::{
     bpf::{Loaded, offsets, program},
-    faults::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, counted},
+    faults::{FaultContext, Injector, Mechanism, OnRestart, counted},
     safety::Lease,
     target::Processes,
 };
@@ -35,15 +31,6 @@ const LISTED_FILES: usize = 256;
 pub struct ObserveCalls;
 
 impl Mechanism for ObserveCalls {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        (*fault == Fault::Observe).then_some(Self)
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        (capability == Capability::Observe)
-            .then(|| ProbeLab::run(capability, probe::OBSERVE_HELP, probe::observe))
-    }
-
     fn on_restart(&self) -> OnRestart {
         OnRestart::REARM
     }
@@ -67,7 +54,7 @@ impl Observer {
             Loaded::new(program::OBSERVE, |it| _ = it.map_max_entries("FILES", COUNTED_FILES))?;
         loaded.aim_at(target)?;
         let (arguments, calls) =
-            (offsets::of_bypasses()?.arguments, [WRITE, COPY, SYNC, NAMING].concat());
+            (offsets::get()?.layout.arguments, [WRITE, COPY, SYNC, NAMING].concat());
         for call in &calls {
             let (kind, position) = match (descriptor(*call), path_arguments(*call)) {
                 (Some(position), _) if SYNC.contains(call) => (FileSource::SYNC, position),
@@ -85,7 +72,7 @@ impl Observer {
             program.load().context("the kernel refused the observing program")?;
             program.attach(tracepoint).context("cannot attach to the syscall tracepoints")?;
         }
-        Ok(Self { lease: loaded.leases()?.lease(0)?, loaded, bypasses })
+        Ok(Self { lease: Lease::in_map(loaded.lease_map()?, 0)?, loaded, bypasses })
     }
 
     fn syscalls(&mut self) -> Result<Vec<SyscallUse>> {
@@ -197,24 +184,18 @@ impl Injector for Observer {
         }
         let mut evidence =
             Evidence::counted("tracepoints", 0, syscalls.iter().map(|it| it.calls).sum(), 0);
-        evidence.caveats.extend((unlisted > 0).then(|| {
-            format!(
-                "The files of {} are not listed: they are too many or too long.",
-                counted(unlisted, "call")
-            )
-        }));
-        evidence.gaps.extend(
-            (skipped > 0).then(|| format!("the kernel skipped {}", counted(skipped, "call"))),
-        );
-        let bypasses = Some(shortened(self.bypasses.finish(&mut self.loaded)?));
-        evidence.observation = Some(Observation {
-            syscalls,
-            files,
-            file_calls,
-            unclassed,
-            bypasses,
-            peers: Vec::new(),
-        });
+        if unlisted > 0 {
+            let calls = counted(unlisted, "call");
+            let caveat =
+                format!("The files of {calls} are not listed: they are too many or too long.");
+            evidence.caveats.push(caveat);
+        }
+        if skipped > 0 {
+            evidence.gaps.push(format!("the kernel skipped {}", counted(skipped, "call")));
+        }
+        let (bypasses, peers) = (Some(shortened(self.bypasses.finish(&mut self.loaded)?)), vec![]);
+        evidence.observation =
+            Some(Observation { syscalls, files, file_calls, unclassed, bypasses, peers });
         Ok(evidence)
     }
 }
@@ -222,10 +203,10 @@ impl Injector for Observer {
 /// Bypasses that do not fit the list still count, without their paths.
 fn shortened(mut bypasses: Vec<Bypass>) -> Vec<Bypass> {
     let mut rest = BTreeMap::<_, u64>::new();
-    for Bypass { way: kind, count, .. } in bypasses.drain(bypasses.len().min(LISTED_FILES)..) {
-        *rest.entry(kind).or_default() += count;
+    for Bypass { way, count, .. } in bypasses.drain(bypasses.len().min(LISTED_FILES)..) {
+        *rest.entry(way).or_default() += count;
     }
-    bypasses.extend(rest.into_iter().map(|(kind, count)| Bypass { way: kind, path: None, count }));
+    bypasses.extend(rest.into_iter().map(|(way, count)| Bypass { way, path: None, count }));
     bypasses
 }
 

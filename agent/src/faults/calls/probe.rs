@@ -3,20 +3,29 @@
 use std::{thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use landfall_protocol::{CallEffect, CallFault, CallSelection, Exit, FunctionCall};
+use landfall_protocol::{CallEffect, CallFault, CallSelection, Capability, Exit, FunctionCall};
 
 use super::observe::ObserveCalls;
-use crate::{faults::ProbeLab, sys::wait_for};
+use crate::{
+    faults::{CapabilityProbe, ProbeLab},
+    sys::wait_for,
+};
 
-pub const FAIL_HELP: &str = "use an x86-64 kernel with BTF and syscall tracepoints, where root may \
+pub const PROBES: &[CapabilityProbe] = &[
+    (Capability::Fail, fail_syscall, FAIL_HELP),
+    (Capability::Function, catch_function, FUNCTION_HELP),
+    (Capability::Observe, observe, OBSERVE_HELP),
+];
+
+const FAIL_HELP: &str = "use an x86-64 kernel with BTF and syscall tracepoints, where root may \
     load eBPF programs and use ptrace";
-pub const FUNCTION_HELP: &str =
+const FUNCTION_HELP: &str =
     "use a kernel that can fail syscalls and has uprobes, where root may open perf events";
-pub const OBSERVE_HELP: &str =
+const OBSERVE_HELP: &str =
     "use an x86-64 kernel with BTF and syscall tracepoints, where root may load eBPF programs";
 const OBSERVE_FOR: Duration = Duration::from_millis(100);
 
-pub fn fail_syscall(lab: &mut ProbeLab) -> Result<String> {
+fn fail_syscall(lab: &mut ProbeLab) -> Result<String> {
     lab.start_victim()?;
     let fault = CallFault { effect: CallEffect::fail("EIO"), calls: CallSelection::every("fsync") };
     let (exit, evidence) = lab.during(fault, ProbeLab::await_exit)?;
@@ -24,14 +33,14 @@ pub fn fail_syscall(lab: &mut ProbeLab) -> Result<String> {
     Ok(format!("{}: a running process saw its fsync fail with EIO", evidence.mechanism))
 }
 
-pub fn catch_function(lab: &mut ProbeLab) -> Result<String> {
+fn catch_function(lab: &mut ProbeLab) -> Result<String> {
     lab.start_victim()?;
     let call = FunctionCall { name: "landfall_probe_sync".into(), nth: None };
     let ((), evidence) = lab.during(call, ProbeLab::await_trigger)?;
     Ok(format!("{}: a running process was caught in a function", evidence.mechanism))
 }
 
-pub fn observe(lab: &mut ProbeLab) -> Result<String> {
+fn observe(lab: &mut ProbeLab) -> Result<String> {
     lab.start_victim()?;
     let syncs = wait_for(ProbeLab::TIMEOUT, || -> Result<_> {
         let ((), evidence) = lab.inject(ObserveCalls, |_| thread::sleep(OBSERVE_FOR))?;

@@ -48,13 +48,13 @@ pub struct Programs {
     pub links: Vec<FdLink>,
     pub loaded: Loaded,
     pub lease: Arc<Lease>,
-
     pub rule: Rule,
     pub bypasses: Bypasses,
     /// The calls that the user has named, and then all that are selected.
     named: Vec<Sysno>,
     selected: Vec<Sysno>,
-    attached: Vec<OwnedFd>,
+    /// The programs whose skipped runs would be a gap.
+    pub attached: Vec<OwnedFd>,
 }
 
 fn set<'a>(syscalls: impl IntoIterator<Item = &'a Sysno>) -> SyscallSet {
@@ -62,7 +62,7 @@ fn set<'a>(syscalls: impl IntoIterator<Item = &'a Sysno>) -> SyscallSet {
 }
 
 fn operands(selection: &Selection, call: Sysno) -> Result<Operands> {
-    let (operands, registers) = (selection.operands(call), offsets::of_bypasses()?.arguments);
+    let (operands, registers) = (selection.operands(call), offsets::get()?.layout.arguments);
     let [file, source] =
         [operands.file, operands.source].map(|position| position.map_or(0, |at| registers[at]));
     let (only_synced, is_copy) =
@@ -93,7 +93,7 @@ impl Programs {
             loaded.set("OPERANDS", *call as u32, &operands(selection, *call)?)?;
         }
         let named = selection.named.iter().copied().filter(|it| selected.contains(it)).collect();
-        let (lease, links, attached) = (loaded.leases()?.lease(0)?, vec![], vec![]);
+        let (lease, links, attached) = (Lease::in_map(loaded.lease_map()?, 0)?, vec![], vec![]);
         let mut programs = Self { links, loaded, lease, rule, bypasses, named, selected, attached };
         programs.rule.noted = set(&programs.noted());
         programs.loaded.set("RULE", 0, &programs.rule)?;
@@ -152,11 +152,6 @@ impl Programs {
         self.links.push(program.take_link(link)?.into());
         self.attached.push(program.fd()?.as_fd().try_clone_to_owned()?);
         Ok("tracepoint")
-    }
-
-    /// Notes a program whose skipped runs would be a gap.
-    pub fn watch(&mut self, program: OwnedFd) {
-        self.attached.push(program);
     }
 
     /// Adds what got past the fault: the work that went round the syscalls, and skipped runs.

@@ -8,7 +8,7 @@ use aya::programs::{
     uprobe::{UProbeAttachLocation, UProbeScope},
 };
 use landfall_agent_common::calls::Tally;
-use landfall_protocol::{CallEffect, CallFault, Evidence, FunctionCall, ParsedCalls};
+use landfall_protocol::{CallEffect, CallFault, Evidence, FunctionCall, ParsedCalls, syscall};
 
 use super::{
     function::{self, Site},
@@ -38,7 +38,7 @@ pub struct Traced {
     is_slow: bool,
     /// For a trigger on a function.
     function: Option<String>,
-    slow_start: Option<Arc<()>>,
+    traced_starts: Option<Arc<()>>,
 }
 
 fn begin(
@@ -58,7 +58,6 @@ impl Traced {
         target: Processes,
         fault: &CallFault,
         ParsedCalls { before, after, .. }: &ParsedCalls,
-        mut caveats: Vec<String>,
         context: FaultContext,
     ) -> Result<Self> {
         let hook = programs.attach_to_exits(before.is_empty())?;
@@ -67,13 +66,19 @@ impl Traced {
             (false, true) => "stepping".into(),
             (false, false) => format!("stepping and {hook} trap"),
         };
+        let mut caveats = Vec::new();
+        if matches!(fault.effect, CallEffect::Fail { .. }) && !after.is_empty() {
+            let syncs = after.iter().any(|call| syscall::SYNC.contains(call));
+            let meaning = if syncs { ", so this tests error handling, not durability" } else { "" };
+            caveats.push(format!("Each failed call really ran{meaning}."));
+        }
         caveats.extend((!before.is_empty()).then(|| STEPPING_CAVEAT.into()));
         let node = context.lab_node();
         let job = begin(&programs, target, Task::Calls(fault.clone()), context)?;
         let is_slow = matches!(fault.effect, CallEffect::Slow { .. });
         // Otherwise the first calls of a node that is started meanwhile would escape.
-        let slow_start = node.map(|node| node.start_only_when_traced());
-        Ok(Self { programs, job, mechanism, caveats, is_slow, function: None, slow_start })
+        let traced_starts = node.map(|node| node.start_only_when_traced());
+        Ok(Self { programs, job, mechanism, caveats, is_slow, function: None, traced_starts })
     }
 
     pub fn function(target: Processes, call: &FunctionCall, context: FaultContext) -> Result<Self> {
@@ -88,14 +93,11 @@ impl Traced {
         program.load().context("the kernel refused the program for functions")?;
         // Process by process, so that others which run the same file get no breakpoint.
         for Site { pid, file, offset } in sites {
-            let (at, scope) =
-                (UProbeAttachLocation::AbsoluteOffset(offset), UProbeScope::OneProcess(pid));
-            program
-                .attach(at, file, scope)
-                .with_context(|| format!("cannot probe {}", call.name))?;
+            let at = UProbeAttachLocation::AbsoluteOffset(offset);
+            let attached = program.attach(at, file, UProbeScope::OneProcess(pid));
+            attached.with_context(|| format!("cannot probe {}", call.name))?;
         }
-        let program = program.fd()?.as_fd().try_clone_to_owned()?;
-        programs.watch(program);
+        programs.attached.push(program.fd()?.as_fd().try_clone_to_owned()?);
         let (caveats, function) = (vec![FUNCTION_CAVEAT.into()], Some(call.name.clone()));
         Ok(Self {
             programs,
@@ -104,7 +106,7 @@ impl Traced {
             caveats,
             is_slow: false,
             function,
-            slow_start: None,
+            traced_starts: None,
         })
     }
 }
@@ -119,9 +121,9 @@ impl Injector for Traced {
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { mut programs, job, mechanism, mut caveats, is_slow, function, slow_start } =
+        let Self { mut programs, job, mechanism, mut caveats, is_slow, function, traced_starts } =
             *self;
-        drop(slow_start);
+        drop(traced_starts);
         programs.links.clear();
         let (stats, mut gaps) = job.finish();
         gaps.extend(stats.escape_reasons.iter().cloned());
@@ -131,25 +133,22 @@ impl Injector for Traced {
         }
         let tally: Tally = programs.loaded.get("TALLY", 0)?;
         let (spared, escaped) = stats.settle(tally.trapped);
-        let mut evidence =
-            Evidence::counted(&mechanism, stats.landed, spared, escaped + tally.escaped);
-        evidence.gaps = gaps;
+        let mut evidence = Evidence {
+            mechanism,
+            spared,
+            gaps,
+            caveats,
+            total_hold: is_slow.then_some(stats.total_hold),
+            longest_hold: is_slow.then_some(stats.longest_hold),
+            ..stats.hits
+        };
+        evidence.matched += spared;
+        evidence.add_escaped(escaped + tally.escaped);
         programs.add_escapes(&mut evidence)?;
         if evidence.matched == 0 {
             evidence.seen_instead = programs.describe_calls(stats.other_files)?;
             evidence.seen_instead.extend(function.map(|name| format!("no call of {name}")));
         }
-        evidence.series.landed = stats.series;
-        Ok(Evidence {
-            first_hit_at: stats.first_hit_at,
-            last_hit_at: stats.last_hit_at,
-            by_file: stats.by_file,
-            by_process: stats.by_process,
-            by_thread: stats.by_thread,
-            total_hold: is_slow.then_some(stats.total_hold),
-            longest_hold: is_slow.then_some(stats.longest_hold),
-            caveats,
-            ..evidence
-        })
+        Ok(evidence)
     }
 }

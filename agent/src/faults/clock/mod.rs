@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use landfall_protocol::{Capability, ClockFault, Evidence, Exit, Fault, Probe, Target, nanos};
+use landfall_protocol::{Capability, ClockFault, Evidence, Exit, Fault, Target, nanos};
 
 use super::{
-    CLOCK_JUMP, FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, counted,
+    CLOCK_JUMP, Family, FaultContext, Injector, Mechanism, OnRestart, ProbeLab, counted,
     process_locks,
 };
 use crate::{
@@ -15,7 +15,15 @@ use crate::{
     tracer::{Assignment, JobHandle, Task},
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<ClockFault>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Clock(options) => Some(Box::new(options)),
+        _ => None,
+    },
+    probes: &[(Capability::Clock, probe, PROBE_HELP)],
+    undo_kinds: &[],
+    helpers: &[],
+};
 
 const MECHANISM: &str = "vDSO redirect";
 const SPAN_CAVEAT: &str = "A sleep or a timeout that is given as a span lasts its true length.";
@@ -23,14 +31,6 @@ const PROBE_HELP: &str = "use an x86-64 kernel with a vDSO, where root may use p
     a process's code through /proc/PID/mem";
 
 impl Mechanism for ClockFault {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Clock(options) = fault { Some(*options) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        (capability == Capability::Clock).then(|| ProbeLab::run(capability, PROBE_HELP, probe))
-    }
-
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         process_locks(nodes, target)
     }
@@ -47,8 +47,8 @@ impl Mechanism for ClockFault {
         let assignment =
             Assignment { task: Task::Clock(fault), cookie: u64::MAX, lease_map: lease.map_id };
         let job = context.state.tracers.begin(target, &assignment, &lease, Box::new(drop))?;
-        let _slow_start = context.lab_node().map(|node| node.start_only_when_traced());
-        Ok(Box::new(WrongClock { fault, lease, job, _slow_start }))
+        let _traced_starts = context.lab_node().map(|node| node.start_only_when_traced());
+        Ok(Box::new(WrongClock { fault, lease, job, _traced_starts }))
     }
 }
 
@@ -56,7 +56,7 @@ struct WrongClock {
     fault: ClockFault,
     lease: Arc<Lease>,
     job: JobHandle,
-    _slow_start: Option<Arc<()>>,
+    _traced_starts: Option<Arc<()>>,
 }
 
 impl Injector for WrongClock {
@@ -76,21 +76,17 @@ impl Injector for WrongClock {
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
         let (stats, gaps) = self.job.finish();
-        let mut evidence = Evidence {
-            first_hit_at: stats.first_hit_at,
-            last_hit_at: stats.last_hit_at,
-            by_process: stats.by_process,
-            gaps,
-            caveats: Vec::from_iter((self.fault.rate != 1.0).then(|| SPAN_CAVEAT.into())),
-            ..Evidence::without_escapes_measured(MECHANISM, stats.landed, stats.spared)
-        };
+        let caveats = Vec::from_iter((self.fault.rate != 1.0).then(|| SPAN_CAVEAT.into()));
+        let (mechanism, spared) = (MECHANISM.into(), stats.spared);
+        let mut evidence = Evidence { mechanism, spared, gaps, caveats, ..stats.hits };
+        evidence.matched += spared;
         evidence.absorb(&Evidence { escaped: None, ..stats.notes.clone() });
         stats.notes.escaped.into_iter().for_each(|count| evidence.add_escaped(count));
         if let Some(count) = evidence.escapes() {
             let calls = counted(count, "direct syscall");
             evidence.gaps.push(format!("the true clock was read or waited on in {calls}"));
         }
-        evidence.series.landed = stats.series;
+
         if evidence.matched == 0 {
             evidence.seen_instead.push("no read of that clock through the vDSO".into());
         }

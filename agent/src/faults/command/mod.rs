@@ -10,23 +10,29 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use landfall_protocol::{Command, Evidence, Exit, Fault, Launch, Nanos, monotonic_now};
 
-use super::{FaultContext, Injector, Mechanism, OnRestart, Registration};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart};
 use crate::{
     nodes::LogSink,
     safety::{Lease, LeasedChange},
     sys::{Cgroup, Netns, Placement, Started, launch, wait_until},
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<Command>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Command(options) => Some(Box::new(options)),
+        _ => None,
+    },
+    probes: &[],
+    undo_kinds: &[],
+    helpers: &[],
+};
 
 /// A process that left the cgroup could hold the pipe open.
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
+const CAVEAT: &str = "That a command ran says nothing of its effect: its witness does.";
+const OVERDUE: &str = "was still running when its time was up, and was killed";
 
 impl Mechanism for Command {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Command(options) = fault { Some(options.clone()) } else { None }
-    }
-
     fn on_restart(&self) -> OnRestart {
         OnRestart::Ignore
     }
@@ -38,10 +44,8 @@ impl Mechanism for Command {
         } else {
             let (lab, node) = nodes.lab_node(target)?;
             // Standing in the data folder would bar a power loss meanwhile.
-            (
-                lab.clients.clone(),
-                node.description.data.parent().context("a lab has a folder")?.into(),
-            )
+            let folder = node.description.data.parent().context("a lab has a folder")?;
+            (lab.clients.clone(), folder.into())
         };
         let netns = if self.on_node { nodes.netns(target)? } else { clients };
         launch::require_program(&self.launch)?;
@@ -63,14 +67,7 @@ struct CommandRun {
     cgroup: Cgroup,
     lease: Arc<Lease>,
     change: LeasedChange,
-    run: Option<JoinHandle<Result<Finished>>>,
-}
-
-struct Finished {
-    pid: u32,
-    started_at: Nanos,
-    exit: Exit,
-    in_time: bool,
+    run: Option<JoinHandle<Result<Evidence>>>,
 }
 
 impl Injector for CommandRun {
@@ -86,13 +83,15 @@ impl Injector for CommandRun {
         let started_at = monotonic_now();
         let output = self.log.clone().forward(output);
         let (cgroup, lease) = (self.cgroup.clone(), self.lease.clone());
+        let name = self.launch.program.file_name().unwrap_or_default().display();
+        let label = format!("{name} ({})", child.id());
         self.run = Some(thread::spawn(move || {
             let exit = launch::exit_of(child.wait()?).context("it ended without a status")?;
             let in_time = lease.is_live();
             // A failure shows when the cgroup is removed.
             _ = cgroup.kill();
             wait_until(OUTPUT_TIMEOUT, || output.is_finished());
-            Ok(Finished { pid: child.id(), started_at, exit, in_time })
+            Ok(evidence(label, started_at, exit, in_time))
         }));
         Ok(())
     }
@@ -102,29 +101,20 @@ impl Injector for CommandRun {
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
-        let Self { launch, change, run, .. } = *self;
-        change.undo()?;
-        let Some(run) = run else { return Ok(Evidence::default()) };
-        let finished = run.join().map_err(|_| anyhow!("the command's thread panicked"))??;
-        let name = launch.program.file_name().unwrap_or_default().display();
-        let label = format!("{name} ({})", finished.pid);
-        let outcome = match finished.exit {
-            Exit::Signal(libc::SIGKILL) if !finished.in_time => {
-                format!("{label} was still running when its time was up, and was killed")
-            }
-            exit => format!("{label} {exit}"),
-        };
-        let mut evidence = Evidence {
-            first_hit_at: Some(finished.started_at),
-            last_hit_at: Some(finished.started_at),
-            by_process: [(label, 1)].into(),
-            caveats: vec![
-                "That a command ran says nothing of its effect: its witness does.".into(),
-            ],
-            ..Evidence::without_escapes_measured("command", 1, 0)
-        };
-        let succeeded = finished.exit == Exit::Code(0);
-        if succeeded { &mut evidence.read_back } else { &mut evidence.gaps }.push(outcome);
-        Ok(evidence)
+        self.change.undo()?;
+        let Some(run) = self.run else { return Ok(Evidence::default()) };
+        run.join().map_err(|_| anyhow!("the command's thread panicked"))?
     }
+}
+
+fn evidence(label: String, started_at: Nanos, exit: Exit, in_time: bool) -> Evidence {
+    let mut evidence = Evidence::without_escapes_measured("command", 0, 0);
+    evidence.add_landed(1, started_at);
+    evidence.caveats.push(CAVEAT.into());
+    match exit {
+        Exit::Code(0) => evidence.read_back.push(format!("{label} {exit}")),
+        Exit::Signal(libc::SIGKILL) if !in_time => evidence.gaps.push(format!("{label} {OVERDUE}")),
+        _ => evidence.gaps.push(format!("{label} {exit}")),
+    }
+    Evidence { by_process: [(label, 1)].into(), ..evidence }
 }

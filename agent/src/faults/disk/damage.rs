@@ -85,10 +85,7 @@ impl Damaged {
 
 fn count(evidence: &mut Evidence, file: String, change: Change, was_read_back: bool) {
     if was_read_back {
-        evidence.matched += 1;
-        evidence.landed += 1;
-        evidence.last_hit_at = Some(monotonic_now());
-        evidence.first_hit_at = evidence.first_hit_at.or(evidence.last_hit_at);
+        evidence.add_landed(1, monotonic_now());
         *evidence.by_file.entry(file.clone()).or_default() += 1;
     } else {
         evidence.add_escaped(1);

@@ -61,11 +61,7 @@ impl Filler {
 
     fn count_refusal(&mut self) -> Result<()> {
         self.free_when_full = self.free()?;
-        let (evidence, now) = (&mut self.evidence, monotonic_now());
-        evidence.matched += 1;
-        evidence.landed += 1;
-        evidence.first_hit_at.get_or_insert(now);
-        evidence.last_hit_at = Some(now);
+        self.evidence.add_landed(1, monotonic_now());
         Ok(())
     }
 

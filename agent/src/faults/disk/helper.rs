@@ -46,7 +46,6 @@ pub trait LastingFault {
 /// The agent's side.
 pub struct HelperFault {
     task: Task,
-
     lease: Arc<Lease>,
     helper: Option<Helper>,
     /// For a change that would outlast a killed helper.
@@ -54,8 +53,8 @@ pub struct HelperFault {
 }
 
 impl HelperFault {
-    pub fn new(task: Task) -> Result<Self> {
-        Ok(Self { task, lease: Lease::standalone()?, helper: None, journalled: None })
+    pub fn boxed(task: Task) -> Result<Box<dyn Injector>> {
+        Ok(Box::new(Self { task, lease: Lease::standalone()?, helper: None, journalled: None }))
     }
 }
 

@@ -12,7 +12,7 @@ mod writeback;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use landfall_protocol::{Capability, DiskFault, Fault, Probe, Refusal, Target};
+use landfall_protocol::{DiskFault, Fault, Refusal, Target};
 
 use self::{
     damage::Damaged,
@@ -21,35 +21,31 @@ use self::{
     power::PowerLoss,
     writeback::GateToOpen,
 };
-use super::{FaultContext, Injector, Mechanism, OnRestart, OneShot, Registration};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, OneShot};
 use crate::{
     nodes::Nodes,
-    safety::{HelperProgram, LockSet, UndoKind},
+    safety::{LockSet, UndoKind},
     target::Folder,
     volume::Volume,
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<DiskFault>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Disk(options) => Some(Box::new(options)),
+        _ => None,
+    },
+    probes: probe::PROBES,
+    undo_kinds: &[
+        UndoKind::of::<Outage>(),
+        UndoKind::of::<Shutdown>(),
+        UndoKind::of::<GateToOpen>(),
+    ],
+    helpers: &[DISK_HELPER],
+};
 
 const MAKE_A_VOLUME: &str = "run the program on a volume from `landfall volume create`";
 
 impl Mechanism for DiskFault {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Disk(options) = fault { Some(options.clone()) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        probe::run(capability)
-    }
-
-    fn undo_kinds() -> Vec<UndoKind> {
-        vec![UndoKind::of::<Outage>(), UndoKind::of::<Shutdown>(), UndoKind::of::<GateToOpen>()]
-    }
-
-    fn helpers() -> Vec<HelperProgram> {
-        vec![DISK_HELPER]
-    }
-
     /// A volume has one gate, and a power loss freezes processes.
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         let mut locks = LockSet::default();
@@ -83,21 +79,18 @@ impl Mechanism for DiskFault {
             }
             DiskFault::WritebackFailure => {
                 let help = format!("use `fail` on `sync` with EIO, or {MAKE_A_VOLUME}");
-                Box::new(HelperFault::new(Task::FailWrites(volume_at(
-                    &nodes.folder(target)?,
-                    &help,
-                )?))?)
+                HelperFault::boxed(Task::FailWrites(volume_at(&nodes.folder(target)?, &help)?))?
             }
             DiskFault::Full => {
                 let help = format!("use `fail` on `write` with ENOSPC, or {MAKE_A_VOLUME}");
-                Box::new(HelperFault::new(Task::Fill(volume_at(&nodes.folder(target)?, &help)?))?)
+                HelperFault::boxed(Task::Fill(volume_at(&nodes.folder(target)?, &help)?))?
             }
             DiskFault::Damage(damage) => {
                 let folder = nodes.folder(target)?;
                 damage.check()?;
                 Folder::open(&folder)?;
                 if damage.restore {
-                    Box::new(HelperFault::new(Task::Damage(folder, damage))?)
+                    HelperFault::boxed(Task::Damage(folder, damage))?
                 } else {
                     OneShot::boxed(move || Ok(Damaged::apply(&folder, &damage)?.evidence))
                 }

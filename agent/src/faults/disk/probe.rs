@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use landfall_protocol::{Capability, DiskFault, Filesystem, Probe, VolumeSpec};
+use landfall_protocol::{Capability, DiskFault, Filesystem, VolumeSpec};
 
-use crate::faults::ProbeLab;
+use crate::faults::{CapabilityProbe, ProbeLab};
 
 const EXT4_HELP: &str = "use a kernel with ext4 and loop devices; a container must be \
                              privileged and see the host's /dev";
@@ -16,14 +16,10 @@ const XFS_HELP: &str = "use a kernel with XFS and loop devices; plans that ask f
                             volume run without";
 const TEXT: &[u8] = b"probe";
 
-pub fn run(capability: Capability) -> Option<Probe> {
-    let (filesystem, help) = match capability {
-        Capability::Ext4Volume => (Filesystem::Ext4, EXT4_HELP),
-        Capability::XfsVolume => (Filesystem::Xfs, XFS_HELP),
-        _ => return None,
-    };
-    Some(ProbeLab::run(capability, help, |lab| lose_power(lab, filesystem)))
-}
+pub const PROBES: &[CapabilityProbe] = &[
+    (Capability::Ext4Volume, |lab| lose_power(lab, Filesystem::Ext4), EXT4_HELP),
+    (Capability::XfsVolume, |lab| lose_power(lab, Filesystem::Xfs), XFS_HELP),
+];
 
 fn lose_power(lab: &mut ProbeLab, filesystem: Filesystem) -> Result<String> {
     let spec = VolumeSpec { filesystem, size: filesystem.smallest() };

@@ -3,38 +3,30 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use landfall_protocol::{Evidence, Fault, Launch, Nanos, Refusal, monotonic_now};
+use landfall_protocol::{Evidence, Launch, Nanos, Refusal, monotonic_now};
 
-use super::kill::kill_service;
+use super::kill_service;
 use crate::{
-    faults::{FaultContext, Injector, Mechanism, OnRestart, read_back},
+    faults::{FaultContext, Injector, Mechanism, OnRestart, OneShot, read_back},
     nodes::{Incarnations, Node},
     safety::hide_in_arguments,
     sys::{Image, identity, launch, proc},
 };
 
 /// With what to start from now on, if that is to change.
-pub struct Restart(Option<Launch>);
+pub struct Restart(pub Option<Launch>);
 
 impl Mechanism for Restart {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        match fault {
-            Fault::Restart => Some(Self(None)),
-            Fault::Relaunch(launch) => Some(Self(Some(launch.clone()))),
-            _ => None,
-        }
-    }
-
     fn on_restart(&self) -> OnRestart {
         OnRestart::Ignore
     }
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
-        let (launch, evidence) = (self.0.clone(), Evidence::default());
+        let launch = self.0.clone();
         let Some(service) = context.nodes.service(context.target) else {
             let node = context.nodes.lab_node(context.target)?.1.clone();
             launch.iter().try_for_each(launch::require_program)?;
-            return Ok(Box::new(LabRestart { node, launch, evidence }));
+            return Ok(OneShot::boxed(move || restart_in_lab(&node, launch.as_ref())));
         };
         let incarnations = service.incarnations.clone();
         if launch.is_none() {
@@ -47,7 +39,7 @@ impl Mechanism for Restart {
             ));
         }
         context.processes()?;
-        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, evidence }))
+        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, evidence: Evidence::default() }))
     }
 }
 
@@ -83,36 +75,18 @@ impl Injector for ServiceRestart {
     }
 }
 
-struct LabRestart {
-    node: Arc<Node>,
-    launch: Option<Launch>,
-    evidence: Evidence,
-}
-
-impl Injector for LabRestart {
-    fn apply(&mut self) -> Result<()> {
-        let (armed_at, before) = (monotonic_now(), self.node.last_launch());
-        self.node.cgroup.kill()?;
-        let (pid, image) =
-            self.node.start_reading_back(self.launch.clone(), self.launch.is_some())?;
-        let running = self.node.cgroup.processes()?.contains(&pid);
-        let started = Vec::from_iter(running.then(|| proc::label(pid)));
-        self.evidence = read_back("new process", armed_at, started, (!running).into());
-        if let Some((launch, image)) = self.launch.as_ref().zip(image) {
-            let name = &self.node.description.name;
-            self.evidence.gaps = mismatches(launch, &image);
-            self.evidence.read_back = vec![describe(name, before.as_ref(), launch, &image)];
-        }
-        Ok(())
+fn restart_in_lab(node: &Node, launch: Option<&Launch>) -> Result<Evidence> {
+    let (armed_at, before) = (monotonic_now(), node.last_launch());
+    node.cgroup.kill()?;
+    let (pid, image) = node.start(launch.cloned(), launch.is_some())?;
+    let running = node.cgroup.processes()?.contains(&pid);
+    let started = Vec::from_iter(running.then(|| proc::label(pid)));
+    let mut evidence = read_back("new process", armed_at, started, (!running).into());
+    if let Some((launch, image)) = launch.zip(image) {
+        evidence.gaps = mismatches(launch, &image);
+        evidence.read_back.push(describe(&node.description.name, before.as_ref(), launch, &image));
     }
-
-    fn is_over(&self) -> bool {
-        true
-    }
-
-    fn finish(self: Box<Self>) -> Result<Evidence> {
-        Ok(self.evidence)
-    }
+    Ok(evidence)
 }
 
 /// The kernel puts a script's interpreter before its command line.

@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use landfall_protocol::{Evidence, Fault, Nanos, Stop, monotonic_now};
+use landfall_protocol::{Evidence, Nanos, Stop, monotonic_now};
 use rustix::process::Signal;
 
-use super::kill::kill_service;
+use super::kill_service;
 use crate::{
     faults::{FaultContext, Injector, Mechanism, OnRestart, read_back},
     nodes::{Incarnations, Node},
-    sys::{PidFd, Wakeup, proc, worker::Task},
+    sys::{PidFd, Wakeup, Worker, proc},
     target::Processes,
 };
 
@@ -18,66 +18,56 @@ const TICK: Duration = Duration::from_millis(10);
 const ORPHAN_CAVEAT: &str = "A child that is forked just as its parent ends leaves the tree unseen. A cgroup would show it.";
 
 /// A node, which the agent knows well enough to start again.
-trait Restartable: Send + Sync {
+#[derive(Clone)]
+enum Restartable {
+    InLab(Arc<Node>),
+    Adopted(Arc<Incarnations>),
+}
+
+impl Restartable {
     /// The process that was started last, which may have ended.
-    fn main_pid(&self) -> Option<u32>;
+    fn main_pid(&self) -> Option<u32> {
+        match self {
+            Self::InLab(node) => node.last_pid(),
+            Self::Adopted(service) => Some(service.latest().main.pid),
+        }
+    }
 
     /// Kills what is left of it, and returns once its exit has been reported.
-    fn kill_remaining(&self) -> Result<()>;
-}
-
-impl Restartable for Node {
-    fn main_pid(&self) -> Option<u32> {
-        self.last_pid()
-    }
-
     fn kill_remaining(&self) -> Result<()> {
-        self.cgroup.kill().map(|()| self.await_last_events())
-    }
-}
-
-impl Restartable for Incarnations {
-    fn main_pid(&self) -> Option<u32> {
-        Some(self.latest().main.pid)
-    }
-
-    fn kill_remaining(&self) -> Result<()> {
-        kill_service(self).map(|()| self.report_end())
+        match self {
+            Self::InLab(node) => node.cgroup.kill().map(|()| node.await_last_events()),
+            Self::Adopted(service) => kill_service(service).map(|()| service.report_end()),
+        }
     }
 }
 
 impl Mechanism for Stop {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Stop(options) = fault { Some(options.clone()) } else { None }
-    }
-
     fn on_restart(&self) -> OnRestart {
         OnRestart::HoldDown { is_certain: true }
     }
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
         let node = match context.nodes.service(context.target) {
-            Some(service) => service.is_adopted().then(|| service.incarnations.clone() as _),
-            None => context.lab_node().map(|node| node.clone() as _),
+            Some(it) => it.is_adopted().then(|| Restartable::Adopted(it.incarnations.clone())),
+            None => context.lab_node().cloned().map(Restartable::InLab),
         };
         let (target, signal) = (context.processes()?, self.parse_signal()?);
-        Ok(Box::new(Stopping {
-            request: StopRequest { target, node, signal, grace: self.grace },
-            waiting: None,
-        }))
+        let request = StopRequest { target, node, signal, grace: self.grace };
+        Ok(Box::new(Stopping { request, waiting: None }))
     }
 }
 
 struct Stopping {
     request: StopRequest,
     /// A grace can be long, and other faults must not wait for it.
-    waiting: Option<Task<Result<Evidence>>>,
+    waiting: Option<Worker<Result<Evidence>>>,
 }
 
 #[derive(Clone)]
 struct StopRequest {
     target: Processes,
-    node: Option<Arc<dyn Restartable>>,
+    node: Option<Restartable>,
     signal: nix::sys::signal::Signal,
     grace: Nanos,
 }
@@ -92,14 +82,14 @@ impl Injector for Stopping {
         main.iter().for_each(|member| member.signal(signal));
         let sent = main.iter().map(|member| format!("{} went to {}", request.signal, member.label));
         let sent = sent.collect();
-        self.waiting = Some(Task::start("stop", move |wakeup| {
+        self.waiting = Some(Worker::start("stop", move |wakeup| {
             Ok(Evidence { read_back: sent, ..request.await_end(members, armed_at, &wakeup)? })
         })?);
         Ok(())
     }
 
     fn is_over(&self) -> bool {
-        self.waiting.as_ref().is_some_and(Task::is_done)
+        self.waiting.as_ref().is_some_and(Worker::is_done)
     }
 
     fn finish(self: Box<Self>) -> Result<Evidence> {

@@ -10,49 +10,42 @@ use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use landfall_agent_common::lease::SLICES;
-use landfall_protocol::{
-    Capability, Evidence, Fault, LabNetwork, Limit, Probe, Resource, monotonic_now,
-};
+use landfall_protocol::{Capability, Evidence, Fault, LabNetwork, Limit, Resource, monotonic_now};
 
 use self::{
     meter::Meter,
     scope::Scope,
     settings::{OldValues, Settings},
 };
-use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, ProbeLab};
 use crate::{
     safety::{Lease, LeasedChange, UndoKind, Undoable},
-    sys::{Hierarchy, Wakeup, identity, worker::Task},
+    sys::{Hierarchy, Wakeup, Worker, identity},
+    tracer::stats,
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<Limit>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Limit(options) => Some(Box::new(options)),
+        _ => None,
+    },
+    probes: &[
+        (Capability::LimitCpu, |lab| probe(lab, Resource::Cpu), PROBE_HELP),
+        (Capability::LimitMemory, |lab| probe(lab, Resource::Memory), PROBE_HELP),
+        (Capability::LimitIo, |lab| probe(lab, Resource::Io), PROBE_HELP),
+    ],
+    undo_kinds: &[UndoKind::of::<OldValues>()],
+    helpers: &[],
+};
 
 const TICK: Duration = Duration::from_millis(20);
 /// Listing a process tree is slow.
 const TICKS_BETWEEN_MEMBER_CHECKS: u64 = 25;
-
+const CGROUP_GONE: &str = "Its processes ended, and the limit with their cgroup.";
 const PROBE_HELP: &str = "mount the controller's version 1 hierarchy, or list it in the \
     cgroup.subtree_control of a cgroup above the agent's";
 
 impl Mechanism for Limit {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Limit(options) = fault { Some(options.clone()) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        let resource = match capability {
-            Capability::LimitCpu => Resource::Cpu,
-            Capability::LimitMemory => Resource::Memory,
-            Capability::LimitIo => Resource::Io,
-            _ => return None,
-        };
-        Some(ProbeLab::run(capability, PROBE_HELP, |lab| probe(lab, resource)))
-    }
-
-    fn undo_kinds() -> Vec<UndoKind> {
-        vec![UndoKind::of::<OldValues>()]
-    }
-
     fn on_restart(&self) -> OnRestart {
         OnRestart::REARM
     }
@@ -78,8 +71,7 @@ struct Limited {
     /// A disk, and the path that led to it.
     device: Option<(String, PathBuf)>,
     lease: Arc<Lease>,
-    watching: Option<Task<Result<Evidence>>>,
-
+    watching: Option<Worker<Result<Evidence>>>,
     // Fields drop in this order: the old values are back before another fault can take them.
     change: LeasedChange,
     settings: Settings,
@@ -104,7 +96,7 @@ impl Injector for Limited {
             lease: self.lease.clone(),
         };
         let old = self.settings.old_values();
-        self.watching = Some(Task::start("limit", move |wakeup| {
+        self.watching = Some(Worker::start("limit", move |wakeup| {
             let evidence = watch.run(&wakeup);
             // A limit that nobody watches is lifted at once. Healing tries again, and reads back.
             _ = old.undo();
@@ -115,7 +107,7 @@ impl Injector for Limited {
 
     fn finish(self: Box<Self>) -> Result<Evidence> {
         let Self { watching, change, settings, .. } = *self;
-        let watched = watching.map(Task::finish);
+        let watched = watching.map(Worker::finish);
         change.undo()?;
         let mut evidence = watched.transpose()?.transpose()?.unwrap_or_default();
         evidence.gaps.extend(settings.unrestored());
@@ -152,18 +144,11 @@ impl Watch {
             let looked =
                 self.meter.new_hits().and_then(|hits| Ok((hits, self.problem(check_members)?)));
             if identity(&self.scope.cgroup.0).ok() != cgroup_id {
-                evidence
-                    .caveats
-                    .push("Its processes ended, and the limit with their cgroup.".into());
+                evidence.caveats.push(CGROUP_GONE.into());
                 break;
             }
             let ((hits, problem), now) = (looked?, monotonic_now().min(record.end));
-            if hits > 0 {
-                evidence.landed += hits;
-                evidence.series.landed[record.slice(now) as usize] += hits;
-                evidence.first_hit_at.get_or_insert(now);
-                evidence.last_hit_at = Some(now);
-            }
+            stats::add_hits(&mut evidence, &record, now, hits);
             let is_last = !goes_on || !self.lease.is_live();
             if (check_members || is_last)
                 && let Some(escapee) = self.scope.escapee()?
@@ -180,7 +165,7 @@ impl Watch {
                 break;
             }
         }
-        evidence.matched = evidence.landed;
+
         evidence.read_back = self.shown.iter().map(ToString::to_string).collect();
         self.meter.complete(&mut evidence);
         Ok(evidence)

@@ -40,7 +40,7 @@ pub const QDISC_CAVEAT: &str = "Without tcx, hooking adds a clsact qdisc. As it 
 /// Dropping it removes the filter.
 pub struct Filter {
     netns: Netns,
-    mark: FilterId,
+    id: FilterId,
     /// Absent where the namespace or the interface vanishes with the agent.
     entry: Option<JournalEntry>,
 }
@@ -57,7 +57,8 @@ struct FilterId {
 pub struct JournalledFilter {
     netns: PathBuf,
     netns_inode: u64,
-    mark: FilterId,
+    #[serde(rename = "mark")]
+    id: FilterId,
 }
 
 impl Filter {
@@ -80,16 +81,12 @@ impl Filter {
         let family = if owns_qdisc { ON_OUR_QDISC } else { ON_USERS_QDISC };
         let mut candidates = std::iter::repeat_with(|| family << 16 | fastrand::u32(..1 << 16));
         let handle = candidates.find(|handle| !taken.contains(handle)).unwrap_or_default();
-        let mark = FilterId { place: place.clone(), handle };
+        let id = FilterId { place: place.clone(), handle };
         let entry = origin.map(|path| {
-            let journalled = JournalledFilter {
-                netns: path.into(),
-                netns_inode: netns.inode()?,
-                mark: mark.clone(),
-            };
-            journal::record(&journalled)
+            let netns_inode = netns.inode()?;
+            journal::record(&JournalledFilter { netns: path.into(), netns_inode, id: id.clone() })
         });
-        let filter = Self { netns: netns.clone(), mark, entry: entry.transpose()? };
+        let filter = Self { netns: netns.clone(), id, entry: entry.transpose()? };
         // After an error this has to be dropped first, since removing the filter locks too.
         let _lock = lock;
 
@@ -104,7 +101,7 @@ impl Filter {
             TcFilterBpfOption::ProgName("landfall".into()),
             TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
         ];
-        let mut message = filter.mark.message();
+        let mut message = filter.id.message();
         message.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
         netlink
             .request(Request::NewTrafficFilter(message), NLM_F_CREATE | NLM_F_EXCL)
@@ -113,22 +110,21 @@ impl Filter {
     }
 
     pub fn has_own_qdisc(&self) -> bool {
-        self.mark.handle >> 16 == ON_OUR_QDISC
+        self.id.handle >> 16 == ON_OUR_QDISC
     }
 
     pub fn is_attached(&self, netlink: &mut Netlink) -> bool {
-        self.mark.is_there(netlink).unwrap_or(false)
+        self.id.is_there(netlink).unwrap_or(false)
     }
 }
 
 impl Drop for Filter {
     fn drop(&mut self) {
         // The journal's way to the namespace is a path, which may be gone by now.
-        let removed = self.mark.remove(&self.netns);
-        if let Err(error) =
-            removed.and_then(|()| self.entry.as_mut().map_or(Ok(()), JournalEntry::undo))
-        {
-            warn(format_args!("cannot unhook {}: {error:#}", self.mark.place));
+        let removed = self.id.remove(&self.netns);
+        let undo = |()| self.entry.as_mut().map_or(Ok(()), JournalEntry::undo);
+        if let Err(error) = removed.and_then(undo) {
+            warn(format_args!("cannot unhook {}: {error:#}", self.id.place));
         }
     }
 }
@@ -168,13 +164,13 @@ impl Undoable for JournalledFilter {
     const KIND: &str = "filter";
 
     fn describe(&self) -> String {
-        format!("tc filter on {} in {}", self.mark.place, self.netns.display())
+        format!("tc filter on {} in {}", self.id.place, self.netns.display())
     }
 
     fn undo(&self) -> Result<()> {
         // With the namespace gone, the filter is too.
         let netns = Netns::find(&self.netns, self.netns_inode);
-        netns.map_or(Ok(()), |netns| self.mark.remove(&netns))
+        netns.map_or(Ok(()), |netns| self.id.remove(&netns))
     }
 }
 

@@ -41,11 +41,6 @@ pub struct Connection {
     message: Vec<u8>,
 }
 
-pub enum ConntrackEvent {
-    Began(Connection),
-    Ended(Connection),
-}
-
 impl Conntrack {
     /// `None` on a kernel without a firewall.
     pub fn open(netns: &Netns) -> Result<Option<Self>> {
@@ -78,15 +73,12 @@ impl Conntrack {
         Ok(all.into_iter().filter_map(Connection::parse).collect())
     }
 
-    /// `None` once all has been read, and an error if some was lost.
-    pub fn next_event(&self) -> io::Result<Option<ConntrackEvent>> {
+    /// The next connection that has begun (true) or ended (false). `None` once all has been read,
+    /// and an error if some was lost.
+    pub fn next_event(&self) -> io::Result<Option<(bool, Connection)>> {
         while let Some((kind, message)) = self.events.next_event()? {
-            if let Some(found) = Connection::parse(message) {
-                return Ok(Some(if kind == NEW {
-                    ConntrackEvent::Began(found)
-                } else {
-                    ConntrackEvent::Ended(found)
-                }));
+            if let Some(connection) = Connection::parse(message) {
+                return Ok(Some((kind == NEW, connection)));
             }
         }
         Ok(None)

@@ -28,18 +28,18 @@ impl Counts {
         name_peer: impl Fn(Address) -> String,
     ) -> Evidence {
         let untraced: u64 = self.tallies.iter().map(|tally| tally.untraced).sum();
-        let untraced = (untraced > 0).then(|| {
-            let packets = counted(untraced, "packet");
-            format!(
-                "there were too many flows to tell whether {packets} came from or went to a peer"
-            )
-        });
-        let gaps = Vec::from_iter(untraced.into_iter().chain(self.missed.gap.take()));
+        let nat_gap = self.missed.gap.take();
         let mut evidence = match effect {
             PacketEffect::Observe => self.into_observation(hook, name_peer),
             _ => self.into_effect(hook, effect, name_peer),
         };
-        evidence.gaps.extend(gaps);
+        if untraced > 0 {
+            let packets = counted(untraced, "packet");
+            evidence.gaps.push(format!(
+                "there were too many flows to tell whether {packets} came from or went to a peer"
+            ));
+        }
+        evidence.gaps.extend(nat_gap);
         evidence
     }
 
@@ -62,7 +62,7 @@ impl Counts {
         let mechanism = match effect {
             PacketEffect::Drop => format!("{hook} silent drop"),
             PacketEffect::Watch { .. } => format!("{hook} counter"),
-            other => format!("{hook} detour, {}", other.name()),
+            other => format!("{hook} detour, {other}"),
         };
         let sum = |field: fn(&Tally) -> u64| self.tallies.iter().map(field).sum::<u64>();
         let hit = || self.tallies.iter().filter(|tally| tally.landed > 0);

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     bpf::{Loaded, program},
-    safety::{Lease, LeaseMap},
+    safety::Lease,
     sys::{Netns, wait_until},
 };
 
@@ -55,7 +55,7 @@ pub struct Engine {
 }
 
 struct Maps {
-    leases: LeaseMap,
+    lease_map: u32,
     order: PerCpuArray<MapData, u64>,
     rules: Array<MapData, Rule>,
     peers: LpmTrie<MapData, NetworkKey, u8>,
@@ -85,7 +85,7 @@ impl Engine {
         let translations =
             Translations::follow(netns, Table::take(&mut loaded)?, socket_owners.clone())?;
         let maps = Maps {
-            leases: loaded.leases()?,
+            lease_map: loaded.lease_map()?,
             order: loaded.take_map("ORDER")?,
             rules: loaded.take_map("RULES")?,
             peers: loaded.take_map("PEERS")?,
@@ -94,7 +94,7 @@ impl Engine {
             by_peer: loaded.take_map("BY_PEER")?,
             strays: loaded.take_map("STRAY_FLOWS")?,
         };
-        let routes = Routes::take(&mut loaded, maps.leases.id())?;
+        let routes = Routes::take(&mut loaded, maps.lease_map)?;
         Ok(Self {
             detour: None,
             hooks: Hooks::attach(netns, loaded)?,
@@ -125,7 +125,8 @@ impl Engine {
         let mut slots = (1..=SLOTS).map(|step| (self.last_slot + step) % SLOTS);
         let slot = slots.find(|slot| self.faults.iter().all(|entry| entry.slot != *slot));
         let slot = slot.context("no slot is free")?;
-        let (rule, lease) = (rule::build(fault, by_owner), self.maps.leases.lease(slot)?);
+        let (rule, lease) =
+            (rule::build(fault, by_owner), Lease::in_map(self.maps.lease_map, slot)?);
         let peers = rule::trie_keys(&fault.packets, slot).collect();
         let trace = fault.packets.trace.as_ref().map(|trace| trace.id);
         self.faults.push(SlotFault { slot, action: rule.action, peers, trace });
@@ -155,13 +156,10 @@ impl Engine {
             if rule.has(Rule::LOOPBACK) {
                 self.routes.serve_loopback()?;
             }
-            let detour = match &mut self.detour {
-                Some(detour) => detour,
-                None => {
-                    self.detour.insert(Detour::open(&self.netns, &self.hooks, &mut self.routes)?)
-                }
-            };
-            detour.add(slot, fault, lease)?;
+            if self.detour.is_none() {
+                self.detour = Some(Detour::open(&self.netns, &self.hooks, &mut self.routes)?);
+            }
+            self.detour.iter_mut().try_for_each(|detour| detour.add(slot, fault, lease))?;
         }
         self.publish_order()
     }

@@ -184,23 +184,16 @@ impl State {
         Ok(interfaces::list(&mut self.netlink)?.iter().any(|interface| interface.index == index))
     }
 
-    fn hook_interface(
-        &mut self,
-        Interface { index, name, .. }: &Interface,
-        role: Role,
-    ) -> Result<()> {
+    fn hook_interface(&mut self, interface: &Interface, role: Role) -> Result<()> {
+        let index = interface.index;
         let mut hook = |outbound| -> Result<_> {
-            let place = HookPoint {
-                index: *index,
-                interface: name.clone(),
-                outbound,
-                is_agents_own: false,
-            };
+            let interface = interface.name.clone();
+            let place = HookPoint { index, interface, outbound, is_agents_own: false };
             let hook = self.hook(role.program(outbound), &place)?;
             Ok((place, hook))
         };
         let hooks = [hook(true)?, hook(false)?];
-        self.attached.insert(*index, Attached { role, hooks });
+        self.attached.insert(index, Attached { role, hooks });
         Ok(())
     }
 

@@ -12,15 +12,12 @@ mod owners;
 mod probe;
 mod rule;
 mod strays;
-
 mod translations;
 
 use std::{net::IpAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
-use landfall_protocol::{
-    Capability, Evidence, Fault, PacketEffect, PacketFault, Probe, Stray, Target,
-};
+use landfall_protocol::{Evidence, Fault, PacketEffect, PacketFault, Target};
 use parking_lot::Mutex;
 
 use self::{
@@ -28,16 +25,22 @@ use self::{
     owners::{Parties, Party},
     strays::Strays,
 };
-use super::{
-    ConnectionState, FamilyState, FaultContext, Injector, Mechanism, OnRestart, Registration,
-};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart};
 use crate::{
     safety::{Lease, UndoKind},
     sys::Netns,
     target::guard_host_network,
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<PacketFault>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Packets(options) => Some(Box::new(options)),
+        _ => None,
+    },
+    probes: probe::PROBES,
+    undo_kinds: &[UndoKind::of::<clsact::JournalledFilter>()],
+    helpers: &[],
+};
 
 /// How long the hooks stay on a namespace outside a lab, in case another fault follows.
 const LINGER: Duration = Duration::from_secs(2);
@@ -45,18 +48,6 @@ const LINGER: Duration = Duration::from_secs(2);
 const COPIES_KEPT: usize = 3;
 
 impl Mechanism for PacketFault {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        if let Fault::Packets(options) = fault { Some(options.clone()) } else { None }
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        probe::run(capability)
-    }
-
-    fn undo_kinds() -> Vec<UndoKind> {
-        vec![UndoKind::of::<clsact::JournalledFilter>()]
-    }
-
     fn other_targets(&mut self) -> &mut [Target] {
         &mut self.packets.peer_targets
     }
@@ -90,21 +81,16 @@ impl Mechanism for PacketFault {
         } else {
             parties.target = Some(party(target, nodes.processes(target)?));
         }
-        Ok(Box::new(state.family::<Engines>().prepare(&netns, parties, self)?))
+        Ok(Box::new(state.network.prepare(&netns, parties, self)?))
     }
-}
-
-/// Hands over a page of the flows that passed these traces' faults unharmed.
-pub fn take_strays(state: &mut ConnectionState, traces: &[u64]) -> Vec<Stray> {
-    state.family::<Engines>().strays.take(traces)
 }
 
 /// The engines that one connection's faults share.
 #[derive(Default)]
-struct Engines {
+pub struct Engines {
     in_lab: Vec<Arc<Mutex<Engine>>>,
     elsewhere: Vec<Arc<Mutex<Engine>>>,
-    strays: Strays,
+    pub strays: Strays,
 }
 
 impl Engines {
@@ -146,17 +132,17 @@ impl Engines {
         }
         Ok(engines.push_mut(Arc::new(Mutex::new(Engine::start(netns, None)?))).clone())
     }
-}
 
-impl FamilyState for Engines {
-    /// Unhooks the namespaces that have gone without a fault for long enough.
-    fn release_idle(&mut self) -> Option<Duration> {
+    /// Unhooks the namespaces that have gone without a fault for long enough, and says when to
+    /// call again.
+    pub fn release_idle(&mut self) -> Option<Duration> {
         self.elsewhere.retain(|engine| engine.lock().idle_for() < LINGER);
         (!self.elsewhere.is_empty()).then_some(LINGER / 4)
     }
 
-    /// All at once, since each unhooking waits for a grace period of the kernel's.
-    fn forget_lab(&mut self) {
+    /// Call it before the lab is destroyed. It unhooks all nodes at once, since each unhooking
+    /// waits for a grace period of the kernel's.
+    pub fn forget_lab(&mut self) {
         thread::scope(|scope| {
             for engine in self.in_lab.drain(..) {
                 // If no thread starts, the engine is dropped here.
@@ -189,14 +175,11 @@ impl Injector for NetworkFault {
             let name = self.parties.as_ref().and_then(|(parties, _)| parties.name_peer(peer));
             name.unwrap_or_else(|| IpAddr::from(peer).to_string())
         });
-        let window = self.lease.record();
-        if window.start != 0 {
-            evidence.gaps.extend(engine.gaps_since(window.start));
+        if self.lease.was_armed() {
+            evidence.gaps.extend(engine.gaps_since(self.lease.record().start));
         }
-        if let Some(((parties, keys), socket_owners)) =
-            self.parties.as_ref().zip(engine.socket_owners.as_ref())
-        {
-            evidence.gaps.extend(parties.gaps(keys, &engine.netns, socket_owners)?);
+        if let (Some((parties, keys)), Some(owners)) = (&self.parties, &engine.socket_owners) {
+            evidence.gaps.extend(parties.gaps(keys, &engine.netns, owners)?);
         }
         if let Some((netns, known)) = &self.addresses {
             let added = netns.addresses()?.into_iter().filter(|address| !known.contains(address));

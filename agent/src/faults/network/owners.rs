@@ -127,7 +127,7 @@ impl Parties {
     }
 
     pub fn setup(&self, netns: &Netns) -> Result<Setup> {
-        let (sockets, _) = offsets::of_packets()?;
+        let sockets = offsets::get()?.sockets;
         let mut setup = Setup { netns: netns.cookie()?, sockets, ..Setup::default() };
         for (_, Party { name, processes }) in self.owners() {
             let members = processes.list()?;
@@ -137,7 +137,7 @@ impl Parties {
             }
             if matches!(processes, Processes::Tree { .. }) {
                 processes.require_kernel_ids()?;
-                setup.lineage = offsets::of_running_kernel()?.lineage;
+                setup.lineage = offsets::get()?.scope.lineage;
             }
         }
         Ok(setup)

@@ -3,9 +3,9 @@
 use std::{net::UdpSocket, time::Duration};
 
 use anyhow::{Result, ensure};
-use landfall_protocol::{Capability, Evidence, PacketEffect, PacketFault, PacketSelection, Probe};
+use landfall_protocol::{Capability, Evidence, PacketEffect, PacketFault, PacketSelection};
 
-use crate::faults::ProbeLab;
+use crate::faults::{CapabilityProbe, ProbeLab};
 
 const PACKETS: u64 = 10;
 const DROP_HELP: &str = "use Linux 6.6 or later, or 6.1 with the sch_ingress and cls_bpf modules, \
@@ -13,20 +13,18 @@ const DROP_HELP: &str = "use Linux 6.6 or later, or 6.1 with the sch_ingress and
 const DETOUR_HELP: &str =
     "use a kernel that can drop packets and has the tun module, with /dev/net/tun present";
 
-pub fn run(capability: Capability) -> Option<Probe> {
-    Some(match capability {
-        Capability::Lab => ProbeLab::run(capability, ProbeLab::HELP, |lab| {
-            Sockets::connect(lab)?;
-            Ok("a node in its own namespace and cgroup is reachable".into())
-        }),
-        Capability::Drop => ProbeLab::run(capability, DROP_HELP, |lab| {
-            try_effect(lab, PacketEffect::Drop, "dropped", 0)
-        }),
-        Capability::Detour => ProbeLab::run(capability, DETOUR_HELP, |lab| {
-            try_effect(lab, PacketEffect::Duplicate, "duplicated", 2 * PACKETS)
-        }),
-        _ => return None,
-    })
+pub const PROBES: &[CapabilityProbe] = &[
+    (Capability::Lab, reach_node, ProbeLab::HELP),
+    (Capability::Drop, |lab| try_effect(lab, PacketEffect::Drop, "dropped", 0), DROP_HELP),
+    (Capability::Detour, duplicate, DETOUR_HELP),
+];
+
+fn reach_node(lab: &mut ProbeLab) -> Result<String> {
+    Sockets::connect(lab).map(|_| "a node in its own namespace and cgroup is reachable".into())
+}
+
+fn duplicate(lab: &mut ProbeLab) -> Result<String> {
+    try_effect(lab, PacketEffect::Duplicate, "duplicated", 2 * PACKETS)
 }
 
 /// Under `effect`, `expected` packets have to arrive.

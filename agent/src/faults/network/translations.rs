@@ -14,7 +14,7 @@ use landfall_protocol::Peer;
 use parking_lot::Mutex;
 
 use super::{
-    conntrack::{Connection, Conntrack, ConntrackEvent},
+    conntrack::{Connection, Conntrack},
     owners::SocketOwners,
     rule,
 };
@@ -166,23 +166,16 @@ impl State {
     fn read_events(&mut self) -> Result<()> {
         let mut own = None;
         for _ in 0..MAX_EVENTS_AT_ONCE {
-            match self.conntrack.next_event().context("connections came too fast")? {
-                Some(ConntrackEvent::Began(connection)) if connection.is_translated() => {
-                    let own_directions = self.learn(&connection, &mut own)?;
-                    self.count_escapes(&connection, &own_directions);
-                }
-                // Connections without ports share an entry, which the end of one must not remove.
-                Some(ConntrackEvent::Ended(connection))
-                    if !connection.before.has(Headers::PORTS) => {}
+            let event = self.conntrack.next_event().context("connections came too fast")?;
+            let Some((has_begun, connection)) = event else { break };
+            if has_begun && connection.is_translated() {
+                let own_directions = self.learn(&connection, &mut own)?;
+                self.count_escapes(&connection, &own_directions);
+            } else if self.has_any && (has_begun || connection.before.has(Headers::PORTS)) {
                 // The end of a connection from before the subscription can go unreported, so a new
-                // connection with the same addresses and ports counts as its end too.
-                Some(ConntrackEvent::Began(connection) | ConntrackEvent::Ended(connection))
-                    if self.has_any =>
-                {
-                    self.table.forget(&connection);
-                }
-                Some(_) => {}
-                None => break,
+                // connection with the same addresses and ports counts as its end too. Connections
+                // without ports share an entry, which the end of one must not remove.
+                self.table.forget(&connection);
             }
         }
         Ok(())
@@ -214,10 +207,9 @@ impl State {
                 (outbound || arrives).then_some(FlowDirection { before, after, sight, is_first })
             }));
         self.has_any |= !own_directions.is_empty();
-        own_directions
-            .iter()
-            .try_for_each(|it| self.table.add(it))
-            .context("too many connections")?;
+        for direction in &own_directions {
+            self.table.add(direction).context("too many connections")?;
+        }
         Ok(own_directions)
     }
 

@@ -7,16 +7,24 @@ mod pauser;
 use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_protocol::{Capability, Evidence, Fault, Probe, Target};
+use landfall_protocol::{Capability, Evidence, Fault, Target};
 
 use self::pauser::PAUSER;
-use super::{FaultContext, Injector, Mechanism, OnRestart, ProbeLab, Registration, process_locks};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, ProbeLab, process_locks};
 use crate::{
     nodes::Nodes,
-    safety::{Helper, HelperProgram, Lease, LockSet},
+    safety::{Helper, Lease, LockSet},
 };
 
-pub const MECHANISMS: &[Registration] = &[Registration::of::<Pause>()];
+pub const FAMILY: Family = Family {
+    mechanism: |fault| match fault {
+        Fault::Pause => Some(Box::new(Pause)),
+        _ => None,
+    },
+    probes: &[(Capability::Pause, probe, PROBE_HELP)],
+    undo_kinds: &[],
+    helpers: &[PAUSER],
+};
 
 const MECHANISM: &str = "SIGSTOP";
 const PROBE_HELP: &str = "use a kernel where root may make eBPF maps";
@@ -24,18 +32,6 @@ const PROBE_HELP: &str = "use a kernel where root may make eBPF maps";
 pub struct Pause;
 
 impl Mechanism for Pause {
-    fn from_fault(fault: &Fault) -> Option<Self> {
-        (*fault == Fault::Pause).then_some(Self)
-    }
-
-    fn probe(capability: Capability) -> Option<Probe> {
-        (capability == Capability::Pause).then(|| ProbeLab::run(capability, PROBE_HELP, probe))
-    }
-
-    fn helpers() -> Vec<HelperProgram> {
-        vec![PAUSER]
-    }
-
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         process_locks(nodes, target)
     }

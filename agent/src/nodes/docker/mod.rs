@@ -12,7 +12,7 @@ use serde::Deserialize;
 use self::api::{get, post};
 use super::{
     logs::LogSink,
-    manager::{Names, ServiceManager, Status},
+    service::{Names, ServiceManager, Status},
 };
 use crate::sys::Worker;
 

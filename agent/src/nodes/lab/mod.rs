@@ -71,7 +71,8 @@ impl Lab {
             let (netns, description) = match network {
                 LabNetwork::Bridge => network::join(&clients, number, name, node_data)?,
                 LabNetwork::Loopback => {
-                    (clients.clone(), network::on_loopback(number, name, node_data))
+                    let address = IpAddr::from([127, 0, 0, number]);
+                    (clients.clone(), LabNode::reached_at(name, vec![address], node_data))
                 }
                 LabNetwork::Host => {
                     (clients.clone(), LabNode::reached_at(name, clients.addresses()?, node_data))

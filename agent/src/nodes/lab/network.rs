@@ -76,11 +76,6 @@ pub fn create_loopback() -> Result<Netns> {
     bring_up(&mut Netlink::open(&shared)?, "lo").map(|()| shared)
 }
 
-pub fn on_loopback(number: u8, name: &str, data: PathBuf) -> LabNode {
-    let ipv4 = Ipv4Addr::new(127, 0, 0, number);
-    LabNode::reached_at(name, vec![ipv4.into()], data)
-}
-
 /// The clients' namespace, and their addresses.
 pub fn create_hub() -> Result<(Netns, Vec<IpAddr>)> {
     let hub = Netns::create()?;
@@ -175,13 +170,10 @@ fn neighbour(
 
 fn add_neighbours(netns: &Netns, all: impl IntoIterator<Item = NeighbourMessage>) -> Result<()> {
     let mut netlink = Netlink::open(netns)?;
-    all.into_iter().try_for_each(|entry| {
-        let request = RouteNetlinkMessage::NewNeighbour(entry);
-        netlink
-            .request(request, NLM_F_CREATE | NLM_F_REPLACE)
-            .map(drop)
-            .context("cannot add a neighbour")
-    })
+    for request in all.into_iter().map(RouteNetlinkMessage::NewNeighbour) {
+        netlink.request(request, NLM_F_CREATE | NLM_F_REPLACE).context("cannot add a neighbour")?;
+    }
+    Ok(())
 }
 
 /// Brings up an interface and loopback. Says whether IPv6 works.

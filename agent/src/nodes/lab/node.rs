@@ -46,16 +46,9 @@ impl Node {
         self.traced_starts.clone()
     }
 
-    /// Starts `launch`, or else the last one again, and returns the process id.
-    pub fn start(&self, launch: Option<Launch>) -> Result<u32> {
-        self.start_reading_back(launch, false).map(|(pid, _)| pid)
-    }
-
-    pub fn start_reading_back(
-        &self,
-        launch: Option<Launch>,
-        read_back: bool,
-    ) -> Result<(u32, Option<Image>)> {
+    /// Starts `launch`, or else the last one again. Returns the process id, and with `read_back`
+    /// what the process runs.
+    pub fn start(&self, launch: Option<Launch>, read_back: bool) -> Result<(u32, Option<Image>)> {
         let name = &self.description.name;
         if self.cgroup.is_populated() {
             bail!(Refusal::bad_request(format!("{name} is running"), "kill it first"));

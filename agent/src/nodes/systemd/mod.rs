@@ -12,7 +12,7 @@ use landfall_protocol::{Exit, Refusal, Service};
 
 use super::{
     logs::LogSink,
-    manager::{Names, ServiceManager, Status},
+    service::{Names, ServiceManager, Status},
 };
 use crate::sys::Worker;
 

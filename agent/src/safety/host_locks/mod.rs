@@ -13,7 +13,7 @@ use landfall_protocol::{LEASE, Refusal, Target};
 use parking_lot::Mutex;
 
 use self::table::Table;
-pub use self::table::{LockMode, sweep};
+pub use self::table::{LockMode, remove_unused_file};
 use crate::sys::wait_for;
 
 /// One connection's locks.
@@ -99,10 +99,8 @@ impl LockSet {
     }
 
     pub fn add_folder(&mut self, folder: &Path) {
-        self.add_path(
-            &folder.canonicalize().unwrap_or_else(|_| folder.into()),
-            LockMode::Exclusive,
-        );
+        let real = folder.canonicalize().unwrap_or_else(|_| folder.into());
+        self.add_path(&real, LockMode::Exclusive);
     }
 
     pub fn add_path(&mut self, path: &Path, mode: LockMode) {

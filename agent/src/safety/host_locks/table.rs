@@ -81,7 +81,7 @@ impl Table {
 }
 
 /// Removes the file if its last holder was killed.
-pub fn sweep() {
+pub fn remove_unused_file() {
     if fs::exists(FILE).unwrap_or(false) {
         Table { file: open().ok(), ..Table::default() }.close_if_empty();
     }

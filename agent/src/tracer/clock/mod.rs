@@ -6,7 +6,6 @@
 //! from call to call meanwhile, so that their [waits] follow the wrong clock.
 
 mod member;
-mod notes;
 mod page;
 mod remote_syscall;
 mod tally;
@@ -22,8 +21,7 @@ use landfall_protocol::{ClockFault, Nanos, monotonic_now, nanos};
 
 use self::{
     member::Member,
-    notes::{Notes, Window},
-    tally::Tally,
+    tally::{Notes, Tally, Window},
     trajectory::Trajectory,
     vdso::Vdso,
     waits::{Clocks, Waits},

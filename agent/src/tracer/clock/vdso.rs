@@ -70,11 +70,8 @@ impl Vdso {
         let code = patch.stub.start + clock_stub::REAL_CLOCK_GETTIME..patch.stub.end;
         let found = (image[code.clone()] == patch.patched[code]).then(|| {
             let (words, _) = image[patch.stub.start + clock_stub::PAGE_AND_TOKEN..].as_chunks();
-            Stub {
-                page: u64::from_le_bytes(words[0]),
-                token: u64::from_le_bytes(words[1]),
-                is_entered,
-            }
+            let [page, token] = [words[0], words[1]].map(u64::from_le_bytes);
+            Stub { page, token, is_entered }
         });
         // Another release may have left its stub, which nothing leads to.
         let ours = patch.entries.iter().filter(|_| found.is_some());
@@ -110,21 +107,10 @@ impl Vdso {
         let fixed = if place.is_some() { libc::MAP_FIXED } else { 0 };
         let (access, sharing) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS | fixed);
-        let arguments = [
-            place.unwrap_or(0),
-            clock_page::SIZE as u64,
-            access as u64,
-            sharing as u64,
-            u64::MAX,
-            0,
-        ];
-        let mapped = remote_syscall::run(
-            &self.memory,
-            self.at(&patch.syscall_code).start,
-            stopped,
-            libc::SYS_mmap,
-            arguments,
-        )?;
+        let (hint, size, no_file) = (place.unwrap_or(0), clock_page::SIZE as u64, u64::MAX);
+        let arguments = [hint, size, access as u64, sharing as u64, no_file, 0];
+        let code = self.at(&patch.syscall_code).start;
+        let mapped = remote_syscall::run(&self.memory, code, stopped, libc::SYS_mmap, arguments)?;
         let Some(address) = mapped.transpose().context("it was refused a page of memory")? else {
             return Ok(None);
         };

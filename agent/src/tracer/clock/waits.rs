@@ -28,8 +28,8 @@ use crate::{
 const SECOND: i128 = 1_000_000_000;
 /// The kernel's results for an interrupted call: it goes on with the deadline that it has read, or
 /// is made again. Either is EINTR if a signal's handler runs.
-const GO_ON: i64 = -516;
-const MAKE_ANEW: i64 = -514;
+const RESTART_BLOCK: i64 = -516;
+const RESTART_UNLESS_HANDLED: i64 = -514;
 
 #[derive(Default)]
 pub struct Waits {
@@ -115,8 +115,8 @@ pub fn restart_interrupted(tid: u32) {
         let call = Sysno::new(registers.get(Register::Syscall) as usize);
         matches!(call.and_then(|call| time_calls::of(tid, call)), Some(TimeCall::Deadline(_)))
     };
-    if registers.get(Register::Result).cast_signed() == GO_ON && is_a_wait() {
-        _ = registers::set(tid, Register::Result, MAKE_ANEW.cast_unsigned());
+    if registers.get(Register::Result).cast_signed() == RESTART_BLOCK && is_a_wait() {
+        _ = registers::set(tid, Register::Result, RESTART_UNLESS_HANDLED.cast_unsigned());
     }
 }
 
@@ -180,8 +180,8 @@ impl Wait {
         // A clock that was ahead has jumped back at the heal, which is not to leave a thread stuck.
         let keeps_its_end = self.is_shortened && (clocks.trajectory)(self.deadline.clock).is_none();
         let syscall = registers.get(Register::Syscall);
-        if result == GO_ON && !keeps_its_end {
-            registers.put(Register::Result, MAKE_ANEW.cast_unsigned());
+        if result == RESTART_BLOCK && !keeps_its_end {
+            registers.put(Register::Result, RESTART_UNLESS_HANDLED.cast_unsigned());
         } else if has_timed_out && self.is_a_stage && syscall.cast_signed() >= 0 {
             registers.repeat_call(syscall);
         }

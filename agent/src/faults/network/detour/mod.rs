@@ -1,8 +1,8 @@
 //! The detour: packets leave the kernel through a TAP device, pass each fault's stage in the agent,
 //! and are put back where they were taken. It needs no qdisc, so the user's stay as they are.
 
+mod forwarder;
 mod frame;
-mod pump;
 mod queue;
 mod rewrite;
 mod stage;
@@ -20,7 +20,7 @@ use landfall_protocol::{PacketEffect, PacketFault};
 
 pub use self::tap::TAP_PREFIX;
 use self::{
-    pump::{Command, Pump},
+    forwarder::{Command, Forwarder},
     stage::{Stage, StageStats},
     tap::Tap,
 };
@@ -66,7 +66,7 @@ impl Routes {
     /// Keeps packets that a NAT has changed off the detour. It is slow, and only loopback needs it.
     /// A kernel without BTF is left with the connections that the agent has had events for.
     pub fn serve_loopback(&mut self) -> Result<()> {
-        Ok(self.tracking.set(0, offsets::of_packets().unwrap_or_default().1, 0)?)
+        Ok(self.tracking.set(0, offsets::get().map(|it| it.tracking).unwrap_or_default(), 0)?)
     }
 
     fn reset(&mut self, tap: &Tap) -> Result<()> {
@@ -80,7 +80,7 @@ impl Routes {
 
 pub struct Detour {
     // Fields drop in this order: the way back is open for as long as packets are written.
-    pump: Worker,
+    forwarder: Worker,
     _hook: Hook,
     tap: Arc<Tap>,
     netlink: Netlink,
@@ -103,15 +103,16 @@ impl Detour {
         let hook = hooks.attach_own("landfall_back", &place)?;
         routes.reset(&tap)?;
         let ((commands, inbox), shared) = (mpsc::channel(), tap.clone());
-        let pump = Worker::start("detour", move |wakeup| Pump::run(shared, &inbox, &wakeup))?;
-        Ok(Self { pump, _hook: hook, tap, netlink, commands, faults: BTreeMap::new() })
+        let forwarder =
+            Worker::start("detour", move |wakeup| Forwarder::run(shared, &inbox, &wakeup))?;
+        Ok(Self { forwarder, _hook: hook, tap, netlink, commands, faults: BTreeMap::new() })
     }
 
     pub fn add(&mut self, slot: u32, fault: &PacketFault, lease: &Arc<Lease>) -> Result<()> {
         let dropped_before = self.dropped()?;
         let (reply, added) = mpsc::channel();
         self.send(Command::Add(Box::new(Stage::new(slot, fault)), lease.clone(), reply))?;
-        // A packet that the pump read before it had the stage would pass unharmed.
+        // A packet that the forwarder read before it had the stage would pass unharmed.
         added.recv().context("the detour's thread has ended")?;
         self.faults.insert(slot, SlotFault { effect: fault.effect, dropped_before });
         self.fit_offloads()
@@ -144,6 +145,6 @@ impl Detour {
 
     fn send(&self, command: Command) -> Result<()> {
         self.commands.send(command).ok().context("the detour's thread has ended")?;
-        Ok(self.pump.wake()?)
+        Ok(self.forwarder.wake()?)
     }
 }

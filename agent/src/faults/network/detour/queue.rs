@@ -16,13 +16,6 @@ pub struct Queue {
     bytes: usize,
 }
 
-/// A packet as it leaves the queue.
-pub struct Released {
-    pub frame: Frame,
-    pub due: Nanos,
-    pub place: u64,
-}
-
 impl Queue {
     pub fn has_room_for(&self, frame: &Frame) -> bool {
         self.bytes + frame.bytes.len() <= MAX_BYTES
@@ -45,11 +38,11 @@ impl Queue {
         self.held.first_key_value().map(|((due, _), _)| *due)
     }
 
-    /// The next packet that is due by then.
-    pub fn release(&mut self, by: Nanos) -> Option<Released> {
+    /// The next packet that is due by then, after its due time and its place.
+    pub fn release(&mut self, by: Nanos) -> Option<(Nanos, u64, Frame)> {
         let next = self.held.first_entry().filter(|next| next.key().0 <= by)?;
         let ((due, place), frame) = next.remove_entry();
         self.bytes -= frame.bytes.len();
-        Some(Released { frame, due, place })
+        Some((due, place, frame))
     }
 }

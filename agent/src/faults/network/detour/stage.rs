@@ -12,7 +12,7 @@ use landfall_protocol::{Nanos, PacketEffect, PacketFault};
 
 use super::{
     frame::{Flow, Frame},
-    queue::{Queue, Released},
+    queue::Queue,
     rewrite,
 };
 
@@ -199,7 +199,7 @@ impl Stage {
     /// Adds to `onward` what is due, or everything once the fault is over.
     pub fn release(&mut self, now: Nanos, onward: &mut Vec<Frame>) {
         let by = if now < self.lease.deadline { now } else { Nanos::MAX };
-        while let Some(Released { mut frame, due, place }) = self.queue.release(by) {
+        while let Some((due, place, mut frame)) = self.queue.release(by) {
             let link = &mut self.links[usize::from(frame.is_outbound(self.slot))];
             link.waiting = link.waiting.saturating_sub(1);
             let was_overtaken = self.leave_flow(&frame) > place;

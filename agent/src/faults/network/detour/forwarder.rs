@@ -19,9 +19,9 @@ const LONGEST_FRAME: usize = 1 << 20;
 /// How many packets are read before those that are due get their turn.
 const BATCH: usize = 64;
 /// Under load the thread looks this often, which spares each sender the cost of waking it.
-const NAP: Nanos = 40_000;
+const BUSY_INTERVAL: Nanos = 40_000;
 /// A packet that the kernel has sent on its detour arrives within this time, or never.
-const ARRIVAL: Nanos = 200_000_000;
+const ARRIVAL_TIMEOUT: Nanos = 200_000_000;
 /// An idle CPU is slow to wake, so the thread asks to be woken early by the median of that, which
 /// it follows in these steps, and polls for the rest of the time.
 const LEAD_STEP: Nanos = 5_000;
@@ -49,7 +49,7 @@ struct SlotFault {
     finish: Option<(u64, Sender<Outcome>)>,
 }
 
-pub struct Pump {
+pub struct Forwarder {
     tap: Arc<Tap>,
     /// In the order in which packets pass them.
     faults: Vec<SlotFault>,
@@ -63,14 +63,14 @@ pub struct Pump {
     onward: Vec<Frame>,
 }
 
-impl Pump {
+impl Forwarder {
     pub fn run(tap: Arc<Tap>, commands: &Receiver<Command>, wakeup: &Wakeup) {
         // Both only make delays more exact.
         _ = nix::sys::prctl::set_timerslack(1);
         _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let (faults, frames, onward) = Default::default();
         let buffer = vec![0; LONGEST_FRAME];
-        let mut pump = Self {
+        let mut forwarder = Self {
             tap,
             faults,
             recent: [None; _],
@@ -81,15 +81,15 @@ impl Pump {
             onward,
         };
         loop {
-            commands.try_iter().for_each(|command| pump.execute(command));
+            commands.try_iter().for_each(|command| forwarder.execute(command));
             // Reading fails for good if somebody has deleted the device.
-            let read = pump.read_batch();
-            pump.pass_through_stages();
-            pump.hand_over_finished(read.is_none_or(|count| count == 0));
+            let read = forwarder.read_batch();
+            forwarder.pass_through_stages();
+            forwarder.hand_over_finished(read.is_none_or(|count| count == 0));
             let goes_on = match read {
                 Some(BATCH) => true,
-                Some(2..) => wakeup.wait(None, Some(Duration::from_nanos(NAP))),
-                _ => pump.sleep(wakeup, read.is_some()),
+                Some(2..) => wakeup.wait(None, Some(Duration::from_nanos(BUSY_INTERVAL))),
+                _ => forwarder.sleep(wakeup, read.is_some()),
             };
             if !goes_on {
                 return;
@@ -115,14 +115,13 @@ impl Pump {
     fn execute(&mut self, command: Command) {
         match command {
             Command::Add(stage, lease, reply) => {
-                let (arrived, last_arrival, lost_in_agent, finish) = Default::default();
                 self.faults.push(SlotFault {
                     stage: *stage,
                     lease,
-                    arrived,
-                    last_arrival,
-                    lost_in_agent,
-                    finish,
+                    arrived: 0,
+                    last_arrival: 0,
+                    lost_in_agent: 0,
+                    finish: None,
                 });
                 self.faults.sort_by_key(|entry| entry.stage.rank());
                 _ = reply.send(());
@@ -177,7 +176,7 @@ impl Pump {
         // Another fault can keep the TAP from ever being empty.
         let read_up_to = if tap_is_empty { monotonic_now() } else { self.latest_taken };
         let is_done = |entry: &SlotFault| {
-            let is_overdue = read_up_to >= entry.last_arrival + ARRIVAL;
+            let is_overdue = read_up_to >= entry.last_arrival + ARRIVAL_TIMEOUT;
             entry.finish.as_ref().is_some_and(|(sent, _)| entry.arrived >= *sent || is_overdue)
         };
         while let Some(position) = self.faults.iter().position(is_done) {
@@ -193,7 +192,7 @@ impl Pump {
 
     fn next_due(&self) -> Option<Nanos> {
         let due = |entry: &SlotFault| match entry.finish {
-            Some(_) => Some(entry.last_arrival + ARRIVAL),
+            Some(_) => Some(entry.last_arrival + ARRIVAL_TIMEOUT),
             None => entry.stage.next_due(),
         };
         self.faults.iter().filter_map(due).min()
