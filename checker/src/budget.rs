@@ -31,6 +31,10 @@ impl Budget {
         Self { started: Instant::now(), time, memory, reserved: 0 }
     }
 
+    pub fn unlimited() -> Self {
+        Self::new(Duration::MAX, u64::MAX)
+    }
+
     pub fn check_time(&self) -> Result<(), Limit> {
         if self.started.elapsed() < self.time { Ok(()) } else { Err(Limit::Time(self.time)) }
     }
@@ -65,7 +69,7 @@ impl Budget {
     }
 }
 
-/// A budget with an allowance of work. Unlike time, that runs out at the same point in every run.
+/// A budget with an allowance of work. Unlike time, work runs out at the same point in every run.
 pub(crate) struct Meter {
     pub budget: Budget,
     left: Cell<usize>,

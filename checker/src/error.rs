@@ -45,7 +45,7 @@ pub enum Error {
         /// What does not fit.
         cause: String,
     },
-    /// [`Model::Other`] was asked for without a model to go with it.
+    /// [`Model::Other`] was asked for without a supplied model.
     #[error("the model `other` stands for one that a program supplies to the library")]
     NoSpecification,
 }
@@ -55,7 +55,7 @@ impl Error {
         Self::Malformed { line, cause: cause.into() }
     }
 
-    /// The limit that stopped the reading, if that is what this is.
+    /// The limit that stopped the reading, if this error is a limit.
     pub(crate) fn limit(&self) -> Option<&Limit> {
         if let Self::Io(error) = self { error.get_ref()?.downcast_ref() } else { None }
     }

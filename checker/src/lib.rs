@@ -28,8 +28,9 @@ mod linearizability;
 mod model;
 mod operation;
 mod options;
-mod register;
+
 mod report;
+mod sums;
 mod transactions;
 
 use std::{borrow::Cow, io::BufRead};
@@ -80,8 +81,7 @@ fn check_within(
     options: &Options,
     budget: &Budget,
 ) -> Result<Report, Error> {
-    let (model, preference) = (options.model, options.preference.as_deref());
-    let level = options.level_for(model)?;
+    let (model, level) = (options.model, options.level_for(options.model)?);
     if model == Model::Other {
         return Err(Error::NoSpecification);
     }
@@ -90,11 +90,9 @@ fn check_within(
     }
     let history = &*history;
     history.require_order(model, level)?;
-    history.refuse_slips()?;
+    history.reject_recorder_errors()?;
     let findings = match (model, level) {
-        (_, Some(Consistency::Linearizable)) => {
-            linearizability::check(history, model, preference, budget)?
-        }
+        (_, Some(Consistency::Linearizable)) => linearizability::check(history, options, budget)?,
         (Model::ListAppend | Model::RwRegister, Some(level)) => {
             transactions::check(history, model, level, budget)?
         }

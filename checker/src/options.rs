@@ -96,7 +96,7 @@ impl Options {
         self
     }
 
-    /// Where several witnesses exist, shows first the one whose operations rank highest.
+    /// Where several witnesses exist, shows first the witness whose operations rank highest.
     ///
     /// The ranks of the operations that contradict each other are added up: for a stale read, the
     /// read and the overwrite that it missed. Ranks never change the result, and only checks

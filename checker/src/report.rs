@@ -5,21 +5,22 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Consistency, History, Model, Operation, is_anomaly};
+use crate::{Consistency, History, Model, Operation, history::ValueId, is_anomaly};
 
 /// How many violations a report shows, unless it has more kinds of anomaly than this.
 pub(crate) const VIOLATIONS_SHOWN: usize = 3;
 
 /// Whether a history keeps its guarantee.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Validity {
     /// Something was observed, and a legal order of the operations exists.
     Valid,
-    /// None exists, and a confirmed witness shows why.
+    /// No legal order exists, and a confirmed witness shows why.
     Invalid,
-    /// Neither was proven.
+    /// Neither verdict was proven.
     Unknown,
 }
 
@@ -66,13 +67,21 @@ pub struct Violation {
     pub cycle: Vec<Dependency>,
 }
 
+impl Violation {
+    /// The key is that of the first operation.
+    pub(crate) fn new(anomaly: &str, explanation: Vec<String>, operations: Vec<Operation>) -> Self {
+        let key = operations.first().map(|op| op.key.clone()).unwrap_or_default();
+        Self { anomaly: anomaly.to_owned(), key, explanation, operations, cycle: Vec::new() }
+    }
+}
+
 /// Why one transaction has to come before another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Dependency {
-    /// The `op_id` of the earlier one.
+    /// The `op_id` of the earlier transaction.
     pub from: u64,
-    /// That of the later one.
+    /// The `op_id` of the later transaction.
     pub to: u64,
     /// `ww`, `wr`, `rw`, `process` or `realtime`.
     pub kind: String,
@@ -80,9 +89,9 @@ pub struct Dependency {
     pub key: Value,
 }
 
-/// How well a witness makes its case. Greater is better, and fields count in order.
+/// How convincing a witness is. Greater is better, and fields count in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Merit {
+pub(crate) struct Score {
     /// From the caller's preference.
     pub rank: u64,
     pub size: Reverse<usize>,
@@ -92,11 +101,20 @@ pub(crate) struct Merit {
     pub gap: u64,
 }
 
+impl Score {
+    /// Only the two highest ranks count, so that a witness cannot win by its size.
+    pub fn new(ranks: impl IntoIterator<Item = u32>, size: usize) -> Self {
+        let mut ranks: Vec<u64> = ranks.into_iter().map(u64::from).collect();
+        ranks.sort_unstable();
+        Self { rank: ranks.iter().rev().take(2).sum(), size: Reverse(size), ..Self::default() }
+    }
+}
+
 /// What a checker hands back. The verdict follows from it by one rule for all checkers.
 #[derive(Default)]
 pub(crate) struct Findings {
     /// Confirmed violations only, best first.
-    pub violations: Vec<(Merit, Violation)>,
+    pub violations: Vec<(Score, Violation)>,
     /// Why some of the history has no verdict.
     pub undecided: Option<String>,
     pub checked: usize,
@@ -106,9 +124,9 @@ pub(crate) struct Findings {
 
 impl Findings {
     /// Keeps the best few violations, and the best of every anomaly.
-    pub fn add(&mut self, violations: Vec<(Merit, Violation)>) {
+    pub fn add(&mut self, violations: Vec<(Score, Violation)>) {
         self.violations.extend(violations);
-        self.violations.sort_by_key(|(merit, _)| Reverse(*merit));
+        self.violations.sort_by_key(|(score, _)| Reverse(*score));
         let mut names = BTreeSet::new();
         let kinds: BTreeSet<_> = self.violations.iter().map(|(_, v)| &v.anomaly).collect();
         let mut repeats_left = VIOLATIONS_SHOWN.saturating_sub(kinds.len());
@@ -117,6 +135,14 @@ impl Findings {
             let keep = !is_repeat || repeats_left > 0;
             repeats_left -= usize::from(is_repeat && keep);
             keep
+        });
+    }
+
+    /// Withholds `valid`. The first reason is the one that is reported.
+    pub fn leave_undecided(&mut self, why: impl fmt::Display, history: &History, key: ValueId) {
+        self.undecided.get_or_insert_with(|| match key {
+            ValueId::NULL => why.to_string(),
+            key => format!("{why}, on key {}", history.values.to_json(key)),
         });
     }
 
@@ -145,7 +171,7 @@ impl Findings {
                 (Validity::Invalid, None)
             }
             Some(why) => (Validity::Unknown, Some(why)),
-            None if let Some(why) = vacuity(history, model, self.checked) => {
+            None if let Some(why) = why_untested(history, model, self.checked) => {
                 self.checked = 0;
                 (Validity::Unknown, Some(why.to_owned()))
             }
@@ -167,7 +193,7 @@ impl Findings {
 }
 
 /// Why a history that has a legal order proves nothing, if so.
-fn vacuity(history: &History, model: Model, checked: usize) -> Option<&'static str> {
+fn why_untested(history: &History, model: Model, checked: usize) -> Option<&'static str> {
     if history.is_empty() {
         Some("there is nothing to check: the history has no client's operation")
     } else if checked == 0 {
@@ -176,16 +202,6 @@ fn vacuity(history: &History, model: Model, checked: usize) -> Option<&'static s
         Some("nothing was observed: no read was answered, so a lost write could not show")
     } else {
         None
-    }
-}
-
-impl fmt::Display for Validity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Valid => "valid",
-            Self::Invalid => "invalid",
-            Self::Unknown => "unknown",
-        })
     }
 }
 

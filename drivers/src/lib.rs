@@ -34,7 +34,7 @@ const NAMES: [&str; 5] = ["etcd", "nats", "postgres", "redis", STDIO];
 pub struct Request {
     /// What to do, such as `read`.
     pub op_type: String,
-    /// What to do it to. A transaction has its keys in its steps, and none here.
+    /// The key to act on. A transaction has its keys in its steps, and none here.
     #[serde(default)]
     pub key: String,
     /// The argument, or null.
@@ -55,9 +55,9 @@ pub struct CallError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
-    /// It certainly did not take effect.
+    /// The operation certainly did not take effect.
     Definite,
-    /// It may have, or may still.
+    /// The operation may have taken effect, or may still.
     Unknown,
     /// As unknown, and it is the driver itself that went wrong.
     DriverBroke,
@@ -92,7 +92,7 @@ impl CallError {
 pub struct Endpoint {
     /// Such as `n2`.
     pub name: String,
-    /// Where it listens.
+    /// Where the node listens.
     pub ip: IpAddr,
     /// How many nodes the cluster has.
     pub nodes: usize,
@@ -129,7 +129,7 @@ pub trait Driver: Send + Sync {
     /// A client that has not connected yet.
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client>;
 
-    /// Whether it has the operations of this model.
+    /// Whether the driver has the operations of this model.
     fn serves(&self, model: Model) -> bool;
 
     /// Whether a healthy node refuses writes unless it leads.
@@ -142,7 +142,7 @@ pub trait Driver: Send + Sync {
         false
     }
 
-    /// The program that it starts, if any, and its arguments.
+    /// The program that the driver starts, if any, and its arguments.
     fn command(&self) -> &[String] {
         &[]
     }
@@ -153,7 +153,7 @@ pub trait Client: Send {
     /// Whether the node serves requests, or why not.
     fn ready(&mut self) -> Result<(), CallError>;
 
-    /// Makes the tables or streams that these keys need. It can be repeated.
+    /// Makes the tables or streams that these keys need. The call can be repeated.
     fn prepare(&mut self, _keys: &[String]) -> Result<(), CallError> {
         Ok(())
     }

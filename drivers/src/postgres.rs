@@ -56,7 +56,7 @@ impl Default for Options {
 
 impl Driver for Postgres {
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client> {
-        Box::new(Pinned { postgres: self.clone(), endpoint: endpoint.clone(), connected: None })
+        Box::new(NodeClient { postgres: self.clone(), endpoint: endpoint.clone(), connected: None })
     }
 
     fn serves(&self, model: Model) -> bool {
@@ -69,7 +69,7 @@ impl Driver for Postgres {
     }
 }
 
-struct Pinned {
+struct NodeClient {
     postgres: Postgres,
     endpoint: Endpoint,
     connected: Option<Connected>,
@@ -77,7 +77,7 @@ struct Pinned {
 
 struct Connected {
     client: tokio_postgres::Client,
-    /// It has no thread of its own. Dropping it closes the connection.
+    /// The runtime has no thread of its own. Dropping it closes the connection.
     runtime: Runtime,
     /// A server becomes a standby only by a restart, which ends the connection.
     is_known_primary: bool,
@@ -88,7 +88,7 @@ struct Transaction<'a> {
     model: Model,
 }
 
-impl Pinned {
+impl NodeClient {
     fn connect(&self) -> Result<Connected, String> {
         let Options { port, user, database, .. } = &self.postgres.options;
         let mut config = Config::new();
@@ -142,20 +142,20 @@ impl Pinned {
             return Ok(asked);
         }
         let is_standby =
-            self.inquire("SELECT pg_is_in_recovery()::text")?.as_deref() == Some("true");
+            self.query_server("SELECT pg_is_in_recovery()::text")?.as_deref() == Some("true");
         self.connected.iter_mut().for_each(|connected| connected.is_known_primary = !is_standby);
         Ok(if is_standby { Isolation::RepeatableRead } else { asked })
     }
 
-    /// A question about the server, which changes nothing whatever becomes of it.
-    fn inquire(&mut self, query: &str) -> Result<Option<String>, CallError> {
+    /// A question about the server, which changes nothing whatever its outcome.
+    fn query_server(&mut self, query: &str) -> Result<Option<String>, CallError> {
         let rows =
             self.transact(Isolation::ReadCommitted, async |txn| txn.column(query, &[]).await);
         rows.map(|mut rows| rows.pop()).map_err(|error| CallError::definite(error.message))
     }
 }
 
-impl Client for Pinned {
+impl Client for NodeClient {
     fn ready(&mut self) -> Result<(), CallError> {
         self.transact(Isolation::ReadCommitted, async |_| Ok(()))
     }
@@ -169,7 +169,9 @@ impl Client for Pinned {
         // a promotion until the next checkpoint has ended.
         const TIMELINE: &str =
             "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) WHERE NOT pg_is_in_recovery()";
-        Ok(self.inquire(TIMELINE)?.and_then(|timeline| u64::from_str_radix(&timeline, 16).ok()))
+        Ok(self
+            .query_server(TIMELINE)?
+            .and_then(|timeline| u64::from_str_radix(&timeline, 16).ok()))
     }
 
     fn call(&mut self, request: &Request) -> Result<Value, CallError> {
@@ -265,7 +267,7 @@ fn is_abort(error: &Error) -> bool {
 
 fn describe(error: &Error) -> String {
     match (error.as_db_error(), error.source()) {
-        (Some(told), _) => format!("{} {}", told.code().code(), told.message()),
+        (Some(error), _) => format!("{} {}", error.code().code(), error.message()),
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

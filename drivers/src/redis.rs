@@ -1,5 +1,5 @@
 //! Redis, alone or with a Sentinel beside each server. A client stays on its server even when that
-//! is a replica, as one that has missed a failover does.
+//! is a replica, as a client that has missed a failover does.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{CallError, Client, Driver, Endpoint, Request, stored_value};
 
-/// Redis gives these before it runs a command.
+/// Redis gives these errors before it runs a command.
 const REFUSALS: [&str; 6] = ["READONLY", "NOREPLICAS", "MISCONF", "LOADING", "MASTERDOWN", "OOM"];
 /// With a shebang, a script that may write is refused as a write is, and not halfway through.
 const COMPARE_AND_SET: &str = "#!lua\n\
@@ -49,7 +49,7 @@ impl Driver for Redis {
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client> {
         let link = |port| Link { endpoint: endpoint.clone(), port, connection: None };
         let (server, sentinel) = (link(self.options.port), link(self.options.sentinel_port));
-        Box::new(Pinned { redis: self.clone(), server, sentinel })
+        Box::new(NodeClient { redis: self.clone(), server, sentinel })
     }
 
     fn serves(&self, model: Model) -> bool {
@@ -62,7 +62,7 @@ impl Driver for Redis {
     }
 }
 
-struct Pinned {
+struct NodeClient {
     redis: Redis,
     server: Link,
     sentinel: Link,
@@ -88,10 +88,8 @@ impl Link {
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
         let mut connection = connection.map_err(CallError::definite)?;
         let result = command.query(&mut connection);
-        let refusal = result
-            .as_ref()
-            .err()
-            .filter(|error| error.code().is_some_and(|code| REFUSALS.contains(&code)));
+        let is_refusal = |code: &str| REFUSALS.contains(&code);
+        let refusal = result.as_ref().err().filter(|error| error.code().is_some_and(is_refusal));
         // After any other error, a late answer could be taken for the next command's.
         if result.is_ok() || refusal.is_some() {
             self.connection = Some(connection);
@@ -104,7 +102,7 @@ impl Link {
     }
 }
 
-impl Pinned {
+impl NodeClient {
     /// What this node's Sentinel knows of the primary, if there are Sentinels.
     fn primary(&mut self) -> Result<Option<HashMap<String, String>>, CallError> {
         let Some(name) = &self.redis.options.sentinel else { return Ok(None) };
@@ -114,8 +112,8 @@ impl Pinned {
     fn write<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, CallError> {
         let (result, wanted) = (self.server.ask(command)?, self.redis.options.wait);
         if wanted > 0 {
-            let patience = (self.server.endpoint.timeout / 2).as_millis().max(1) as u64;
-            let reached = self.server.ask::<u32>(cmd("WAIT").arg(wanted).arg(patience));
+            let timeout = (self.server.endpoint.timeout / 2).as_millis().max(1) as u64;
+            let reached = self.server.ask::<u32>(cmd("WAIT").arg(wanted).arg(timeout));
             // Whatever went wrong now, the write itself has been made.
             if reached.map_err(|error| CallError::unknown(error.message))? < wanted {
                 return Err(CallError::unknown(format!("fewer than {wanted} replicas have it")));
@@ -130,7 +128,7 @@ impl Pinned {
     }
 }
 
-impl Client for Pinned {
+impl Client for NodeClient {
     fn ready(&mut self) -> Result<(), CallError> {
         self.server.ask::<()>(&cmd("PING"))?;
         let info: String = self.server.ask(cmd("INFO").arg("replication"))?;

@@ -30,11 +30,7 @@ impl Target {
         match self {
             Self::Frame => ("frame", "--test fuzzing -- each_kind_of_frame"),
             Self::Plan => ("plan", "--lib -- plan:: faults::"),
-            Self::History => (
-                "history",
-                "--test formats --test invariants --test linearizability
-                 --test transactions -- --skip oracles:: --skip properties::",
-            ),
+            Self::History => ("history", "--test checker -- formats:: examples::"),
         }
     }
 }

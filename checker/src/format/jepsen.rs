@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 
 use super::{
     notes::Notes,
-    strangers::{Field, KEY, Kind, Slot, Strangers},
     tuples,
+    unknown_fields::{Field, KEY, Kind, Slot, UnknownFields},
 };
 use crate::{
     Error, History,
@@ -18,7 +18,7 @@ use crate::{
 pub(super) enum Process {
     Numbered(u64),
     Named(ValueId),
-    /// A history in which no event names one is that of a single client.
+    /// A history in which no event names a process has a single client.
     #[default]
     Unnamed,
     /// Its events are skipped, so their other fields need not even be values.
@@ -26,7 +26,7 @@ pub(super) enum Process {
 }
 
 impl Process {
-    /// From how it is written, as a number, a keyword or a string, or from nothing.
+    /// Parses a number, a keyword, a string or the empty text.
     #[inline]
     pub fn from_text(text: &str, values: &mut Values) -> Self {
         if let Ok(number) = text.parse::<i64>() {
@@ -66,7 +66,7 @@ pub(super) struct Event {
     /// What `export` adds.
     pub notes: ValueId,
     /// The names and values of unknown fields, as text.
-    pub strangers: Vec<[String; 2]>,
+    pub unknown_fields: Vec<[String; 2]>,
 }
 
 impl Event {
@@ -93,7 +93,7 @@ const OPTIONAL: [Field; 3] = [
 #[derive(Clone, Copy)]
 struct Style {
     names_processes: bool,
-    /// If it has the notes of `export`, the clock that they give.
+    /// The clock that the notes of `export` give, if events have notes.
     exported_with: Option<Clock>,
 }
 
@@ -104,7 +104,7 @@ pub(super) struct Pairing {
     /// The rows of each process that has a name.
     named: IndexMap<ValueId, Vec<usize>>,
     style: Option<Style>,
-    strangers: Strangers<3>,
+    unknown_fields: UnknownFields<3>,
     last_index: Option<u64>,
     /// File order is real-time order, so this is the clock.
     position: u64,
@@ -117,7 +117,7 @@ impl Pairing {
             in_flight: HashMap::default(),
             named: IndexMap::new(),
             style: None,
-            strangers: Strangers::new(&OPTIONAL),
+            unknown_fields: UnknownFields::new(&OPTIONAL),
             last_index: None,
             position: 0,
         }
@@ -128,7 +128,7 @@ impl Pairing {
     }
 
     /// For input that is no event at all.
-    pub fn pass_over(&mut self) -> Result<(), Error> {
+    pub fn skip(&mut self) -> Result<(), Error> {
         self.builder.check_budget()
     }
 
@@ -138,10 +138,10 @@ impl Pairing {
             self.pair(line, &event)?;
         }
         self.position += 1;
-        self.pass_over()
+        self.skip()
     }
 
-    /// Begins an operation, or completes one.
+    /// Begins an operation, or completes an open operation.
     fn pair(&mut self, line: u64, event: &Event) -> Result<(), Error> {
         let malformed = |cause| Error::malformed(line, cause);
         let history = &self.builder.history;
@@ -164,7 +164,7 @@ impl Pairing {
             // An announcement, as a nemesis makes them.
             return Ok(());
         }
-        let notes = self.admit(line, event, outcome).map_err(malformed)?;
+        let notes = self.validate(line, event, outcome).map_err(malformed)?;
 
         let history = &mut self.builder.history;
         let row = match (outcome, invoked) {
@@ -200,8 +200,8 @@ impl Pairing {
         self.complete(row, event, outcome.unwrap_or(Outcome::Unknown), notes).map_err(malformed)
     }
 
-    /// Holds an event against the ones before it, and returns its notes.
-    fn admit(
+    /// Checks that an event is consistent with earlier events, and returns its notes.
+    fn validate(
         &mut self,
         line: u64,
         event: &Event,
@@ -230,7 +230,7 @@ impl Pairing {
                 ":index {index} follows {last}; put the events in the order in which they happened"
             ));
         }
-        for [name, text] in &event.strangers {
+        for [name, text] in &event.unknown_fields {
             let slot = |is_filled| if is_filled { Slot::Filled } else { Slot::Empty };
             let function = values.as_text(event.function).unwrap_or_default();
             let value = match (event.value, outcome) {
@@ -239,7 +239,7 @@ impl Pairing {
                 (value, _) => slot(value.is_some_and(|value| value != ValueId::NULL)),
             };
             let slots = [value, slot(event.key != ValueId::NULL), slot(style.names_processes)];
-            self.strangers.note(line, name, text, slots)?;
+            self.unknown_fields.note(line, name, text, slots)?;
         }
         Ok(notes)
     }
@@ -308,7 +308,9 @@ impl Pairing {
             Outcome::Ok => {
                 history.output[row] = noted.map_or_else(|| value_of(event, notes, values), Ok)?
             }
-            Outcome::Failed if !values.is_telling(event.error) => history.error[row] = event.kind,
+            Outcome::Failed if !values.is_meaningful(event.error) => {
+                history.error[row] = event.kind
+            }
             _ => history.error[row] = event.error,
         }
         Ok(())
@@ -316,7 +318,7 @@ impl Pairing {
 
     pub fn finish(self) -> Result<History, Error> {
         let mut history = self.builder.finish()?;
-        history.ignored_fields = self.strangers.finish()?;
+        history.ignored_fields = self.unknown_fields.finish()?;
         if !self.named.is_empty() {
             let taken: HashSet<u64> = history.process_id.iter().copied().collect();
             let free = (1..).filter(|number| !taken.contains(number));

@@ -25,7 +25,7 @@ pub(super) struct Forms<'a> {
     pub node: &'a [u8],
     pub index: &'a [u8],
     pub notes: &'a [u8],
-    pub strangers: Vec<[&'a [u8]; 2]>,
+    pub unknown_fields: Vec<[&'a [u8]; 2]>,
 }
 
 impl Forms<'_> {
@@ -49,7 +49,7 @@ impl Forms<'_> {
             node: edn::intern(self.node, values)?,
             index: str::from_utf8(self.index).ok().and_then(|index| index.parse().ok()),
             notes: edn::intern(self.notes, values)?,
-            strangers: self.strangers.iter().map(|field| field.map(text)).collect(),
+            unknown_fields: self.unknown_fields.iter().map(|field| field.map(text)).collect(),
         })
     }
 }
@@ -117,7 +117,7 @@ fn map<'a>(
             b":landfall" => &mut forms.notes,
             b":time" => continue,
             _ => {
-                forms.strangers.push([name, form]);
+                forms.unknown_fields.push([name, form]);
                 continue;
             }
         };

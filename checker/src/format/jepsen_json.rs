@@ -27,7 +27,7 @@ struct Object {
     _time: IgnoredAny,
     landfall: Value,
     #[serde(flatten)]
-    strangers: Map<String, Value>,
+    unknown_fields: Map<String, Value>,
 }
 
 impl Object {
@@ -50,8 +50,8 @@ impl Object {
             node: values.add_json(&self.node)?,
             index: self.index.as_u64(),
             notes: values.add_json(&self.landfall)?,
-            strangers: self
-                .strangers
+            unknown_fields: self
+                .unknown_fields
                 .iter()
                 .map(|(name, value)| [name.clone(), value.to_string()])
                 .collect(),

@@ -19,7 +19,7 @@ pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error
     let (mut pairing, first_line) = (Pairing::new(budget), source.line());
     // The first event decides, as a log may quote events without a prefix in its analysis.
     let mut has_prefixes = None;
-    let mut may_go_on = false;
+    let mut may_continue = false;
     while source.peek()?.is_some() {
         let line = source.line();
         let text = source.take_line()?;
@@ -28,16 +28,16 @@ pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error
         let bare = Some(text).filter(|text| has_prefixes != Some(true) && is_event(text));
         let Some(message) = bare.or_else(|| logged().filter(|_| has_prefixes != Some(false)))
         else {
-            if has_prefixes == Some(false) && !may_go_on {
+            if has_prefixes == Some(false) && !may_continue {
                 let cause = "expected an event, such as `3 :invoke :cas [1 4]`";
                 return Err(Error::malformed(line, cause));
             }
-            pairing.pass_over()?;
+            pairing.skip()?;
             continue;
         };
         has_prefixes = Some(bare.is_none());
         let forms = forms(message).map_err(Stop::into_cause);
-        may_go_on = forms.as_ref().is_ok_and(|(_, has_more)| *has_more);
+        may_continue = forms.as_ref().is_ok_and(|(_, has_more)| *has_more);
         let event = forms.and_then(|(forms, _)| forms.intern(pairing.values()));
         pairing.add(line, event)?;
     }
@@ -54,7 +54,7 @@ fn message<'a>(line: &'a [u8], logger: &Finder) -> Option<&'a [u8]> {
     Some(rest.strip_prefix(b"- ").or(rest.strip_prefix(b": ")).unwrap_or(rest))
 }
 
-/// Whether a message begins with a process and a type, or is cut off there. Others are chatter.
+/// Whether a message begins with a process and a type, or is cut off there. Others are skipped.
 fn is_event(message: &[u8]) -> bool {
     let mut words = message.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
     let (Some(process), kind) = (words.next(), words.next()) else { return false };

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{
     json,
     source::Source,
-    strangers::{Field, KEY, Kind, Slot, Strangers},
+    unknown_fields::{Field, KEY, Kind, Slot, UnknownFields},
 };
 use crate::{
     Error, History,
@@ -19,7 +19,7 @@ use crate::{
     operation::FORMAT_VERSION,
 };
 
-/// Loosely typed, so that an error can name its field and other recorders' habits are accepted.
+/// Loosely typed, so that an error can name its field and other recorders' types are accepted.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Line {
@@ -39,7 +39,7 @@ struct Line {
     node_seen: Value,
     fault_epoch: Value,
     #[serde(flatten)]
-    strangers: Map<String, Value>,
+    unknown_fields: Map<String, Value>,
 }
 
 const OPTIONAL: [Field; 6] = [
@@ -99,16 +99,16 @@ const OPTIONAL: [Field; 6] = [
 pub(super) fn read(source: &mut Source, budget: Budget) -> Result<History, Error> {
     let mut builder = Builder::new(Clock::Nanoseconds, budget);
     let mut ids = (Ids::new("op_id"), Ids::new("process_id"));
-    let mut strangers = Strangers::new(&OPTIONAL);
+    let mut unknown_fields = UnknownFields::new(&OPTIONAL);
     while source.peek()?.is_some() {
         let line = source.line();
         let entry = parse(source.take_line()?).and_then(|fields| {
-            fields.note_strangers(line, &mut strangers)?;
+            fields.note_unknown_fields(line, &mut unknown_fields)?;
             fields.intern(line, &mut ids, builder.values())
         });
         builder.push(entry.map_err(|cause| Error::malformed(line, cause))?)?;
     }
-    builder.history.ignored_fields = strangers.finish()?;
+    builder.history.ignored_fields = unknown_fields.finish()?;
     builder.finish()
 }
 
@@ -123,8 +123,12 @@ fn parse(text: &[u8]) -> Result<Line, String> {
 }
 
 impl Line {
-    fn note_strangers(&self, line: u64, strangers: &mut Strangers<6>) -> Result<(), String> {
-        if self.strangers.is_empty() {
+    fn note_unknown_fields(
+        &self,
+        line: u64,
+        unknown_fields: &mut UnknownFields<6>,
+    ) -> Result<(), String> {
+        if self.unknown_fields.is_empty() {
             return Ok(());
         }
         let name = self.op_type.as_str().unwrap_or_default();
@@ -144,8 +148,10 @@ impl Line {
             slot(!self.key.is_null()),
             slot(!self.node_seen.is_null()),
         ];
-        let mut fields = self.strangers.iter();
-        fields.try_for_each(|(name, value)| strangers.note(line, name, &value.to_string(), slots))
+        let mut fields = self.unknown_fields.iter();
+        fields.try_for_each(|(name, value)| {
+            unknown_fields.note(line, name, &value.to_string(), slots)
+        })
     }
 
     fn intern(

@@ -17,7 +17,7 @@ pub(crate) fn for_knossos(history: &History) -> Result<(Model, Vec<History>), Er
     let model = if is_lock { Model::Mutex } else { Model::CasRegister };
     let is_map = has_any(&["get", "put", "delete"]);
     history.require_order(model, Some(Consistency::Linearizable))?;
-    history.refuse_slips()?;
+    history.reject_recorder_errors()?;
 
     let one_key = |rows: &Vec<u32>| {
         let restated = rows.iter().map(|&row| row as usize).map(|row| {

@@ -12,8 +12,8 @@ mod knossos;
 mod notes;
 mod scan;
 mod source;
-mod strangers;
 mod tuples;
+mod unknown_fields;
 
 use std::{collections::BTreeMap, io::BufRead};
 

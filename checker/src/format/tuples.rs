@@ -39,10 +39,10 @@ pub(super) fn split(history: &mut History) -> Result<(), Error> {
 fn has_tuples(history: &History, read: ValueId, cas: ValueId) -> Result<bool, Error> {
     let values = &history.values;
     let is_list = |value| values.as_list(value).is_some();
-    let (mut has_sign, mut has_keyed_read, mut first_misfit) = (false, false, None);
+    let (mut has_sign, mut has_keyed_read, mut first_non_tuple) = (false, false, None);
     for (row, &input) in history.input.iter().enumerate() {
         let Some([key, value]) = values.as_pair(input) else {
-            first_misfit.get_or_insert(row);
+            first_non_tuple.get_or_insert(row);
             continue;
         };
         let is_nested = |items: &[ValueId]| {
@@ -50,19 +50,19 @@ fn has_tuples(history: &History, read: ValueId, cas: ValueId) -> Result<bool, Er
         };
         has_keyed_read |=
             history.op_type[row] == read && key != ValueId::NULL && value == ValueId::NULL;
-        has_sign |= first_misfit.is_none()
+        has_sign |= first_non_tuple.is_none()
             && key != ValueId::NULL
             && (value == ValueId::NULL
                 || key == history.key[row]
                 || !is_list(key) && values.as_list(value).is_some_and(is_nested));
     }
-    match first_misfit {
+    match first_non_tuple {
         // To take such a history as plain would merge its keys, and blame the system for that.
         Some(row) if has_keyed_read => Err(Error::malformed(
             history.line[row],
             "this value is not a [key value] tuple, though reads elsewhere are invoked with one",
         )),
-        misfit => Ok(has_sign && misfit.is_none()),
+        non_tuple => Ok(has_sign && non_tuple.is_none()),
     }
 }
 

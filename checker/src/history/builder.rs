@@ -1,4 +1,4 @@
-//! The one way into a [`History`], which enforces the rules that hold for every format and model.
+//! Builds every [`History`], and enforces the rules that hold for every format and model.
 
 use super::{Clock, History, Outcome, ValueId, Values};
 use crate::{Error, Operation, budget::Budget};
@@ -51,7 +51,7 @@ impl Entry {
             (self.output != ValueId::NULL).then_some("has both a timeout_marker and an output")
         } else if self.complete_ts.is_none() {
             Some("has no complete_ts; if it got no answer, set its timeout_marker")
-        } else if self.error != ValueId::NULL && !values.is_telling(self.error) {
+        } else if self.error != ValueId::NULL && !values.is_meaningful(self.error) {
             Some("has an empty error; use null if it succeeded, or else say what failed")
         } else {
             None
@@ -75,7 +75,7 @@ impl Builder {
         &mut self.history.values
     }
 
-    /// Fails once the history has outgrown the budget. Due after each record, kept or not.
+    /// Fails once the history has outgrown the budget. Call it after each record, kept or not.
     pub fn check_budget(&mut self) -> Result<(), Error> {
         self.turns += 1;
         Ok(self.budget.reserve(self.history.bytes())?.check_time_rarely(self.turns)?)

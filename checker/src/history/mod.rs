@@ -2,8 +2,8 @@
 
 mod builder;
 mod observations;
+mod recorder_errors;
 mod row;
-mod slips;
 mod values;
 pub(crate) mod words;
 
@@ -84,7 +84,7 @@ impl History {
     ///
     /// [`Error::Malformed`] with the first bad line, or [`Error::Io`].
     pub fn read(mut reader: impl BufRead) -> Result<Self, Error> {
-        crate::format::read(&mut reader, unlimited())
+        crate::format::read(&mut reader, Budget::unlimited())
     }
 
     /// Writes the history as Jepsen's EDN, for Elle or Jepsen to judge. [`History::read`] gets
@@ -149,6 +149,24 @@ impl History {
         (0..self.len()).map(|row| self.operation(row))
     }
 
+    /// One call after another, each as its type, input and output. An output of `?` is a timeout.
+    #[cfg(test)]
+    pub(crate) fn in_turn(calls: &[[&str; 3]]) -> Self {
+        let operation = |(&[name, input, output], turn): (&[&str; 3], u64)| Operation {
+            op_id: turn,
+            process_id: turn,
+            invoke_ts: 10 * turn,
+            complete_ts: (output != "?").then_some(10 * turn + 5),
+            timeout_marker: output == "?",
+            op_type: name.into(),
+            input: input.parse().unwrap_or_default(),
+            output: output.parse().unwrap_or_default(),
+            node_seen: Some(format!("n{}", turn % 2)),
+            ..Operation::default()
+        };
+        Self::from_operations(calls.iter().zip(0..).map(operation)).unwrap()
+    }
+
     pub(crate) fn start_from(&mut self, initial: &Value, model: Model) -> Result<(), Error> {
         let bad = |cause: String| Error::BadOption { cause: format!("bad initial value: {cause}") };
         if model == Model::Kv && self.has_appends() && !initial.is_string() {
@@ -211,10 +229,6 @@ impl History {
     pub(crate) fn malformed(&self, row: usize, cause: impl fmt::Display) -> Error {
         Error::malformed(self.line[row], format!("op {} {cause}", self.op_label(row)))
     }
-}
-
-fn unlimited() -> Budget {
-    Budget::new(Duration::MAX, u64::MAX)
 }
 
 impl fmt::Debug for History {

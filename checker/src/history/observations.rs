@@ -4,7 +4,7 @@ use super::{Clock, History, Outcome, ValueId};
 use crate::Model;
 
 impl History {
-    /// Whether some answer could have been wrong. Without one, every system gives a legal history.
+    /// Whether some answer could have been wrong. Otherwise every system gives a legal history.
     pub(crate) fn has_observation(&self, model: Model) -> bool {
         (0..self.len()).any(|row| self.outcome[row] == Outcome::Ok && self.observes(row, model))
     }

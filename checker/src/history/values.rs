@@ -77,7 +77,7 @@ pub(crate) struct Values {
     recent_words: RecentWords,
 }
 
-/// A few keywords make up most of a history's text. Each slot holds the last one that fell in it.
+/// A few keywords make up most of a history's text. Each slot caches the last word hashed to it.
 #[derive(Clone, Default)]
 struct RecentWords([(u64, ValueId); 32]);
 
@@ -272,7 +272,7 @@ impl Values {
     }
 
     /// Whether a value says more than null, false, zero or an empty string, list or map.
-    pub fn is_telling(&self, id: ValueId) -> bool {
+    pub fn is_meaningful(&self, id: ValueId) -> bool {
         match self.term(id) {
             Term::Null | Term::Bool(false) | Term::Small(0) => false,
             Term::List(items) | Term::Map(items) => !items.is_empty(),

@@ -1,4 +1,4 @@
-//! The words by which operations and their outcomes go, whatever the model.
+//! The names of operations and of their outcomes, whatever the model.
 
 /// Operations whose result is what they found, even if that is null.
 pub(crate) const READS: [&str; 6] = ["read", "get", "dequeue", "drain", "balance", "view"];

@@ -1,6 +1,9 @@
 //! The one shape to which the operations of every model are reduced.
 
-use crate::history::{Outcome, ValueId};
+use crate::{
+    history::{Outcome, ValueId},
+    sums::Effect,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verb {
@@ -59,6 +62,10 @@ impl<'h> Call<'h> {
 
     pub fn amount(&self) -> i128 {
         self.number.unwrap_or(0).into()
+    }
+
+    pub fn effect(&self) -> Effect {
+        Effect { start: self.start, end: self.end, amount: self.amount() }
     }
 
     /// Each value that this call shows to be in a log, with its offset.

@@ -1,4 +1,4 @@
-//! What a rule can hold against a history.
+//! The violations that a rule can claim.
 
 use super::call::{Call, Verb};
 use crate::history::{Outcome, ValueId};
@@ -6,11 +6,11 @@ use crate::history::{Outcome, ValueId};
 pub(super) type Ref<'a> = &'a Call<'a>;
 
 /// A call, and the offset or the index in its result at which it shows a value.
-pub(super) type Sighting<'a> = (Ref<'a>, i128);
+pub(super) type Occurrence<'a> = (Ref<'a>, i128);
 
 pub(super) enum Claim<'a> {
     /// Nothing can have written `value` in time. `attempt` is the write that comes closest.
-    Phantom {
+    Unwritten {
         read: Ref<'a>,
         value: ValueId,
         attempt: Option<Ref<'a>>,
@@ -34,11 +34,11 @@ pub(super) enum Claim<'a> {
         missed: Vec<Ref<'a>>,
     },
     /// `read` returns a string that does not begin as any put and any append can make it.
-    Garbled {
+    UnwrittenText {
         read: Ref<'a>,
     },
     /// `read` returns a value that was stored only once, and that `cas` replaced.
-    Revived {
+    Replaced {
         read: Ref<'a>,
         cas: Ref<'a>,
     },
@@ -49,13 +49,13 @@ pub(super) enum Claim<'a> {
     },
     Redelivered {
         value: ValueId,
-        first: Sighting<'a>,
-        second: Sighting<'a>,
+        first: Occurrence<'a>,
+        second: Occurrence<'a>,
     },
-    Relogged {
+    TwoOffsets {
         value: ValueId,
-        first: Sighting<'a>,
-        second: Sighting<'a>,
+        first: Occurrence<'a>,
+        second: Occurrence<'a>,
     },
     /// Two calls show different values at one offset of a log.
     Conflict {
@@ -68,7 +68,7 @@ pub(super) enum Claim<'a> {
         high: i128,
         latest: Option<Ref<'a>>,
     },
-    /// No choice of ids gives this balance. Only a final one must hold all acknowledged ids.
+    /// No choice of ids gives this balance. Only a final read must hold all acknowledged ids.
     Unbalanced {
         read: Ref<'a>,
         is_final: bool,
@@ -106,7 +106,7 @@ pub(super) enum Claim<'a> {
     Diverged {
         reads: [Ref<'a>; 2],
     },
-    /// `view` contradicts the last word on a member.
+    /// `view` contradicts the deciding join or leave of a member.
     WrongView {
         change: Ref<'a>,
         view: Ref<'a>,
@@ -128,19 +128,19 @@ pub(super) enum Cause<'a> {
 impl Claim<'_> {
     pub fn anomaly(&self) -> &'static str {
         match self {
-            Self::Phantom { attempt: None, .. } | Self::Garbled { .. } => "unwritten-value",
-            Self::Phantom { attempt: Some(write), .. } => match write.outcome {
+            Self::Unwritten { attempt: None, .. } | Self::UnwrittenText { .. } => "unwritten-value",
+            Self::Unwritten { attempt: Some(write), .. } => match write.outcome {
                 Outcome::Failed => "aborted-read",
                 _ => "future-read",
             },
             Self::Lost { .. }
             | Self::Undelivered { .. }
             | Self::Reverted { .. }
-            | Self::Revived { .. }
+            | Self::Replaced { .. }
             | Self::Unbalanced { cause: Cause::Loss(_), .. } => "lost-write",
             Self::Surplus { .. }
             | Self::Redelivered { .. }
-            | Self::Relogged { .. }
+            | Self::TwoOffsets { .. }
             | Self::Unbalanced { cause: Cause::Retry(_), .. } => "duplicate",
             Self::Unbalanced { .. } => "wrong-balance",
             Self::Conflict { .. } => "divergent-order",

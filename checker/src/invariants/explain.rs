@@ -15,33 +15,29 @@ const LOSSES_SHOWN: usize = 3;
 const VALUE_CHARS_MAX: usize = 80;
 
 pub(super) fn explain(history: &History, claim: &Claim) -> Violation {
-    let mut story = Story { history, rows: Vec::new(), sentences: Vec::new() };
-    let conclusion = story.tell(claim);
-    let Story { mut rows, mut sentences, .. } = story;
+    let mut explanation = Explanation { history, rows: Vec::new(), sentences: Vec::new() };
+    let conclusion = explanation.describe_claim(claim);
+    let Explanation { mut rows, mut sentences, .. } = explanation;
     sentences.push(conclusion);
     rows.sort_by_key(|&row| (history.invoke_ts[row], row));
     rows.dedup();
     let key = match claim {
-        Claim::Phantom { read, .. } => read.key,
+        Claim::Unwritten { read, .. } => read.key,
         Claim::Fork { .. } => ValueId::NULL,
         _ => history.key[rows[0]],
     };
-    Violation {
-        anomaly: claim.anomaly().to_owned(),
-        key: history.values.to_json(key),
-        explanation: sentences,
-        operations: rows.into_iter().map(|row| history.operation(row)).collect(),
-        cycle: Vec::new(),
-    }
+    let operations = rows.into_iter().map(|row| history.operation(row)).collect();
+    let violation = Violation::new(claim.anomaly(), sentences, operations);
+    Violation { key: history.values.to_json(key), ..violation }
 }
 
-struct Story<'h> {
+struct Explanation<'h> {
     history: &'h History,
     rows: Vec<usize>,
     sentences: Vec<String>,
 }
 
-impl Story<'_> {
+impl Explanation<'_> {
     fn show(&self, value: ValueId) -> String {
         let text = self.history.values.to_json(value).to_string();
         match text.char_indices().nth(VALUE_CHARS_MAX) {
@@ -51,14 +47,14 @@ impl Story<'_> {
     }
 
     /// Adds a call to the witness, with a sentence on what it did.
-    fn say(&mut self, call: &Call, deed: impl AsRef<str>) {
+    fn describe(&mut self, call: &Call, action: impl AsRef<str>) {
         let (history, row) = (self.history, call.row);
         let phrase =
             |lead: &str, id| history.values.to_label(id).map(|name| format!("{lead}{name}"));
         let node = phrase(" on ", call.node).unwrap_or_default();
         let fault = phrase(" during fault ", history.fault_epoch[row]).unwrap_or_default();
-        let (label, deed) = (history.op_label(row), deed.as_ref());
-        self.sentences.push(format!("Op {label}{node}{fault} {deed}."));
+        let (label, action) = (history.op_label(row), action.as_ref());
+        self.sentences.push(format!("Op {label}{node}{fault} {action}."));
         self.rows.push(row);
     }
 
@@ -74,38 +70,38 @@ impl Story<'_> {
             Outcome::Failed => "definitely failed",
             Outcome::Unknown => "got no answer",
         };
-        self.say(call, format!("called {name}{argument}, and {outcome}"));
+        self.describe(call, format!("called {name}{argument}, and {outcome}"));
     }
 
     fn read(&mut self, call: &Call) {
-        self.say(call, format!("read {}", self.show(call.value)));
+        self.describe(call, format!("read {}", self.show(call.value)));
     }
 
     fn later_read(&mut self, call: &Call) {
-        self.say(call, format!("began after that, and read {}", self.show(call.value)));
+        self.describe(call, format!("began after that, and read {}", self.show(call.value)));
     }
 
     fn placement(&mut self, call: &Call, value: ValueId, offset: i128) {
-        let deed = if call.is_change() { "appended" } else { "read" };
-        self.say(call, format!("{deed} {} at offset {offset}", self.show(value)));
+        let action = if call.is_change() { "appended" } else { "read" };
+        self.describe(call, format!("{action} {} at offset {offset}", self.show(value)));
     }
 
     fn version(&mut self, call: &Call, lead: &str) {
-        let deed = if call.is_change() { "wrote" } else { "read" };
+        let action = if call.is_change() { "wrote" } else { "read" };
         let version = call.number.map_or("nothing".to_owned(), |n| format!("version {n}"));
-        self.say(call, format!("{lead}{deed} {version}"));
+        self.describe(call, format!("{lead}{action} {version}"));
     }
 
     fn listing(&mut self, view: &Call, member: ValueId) {
         let how = if view.items.contains(&member) { "with" } else { "without" };
-        self.say(view, format!("gave that node's last view, {how} {}", self.show(member)));
+        self.describe(view, format!("gave that node's last view, {how} {}", self.show(member)));
     }
 
-    /// Tells of each call in turn, and returns the conclusion.
-    fn tell(&mut self, claim: &Claim) -> String {
+    /// Describes each call in turn, and returns the conclusion.
+    fn describe_claim(&mut self, claim: &Claim) -> String {
         match *claim {
-            Claim::Phantom { read, value, attempt } => {
-                self.say(read, format!("saw {}", self.show(value)));
+            Claim::Unwritten { read, value, attempt } => {
+                self.describe(read, format!("saw {}", self.show(value)));
                 attempt.inspect(|write| self.change(write));
                 match attempt.map(|write| write.outcome) {
                     None => "No operation tried to write that value.",
@@ -118,14 +114,14 @@ impl Story<'_> {
                 let value = self.show(value);
                 match proof.is_change() {
                     true => self.change(proof),
-                    false => self.say(proof, format!("saw {value}")),
+                    false => self.describe(proof, format!("saw {value}")),
                 }
-                self.say(read, format!("began after that, and did not see {value}"));
+                self.describe(read, format!("began after that, and did not see {value}"));
                 "No later read saw it either, so it was lost.".into()
             }
             Claim::Undelivered { ref enqueues, unanswered, empty } => {
                 enqueues.iter().take(LOSSES_SHOWN).for_each(|enqueue| self.change(enqueue));
-                self.say(empty, "began after that, and left the queue empty");
+                self.describe(empty, "began after that, and left the queue empty");
                 format!(
                     "Of the acknowledged values, {} never came out, and unanswered dequeues can \
                      have taken at most {unanswered}.",
@@ -139,27 +135,27 @@ impl Story<'_> {
                  this final read."
                     .into()
             }
-            Claim::Garbled { read } => {
+            Claim::UnwrittenText { read } => {
                 self.read(read);
                 "No puts and appends that may have taken effect give a string that begins so."
                     .into()
             }
-            Claim::Revived { read, cas } => {
+            Claim::Replaced { read, cas } => {
                 self.change(cas);
                 self.later_read(read);
                 "That is the value which the cas replaced, and nothing stored it again.".into()
             }
             Claim::Surplus { read, value } => {
                 let copies = read.items.iter().filter(|item| **item == value).count();
-                self.say(read, format!("saw {} {copies} times", self.show(value)));
+                self.describe(read, format!("saw {} {copies} times", self.show(value)));
                 "It was not added that often.".into()
             }
             Claim::Redelivered { value, first, second } => {
-                self.say(first.0, format!("took {} from the queue", self.show(value)));
-                self.say(second.0, "took it as well");
+                self.describe(first.0, format!("took {} from the queue", self.show(value)));
+                self.describe(second.0, "took it as well");
                 "A value may be delivered only once, however often it was sent.".into()
             }
-            Claim::Relogged { value, first, second } => {
+            Claim::TwoOffsets { value, first, second } => {
                 self.placement(first.0, value, first.1);
                 self.placement(second.0, value, second.1);
                 "A value may have only one offset, however often it was sent.".into()
@@ -182,12 +178,12 @@ impl Story<'_> {
             }
             Claim::WrongTotal { reads } => {
                 for (read, total) in reads {
-                    self.say(read, format!("read balances that add up to {total}"));
+                    self.describe(read, format!("read balances that add up to {total}"));
                 }
                 "Transfers cannot change the total.".into()
             }
             Claim::NotTheTotal { read, total, given } => {
-                self.say(read, format!("read balances that add up to {total}"));
+                self.describe(read, format!("read balances that add up to {total}"));
                 format!("The bank opened with {given}, and transfers cannot change the total.")
             }
             Claim::WrongAccounts { first, read } => {
@@ -197,7 +193,7 @@ impl Story<'_> {
             }
             Claim::BadBalance { read, account, balance } => {
                 let (account, balance) = (self.show(account), self.show(balance));
-                self.say(read, format!("read a balance of {balance} in account {account}"));
+                self.describe(read, format!("read a balance of {balance} in account {account}"));
                 match claim {
                     Claim::BadBalance { balance: ValueId::NULL, .. } => {
                         "Every account must hold a number."
@@ -209,7 +205,7 @@ impl Story<'_> {
             Claim::Fork { ref reads } => {
                 for [seen, missed] in reads {
                     let (written, unwritten) = (self.show(seen.key), self.show(missed.key));
-                    self.say(
+                    self.describe(
                         seen,
                         format!("saw the write of key {written}, but not of {unwritten}"),
                     );

@@ -4,14 +4,14 @@
 
 mod call;
 mod claim;
+mod context;
 mod decode;
 mod explain;
-mod inquiry;
 mod rules;
 mod verify;
 
 use call::Call;
-use inquiry::Inquiry;
+use context::Context;
 
 use crate::{Consistency, Error, History, Model, budget::Budget, options::Bank, report::Findings};
 
@@ -31,13 +31,13 @@ pub(crate) fn check(
         Model::LongFork => vec![(0..history.len() as u32).collect()],
         _ => history.rows_by_key(),
     };
-    let mut inquiry = Inquiry::new(history, bank, *budget);
+    let mut context = Context::new(history, bank, *budget);
     for rows in groups {
         let count = rows.iter().map(|&row| decode::call_count(history, model, row as usize));
         match budget.reserve(count.sum::<usize>() * BYTES_PER_CALL) {
-            Ok(left) => inquiry.apply(&rule, &decode::decode(history, model, &rows)?, left),
-            Err(limit) => inquiry.give_up(rows.len(), limit),
+            Ok(left) => context.apply(&rule, &decode::decode(history, model, &rows)?, left),
+            Err(limit) => context.give_up(rows.len(), limit),
         }
     }
-    Ok(inquiry.finish(&rule))
+    Ok(context.finish(&rule))
 }

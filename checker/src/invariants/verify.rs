@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     call::{Call, Verb},
-    claim::{Claim, Ref, Sighting},
+    claim::{Claim, Occurrence, Ref},
 };
 use crate::{
     History,
@@ -16,7 +16,7 @@ use crate::{
 pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool {
     let facts = Facts { history, calls };
     match *claim {
-        Claim::Phantom { read, value, .. } => {
+        Claim::Unwritten { read, value, .. } => {
             (read.items.contains(&value) || (read.value == value && value != history.initial))
                 && !facts.visible_to(read).any(|w| w.key == read.key && w.value == value)
         }
@@ -31,8 +31,8 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
         }
         Claim::Undelivered { ref enqueues, empty, .. } => facts.undelivered(enqueues, empty),
         Claim::Reverted { read, ref missed } => facts.reverted(read, missed),
-        Claim::Garbled { read } => facts.reverted(read, &[]),
-        Claim::Revived { read, cas } => {
+        Claim::UnwrittenText { read } => facts.reverted(read, &[]),
+        Claim::Replaced { read, cas } => {
             let stores = facts.visible_to(read).filter(|write| write.value == read.value).count();
             stores + usize::from(read.value == history.initial) == 1
                 && cas.is_acknowledged_change()
@@ -49,7 +49,7 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
                 && shows(first, value)
                 && shows(second, value)
         }
-        Claim::Relogged { value, first, second } => {
+        Claim::TwoOffsets { value, first, second } => {
             first.1 != second.1 && shows(first, value) && shows(second, value)
         }
         Claim::Conflict { offset, sides } => {
@@ -121,7 +121,7 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
     }
 }
 
-fn shows((call, place): Sighting, value: ValueId) -> bool {
+fn shows((call, place): Occurrence, value: ValueId) -> bool {
     if call.is_change() {
         return call.outcome == Outcome::Ok
             && call.value == value
@@ -258,7 +258,10 @@ impl<'a> Facts<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Model, Operation, invariants::claim::Cause, invariants::decode::decode};
+    use crate::{
+        Model,
+        invariants::{claim::Cause, decode::decode},
+    };
 
     /// Asserts that no claim is confirmed of a legal history, whose operations run in turn.
     fn rejects(
@@ -266,17 +269,7 @@ mod tests {
         steps: &[[&str; 3]],
         claims: for<'a> fn(&'a [Call]) -> Vec<Claim<'a>>,
     ) {
-        let operations = steps.iter().zip(0..).map(|(&[name, input, output], turn)| Operation {
-            op_id: turn,
-            invoke_ts: turn * 2,
-            complete_ts: Some(turn * 2 + 1),
-            op_type: name.into(),
-            input: input.parse().unwrap_or_default(),
-            output: output.parse().unwrap_or_default(),
-            node_seen: Some(format!("n{}", turn % 2)),
-            ..Operation::default()
-        });
-        let history = History::from_operations(operations).unwrap();
+        let history = History::in_turn(steps);
         let calls = decode(&history, model, &history.rows_by_key()[0]).unwrap();
         for claim in claims(&calls) {
             assert!(!confirms(&history, &calls, &claim), "{model}: {}", claim.anomaly());
@@ -289,13 +282,13 @@ mod tests {
         rejects(Model::Log, &log, |calls| {
             let (proof, value, read) = (&calls[0], calls[0].value, &calls[2]);
             vec![
-                Claim::Phantom { read, value, attempt: None },
+                Claim::Unwritten { read, value, attempt: None },
                 Claim::Lost { proof, value, read },
                 Claim::Lost { proof, value, read: &calls[1] },
                 Claim::Undelivered { enqueues: vec![proof], unanswered: 0, empty: &calls[1] },
                 Claim::Surplus { read, value },
                 Claim::Redelivered { value, first: (read, 0), second: (read, 0) },
-                Claim::Relogged { value, first: (proof, 0), second: (read, 1) },
+                Claim::TwoOffsets { value, first: (proof, 0), second: (read, 1) },
                 Claim::Conflict { offset: 0, sides: [(proof, value), (read, ValueId::NULL)] },
             ]
         });
@@ -314,7 +307,7 @@ mod tests {
             let (cas, read) = (&calls[1], &calls[4]);
             vec![
                 Claim::Reverted { read, missed: vec![cas] },
-                Claim::Revived { read, cas },
+                Claim::Replaced { read, cas },
                 Claim::Diverged { reads: [&calls[2], read] },
             ]
         });

@@ -1,11 +1,9 @@
 //! Puts a confirmed witness into words.
 
-use std::cmp::Reverse;
-
 use serde_json::Value;
 
 use super::machine::{Call, Claim, Machine};
-use crate::{History, Operation, Violation, options::Preference, report::Merit};
+use crate::{History, Operation, Violation, options::Preference, report::Score};
 
 /// Of a longer witness, only the operations that began last are listed.
 const LISTED_MAX: usize = 16;
@@ -49,7 +47,7 @@ impl Finding {
         mut self,
         history: &History,
         preference: Option<&Preference>,
-    ) -> (Merit, Violation) {
+    ) -> (Score, Violation) {
         self.rows.sort_unstable_by_key(|&row| (history.invoke_ts[row], row));
         self.rows.dedup();
         let (unlisted, listed) = self.rows.split_at(self.rows.len().saturating_sub(LISTED_MAX));
@@ -62,19 +60,8 @@ impl Finding {
         let described = described.map(|(&row, op)| describe(&history.op_label(row), op));
         let explanation = preamble.into_iter().chain(described).chain(self.conclusion).collect();
 
-        let rank_of = |op| preference.map_or(0, |rank| u64::from(rank(op)));
-        let mut ranks: Vec<u64> = operations.iter().map(rank_of).collect();
-        ranks.sort_unstable_by_key(|&rank| Reverse(rank));
-        let (rank, size) = (ranks.iter().take(2).sum(), Reverse(self.rows.len()));
-        let key = operations.first().map(|op| op.key.clone()).unwrap_or_default();
-        let violation = Violation {
-            anomaly: self.anomaly.to_owned(),
-            key,
-            explanation,
-            operations,
-            cycle: Vec::new(),
-        };
-        (Merit { rank, size, ..Merit::default() }, violation)
+        let ranks = operations.iter().map(|op| preference.map_or(0, |rank| rank(op)));
+        (Score::new(ranks, self.rows.len()), Violation::new(self.anomaly, explanation, operations))
     }
 }
 

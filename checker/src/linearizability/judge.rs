@@ -1,4 +1,4 @@
-//! Judges a history's objects, and lets out only the violations that a verifier confirms.
+//! Judges a history's objects, and reports only the violations that a verifier confirms.
 
 use super::{
     explain::Finding,
@@ -14,10 +14,12 @@ use crate::{
 };
 
 /// An upper estimate of the working memory for each call of an object being judged, search apart.
-const WORKING_BYTES_PER_CALL: usize = 256;
+pub(super) const WORKING_BYTES_PER_CALL: usize = 256;
 /// The work allowed in the first round of searches, for an object and for each of its calls.
 const WORK_PER_OBJECT: usize = 1 << 22;
 const WORK_PER_CALL: usize = 1 << 11;
+
+pub(super) const KEY_BY_KEY: &str = "Keys are judged one by one, and only by what clients saw.";
 
 #[derive(Clone, Copy)]
 pub(super) struct Judge<'a> {
@@ -44,8 +46,8 @@ impl<'a> Judge<'a> {
         let calls = || objects.iter().flat_map(|object| &object.calls);
         let (count, unknown) = (calls().count(), calls().filter(|call| !call.required).count());
         let mut findings = Findings { ignored: history.len() - count, ..Findings::default() };
-        let general = "Keys are judged one by one, and only by what clients saw.";
-        findings.blind_spots.extend([general].iter().chain(spots).map(|&spot| spot.to_owned()));
+
+        findings.blind_spots.extend([KEY_BY_KEY].iter().chain(spots).map(|&spot| spot.to_owned()));
         if unknown > 0 {
             findings.blind_spots.push(format!(
                 "Operations of unknown outcome ({unknown}) may have taken effect at any later \
@@ -70,9 +72,7 @@ impl<'a> Judge<'a> {
                     findings.checked += calls.len();
                     findings.add(violations);
                 }
-                Err(why) => {
-                    why.note(history.values.to_json(history.key[calls[0].row]), &mut findings)
-                }
+                Err(why) => findings.leave_undecided(why, history, history.key[calls[0].row]),
             }
         }
         findings

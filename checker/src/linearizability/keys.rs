@@ -6,12 +6,10 @@ use std::{
     thread,
 };
 
-use serde_json::Value;
-
 use crate::{
     Violation,
     budget::{Budget, Limit},
-    report::{Findings, Merit},
+    report::Score,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -31,24 +29,17 @@ impl Undecided {
             Self::Rejected => None,
         }
     }
-
-    pub fn note(&self, key: Value, findings: &mut Findings) {
-        findings.undecided.get_or_insert_with(|| match key {
-            Value::Null => self.to_string(),
-            key => format!("{self}, on key {key}"),
-        });
-    }
 }
 
 /// No violations means that the key is linearizable.
 pub(crate) type Verdict = Result<Violations, Undecided>;
-pub(crate) type Violations = Vec<(Merit, Violation)>;
+pub(crate) type Violations = Vec<(Score, Violation)>;
 
 /// How hard to try, in steps rather than time. An attempt that needs more says [`Limit::Effort`].
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Round {
     WithoutSearch,
-    /// Counted from 0. Each allows several times the work of the one before.
+    /// Counted from 0. Each allows several times the work of the round before.
     Search(u32),
     /// As much as the budget allows.
     Last,

@@ -33,8 +33,8 @@ pub(crate) struct Call<A> {
 /// A confirmed violation, none if the calls are linearizable, or no answer.
 pub(crate) type Shortcut = Result<Option<Vec<Finding>>, Undecided>;
 
-/// A sequential object, as the search sees it. What has a default is a hint that makes searches or
-/// witnesses smaller.
+/// A sequential object, as the search sees it. A method with a default is a hint that makes
+/// searches or witnesses smaller.
 pub(crate) trait Machine: Sync + Sized {
     type State: Clone + Eq + Hash;
     /// A call with its result. Calls with equal actions are interchangeable.
@@ -44,7 +44,7 @@ pub(crate) trait Machine: Sync + Sized {
 
     fn step(&self, state: &Self::State, action: &Self::Action) -> Option<Self::State>;
 
-    /// Passes a case to the verifier's own account of this model.
+    /// Passes a case to the verifier's own version of this model.
     fn verifier_finds_order(&self, case: Case) -> Answer;
 
     fn is_read_only(&self, action: &Self::Action) -> bool;
@@ -75,7 +75,7 @@ pub(crate) trait Machine: Sync + Sized {
     }
 
     /// Whether a step from `before` to `after` makes `action` illegal for good.
-    fn strands(&self, _before: &Self::State, _after: &Self::State, _action: &Self::Action) -> bool {
+    fn blocks(&self, _before: &Self::State, _after: &Self::State, _action: &Self::Action) -> bool {
         false
     }
 
@@ -125,7 +125,7 @@ pub(crate) struct Object<M: Machine> {
 pub(crate) struct Claim {
     /// Indices of required calls, sorted.
     pub core: Vec<usize>,
-    /// If not, the claim holds for any state at the time when the first of them begins.
+    /// If not, the claim holds for any state at the time when the first core call begins.
     pub needs_past: bool,
 }
 
@@ -172,7 +172,7 @@ impl Record<'_> {
     }
 }
 
-/// The calls that may have happened, by start. `decode` gives `None` for one that says nothing.
+/// The calls that may have happened, by start. `decode` gives `None` for a call that says nothing.
 pub(super) fn decode_calls<A>(
     history: &History,
     rows: &[u32],

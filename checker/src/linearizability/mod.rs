@@ -2,9 +2,10 @@
 
 mod explain;
 mod judge;
-pub(crate) mod keys;
+mod keys;
 mod machine;
 mod models;
+mod register;
 mod search;
 mod specification;
 #[cfg(test)]
@@ -13,32 +14,24 @@ mod verify;
 
 use judge::Judge;
 use models::{counter, kv, lease, log, multi_register, mutex, queue};
+use register::Dialect;
 pub use specification::{Specification, check_with};
 
-use crate::{
-    Error, History, Model,
-    budget::Budget,
-    options::Preference,
-    register::{self, Dialect},
-    report::Findings,
-};
+use crate::{Error, History, Model, Options, budget::Budget, report::Findings};
 
 pub(crate) fn check(
     history: &History,
-    model: Model,
-    preference: Option<&Preference>,
+    options: &Options,
     budget: &Budget,
 ) -> Result<Findings, Error> {
-    let judge = Judge { history, preference, budget };
-    match model {
-        Model::Register | Model::CasRegister => {
-            register::check(history, Dialect::Register, preference, budget)
-        }
+    let judge = Judge { history, preference: options.preference.as_deref(), budget };
+    match options.model {
+        Model::Register | Model::CasRegister => register::check(judge, Dialect::Register),
         Model::Kv if history.has_appends() => judge.each_key(kv::decode, kv::BLIND_SPOTS),
-        Model::Kv => register::check(history, Dialect::Map, preference, budget),
+        Model::Kv => register::check(judge, Dialect::Map),
         Model::MultiRegister => {
-            Ok(judge
-                .objects(multi_register::decode(history)?, multi_register::blind_spots(history)))
+            let objects = multi_register::decode(history)?;
+            Ok(judge.objects(objects, multi_register::blind_spots(history)))
         }
         Model::Mutex => judge.each_key(mutex::decode, mutex::BLIND_SPOTS),
         Model::Lease => judge.each_key(lease::decode, lease::BLIND_SPOTS),

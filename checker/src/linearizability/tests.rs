@@ -1,9 +1,6 @@
 //! The checker offers only true claims, so mistakes have to be planted.
 
-use std::time::Duration;
-
 use foldhash::HashSet;
-use serde_json::Value;
 
 use super::{
     judge::Judge,
@@ -11,29 +8,9 @@ use super::{
     verify::{Answer, Case, models},
 };
 use crate::{
-    History, Operation,
+    History,
     budget::{Budget, Meter},
 };
-
-fn unlimited() -> Budget {
-    Budget::new(Duration::MAX, u64::MAX)
-}
-
-/// One call after another, each as its type, input and output. An output of `?` is a timeout.
-fn in_turn(calls: &[[&str; 3]]) -> History {
-    let operation = |(&[name, input, output], turn): (&[&str; 3], u64)| Operation {
-        op_id: turn,
-        process_id: turn,
-        invoke_ts: 10 * turn,
-        complete_ts: (output != "?").then_some(10 * turn + 5),
-        timeout_marker: output == "?",
-        op_type: name.into(),
-        input: input.parse::<Value>().unwrap_or_default(),
-        output: output.parse::<Value>().unwrap_or_default(),
-        ..Operation::default()
-    };
-    History::from_operations(calls.iter().zip(0..).map(operation)).unwrap()
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mistake {
@@ -78,7 +55,7 @@ impl Machine for Lock {
         (self.0 == Mistake::Aged && !acquires).then_some(&true)
     }
 
-    fn strands(&self, _: &bool, _: &bool, _: &bool) -> bool {
+    fn blocks(&self, _: &bool, _: &bool, _: &bool) -> bool {
         self.0 == Mistake::Strands
     }
 }
@@ -89,7 +66,7 @@ fn a_mistake_that_fools_the_search_does_not_fool_the_verifier() {
     // Legal, if the release that timed out takes effect between the last two acquires.
     let (acquire, release) = (["acquire", "", ""], ["release", "", ""]);
     let calls = [&[["release", "", "?"]], &[acquire, release].repeat(10)[..], &[acquire; 2]];
-    let history = &in_turn(&calls.concat());
+    let history = &History::in_turn(&calls.concat());
     for mistake in [None, Initial, Step, ReadOnly, BearsOn, Aged, Strands, TimeoutsEndAtOnce] {
         let decode = |history, rows: &[u32]| {
             let mut calls = decode_calls(history, rows, |it| Ok(Some(it.name == "acquire")))?;
@@ -98,7 +75,7 @@ fn a_mistake_that_fools_the_search_does_not_fool_the_verifier() {
             }
             Ok(Object { machine: Lock(mistake), calls })
         };
-        let judge = Judge { history, preference: Option::None, budget: &unlimited() };
+        let judge = Judge { history, preference: Option::None, budget: &Budget::unlimited() };
         let findings = judge.each_key(decode, &[]).unwrap();
         let is_rejected = findings.undecided.is_some_and(|why| why.contains("verifier rejected"));
         assert!(findings.violations.is_empty(), "{mistake:?}");
@@ -138,10 +115,10 @@ fn a_claim_that_a_timeout_explains_is_rejected_in_every_model() {
             [["txn", write, ""], ["txn", r#"[["w",1,6]]"#, "?"], ["txn", read, read]],
         ),
     ];
-    let meter = &Meter::new(unlimited(), usize::MAX);
+    let meter = &Meter::new(Budget::unlimited(), usize::MAX);
     for (has_order, calls) in cases {
         for needs_past in [false, true] {
-            let history = &in_turn(&calls);
+            let history = &History::in_turn(&calls);
             let among =
                 |rows| has_order(&Case { history, meter, rows, core: vec![0, 2], needs_past });
             assert_eq!([vec![0, 2], vec![0, 1, 2]].map(among), [Ok(false), Ok(true)], "{calls:?}");

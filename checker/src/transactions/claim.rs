@@ -7,37 +7,29 @@ use crate::history::ValueId;
 pub(super) type Txn = u32;
 
 /// A defect that one or two transactions show on one key, with no graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub(super) enum Flaw {
     /// The other transaction failed.
+    #[strum(to_string = "G1a")]
     AbortedRead,
     /// The other transaction went on to write the key again.
+    #[strum(to_string = "G1b")]
     IntermediateRead,
     UnwrittenValue,
     DuplicateElements,
     FutureRead,
     Internal,
     /// Of the two transactions' reads, neither is a prefix of the other.
+    #[strum(to_string = "incompatible-order")]
     ForkedReads,
     /// The read contradicts the order of the other transaction's appends.
+    #[strum(to_string = "incompatible-order")]
     ReorderedAppends,
     LostUpdate,
 }
 
 impl Flaw {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AbortedRead => "G1a",
-            Self::IntermediateRead => "G1b",
-            Self::UnwrittenValue => "unwritten-value",
-            Self::DuplicateElements => "duplicate-elements",
-            Self::FutureRead => "future-read",
-            Self::Internal => "internal",
-            Self::ForkedReads | Self::ReorderedAppends => "incompatible-order",
-            Self::LostUpdate => "lost-update",
-        }
-    }
-
     pub fn is_forbidden(self, level: Level) -> bool {
         match self {
             Self::AbortedRead | Self::IntermediateRead | Self::FutureRead => {
@@ -53,7 +45,7 @@ impl Flaw {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sighting {
+pub(super) struct FoundFlaw {
     pub flaw: Flaw,
     pub key: ValueId,
     pub reader: Txn,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
+use strum::VariantArray;
 
 use super::{
     claim::{Kind, Step, shape_of},
@@ -42,20 +43,21 @@ impl<'a> Cycles<'a> {
     pub fn find_all_shapes(&mut self, stuck: &[Event], budget: &Budget) -> Result<(), Limit> {
         let Events { graph, level, .. } = self.events;
         let roots: Vec<Node> = stuck.iter().map(|&event| self.events.node(event)).collect();
-        let tangle = Components::find(graph, &roots, |edge| edge.kind.timing() <= level.timing);
-        for timing in Timing::ALL {
-            let shapes = Class::ALL.map(|class| Shape { class, timing });
-            for shape in shapes.into_iter().filter(|&shape| level.forbids(shape)) {
+        let cyclic = Components::find(graph, &roots, |edge| edge.kind.timing() <= level.timing);
+        for &timing in Timing::VARIANTS {
+            let shapes = Class::VARIANTS.iter().map(|&class| Shape { class, timing });
+            for shape in shapes.filter(|&shape| level.forbids(shape)) {
                 budget.check_time()?;
                 // Where a class shows without the clock, detours through time would say no more.
                 let plainer = self.shortest.range(Shape { timing: Timing::Free, ..shape }..shape);
-                let told: Vec<_> = plainer.map(|(_, cycle)| tangle.label(cycle[0].from)).collect();
+                let reported: Vec<_> =
+                    plainer.map(|(_, cycle)| cyclic.label(cycle[0].from)).collect();
                 let usable = |edge: &Edge| {
                     may_have(shape, edge.kind)
-                        && tangle.contain(edge)
-                        && !told.contains(&tangle.label(edge.from))
+                        && cyclic.contain(edge)
+                        && !reported.contains(&cyclic.label(edge.from))
                 };
-                self.find(shape, &Components::find(graph, &tangle.members, usable), budget)?;
+                self.find(shape, &Components::find(graph, &cyclic.members, usable), budget)?;
             }
         }
         Ok(())

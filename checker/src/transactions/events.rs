@@ -57,7 +57,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// Visits the events that must follow one. There is no edge between a start and its commit.
+    /// Visits the events that must follow `event`. There is no edge between a start and its commit.
     pub fn successors(self, event: Event, mut visit: impl FnMut(Event, Option<&'a Edge>)) {
         let node = self.node(event);
         if event != self.commit(node) {
@@ -71,7 +71,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// An order of all events, or else those that are on a cycle or after one.
+    /// An order of all events, or else the events that are on a cycle or after one.
     pub fn sort(self) -> Result<Vec<Event>, Vec<Event>> {
         let all = 0..self.len() as Event;
         let mut waits = vec![0u32; self.len()];

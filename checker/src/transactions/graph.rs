@@ -21,13 +21,13 @@ impl From<Edge> for Step {
     }
 }
 
-pub(super) struct Draft {
+pub(super) struct GraphBuilder {
     edges: Vec<Edge>,
     transactions: Node,
     nodes: Node,
 }
 
-impl Draft {
+impl GraphBuilder {
     pub fn new(transactions: usize) -> Self {
         let transactions = transactions as Node;
         Self { edges: Vec::new(), transactions, nodes: transactions }

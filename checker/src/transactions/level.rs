@@ -1,10 +1,10 @@
 //! What each consistency level forbids.
 
-use std::fmt;
+use strum::{Display, VariantArray};
 
 use crate::Consistency;
 
-/// Each forbids all that the ones before it forbid.
+/// Each level forbids all that the earlier levels forbid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Isolation {
     Uncommitted,
@@ -14,29 +14,27 @@ pub(super) enum Isolation {
 }
 
 /// The order from outside the data that transactions must keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, VariantArray)]
 pub(super) enum Timing {
+    #[strum(to_string = "")]
     Free,
+    #[strum(to_string = "-process")]
     Process,
+    #[strum(to_string = "-realtime")]
     RealTime,
 }
 
-impl Timing {
-    pub const ALL: [Self; 3] = [Self::Free, Self::Process, Self::RealTime];
-}
-
-/// Adya's kinds of cycle. A level that forbids one forbids those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Adya's kinds of cycle. A level that forbids a kind forbids the earlier kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray)]
 pub(super) enum Class {
     G0,
     G1c,
+    #[strum(to_string = "G-single-item")]
     Single,
+    #[strum(to_string = "G-nonadjacent-item")]
     Nonadjacent,
+    #[strum(to_string = "G2-item")]
     G2,
-}
-
-impl Class {
-    pub const ALL: [Self; 5] = [Self::G0, Self::G1c, Self::Single, Self::Nonadjacent, Self::G2];
 }
 
 /// The name of a cycle.
@@ -44,23 +42,6 @@ impl Class {
 pub(super) struct Shape {
     pub class: Class,
     pub timing: Timing,
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.class {
-            Class::G0 => "G0",
-            Class::G1c => "G1c",
-            Class::Single => "G-single-item",
-            Class::Nonadjacent => "G-nonadjacent-item",
-            Class::G2 => "G2-item",
-        })?;
-        f.write_str(match self.timing {
-            Timing::Free => "",
-            Timing::Process => "-process",
-            Timing::RealTime => "-realtime",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -20,6 +20,7 @@ use events::Events;
 use infer::{Evidence, Version};
 use level::{Isolation, Level, Timing};
 use solver::Answer;
+use strum::VariantArray;
 use verify::Verifier;
 
 use crate::{
@@ -35,6 +36,11 @@ const BYTES_PER_ACCESS: usize = 96;
 
 /// Dead ends for each write that a search under a stricter timing than required may meet.
 const SHORTCUT_DEAD_ENDS: usize = 64;
+
+const HIDDEN_WRITE_ORDER: &str = "A register hides the order of its writes. Any order that fits \
+    the reads is accepted, though the system may have used another.";
+const READS_OF_ANY_AGE: &str =
+    "At this level a read may be of any age, and may miss its own transaction's writes.";
 
 /// Why a check ended early.
 #[derive(Debug, thiserror::Error)]
@@ -89,7 +95,7 @@ impl Check<'_> {
         let accesses = decode::accesses(history, model)?;
         budget.check_time()?;
         let subject = (history, model, level);
-        let mut draft = infer::dependencies(subject, &accesses, &mut self.evidence, budget)?;
+        let mut builder = infer::dependencies(subject, &accesses, &mut self.evidence, budget)?;
         drop(accesses);
 
         // To have committed can only add constraints, so unseen transactions are taken not to have.
@@ -97,11 +103,11 @@ impl Check<'_> {
         self.evidence.sources.observers.keys().for_each(|&txn| committed[txn as usize] = true);
         self.evidence.unordered.retain(|version| committed[version.writer as usize]);
         let versions = &self.evidence.unordered;
-        let needs_search = self.evidence.sightings.is_empty()
+        let needs_search = self.evidence.flaws.is_empty()
             && versions.array_windows().any(|[a, b]: &[Version; 2]| a.key == b.key);
         let wanted = if needs_search { Timing::RealTime } else { level.timing };
-        timing::link(history, &committed, (level.timing, wanted), &mut draft)?;
-        let graph = draft.finish(&committed);
+        timing::link(history, &committed, (level.timing, wanted), &mut builder)?;
+        let graph = builder.finish(&committed);
         budget.check_time()?;
 
         let events = Events::new(&graph, level);
@@ -133,8 +139,8 @@ impl Check<'_> {
     /// Systems mostly keep time even where they do not promise to, and that narrows the search.
     fn has_stricter_order(&self, events: Events, budget: &Budget) -> bool {
         let versions = &self.evidence.unordered;
-        let stricter = Timing::ALL.into_iter().rev().filter(|&timing| timing > self.level.timing);
-        let mut attempts = stricter.flat_map(|timing| {
+        let stricter = Timing::VARIANTS.iter().rev().filter(|&&timing| timing > self.level.timing);
+        let mut attempts = stricter.flat_map(|&timing| {
             let level = Level { timing, ..self.level };
             let lagging =
                 (level.isolation == Isolation::Snapshot).then_some(Events { level, ..events });
@@ -156,7 +162,7 @@ impl Check<'_> {
             has_lists: self.model == Model::ListAppend,
             sources: &self.evidence.sources,
         };
-        let flaws = self.evidence.sightings.iter().map(|&flaw| verifier.confirm_flaw(flaw));
+        let flaws = self.evidence.flaws.iter().map(|&flaw| verifier.confirm_flaw(flaw));
         let proofs = self.proofs.iter().map(|proof| {
             let abridged = match &proof[..] {
                 [Lemma::Cycle(cycle)] => Some([Lemma::Cycle(walk::without_runs(cycle))]),
@@ -178,33 +184,28 @@ impl Check<'_> {
 
     fn blind_spots(&self, unobserved: usize) -> Vec<String> {
         let Evidence { unseen_writes, acknowledged_writes, .. } = self.evidence;
-        let (level, is_register) = (self.level, self.model == Model::RwRegister);
-        let spots = [
-            Some(
-                "Only reads by key are judged, so anomalies of predicates cannot show.".to_owned(),
-            ),
-            (unseen_writes > 0).then(|| {
-                format!(
-                    "No read returned {unseen_writes} of {acknowledged_writes} acknowledged \
-                     writes, so the loss of one may not show."
-                )
-            }),
-            (unobserved > 0).then(|| {
-                format!(
-                    "Transactions of unknown outcome that no read proves committed ({unobserved}) \
-                     are taken to have aborted."
-                )
-            }),
-            is_register.then(|| {
-                "A register hides the order of its writes. Any order that fits the reads is \
-                 accepted, though the system may have used another."
-                    .to_owned()
-            }),
-            (!level.reads_one_state()).then(|| {
-                "At this level a read may be of any age, and may miss its own transaction's writes."
-                    .to_owned()
-            }),
+
+        let mut spots = vec![
+            "Only reads by key are judged, so anomalies of predicates cannot show.".to_owned(),
         ];
-        spots.into_iter().flatten().collect()
+        if unseen_writes > 0 {
+            spots.push(format!(
+                "No read returned {unseen_writes} of {acknowledged_writes} acknowledged writes, so \
+                 the loss of one may not show."
+            ));
+        }
+        if unobserved > 0 {
+            spots.push(format!(
+                "Transactions of unknown outcome that no read proves committed ({unobserved}) are \
+                 taken to have aborted."
+            ));
+        }
+        if self.model == Model::RwRegister {
+            spots.push(HIDDEN_WRITE_ORDER.to_owned());
+        }
+        if !self.level.reads_one_state() {
+            spots.push(READS_OF_ANY_AGE.to_owned());
+        }
+        spots
     }
 }

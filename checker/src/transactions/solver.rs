@@ -42,7 +42,7 @@ struct Choice<'a> {
     pair: Pair<'a>,
     /// What rules out the other order. A choice without it is a guess.
     reason: Option<DeadEnd>,
-    /// The choices whose reasons suppose this one.
+    /// The choices whose reasons suppose this choice.
     dependents: Vec<Tag>,
     stands: bool,
 }
@@ -83,9 +83,9 @@ pub(super) fn solve(
         users.for_each(|&txn| keys_of[txn as usize].push(key));
     }
 
-    let mut agenda: VecDeque<usize> = (0..keys.len()).collect();
+    let mut queue: VecDeque<usize> = (0..keys.len()).collect();
     let mut is_due = vec![true; keys.len()];
-    while let Some(key) = agenda.pop_front() {
+    while let Some(key) = queue.pop_front() {
         budget.check_time()?;
         is_due[key] = false;
         keys[key].sort_by_key(|version| solver.schedule.place(events.commit(version.writer)));
@@ -101,7 +101,7 @@ pub(super) fn solve(
             let touched = moved.flat_map(|event| &keys_of[events.node(event) as usize]);
             for key in touched.map(|&key| key as usize).chain([key]) {
                 if !std::mem::replace(&mut is_due[key], true) {
-                    agenda.push_back(key);
+                    queue.push_back(key);
                 }
             }
         }
@@ -188,12 +188,12 @@ impl<'a> Solver<'a> {
     }
 
     fn undo(&mut self, tag: Tag) {
-        let mut doomed = vec![tag];
-        while let Some(tag) = doomed.pop() {
+        let mut to_undo = vec![tag];
+        while let Some(tag) = to_undo.pop() {
             let choice = &mut self.choices[tag as usize];
             if std::mem::take(&mut choice.stands) {
                 choice.reason = None;
-                doomed.append(&mut choice.dependents);
+                to_undo.append(&mut choice.dependents);
                 consequences(self.events, choice.pair)
                     .for_each(|(from, _)| self.schedule.remove(from, tag));
             }
@@ -211,7 +211,7 @@ fn combine(lemmas: &mut Vec<Lemma>, pair: Pair, cases: [&DeadEnd; 2]) -> DeadEnd
     DeadEnd { lemma: lemmas.len() - 1, choices }
 }
 
-/// The lemmas that the `last` one rests on, numbered afresh.
+/// The lemmas that the `last` lemma rests on, numbered afresh.
 fn proof_of(last: usize, lemmas: Vec<Lemma>) -> Vec<Lemma> {
     let mut is_used = vec![false; lemmas.len()];
     is_used[last] = true;

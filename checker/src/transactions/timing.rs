@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{
     claim::{Kind, Step, Txn},
-    graph::Draft,
+    graph::GraphBuilder,
     level::Timing,
 };
 use crate::{
@@ -18,12 +18,12 @@ pub(super) fn acknowledged_at(history: &History, txn: Txn) -> Option<u64> {
 }
 
 /// Adds the edges up to `wanted`. Only a level that is `required` to keep just the order of
-/// processes needs each of them to have one.
+/// processes needs each process to have an order.
 pub(super) fn link(
     history: &History,
     committed: &[bool],
     (required, wanted): (Timing, Timing),
-    draft: &mut Draft,
+    builder: &mut GraphBuilder,
 ) -> Result<(), Error> {
     if wanted == Timing::Free {
         return Ok(());
@@ -35,7 +35,7 @@ pub(super) fn link(
         let process = history.process_id[txn as usize];
         if let Some(&previous) = latest.get(&process) {
             if order_of(history, previous, txn) == Some(Kind::Process) {
-                draft.link(previous, txn, Kind::Process, ValueId::NULL);
+                builder.link(previous, txn, Kind::Process, ValueId::NULL);
             } else if required == Timing::Process {
                 let previous = history.op_label(previous as usize);
                 let cause = format!("overlaps op {previous}, so their process has no order");
@@ -47,7 +47,7 @@ pub(super) fn link(
         }
     }
     if wanted == Timing::RealTime {
-        link_real_time(history, &by_start, draft);
+        link_real_time(history, &by_start, builder);
     }
     Ok(())
 }
@@ -72,8 +72,8 @@ fn span(history: &History, txn: Txn) -> (u64, u64) {
 }
 
 /// Builds a chain of instants. A transaction leads to the first instant after its end, and follows
-/// from the last one before its start.
-fn link_real_time(history: &History, by_start: &[Txn], draft: &mut Draft) {
+/// from the last instant before its start.
+fn link_real_time(history: &History, by_start: &[Txn], builder: &mut GraphBuilder) {
     let ends = by_start.iter().filter_map(|&txn| Some((acknowledged_at(history, txn)?, txn)));
     let mut ends: Vec<_> = ends.collect();
     ends.sort_unstable();
@@ -83,13 +83,13 @@ fn link_real_time(history: &History, by_start: &[Txn], draft: &mut Draft) {
         let ended;
         (ended, ends) = ends.split_at(ends.iter().take_while(|end| end.0 < start).count());
         if !ended.is_empty() {
-            let next = draft.add_hub();
+            let next = builder.add_hub();
             for earlier in ended.iter().map(|end| end.1).chain(instant.replace(next)) {
-                draft.link(earlier, next, Kind::RealTime, ValueId::NULL);
+                builder.link(earlier, next, Kind::RealTime, ValueId::NULL);
             }
         }
         if let Some(instant) = instant {
-            draft.link(instant, txn, Kind::RealTime, ValueId::NULL);
+            builder.link(instant, txn, Kind::RealTime, ValueId::NULL);
         }
     }
 }

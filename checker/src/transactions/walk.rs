@@ -59,7 +59,7 @@ pub(super) fn with_shortcuts(mut cycle: Vec<Step>, history: &History) -> Vec<Ste
     cycle
 }
 
-/// Blames the clock only where neither the data nor a process gives the same order.
+/// Cites the clock only where neither the data nor a process gives the same order.
 pub(super) fn prefer_plain_reasons(cycle: &mut [Step], graph: &Graph, history: &History) {
     for step in cycle.iter_mut().filter(|step| step.kind.timing() > Timing::Free) {
         let mut parallel = graph.edges_from(step.from).filter(|edge| edge.to == step.to);

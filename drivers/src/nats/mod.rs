@@ -1,13 +1,13 @@
 //! NATS JetStream. Each key is a stream, and an offset is a sequence number less one.
 
-mod wire;
+mod connection;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use landfall_checker::Model;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::wire::{Reply, Wire};
+use self::connection::{Connection, Reply};
 use crate::{CallError, Client, Driver, Endpoint, Request, stored_value};
 
 const NO_SUCH_MESSAGE: u64 = 10037;
@@ -33,7 +33,7 @@ impl Default for Nats {
 
 impl Driver for Nats {
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client> {
-        Box::new(Pinned { nats: self.clone(), endpoint: endpoint.clone(), wire: None })
+        Box::new(NodeClient { nats: self.clone(), endpoint: endpoint.clone(), connection: None })
     }
 
     fn serves(&self, model: Model) -> bool {
@@ -45,19 +45,21 @@ impl Driver for Nats {
     }
 }
 
-struct Pinned {
+struct NodeClient {
     nats: Nats,
     endpoint: Endpoint,
-    wire: Option<Wire>,
+    connection: Option<Connection>,
 }
 
-impl Pinned {
+impl NodeClient {
     /// The answers, which can be JetStream's errors.
     fn ask_all(&mut self, subject: &str, payloads: &[String]) -> Result<Vec<Value>, CallError> {
-        let connect = || Wire::connect(self.endpoint.at(self.nats.port), self.endpoint.timeout);
-        let mut wire = self.wire.take().map_or_else(connect, Ok).map_err(CallError::definite)?;
-        let replies = wire.ask(subject, payloads).map_err(CallError::unknown)?;
-        self.wire = Some(wire);
+        let connect =
+            || Connection::connect(self.endpoint.at(self.nats.port), self.endpoint.timeout);
+        let mut connection =
+            self.connection.take().map_or_else(connect, Ok).map_err(CallError::definite)?;
+        let replies = connection.ask(subject, payloads).map_err(CallError::unknown)?;
+        self.connection = Some(connection);
         let parse = |reply| match reply {
             Reply::Body(body) => serde_json::from_slice(&body).map_err(CallError::unknown),
             Reply::NoResponders => Err(CallError::definite("no responders: no stream takes it")),
@@ -98,7 +100,7 @@ impl Pinned {
     }
 }
 
-impl Client for Pinned {
+impl Client for NodeClient {
     fn ready(&mut self) -> Result<(), CallError> {
         self.ask("$JS.API.INFO", String::new()).map(drop)
     }
@@ -117,8 +119,10 @@ impl Client for Pinned {
     fn leads_in_term(&mut self) -> Result<Option<u64>, CallError> {
         let subject = format!("$JS.API.STREAM.INFO.{}{FIRST_KEY}", self.endpoint.key_prefix);
         let info = self.ask(&subject, String::new())?;
-        let leads =
-            self.wire.as_ref().is_some_and(|wire| info["cluster"]["leader"] == *wire.server);
+        let leads = self
+            .connection
+            .as_ref()
+            .is_some_and(|connection| info["cluster"]["leader"] == *connection.server);
         Ok((leads || self.endpoint.nodes == 1).then_some(0))
     }
 

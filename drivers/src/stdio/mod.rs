@@ -13,7 +13,7 @@ use crate::{CallError, Client, Driver, Endpoint, Request};
 
 const FORMAT: u32 = 1;
 /// An interpreter or a virtual machine has to start.
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long after its own timeout a program may take to say that it has timed out.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -37,7 +37,7 @@ pub struct Program {
 #[serde(deny_unknown_fields)]
 struct Answer {
     id: u64,
-    /// Null is an output, and none is a slip.
+    /// Null is an output. An absent output is an error of the program.
     #[serde(default, deserialize_with = "present")]
     output: Option<Value>,
     error: Option<String>,
@@ -60,7 +60,7 @@ impl Program {
 
 impl Driver for Program {
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client> {
-        Box::new(Pinned {
+        Box::new(NodeClient {
             program: self.clone(),
             endpoint: endpoint.clone(),
             process: None,
@@ -81,14 +81,14 @@ impl Driver for Program {
     }
 }
 
-struct Pinned {
+struct NodeClient {
     program: Program,
     endpoint: Endpoint,
     process: Option<Process>,
     sent: u64,
 }
 
-impl Pinned {
+impl NodeClient {
     fn ask(&mut self, message: Value) -> Result<Value, CallError> {
         let process = self.process.take().map_or_else(|| self.start(), Ok);
         let answered = process.and_then(|mut process| {
@@ -97,7 +97,8 @@ impl Pinned {
             Ok(result)
         });
         // A process that broke the protocol has been dropped, and the next call starts another.
-        answered.unwrap_or_else(|flaw| Err(CallError::driver_broke(format!("the driver {flaw}"))))
+        answered
+            .unwrap_or_else(|breach| Err(CallError::driver_broke(format!("the driver {breach}"))))
     }
 
     fn start(&mut self) -> Result<Process, String> {
@@ -108,7 +109,7 @@ impl Pinned {
             "options": self.program.options.others,
         });
         let mut process = Process::start(&self.program.options.run, &self.endpoint)?;
-        match self.exchange(&mut process, open, START_PATIENCE)? {
+        match self.exchange(&mut process, open, START_TIMEOUT)? {
             Ok(_) => Ok(process),
             Err(error) => Err(format!("refused to open: {}", error.message)),
         }
@@ -119,18 +120,18 @@ impl Pinned {
         &mut self,
         process: &mut Process,
         mut message: Value,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Result<Value, CallError>, String> {
         self.sent += 1;
         message["id"] = self.sent.into();
-        let line = process.exchange(&message.to_string(), patience)?;
-        let rubbish =
+        let line = process.exchange(&message.to_string(), timeout)?;
+        let bad_answer =
             |why: &str| format!("printed {:?}, {why}", format!("{:.200}", line.trim_end()));
         let answer: Answer = serde_json::from_str(line.trim_start_matches('\u{feff}'))
-            .map_err(|error| rubbish(&format!("which is no answer ({error})")))?;
+            .map_err(|error| bad_answer(&format!("which is no answer ({error})")))?;
         match answer {
             Answer { id, .. } if id != self.sent => {
-                Err(rubbish(&format!("for the id {}", self.sent)))
+                Err(bad_answer(&format!("for the id {}", self.sent)))
             }
             Answer { output: Some(output), error: None, .. } => Ok(Ok(output)),
             Answer { output: None | Some(Value::Null), error: Some(text), definite, .. }
@@ -138,12 +139,12 @@ impl Pinned {
             {
                 Ok(Err(if definite { CallError::definite(text) } else { CallError::unknown(text) }))
             }
-            _ => Err(rubbish("which needs either an output or an error")),
+            _ => Err(bad_answer("which needs either an output or an error")),
         }
     }
 }
 
-impl Client for Pinned {
+impl Client for NodeClient {
     fn ready(&mut self) -> Result<(), CallError> {
         self.ask(json!({ "type": "ready" })).map(drop)
     }

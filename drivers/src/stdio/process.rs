@@ -1,4 +1,4 @@
-//! A driver's program, which may hang, crash or babble without taking the controller with it.
+//! A driver's program, which may hang, crash or print anything without harming the controller.
 
 use std::{
     fs::File,
@@ -49,20 +49,17 @@ impl Process {
         Ok(Self { program, requests, answers })
     }
 
-    pub fn exchange(&mut self, request: &str, patience: Duration) -> Result<String, String> {
+    pub fn exchange(&mut self, request: &str, timeout: Duration) -> Result<String, String> {
         _ = self.requests.send(format!("{request}\n"));
-        match self.answers.recv_timeout(patience) {
+        match self.answers.recv_timeout(timeout) {
             Ok(line) => Ok(line),
-            Err(RecvTimeoutError::Timeout) => Err(format!("hung: no answer in {patience:?}")),
+            Err(RecvTimeoutError::Timeout) => Err(format!("hung: no answer in {timeout:?}")),
             Err(RecvTimeoutError::Disconnected) => {
                 // Its exit comes a moment after the end of its output.
                 thread::sleep(Duration::from_millis(50));
                 self.program.kill();
-                let status = self
-                    .program
-                    .keeper
-                    .wait()
-                    .map_or(String::new(), |status| format!(" ({status})"));
+                let ended = self.program.keeper.wait();
+                let status = ended.map_or(String::new(), |status| format!(" ({status})"));
                 Err(format!("ended{status}; its stderr is in driver.log"))
             }
         }
@@ -77,7 +74,7 @@ fn relay(
 ) -> io::Result<()> {
     let mut output = BufReader::new(output);
     for request in requests {
-        // If it has stopped reading, what it printed first may still say why.
+        // If the program has stopped reading, what it printed first may still say why.
         _ = input.write_all(request.as_bytes());
         let mut line = Vec::new();
         if (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {

@@ -4,23 +4,23 @@ use super::timeline::observations;
 use crate::{
     budget::Limit,
     history::ValueId,
-    invariants::{call::Call, claim::Claim, decode::accounts, inquiry::Inquiry},
+    invariants::{call::Call, claim::Claim, context::Context, decode::accounts},
 };
 
-pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    let (values, bank) = (inquiry.values, inquiry.bank);
+pub(super) fn judge(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    let (values, bank) = (context.values, context.bank);
     let mut reads: Vec<_> = observations(calls).collect();
     reads.sort_by_key(|read| read.end);
     let mut baseline = None;
     for &read in &reads {
         let held = accounts(values, read.value).unwrap_or_default();
-        inquiry.spend(held.len())?;
+        context.spend(held.len())?;
         let mut total = Some(0);
         for &[account, balance] in &held {
             let amount = values.as_i64(balance);
             total = total.zip(amount).map(|(total, amount)| total + i128::from(amount));
             if amount.is_none_or(|amount| amount < 0 && !bank.allows_negative) {
-                inquiry.accuse(calls, Claim::BadBalance { read, account, balance });
+                context.report(calls, Claim::BadBalance { read, account, balance });
             }
         }
         let Some(total) = total else { continue };
@@ -28,27 +28,29 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         let (first, first_names, first_total) =
             &*baseline.get_or_insert_with(|| (read, names.clone(), total));
         if names != *first_names {
-            inquiry.accuse(calls, Claim::WrongAccounts { first, read });
+            context.report(calls, Claim::WrongAccounts { first, read });
         } else if let Some(given) = bank.total.map(i128::from) {
             if total != given {
-                inquiry.accuse(calls, Claim::NotTheTotal { read, total, given });
+                context.report(calls, Claim::NotTheTotal { read, total, given });
             }
         } else if total != *first_total {
             let reads = [(*first, *first_total), (read, total)];
-            inquiry.accuse(calls, Claim::WrongTotal { reads });
+            context.report(calls, Claim::WrongTotal { reads });
         }
     }
     if baseline.is_none_or(|(_, names, _)| names.is_empty()) {
-        inquiry.undecided("no read of accounts was answered");
+        context.undecided("no read of accounts was answered");
     } else if reads.len() < 2 && bank.total.is_none() {
-        inquiry.undecided("there are no two reads of accounts to compare, and no total was given");
+        context.undecided("there are no two reads of accounts to compare, and no total was given");
     }
     if bank.total.is_none() {
-        inquiry
-            .overlook("Banks without a given total, where a loss before the first read passes", 1);
+        context.count_unseen(
+            "Banks without a given total, where a loss before the first read passes",
+            1,
+        );
     }
     if reads.windows(2).all(|pair| pair[0].value == pair[1].value) {
-        inquiry.overlook("Banks in which no read saw any money move", 1);
+        context.count_unseen("Banks in which no read saw any money move", 1);
     }
     Ok(())
 }

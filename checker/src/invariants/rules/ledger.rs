@@ -3,18 +3,16 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::{
-    counter::{Bounds, Effect},
-    timeline::{acknowledged, final_reads, observations, possible},
-};
+use super::timeline::{acknowledged, final_reads, observations, possible};
 use crate::{
     budget::Limit,
     history::ValueId,
     invariants::{
         call::Call,
         claim::{Cause, Claim, Ref},
-        inquiry::Inquiry,
+        context::Context,
     },
+    sums::{Bounds, Effect},
 };
 
 /// Beyond this much work on its possible sums, a final balance within its bounds is undecided.
@@ -27,10 +25,10 @@ struct Payment<'a> {
     retry: Option<Ref<'a>>,
 }
 
-pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+pub(super) fn judge(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
     let mut by_id = IndexMap::<ValueId, Payment, foldhash::fast::RandomState>::default();
     for send in possible(calls) {
-        let new = Payment { effect: Effect::of(send), first: send, retry: None };
+        let new = Payment { effect: send.effect(), first: send, retry: None };
         let merge = |known: &mut Payment<'_>| {
             known.effect.start = known.effect.start.min(send.start);
             known.effect.end = known.effect.end.min(send.end);
@@ -42,46 +40,47 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
     let bounds = Bounds::new(payments.iter().map(|payment| payment.effect));
     let finals = final_reads(calls, observations(calls));
     let final_rows: HashSet<_> = finals.iter().map(|read| read.row).collect();
-    let mut has_accused_early_read = false;
+    let mut has_reported_early_read = false;
     for read in observations(calls) {
-        inquiry.spend(1)?;
+        context.spend(1)?;
         let is_final = final_rows.contains(&read.row);
-        let [low, high] = if is_final { bounds.tight(read) } else { bounds.loose(read) };
+        let [low, high] =
+            if is_final { bounds.tight(read.start, read.end) } else { bounds.loose(read.end) };
         let mut excess = read.amount() - read.amount().clamp(low, high);
         if is_final && excess == 0 {
-            excess = distance_from_sums(inquiry, &payments, read)?;
+            excess = distance_from_sums(context, &payments, read)?;
         }
         // One wrong effect spoils every later balance, and finding a cause takes a pass.
-        if excess != 0 && (is_final || !has_accused_early_read) {
-            has_accused_early_read |= !is_final;
-            inquiry.spend(calls.len())?;
+        if excess != 0 && (is_final || !has_reported_early_read) {
+            has_reported_early_read |= !is_final;
+            context.spend(calls.len())?;
             let cause = find_cause(calls, &payments, read, excess, is_final);
-            inquiry.accuse(calls, Claim::Unbalanced { read, is_final, low, high, cause });
+            context.report(calls, Claim::Unbalanced { read, is_final, low, high, cause });
         }
     }
     if finals.is_empty() {
-        inquiry.undecided("no balance was read after the last acknowledged credit or debit");
+        context.undecided("no balance was read after the last acknowledged credit or debit");
     }
     if payments.iter().all(|payment| payment.retry.is_none()) {
-        inquiry.overlook("Accounts on which no id was sent twice, so no retry was tested", 1);
+        context.count_unseen("Accounts on which no id was sent twice, so no retry was tested", 1);
     }
     Ok(())
 }
 
 /// By how much a balance exceeds the nearest that a choice among the unanswered ids gives.
 fn distance_from_sums(
-    inquiry: &mut Inquiry,
+    context: &mut Context,
     payments: &[Payment],
     read: &Call,
 ) -> Result<i128, Limit> {
-    inquiry.spend(payments.len())?;
+    context.spend(payments.len())?;
     let (mut rest, mut sums, mut steps) = (read.amount(), vec![0], 0);
     for Payment { effect, .. } in payments {
         if effect.end < read.start {
             rest -= effect.amount;
         } else if effect.start <= read.end {
-            inquiry.spend(sums.len())?;
-            inquiry.budget.reserve(4 * size_of_val(&sums[..]))?;
+            context.spend(sums.len())?;
+            context.meter.hold(4 * size_of_val(&sums[..]))?;
             let count = sums.len();
             sums.extend_from_within(..);
             sums[count..].iter_mut().for_each(|sum| *sum += effect.amount);
@@ -89,7 +88,7 @@ fn distance_from_sums(
             sums.dedup();
             steps += sums.len();
             if steps > STEPS_MAX {
-                inquiry.undecided("too many outcomes are unknown to list the possible balances");
+                context.undecided("too many outcomes are unknown to list the possible balances");
                 return Ok(0);
             }
         }
@@ -116,8 +115,8 @@ fn find_cause<'a>(
         return Cause::Loss(send);
     }
     let within = |[low, high]: [i128; 2]| (low..=high).contains(&read.amount());
-    let every_send = Bounds::new(possible(calls).map(Effect::of)).loose(read);
-    let every_id = Bounds::new(payments.iter().map(|payment| payment.effect)).loose(read);
+    let every_send = Bounds::new(possible(calls).map(Call::effect)).loose(read.end);
+    let every_id = Bounds::new(payments.iter().map(|payment| payment.effect)).loose(read.end);
     match (alike.next(), lost().find(|send| send.amount() * excess.signum() < 0)) {
         (Some(sends), _) if within(every_send) => Cause::Retry(sends),
         (_, Some(send)) if within(every_id) => Cause::Loss(send),

@@ -7,31 +7,31 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::{elements::find_phantoms, timeline::observations};
+use super::{elements::find_unwritten, timeline::observations};
 use crate::{
     budget::Limit,
     invariants::{
         call::Call,
         claim::{Claim, Ref},
-        inquiry::Inquiry,
+        context::Context,
     },
 };
 
-/// For each read or key, those that must come before it, with the step that says so.
+/// For each read or key, the nodes that must come before it, with the step that says so.
 type Graph<'a> = Vec<Vec<(usize, Ref<'a>)>>;
 
-pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+pub(super) fn judge(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
     if calls.iter().any(Call::is_change) {
-        find_phantoms(inquiry, calls)?;
+        find_unwritten(context, calls)?;
     } else {
         let reads = observations(calls).map(|read| read.items.len()).sum();
-        inquiry.overlook("Values taken on trust, as the history records no write", reads);
+        context.count_unseen("Values taken on trust, as the history records no write", reads);
     }
     let mut graph = Graph::new();
     let mut keys = HashMap::default();
     let mut has_compared = false;
     for steps in calls.chunk_by(|a, b| a.row == b.row).filter(|steps| steps.len() > 1) {
-        inquiry.spend(steps.len())?;
+        context.spend(steps.len())?;
         let read = graph.len();
         graph.push(Vec::new());
         let mut shared = 0;
@@ -50,9 +50,9 @@ pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> 
         if steps[0].items.is_empty() {
             steps.rotate_left(1);
         }
-        inquiry.accuse(calls, Claim::Fork { reads: steps.as_chunks().0.to_vec() });
+        context.report(calls, Claim::Fork { reads: steps.as_chunks().0.to_vec() });
     } else if !has_compared {
-        inquiry.undecided("no two keys were read together, and then again");
+        context.undecided("no two keys were read together, and then again");
     }
     Ok(())
 }

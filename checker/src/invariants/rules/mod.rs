@@ -7,17 +7,17 @@ mod ledger;
 mod log;
 mod long_fork;
 mod membership;
+mod no_lost_ack;
 mod queue;
 mod replicas;
 mod session;
 mod set;
-mod survival;
 mod timeline;
 
-use super::{call::Call, inquiry::Inquiry};
+use super::{call::Call, context::Context};
 use crate::{Consistency, Error, Model, budget::Limit};
 
-type Judge = fn(&mut Inquiry, &[Call]) -> Result<(), Limit>;
+type Judge = fn(&mut Context, &[Call]) -> Result<(), Limit>;
 
 pub(super) struct Rule {
     pub judge: Judge,
@@ -74,7 +74,7 @@ pub(super) fn choose(model: Model, level: Option<Consistency>) -> Result<Rule, E
             "Any one order passes, even against real time, and a read may end early.",
         ),
         (_, Some(NoLostAck)) => (
-            survival::judge,
+            no_lost_ack::judge,
             "Only the final reads are judged, so a write that was lost and then overwritten does \
              not show. Nor does a cas that should have been refused.",
         ),

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    elements::{find_phantoms, note_repeated_values, table_bytes},
+    elements::{find_unwritten, note_repeated_values, table_bytes},
     timeline::{acknowledged, final_reads, observations},
 };
 use crate::{
@@ -11,37 +11,40 @@ use crate::{
     history::{Outcome, ValueId},
     invariants::{
         call::{Call, Verb},
-        claim::{Claim, Sighting},
-        inquiry::Inquiry,
+        claim::{Claim, Occurrence},
+        context::Context,
     },
 };
 
-pub(super) fn no_lost_ack(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
-    note_repeated_values(inquiry, calls);
-    if let Err(why) = find_undelivered(inquiry, calls) {
-        inquiry.undecided(why);
+pub(super) fn no_lost_ack(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    find_unwritten(context, calls)?;
+    note_repeated_values(context, calls);
+    if let Err(why) = find_undelivered(context, calls) {
+        context.undecided(why);
     }
     Ok(())
 }
 
-pub(super) fn exactly_once(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
-    let mut deliveries = HashMap::<ValueId, Sighting>::default();
+pub(super) fn exactly_once(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    find_unwritten(context, calls)?;
+    let mut deliveries = HashMap::<ValueId, Occurrence>::default();
     for call in observations(calls) {
-        inquiry.spend(call.items.len())?;
-        inquiry.budget.reserve(table_bytes::<(ValueId, Sighting)>(deliveries.len(), call))?;
+        context.spend(call.items.len())?;
+        context.meter.hold(table_bytes::<(ValueId, Occurrence)>(deliveries.len(), call))?;
         for (index, &value) in (0..).zip(call.items) {
             if let Some(first) = deliveries.insert(value, (call, index)) {
-                inquiry.accuse(calls, Claim::Redelivered { value, first, second: (call, index) });
+                context.report(calls, Claim::Redelivered { value, first, second: (call, index) });
             }
         }
     }
     // A second copy could still be in the queue, unless it was seen empty.
-    if let Err(why) = find_undelivered(inquiry, calls) {
-        inquiry.undecided(why);
+    if let Err(why) = find_undelivered(context, calls) {
+        context.undecided(why);
     } else if final_emptiness(calls).is_none() {
-        inquiry.overlook("Queues that were not seen empty at the end, and may hold a duplicate", 1);
+        context.count_unseen(
+            "Queues that were not seen empty at the end, and may hold a duplicate",
+            1,
+        );
     }
     Ok(())
 }
@@ -54,7 +57,7 @@ fn final_emptiness<'a>(calls: &'a [Call]) -> Option<&'a Call<'a>> {
 }
 
 /// Fails with the reason if it cannot tell whether a value was lost.
-fn find_undelivered(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), &'static str> {
+fn find_undelivered(context: &mut Context, calls: &[Call]) -> Result<(), &'static str> {
     if observations(calls).next().is_none() {
         return Err("no dequeue or drain was answered");
     }
@@ -78,9 +81,10 @@ fn find_undelivered(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), &'stati
     let unanswered = count_unanswered(Verb::Dequeue);
     if missing.len() > unanswered {
         let enqueues = acknowledged(calls).filter(|call| missing.remove(&call.value)).collect();
-        inquiry.accuse(calls, Claim::Undelivered { enqueues, unanswered, empty });
+        context.report(calls, Claim::Undelivered { enqueues, unanswered, empty });
     } else {
-        inquiry.overlook("Missing values that unanswered dequeues may have taken", missing.len());
+        context
+            .count_unseen("Missing values that unanswered dequeues may have taken", missing.len());
     }
     Ok(())
 }

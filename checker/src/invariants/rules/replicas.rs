@@ -10,30 +10,30 @@ use crate::{
     invariants::{
         call::{Call, Verb},
         claim::Claim,
-        inquiry::Inquiry,
+        context::Context,
     },
 };
 
-pub(super) fn judge(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
+pub(super) fn judge(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
     let reads = last_read_by_node(calls);
     if reads.len() < 2 {
-        inquiry.undecided("fewer than two nodes, by node_seen, were read after the last write");
+        context.undecided("fewer than two nodes, by node_seen, were read after the last write");
     }
     let nodes: HashSet<_> = calls.iter().map(|c| c.node).filter(|n| *n != ValueId::NULL).collect();
     let what = "Replicas of a key that were used, but not read after its last write";
-    inquiry.overlook(what, nodes.len() - reads.len());
+    context.count_unseen(what, nodes.len() - reads.len());
     for (index, &a) in reads.iter().enumerate() {
-        inquiry.spend(index)?;
+        context.spend(index)?;
         for &b in reads[..index].iter().filter(|b| b.value != a.value) {
-            inquiry.spend(calls.len())?;
-            let may_change = |from, to| may_change_between(inquiry.history, calls, from, to);
+            context.spend(calls.len())?;
+            let may_change = |from, to| may_change_between(context.history, calls, from, to);
             if may_change(a, b) || may_change(b, a) {
-                inquiry.undecided(
+                context.undecided(
                     "nodes differ, but a write of unknown outcome may have landed between their \
                      reads; read every node twice",
                 );
             } else {
-                inquiry.accuse(calls, Claim::Diverged { reads: [b, a] });
+                context.report(calls, Claim::Diverged { reads: [b, a] });
                 return Ok(());
             }
         }
@@ -49,9 +49,11 @@ fn may_change_between(history: &History, calls: &[Call], from: &Call, to: &Call)
         _ => write.value == to.value,
     };
     let writes: Vec<_> = possible(calls).filter(gives_it).collect();
-    // A value that only one write can give is spent once it has been seen.
-    let is_spent = writes.len() == 1
+    // A value that only one write can give cannot be written again once it has been seen.
+    let is_used_up = writes.len() == 1
         && to.value != history.initial
         && observations(calls).any(|read| read.value == to.value && read.precedes(from));
-    !to.precedes(from) && !is_spent && writes.iter().any(|write| write.outcome == Outcome::Unknown)
+    !to.precedes(from)
+        && !is_used_up
+        && writes.iter().any(|write| write.outcome == Outcome::Unknown)
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{
-    elements::{find_losses, find_phantoms},
+    elements::{find_losses, find_unwritten},
     timeline::{NO_FINAL_READ, last, observations, possible},
 };
 use crate::{
@@ -12,14 +12,14 @@ use crate::{
     invariants::{
         call::Call,
         claim::{Claim, Ref},
-        inquiry::Inquiry,
+        context::Context,
     },
 };
 
-pub(super) fn by_final_read(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
-    if !find_losses(inquiry, calls)? {
-        inquiry.undecided(NO_FINAL_READ);
+pub(super) fn by_final_read(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    find_unwritten(context, calls)?;
+    if !find_losses(context, calls)? {
+        context.undecided(NO_FINAL_READ);
     }
     Ok(())
 }
@@ -29,11 +29,11 @@ struct Element<'a> {
     adds: usize,
     /// The first call to complete that shows the element to be in the set.
     proof: Option<Ref<'a>>,
-    /// When the last read that holds it completed.
+    /// When the last read that holds the element completed.
     held_until: Option<u64>,
-    /// The row of the read that held it last, and how many times.
+    /// The row of the read that held the element last, and how many times.
     copies: Option<(usize, usize)>,
-    /// How many of the reads that follow `proof` hold it: among all, and among the last.
+    /// How many of the reads that follow `proof` hold the element: among all, and among the last.
     held_by: usize,
     held_by_last: usize,
 }
@@ -44,7 +44,7 @@ impl<'a> Element<'a> {
     }
 
     /// Returns how often `read` has shown the element so far.
-    fn sight(&mut self, read: Ref<'a>, is_last: bool) -> usize {
+    fn record_read(&mut self, read: Ref<'a>, is_last: bool) -> usize {
         let earlier = self.copies.filter(|(row, _)| *row == read.row).map_or(0, |(_, count)| count);
         self.copies = Some((read.row, earlier + 1));
         self.prove(read);
@@ -57,13 +57,13 @@ impl<'a> Element<'a> {
     }
 }
 
-pub(super) fn by_all_reads(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), Limit> {
-    find_phantoms(inquiry, calls)?;
+pub(super) fn by_all_reads(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    find_unwritten(context, calls)?;
     // In this order, whatever precedes a read has been seen before it.
     let mut reads: Vec<_> = observations(calls).collect();
     reads.sort_by_key(|read| read.start);
     let Some(&latest) = reads.last() else {
-        inquiry.undecided("no read was answered");
+        context.undecided("no read was answered");
         return Ok(());
     };
     let mut elements = IndexMap::<ValueId, Element, foldhash::fast::RandomState>::default();
@@ -75,11 +75,11 @@ pub(super) fn by_all_reads(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), 
         }
     }
     for &read in &reads {
-        inquiry.spend(read.items.len())?;
+        context.spend(read.items.len())?;
         for &value in read.items {
             let Some(element) = elements.get_mut(&value) else { continue };
-            if element.sight(read, !read.precedes(latest)) == element.adds + 1 {
-                inquiry.accuse(calls, Claim::Surplus { read, value });
+            if element.record_read(read, !read.precedes(latest)) == element.adds + 1 {
+                context.report(calls, Claim::Surplus { read, value });
             }
         }
     }
@@ -90,9 +90,9 @@ pub(super) fn by_all_reads(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), 
         let Some(proof) = element.proof else { continue };
         let following = |reads: &[Ref]| reads.len() - reads.partition_point(|r| !proof.precedes(r));
         if proof.precedes(latest) && element.held_until < Some(latest.start) {
-            inquiry.accuse(calls, Claim::Lost { proof, value, read: latest });
+            context.report(calls, Claim::Lost { proof, value, read: latest });
         } else if element.held_by_last < following(&last_reads) {
-            inquiry
+            context
                 .undecided("the last reads overlap, and disagree on whether an element is there");
         } else if element.held_until < Some(latest.start) {
             unread += 1;
@@ -103,9 +103,9 @@ pub(super) fn by_all_reads(inquiry: &mut Inquiry, calls: &[Call]) -> Result<(), 
         confirmed += 1;
     }
     if confirmed == 0 {
-        inquiry.undecided("no read began after an element was known to be there");
+        context.undecided("no read began after an element was known to be there");
     }
-    inquiry.overlook("Elements that were added too late for any read to need them", unread);
-    inquiry.overlook("Elements that a read missed and a later one held", stale);
+    context.count_unseen("Elements that were added too late for any read to need them", unread);
+    context.count_unseen("Elements that a read missed and a later one held", stale);
     Ok(())
 }

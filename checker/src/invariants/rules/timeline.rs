@@ -1,4 +1,4 @@
-//! Which calls count as the last ones.
+//! Which calls count as final.
 
 use indexmap::IndexMap;
 
@@ -28,7 +28,7 @@ pub(super) fn last<'a>(calls: impl Iterator<Item = Ref<'a>> + Clone) -> Vec<Ref<
     calls.filter(|call| call.end >= last_start).collect()
 }
 
-/// Those of `reads` that follow every acknowledged change, and that no other of them follows.
+/// The `reads` that follow every acknowledged change, and that no other of them follows.
 pub(super) fn final_reads<'a>(
     calls: &'a [Call],
     reads: impl Iterator<Item = Ref<'a>> + Clone,

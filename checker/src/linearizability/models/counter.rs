@@ -9,6 +9,7 @@ use crate::{
         machine::{Call, Machine, Object, Shortcut, decode_calls},
         verify::{Answer, Case, accept_if, models},
     },
+    sums::{Bounds, Effect},
 };
 
 pub const BLIND_SPOTS: &[&str] =
@@ -86,7 +87,7 @@ impl Machine for Counter {
         !reads_are_waiting
     }
 
-    /// A read that is out of bounds has a witness of one, where a search would need every add.
+    /// A read that is out of bounds has a witness of one call, where a search would need every add.
     fn shortcut(&self, calls: &[Call<Action>], history: &History, _: &Meter) -> Shortcut {
         let Some((read, seen)) = read_out_of_bounds(calls) else { return Ok(None) };
         let (mut least, mut most) = (0, 0);
@@ -108,26 +109,13 @@ impl Machine for Counter {
 }
 
 fn read_out_of_bounds(calls: &[Call<Action>]) -> Option<(&Call<Action>, i128)> {
-    // Running totals of the rises and of the falls, by the time that `when` picks.
-    let totals = |when: fn(&Call<Action>) -> u64| {
-        let adds = calls.iter().filter_map(|call| match call.action {
-            Action::Add(amount) => Some((when(call), i128::from(amount))),
-            Action::Read(_) => None,
-        });
-        let mut adds: Vec<_> = adds.collect();
-        adds.sort_unstable();
-        let (times, mut sums) = (Vec::from_iter(adds.iter().map(|add| add.0)), vec![(0, 0)]);
-        for (index, (_, amount)) in adds.into_iter().enumerate() {
-            sums.push((sums[index].0 + amount.max(0), sums[index].1 + amount.min(0)));
-        }
-        (times, sums)
-    };
-    let ((starts, begun), (ends, ended)) = (totals(|call| call.start), totals(|call| call.end));
+    let bounds = Bounds::new(calls.iter().filter_map(|&Call { start, end, action, .. }| {
+        let Action::Add(amount) = action else { return None };
+        Some(Effect { start, end, amount: amount.into() })
+    }));
     calls.iter().find_map(|call| {
         let Action::Read(seen) = call.action else { return None };
-        let possible = begun[starts.partition_point(|&start| start <= call.end)];
-        let certain = ended[ends.partition_point(|&end| end < call.start)];
-        let bounds = certain.0 + possible.1..=possible.0 + certain.1;
-        (!bounds.contains(&i128::from(seen))).then_some((call, seen.into()))
+        let [least, most] = bounds.tight(call.start, call.end);
+        (!(least..=most).contains(&i128::from(seen))).then_some((call, seen.into()))
     })
 }

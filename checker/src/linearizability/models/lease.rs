@@ -63,15 +63,15 @@ pub struct Action {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Tenure {
+enum Holder {
     Unknown,
     Free,
-    Held { owner: Owner, expiry: u64 },
+    Owned { owner: Owner, expiry: u64 },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct State {
-    tenure: Tenure,
+    holder: Holder,
     /// The time that must have come, since a lease was taken over.
     now: u64,
 }
@@ -124,7 +124,7 @@ impl Machine for Lease {
     type Action = Action;
 
     fn initial(&self) -> State {
-        State { tenure: Tenure::Free, now: 0 }
+        State { holder: Holder::Free, now: 0 }
     }
 
     fn step(
@@ -132,20 +132,21 @@ impl Machine for Lease {
         state: &State,
         &Action { verb, owner, start, end, .. }: &Action,
     ) -> Option<State> {
-        let is_mine = matches!(state.tenure, Tenure::Held { owner: holder, .. } if holder == owner);
-        let (tenure, now) = match (verb, state.tenure) {
-            (Verb::Acquire { expiry }, Tenure::Held { expiry: over, .. }) if !is_mine => {
-                (Tenure::Held { owner, expiry }, state.now.max(over))
+        let is_mine =
+            matches!(state.holder, Holder::Owned { owner: held_by, .. } if held_by == owner);
+        let (holder, now) = match (verb, state.holder) {
+            (Verb::Acquire { expiry }, Holder::Owned { expiry: over, .. }) if !is_mine => {
+                (Holder::Owned { owner, expiry }, state.now.max(over))
             }
-            (Verb::Renew { .. }, Tenure::Free | Tenure::Held { .. }) if !is_mine => return None,
+            (Verb::Renew { .. }, Holder::Free | Holder::Owned { .. }) if !is_mine => return None,
             (Verb::Acquire { expiry } | Verb::Renew { expiry }, _) => {
-                (Tenure::Held { owner, expiry }, state.now)
+                (Holder::Owned { owner, expiry }, state.now)
             }
-            (Verb::Release, _) if is_mine => (Tenure::Free, state.now),
-            (Verb::Release, tenure) => (tenure, state.now),
+            (Verb::Release, _) if is_mine => (Holder::Free, state.now),
+            (Verb::Release, holder) => (holder, state.now),
         };
         // No later call can end before this one began, so an earlier time binds nothing.
-        (now <= end).then_some(State { tenure, now: if now > start { now } else { 0 } })
+        (now <= end).then_some(State { holder, now: if now > start { now } else { 0 } })
     }
 
     fn verifier_finds_order(&self, case: Case) -> Answer {
@@ -157,7 +158,7 @@ impl Machine for Lease {
     }
 
     fn any_state(&self) -> Option<State> {
-        Some(State { tenure: Tenure::Unknown, now: 0 })
+        Some(State { holder: Holder::Unknown, now: 0 })
     }
 
     fn aged<'a>(&self, action: &'a Action, now: u64) -> Option<&'a Action> {

@@ -50,7 +50,7 @@ pub struct Transaction {
     writes: SmallVec<[(usize, Content); 2]>,
     misreads_itself: bool,
     /// The positions in `reads` of the values that only one transaction writes.
-    scarce: SmallVec<[usize; 2]>,
+    single_writer_reads: SmallVec<[usize; 2]>,
 }
 
 impl Transaction {
@@ -70,8 +70,8 @@ pub fn decode(history: &History) -> Result<Vec<Object<Registers>>, Error> {
             *numbers.entry((history.key[record.row], name)).or_insert(next)
         })
     })?;
-    blur_unseen(&mut calls);
-    mark_scarce(&mut calls);
+    merge_unseen(&mut calls);
+    mark_single_writer_reads(&mut calls);
 
     let mut parents: Vec<usize> = (0..numbers.len()).collect();
     for call in &mut calls {
@@ -150,7 +150,7 @@ fn transaction(
 }
 
 /// Merges the values that nobody reads, and ends each timeout with the last read that it explains.
-fn blur_unseen(calls: &mut [Call<Transaction>]) {
+fn merge_unseen(calls: &mut [Call<Transaction>]) {
     let mut last_seen = HashMap::<_, u64>::default();
     for call in &*calls {
         for &(register, value) in &call.action.reads {
@@ -172,14 +172,15 @@ fn blur_unseen(calls: &mut [Call<Transaction>]) {
     }
 }
 
-fn mark_scarce(calls: &mut [Call<Transaction>]) {
+fn mark_single_writer_reads(calls: &mut [Call<Transaction>]) {
     let mut writers = HashMap::<_, usize>::default();
     for &write in calls.iter().flat_map(|call| &call.action.writes) {
         *writers.entry(write).or_default() += 1;
     }
-    for Call { action: Transaction { reads, scarce, .. }, .. } in calls {
+    for Call { action: Transaction { reads, single_writer_reads, .. }, .. } in calls {
         let writers_of = |(register, value)| writers.get(&(register, Content::Value(value)));
-        scarce.extend((0..reads.len()).filter(|&read| writers_of(reads[read]) == Some(&1)));
+        single_writer_reads
+            .extend((0..reads.len()).filter(|&read| writers_of(reads[read]) == Some(&1)));
     }
 }
 
@@ -228,8 +229,8 @@ impl Machine for Registers {
         earlier.reads.is_empty() && !earlier.misreads_itself && earlier.writes.iter().all(is_hidden)
     }
 
-    fn strands(&self, before: &Self::State, after: &Self::State, txn: &Transaction) -> bool {
-        txn.scarce.iter().map(|&read| txn.reads[read]).any(|(register, value)| {
+    fn blocks(&self, before: &Self::State, after: &Self::State, txn: &Transaction) -> bool {
+        txn.single_writer_reads.iter().map(|&read| txn.reads[read]).any(|(register, value)| {
             before[register] == Content::Value(value) && after[register] != before[register]
         })
     }

@@ -1,17 +1,17 @@
-//! Partial orders of calls, and sets of them in which none is outdone by another.
+//! Partial orders of calls, and sets of them in which no order dominates another.
 
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::{HashMap, fast::FixedState};
 use smallvec::SmallVec;
 
-/// Where an open call stands. Either bit is a burden, so a subset of bits is at least as good.
+/// Where an open call stands. Either bit is a constraint, so a subset of bits is at least as good.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mark {
     /// An update that may still take effect but need not, or a read that is satisfied.
     Free = 0,
-    Owed = 1,
-    Spent = 2,
+    Pending = 1,
+    Used = 2,
 }
 
 /// A [`Mark`] for each slot.
@@ -22,8 +22,8 @@ impl Marks {
     pub fn get(&self, slot: usize) -> Mark {
         match self.0.get(slot / 32).map_or(0, |word| word >> (slot % 32 * 2) & 3) {
             0 => Mark::Free,
-            1 => Mark::Owed,
-            _ => Mark::Spent,
+            1 => Mark::Pending,
+            _ => Mark::Used,
         }
     }
 
@@ -35,7 +35,7 @@ impl Marks {
         *word = *word & !(3 << shift) | (mark as u64) << shift;
     }
 
-    pub fn burden(&self) -> u32 {
+    pub fn weight(&self) -> u32 {
         self.0.iter().map(|word| word.count_ones()).sum()
     }
 
@@ -53,7 +53,7 @@ pub(super) struct Order<S> {
 }
 
 pub(super) struct Frontier<S> {
-    /// As they came. One that a later one outdid leaves a gap.
+    /// In order of arrival. An order that a later order dominates leaves a gap.
     pub orders: Vec<Option<Order<S>>>,
     by_state: HashMap<u64, SmallVec<[usize; 2]>>,
 }
@@ -74,13 +74,16 @@ impl<S: Eq + Hash> Frontier<S> {
     pub fn add(&mut self, order: Order<S>, work: &mut usize) -> bool {
         let rivals = self.by_state.entry(FixedState::default().hash_one(&order.state)).or_default();
         *work += 4 + rivals.len() / 2;
-        let outdoes =
+        let dominates =
             |a: &Order<S>, b: &Order<S>| a.marks.is_within(&b.marks) && a.state == b.state;
-        if rivals.iter().flat_map(|&rival| &self.orders[rival]).any(|rival| outdoes(rival, &order))
+        if rivals
+            .iter()
+            .flat_map(|&rival| &self.orders[rival])
+            .any(|rival| dominates(rival, &order))
         {
             return false;
         }
-        rivals.retain(|rival| self.orders[*rival].take_if(|old| outdoes(&order, old)).is_none());
+        rivals.retain(|rival| self.orders[*rival].take_if(|old| dominates(&order, old)).is_none());
         rivals.push(self.orders.len());
         self.orders.push(Some(order));
         true

@@ -28,7 +28,7 @@ pub(super) fn conflict<M: Machine>(
     let mut left_at_last_proof = meter.left();
     while !sweep.is_finished() {
         if sweep.steps.is_multiple_of(STRIDE) {
-            // The older they are the fewer stay, which leaves O(log n).
+            // Older checkpoints are kept more sparsely, which leaves O(log n).
             let is_kept = |steps: usize| (sweep.steps - steps) / 4 < 1 << steps.trailing_zeros();
             checkpoints.retain(|old| old.steps == 0 || is_kept(old.steps));
             checkpoints.push(sweep.clone());

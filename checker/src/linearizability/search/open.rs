@@ -10,7 +10,7 @@ pub(super) struct Member {
     pub slot: usize,
 }
 
-/// Calls with one action. They are spent in order, so only their number tells orders apart.
+/// Calls with one action. They are used in order, so only their number tells orders apart.
 pub(super) struct Group<'a, A> {
     pub action: &'a A,
     pub is_read: bool,
@@ -25,16 +25,16 @@ impl<A> Clone for Group<'_, A> {
 }
 
 impl<A> Group<'_, A> {
-    /// The slots worth placing next: the first to end, and the first that is owed.
+    /// The slots worth placing next: the first to end, and the first that is pending.
     pub fn choices<S>(&self, order: &Order<S>) -> impl Iterator<Item = usize> + use<A, S> {
         let mark = |member: &&Member| order.marks.get(member.slot);
-        let first = self.members.iter().find(|member| !self.is_read && mark(member) != Mark::Spent);
-        let owed = self.ending().find(|member| mark(member) == Mark::Owed);
-        let [first, owed] = [first, owed].map(|member| member.map(|member| member.slot));
-        owed.into_iter().chain(first.filter(|_| first != owed))
+        let first = self.members.iter().find(|member| !self.is_read && mark(member) != Mark::Used);
+        let pending = self.ending().find(|member| mark(member) == Mark::Pending);
+        let [first, pending] = [first, pending].map(|member| member.map(|member| member.slot));
+        pending.into_iter().chain(first.filter(|_| first != pending))
     }
 
-    /// Skips the timeouts, which may be many and are never owed.
+    /// Skips the timeouts, which may be many and are never pending.
     fn ending(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().take_while(|member| member.end != NEVER)
     }
@@ -56,13 +56,13 @@ pub(super) fn place<M: Machine>(
     state: M::State,
 ) -> Option<(Order<M::State>, Reads)> {
     let mut marks = order.marks.clone();
-    marks.set(slot, if placed.is_read { Mark::Free } else { Mark::Spent });
+    marks.set(slot, if placed.is_read { Mark::Free } else { Mark::Used });
     let mut reads = Reads { some_satisfied: placed.is_read, ..Reads::default() };
     for group in groups {
-        if group.ending().all(|member| marks.get(member.slot) != Mark::Owed) {
+        if group.ending().all(|member| marks.get(member.slot) != Mark::Pending) {
             continue;
         }
-        if machine.strands(&order.state, &state, group.action) {
+        if machine.blocks(&order.state, &state, group.action) {
             return None;
         }
         let is_traceless =
@@ -79,7 +79,7 @@ pub(super) fn place<M: Machine>(
         }
         reads.some_satisfied |= group.is_read;
         for member in group.ending() {
-            if marks.get(member.slot) == Mark::Owed {
+            if marks.get(member.slot) == Mark::Pending {
                 marks.set(member.slot, Mark::Free);
             }
         }
@@ -87,7 +87,7 @@ pub(super) fn place<M: Machine>(
     Some((Order { state, marks }, reads))
 }
 
-/// A read that narrows a vague state down is a choice, like an update, so it does not count.
+/// A read that narrows an unknown state down is a choice, like an update, so it does not count.
 pub(super) fn satisfies<M: Machine>(machine: &M, state: &M::State, read: &M::Action) -> bool {
     machine.step(state, read).is_some_and(|after| after == *state)
 }

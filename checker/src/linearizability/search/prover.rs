@@ -11,7 +11,7 @@ use crate::{
 /// The least work for finding a proof, and for shrinking it.
 const WORK_TO_FIND: usize = 1 << 21;
 const WORK_TO_SHRINK: usize = 1 << 24;
-/// A core that stays larger is no use to a reader, and harder to confirm than the one it came from.
+/// A core that stays larger is no use to a reader, and harder to confirm than the whole core.
 const SHRUNK_MAX: usize = 64;
 
 pub(super) struct Prover<'a, M: Machine> {
@@ -30,8 +30,8 @@ impl<'a, M: Machine> Prover<'a, M> {
 
     /// Looks for a proof among the first few of the `suspects`.
     pub fn window(&self, suspects: &[usize]) -> Result<Option<Claim>, Limit> {
-        let has_vague_state = self.object.machine.any_state().is_some();
-        for needs_past in [false, true].into_iter().skip(usize::from(!has_vague_state)) {
+        let has_any_state = self.object.machine.any_state().is_some();
+        for needs_past in [false, true].into_iter().skip(usize::from(!has_any_state)) {
             let mut count = 4;
             while self.work_left.get() > 0 && count / 2 < suspects.len() {
                 let claim = Claim::new(suspects[..count.min(suspects.len())].to_vec(), needs_past);

@@ -12,10 +12,10 @@ use crate::{
 };
 
 /// Unfinished orders per unit of width after which a step settles for the orders that it has.
-const DRAFTS_ENOUGH: usize = 4;
+const PARTIAL_ENOUGH: usize = 4;
 /// The same, after which a step gives up even if it has none.
-const DRAFTS_MOST: usize = 256;
-const STEPS_BETWEEN_TIDYING: usize = 16;
+const PARTIAL_MOST: usize = 256;
+const STEPS_BETWEEN_CLEANUPS: usize = 16;
 
 /// The calls that matter to a claim.
 pub(super) struct Problem<'a, M: Machine> {
@@ -30,8 +30,8 @@ pub(super) struct Problem<'a, M: Machine> {
 impl<'a, M: Machine> Problem<'a, M> {
     pub fn new(Object { machine, calls }: &'a Object<M>, claim: &Claim) -> Self {
         let core = || claim.core.iter().map(|&index| &calls[index]);
-        let vague = machine.any_state().filter(|_| !claim.needs_past);
-        let from = core().next().filter(|_| vague.is_some()).map_or(0, |call| call.start);
+        let any_state = machine.any_state().filter(|_| !claim.needs_past);
+        let from = core().next().filter(|_| any_state.is_some()).map_or(0, |call| call.start);
         let until = core().map(|call| call.end).max().unwrap_or(0);
         let actions = core().map(|call| &call.action).collect();
         let mut due = claim.core.iter().peekable();
@@ -39,7 +39,7 @@ impl<'a, M: Machine> Problem<'a, M> {
         let relevant = begun.filter_map(|(row, Call { start, end, action, .. })| {
             let required = due.next_if_eq(&&row).is_some();
             let can_help = || !machine.is_read_only(action) && machine.bears_on(&actions, action);
-            // A required call has to end, even one that was answered at the last instant.
+            // A required call has to end, even if it was answered at the last instant.
             let call = Call { start: *start, end: (*end).min(NEVER - 1), required, row, action };
             let call = if required { call } else { Call { end: *end, ..call } };
             (required || *end >= from && can_help()).then_some(call)
@@ -48,7 +48,7 @@ impl<'a, M: Machine> Problem<'a, M> {
         let mut ends: Vec<usize> = (0..calls.len()).collect();
         ends.sort_by_key(|&index| calls[index].end);
         ends.truncate(ends.iter().rposition(|&index| calls[index].required).map_or(0, |i| i + 1));
-        Self { machine, initial: vague.unwrap_or_else(|| machine.initial()), calls, ends }
+        Self { machine, initial: any_state.unwrap_or_else(|| machine.initial()), calls, ends }
     }
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Sweep<'a, M: Machine> {
     problem: &'a Problem<'a, M>,
     /// How many calls have ended.
     pub steps: usize,
-    /// Whether no order has been given up, so that running out of them is a proof.
+    /// Whether no order has been given up, so that running out of orders is a proof.
     pub is_exhaustive: bool,
     begun: usize,
     groups: Vec<Group<'a, M::Action>>,
@@ -74,8 +74,8 @@ impl<M: Machine> Clone for Sweep<'_, M> {
 
 /// Space that is reused from step to step.
 pub(super) struct Scratch<S> {
-    drafts: Frontier<S>,
-    /// For each draft, the state reached if the ending call goes before the draft's last.
+    partial: Frontier<S>,
+    /// For each partial order, the state reached if the ending call goes before its last call.
     swapped: Vec<Option<S>>,
     finished: Frontier<S>,
     /// The memory that the caller holds.
@@ -84,7 +84,7 @@ pub(super) struct Scratch<S> {
 
 impl<S: Eq + std::hash::Hash> Scratch<S> {
     pub fn new() -> Self {
-        Self { drafts: Frontier::new(), swapped: Vec::new(), finished: Frontier::new(), held: 0 }
+        Self { partial: Frontier::new(), swapped: Vec::new(), finished: Frontier::new(), held: 0 }
     }
 }
 
@@ -115,7 +115,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
         self.required_among(&self.problem.ends[..self.steps])
     }
 
-    /// The same for those that have begun.
+    /// The same for the calls that have begun.
     pub fn begun(&self) -> Vec<usize> {
         self.required_among(&self.problem.ends)
     }
@@ -160,7 +160,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
             Some((position, due.find(|member| member.index == index)?.slot))
         });
         if let Some((group, slot)) = ending {
-            let settled = if self.groups[group].is_read { Mark::Free } else { Mark::Spent };
+            let settled = if self.groups[group].is_read { Mark::Free } else { Mark::Used };
             if self.orders.iter().any(|order| order.marks.get(slot) != settled) {
                 self.end(group, slot, width, scratch, meter)?;
             }
@@ -168,8 +168,8 @@ impl<'a, M: Machine> Sweep<'a, M> {
             self.orders.iter_mut().for_each(|order| order.marks.set(slot, Mark::Free));
             self.free_slots.push(slot);
         }
-        if self.steps.is_multiple_of(STEPS_BETWEEN_TIDYING) {
-            self.forget_spent();
+        if self.steps.is_multiple_of(STEPS_BETWEEN_CLEANUPS) {
+            self.forget_used();
             self.age(calls[index].end);
         }
         self.groups.retain(|group| !group.members.is_empty());
@@ -190,7 +190,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
                 false => machine.absorbs(&order.state, action),
             };
             if required && !is_free {
-                order.marks.set(slot, Mark::Owed);
+                order.marks.set(slot, Mark::Pending);
             }
             !(is_read && machine.rules_out(&order.state, action))
         });
@@ -217,17 +217,17 @@ impl<'a, M: Machine> Sweep<'a, M> {
         }
     }
 
-    /// Frees the slots of calls that every order has spent, to keep orders small.
-    fn forget_spent(&mut self) {
+    /// Frees the slots of calls that every order has used, to keep orders small.
+    fn forget_used(&mut self) {
         let Self { groups, orders, free_slots, .. } = self;
         for group in groups {
             group.members.retain(|&Member { slot, .. }| {
-                let is_spent = orders.iter().all(|order| order.marks.get(slot) == Mark::Spent);
-                if is_spent {
+                let is_used = orders.iter().all(|order| order.marks.get(slot) == Mark::Used);
+                if is_used {
                     orders.iter_mut().for_each(|order| order.marks.set(slot, Mark::Free));
                     free_slots.push(slot);
                 }
-                !is_spent
+                !is_used
             });
         }
     }
@@ -235,27 +235,29 @@ impl<'a, M: Machine> Sweep<'a, M> {
     /// An order is promising if it has few results left to explain and has used up few timeouts,
     /// and then if the calls that it placed early would have had to go soon anyway.
     fn cost(&self, marks: &Marks) -> (usize, u64) {
-        let (mut debts, mut latest_spent) = (0, 0);
+        let (mut unexplained, mut latest_used) = (0, 0);
         for Group { action, members, .. } in &self.groups {
             for &Member { index, end, slot } in members {
                 match marks.get(slot) {
-                    Mark::Owed => debts += usize::from(self.problem.machine.observes(action)),
-                    Mark::Spent if !self.problem.calls[index].required => debts += 1,
-                    Mark::Spent => latest_spent = end.max(latest_spent),
+                    Mark::Pending => {
+                        unexplained += usize::from(self.problem.machine.observes(action))
+                    }
+                    Mark::Used if !self.problem.calls[index].required => unexplained += 1,
+                    Mark::Used => latest_used = end.max(latest_used),
                     Mark::Free => {}
                 }
             }
         }
-        (debts, latest_spent)
+        (unexplained, latest_used)
     }
 
-    /// Extends the orders by every run of open calls that finishes with the one in `slot`.
+    /// Extends the orders by every run of open calls that finishes with the call in `slot`.
     fn end(
         &mut self,
         group: usize,
         slot: usize,
         width: usize,
-        Scratch { drafts, swapped, finished, held }: &mut Scratch<M::State>,
+        Scratch { partial, swapped, finished, held }: &mut Scratch<M::State>,
         meter: &Meter,
     ) -> Result<(), Limit> {
         let (machine, groups) = (self.problem.machine, &self.groups);
@@ -267,39 +269,39 @@ impl<'a, M: Machine> Sweep<'a, M> {
         };
         for order in self.orders.drain(..) {
             let mark = order.marks.get(slot);
-            if mark == Mark::Owed || mark == Mark::Free && !ending.is_read {
-                drafts.add(order.clone(), &mut work);
+            if mark == Mark::Pending || mark == Mark::Free && !ending.is_read {
+                partial.add(order.clone(), &mut work);
             }
-            if mark != Mark::Owed {
+            if mark != Mark::Pending {
                 finish(finished, order, &mut work);
             }
             meter.spend(std::mem::take(&mut work))?;
         }
-        swapped.resize(drafts.orders.len(), None);
+        swapped.resize(partial.orders.len(), None);
 
-        let burdens = drafts.orders.iter().map(|draft| draft.as_ref().map(|d| d.marks.burden()));
-        let mut queue: BinaryHeap<_> = burdens.zip(0..).map(Reverse).collect();
+        let weights = partial.orders.iter().map(|prefix| prefix.as_ref().map(|d| d.marks.weight()));
+        let mut queue: BinaryHeap<_> = weights.zip(0..).map(Reverse).collect();
         while let Some(Reverse((_, next))) = queue.pop() {
-            let Some(draft) = drafts.orders[next].clone() else { continue };
-            let after = machine.step(&draft.state, ending.action);
+            let Some(prefix) = partial.orders[next].clone() else { continue };
+            let after = machine.step(&prefix.state, ending.action);
             // If the last two calls commute, the shorter order covers this one.
             if let Some(state) = after.clone().filter(|_| after != swapped[next])
-                && let Some((order, _)) = place(machine, groups, &draft, (ending, slot), state)
+                && let Some((order, _)) = place(machine, groups, &prefix, (ending, slot), state)
             {
                 finish(finished, order, &mut work);
             }
-            let most = if finished.orders.is_empty() { DRAFTS_MOST } else { DRAFTS_ENOUGH };
-            if drafts.orders.len() > width.saturating_mul(most) {
+            let most = if finished.orders.is_empty() { PARTIAL_MOST } else { PARTIAL_ENOUGH };
+            if partial.orders.len() > width.saturating_mul(most) {
                 self.is_exhaustive = false;
                 meter.spend(std::mem::take(&mut work) + groups.len())?;
                 continue;
             }
-            // A call like the ending one gains nothing by going first.
+            // A call like the ending call gains nothing by going first.
             let others = groups.iter().filter(|other| !std::ptr::eq(*other, ending));
-            for choice in others.flat_map(|other| other.choices(&draft).map(move |s| (other, s))) {
-                let Some(state) = machine.step(&draft.state, choice.0.action) else { continue };
+            for choice in others.flat_map(|other| other.choices(&prefix).map(move |s| (other, s))) {
+                let Some(state) = machine.step(&prefix.state, choice.0.action) else { continue };
                 work += groups.len() / 4;
-                let Some((order, reads)) = place(machine, groups, &draft, choice, state) else {
+                let Some((order, reads)) = place(machine, groups, &prefix, choice, state) else {
                     continue;
                 };
                 if ending.is_read && order.marks.get(slot) == Mark::Free {
@@ -308,17 +310,17 @@ impl<'a, M: Machine> Sweep<'a, M> {
                     && machine.can_wait(&order.state, reads.some_waiting)
                 {
                     continue;
-                } else if let burden = order.marks.burden()
-                    && drafts.add(order, &mut work)
+                } else if let weight = order.marks.weight()
+                    && partial.add(order, &mut work)
                 {
-                    queue.push(Reverse((Some(burden), swapped.len())));
+                    queue.push(Reverse((Some(weight), swapped.len())));
                     let before = after.as_ref().filter(|_| !reads.some_satisfied);
                     swapped.push(before.and_then(|state| machine.step(state, choice.0.action)));
                 }
             }
-            let bytes = self.order_bytes(&draft);
+            let bytes = self.order_bytes(&prefix);
             meter.spend(std::mem::take(&mut work) + groups.len() + bytes / 256)?;
-            meter.hold(*held + 3 * drafts.orders.len() * bytes)?;
+            meter.hold(*held + 3 * partial.orders.len() * bytes)?;
         }
 
         self.orders.extend(finished.orders.iter_mut().filter_map(Option::take));
@@ -329,7 +331,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
             self.orders = orders;
             self.orders.truncate(width);
         }
-        drafts.clear();
+        partial.clear();
         swapped.clear();
         finished.clear();
         Ok(())

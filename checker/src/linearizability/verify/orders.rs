@@ -61,9 +61,10 @@ impl<S: Clone + Eq + Hash, A: Eq + Hash> Object<'_, S, A> {
 
         let state = self.start.clone();
         let mut prefixes = vec![Prefix { state, due: Vec::new(), others: Vec::new() }];
-        let (mut open, mut owed) = (BTreeMap::new(), moves.iter().filter(|it| it.is_due).count());
+        let (mut open, mut pending) =
+            (BTreeMap::new(), moves.iter().filter(|it| it.is_due).count());
         for (now, is_end, index) in events {
-            if owed == 0 || prefixes.is_empty() {
+            if pending == 0 || prefixes.is_empty() {
                 break;
             }
             let call = &moves[index];
@@ -77,7 +78,7 @@ impl<S: Clone + Eq + Hash, A: Eq + Hash> Object<'_, S, A> {
             }
             prefixes = self.extend(prefixes, &kinds, (index, call.is_due), meter)?;
             open.remove(&(call.end, index));
-            owed -= usize::from(call.is_due);
+            pending -= usize::from(call.is_due);
         }
         Ok(!prefixes.is_empty())
     }
@@ -113,7 +114,7 @@ impl<S: Clone + Eq + Hash, A: Eq + Hash> Object<'_, S, A> {
                 continue;
             }
             for (&(action, is_due), indices) in kinds {
-                // Of calls that do the same, the one that ends first may as well go first.
+                // Of calls that do the same, the call that ends first may as well go first.
                 let placed = if is_due { &prefix.due } else { &prefix.others };
                 let unplaced = |&index| Some((index, placed.binary_search(&index).err()?));
                 if let Some((index, position)) = indices.iter().find_map(unplaced)

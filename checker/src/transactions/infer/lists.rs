@@ -20,7 +20,7 @@ struct Read<'a> {
 }
 
 /// The order that the longest read shows.
-struct Trunk<'a> {
+struct KnownOrder<'a> {
     list: &'a [ValueId],
     /// The write of each element, unless the element is flawed.
     writes: Vec<Option<usize>>,
@@ -32,17 +32,17 @@ impl<'a> Key<'a> {
     pub(super) fn infer_list(&mut self) {
         let reads = self.reads();
         let longest = reads.iter().rev().max_by_key(|read| read.list.len());
-        let trunk = self.follow(longest);
+        let order = self.follow(longest);
         if let Some(longest) = longest {
             self.evidence.sources.longest_readers.insert(self.id, longest.txn);
-            for read in reads.iter().filter(|read| !trunk.list.starts_with(&read.list)) {
+            for read in reads.iter().filter(|read| !order.list.starts_with(&read.list)) {
                 self.report(Flaw::ForkedReads, read.txn, longest.txn);
                 self.inspect(read.txn, &read.list);
             }
         }
 
-        let last = trunk.writes.iter().flatten().next_back().map(|&last| self.writes.all[last].txn);
-        let unseen = self.writes.finals().filter(|&write| trunk.places[write].is_none());
+        let last = order.writes.iter().flatten().next_back().map(|&last| self.writes.all[last].txn);
+        let unseen = self.writes.finals().filter(|&write| order.places[write].is_none());
         let mut later: Vec<Txn> = unseen.map(|write| self.writes.all[write].txn).collect();
         if let Some(last) = last {
             later.retain(|&writer| writer != last);
@@ -50,7 +50,7 @@ impl<'a> Key<'a> {
         }
         if self.level.reads_committed() {
             let mut up_to_date = Vec::new();
-            self.by_transaction().for_each(|own| self.link_reads(own, &trunk, &mut up_to_date));
+            self.by_transaction().for_each(|own| self.link_reads(own, &order, &mut up_to_date));
             self.link_all(&up_to_date, &later);
         }
         if self.level.reads_one_state() {
@@ -103,10 +103,10 @@ impl<'a> Key<'a> {
     }
 
     /// Checks the elements of the longest read, and links each writer to the next.
-    fn follow<'r>(&mut self, longest: Option<&'r Read>) -> Trunk<'r> {
+    fn follow<'r>(&mut self, longest: Option<&'r Read>) -> KnownOrder<'r> {
         let mut places = vec![None; self.writes.all.len()];
         let Some(&Read { txn: reader, ref list }) = longest else {
-            return Trunk { list: &[], writes: Vec::new(), places };
+            return KnownOrder { list: &[], writes: Vec::new(), places };
         };
         let (mut writes, mut previous) = (Vec::with_capacity(list.len()), None);
         for (place, &element) in list.iter().enumerate() {
@@ -125,12 +125,12 @@ impl<'a> Key<'a> {
                 self.link(previous, writer, Kind::WriteWrite);
             }
         }
-        Trunk { list, writes, places }
+        KnownOrder { list, writes, places }
     }
 
     /// Puts each read after the last append that it saw and before the first that it missed. If
-    /// the trunk has none that it missed, its transaction joins `up_to_date`.
-    fn link_reads(&mut self, own: &[Access], trunk: &Trunk, up_to_date: &mut Vec<Txn>) {
+    /// the read missed no append in `order`, its transaction joins `up_to_date`.
+    fn link_reads(&mut self, own: &[Access], order: &KnownOrder, up_to_date: &mut Vec<Txn>) {
         let mut next_append = None;
         for access in own.iter().rev() {
             if access.is_write {
@@ -144,10 +144,10 @@ impl<'a> Key<'a> {
             let last = list.last().and_then(|&element| self.writes.find(element));
             let last = last.filter(|&write| self.writes.all[write].outcome != Outcome::Failed);
             let is_version = last.is_none_or(|write| self.read_from(reader, write));
-            if !(is_version && self.level.reads_one_state() && trunk.list.starts_with(list)) {
+            if !(is_version && self.level.reads_one_state() && order.list.starts_with(list)) {
                 continue;
             }
-            match trunk.writes.get(list.len()) {
+            match order.writes.get(list.len()) {
                 Some(&Some(next)) => self.link(reader, self.writes.all[next].txn, Kind::ReadWrite),
                 Some(None) => {}
                 None => up_to_date.push(reader),

@@ -10,9 +10,9 @@ use writes::Writes;
 
 use super::{
     Halt,
-    claim::{Flaw, Kind, Sighting, Txn},
+    claim::{Flaw, FoundFlaw, Kind, Txn},
     decode::Access,
-    graph::Draft,
+    graph::GraphBuilder,
     level::Level,
 };
 use crate::{
@@ -32,7 +32,7 @@ pub(super) struct Version {
 /// The transactions that back a dependency without being one of its ends.
 #[derive(Default)]
 pub(super) struct Sources {
-    /// For a transaction of unknown outcome, one that read its write.
+    /// For a transaction of unknown outcome, a transaction that read its write.
     pub observers: HashMap<Txn, Txn>,
     /// For each list, the transaction that read the most of it.
     pub longest_readers: HashMap<ValueId, Txn>,
@@ -40,12 +40,12 @@ pub(super) struct Sources {
 
 #[derive(Default)]
 pub(super) struct Evidence {
-    pub sightings: Vec<Sighting>,
+    pub flaws: Vec<FoundFlaw>,
     pub sources: Sources,
     /// Grouped by key.
     pub unordered: Vec<Version>,
     pub acknowledged_writes: usize,
-    /// Of those, how many no read returned.
+    /// How many acknowledged writes no read returned.
     pub unseen_writes: usize,
 }
 
@@ -55,13 +55,13 @@ pub(super) fn dependencies(
     accesses: &[Access],
     evidence: &mut Evidence,
     budget: &Budget,
-) -> Result<Draft, Halt> {
-    let (mut draft, mut writes) = (Draft::new(history.len()), Writes::default());
+) -> Result<GraphBuilder, Halt> {
+    let (mut builder, mut writes) = (GraphBuilder::new(history.len()), Writes::default());
     for (turn, accesses) in accesses.chunk_by(|a, b| a.key == b.key).enumerate() {
         budget.check_time_rarely(turn)?;
         writes.load(history, accesses)?;
-        let (id, draft) = (accesses[0].key, &mut draft);
-        let mut key = Key { history, level, id, accesses, writes: &mut writes, draft, evidence };
+        let (id, builder) = (accesses[0].key, &mut builder);
+        let mut key = Key { history, level, id, accesses, writes: &mut writes, builder, evidence };
         match model {
             Model::ListAppend => key.infer_list(),
             _ => key.infer_register(),
@@ -71,7 +71,7 @@ pub(super) fn dependencies(
             evidence.unseen_writes += usize::from(!write.is_seen);
         }
     }
-    Ok(draft)
+    Ok(builder)
 }
 
 /// The work on one key. Edges may touch transactions that turn out not to have committed; the
@@ -82,7 +82,7 @@ struct Key<'a> {
     id: ValueId,
     accesses: &'a [Access],
     writes: &'a mut Writes,
-    draft: &'a mut Draft,
+    builder: &'a mut GraphBuilder,
     evidence: &'a mut Evidence,
 }
 
@@ -92,18 +92,18 @@ impl<'a> Key<'a> {
     }
 
     fn report(&mut self, flaw: Flaw, reader: Txn, other: Txn) {
-        let sighting = Sighting { flaw, key: self.id, reader, other };
-        let known = &mut self.evidence.sightings;
+        let found = FoundFlaw { flaw, key: self.id, reader, other };
+        let known = &mut self.evidence.flaws;
         if flaw.is_forbidden(self.level)
             && known.iter().filter(|known| known.flaw == flaw).count() < VIOLATIONS_SHOWN
-            && !known.contains(&sighting)
+            && !known.contains(&found)
         {
-            known.push(sighting);
+            known.push(found);
         }
     }
 
     fn link(&mut self, from: Txn, to: Txn, kind: Kind) {
-        self.draft.link(from, to, kind, self.id);
+        self.builder.link(from, to, kind, self.id);
     }
 
     /// Notes that a read returned a value, and gives its write if that thereby committed.
@@ -156,13 +156,13 @@ impl<'a> Key<'a> {
         if readers.is_empty() || writers.is_empty() {
             return;
         }
-        let hub = self.draft.add_hub();
+        let hub = self.builder.add_hub();
         readers.iter().for_each(|&reader| self.link(reader, hub, Kind::ReadWrite));
         // Through the hub, a writer that is also a reader would come before itself.
         let (updaters, blind): (Vec<Txn>, Vec<Txn>) =
             writers.iter().partition(|writer| readers.binary_search(writer).is_ok());
         blind.into_iter().for_each(|writer| self.link(hub, writer, Kind::Relay));
-        // A second one is a lost update, which is reported as that.
+        // A second updater is a lost update, which is reported as that.
         if let Some(&updater) = updaters.first() {
             readers.iter().for_each(|&reader| self.link(reader, updater, Kind::ReadWrite));
         }

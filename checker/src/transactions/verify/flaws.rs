@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{Account, Action, Verifier};
+use super::{Action, Explanation, Verifier};
 use crate::{
     Violation,
     history::{Outcome, ValueId},
-    report::Merit,
-    transactions::claim::{Flaw, Sighting, Txn},
+    report::Score,
+    transactions::claim::{Flaw, FoundFlaw, Txn},
 };
 
 impl Verifier<'_> {
-    pub fn confirm_flaw(&self, sighting: Sighting) -> Option<(Merit, Violation)> {
-        let Sighting { flaw, key, reader, other } = sighting;
+    pub fn confirm_flaw(&self, found: FoundFlaw) -> Option<(Score, Violation)> {
+        let FoundFlaw { flaw, key, reader, other } = found;
         let mut reads = self.reads(reader, key).into_iter();
         let sentences = match flaw {
             _ if !flaw.is_forbidden(self.level) => None,
@@ -21,16 +21,20 @@ impl Verifier<'_> {
             Flaw::LostUpdate => self.lost_update([reader, other], key),
             _ => reads.find_map(|result| {
                 let opening = format!("Op {} {}.", self.op(reader), self.read(key, result));
-                Some(vec![opening, self.fault_of_read(sighting, &self.contents(result))?])
+                Some(vec![opening, self.explain_read(found, &self.contents(result))?])
             }),
         }?;
-        let account = Account { sentences, cast: [reader, other].into(), ..Account::default() };
-        let (merit, violation) = self.violation(flaw.name().to_owned(), key, account);
-        Some((Merit { direct: true, ..merit }, violation))
+        let explanation = Explanation {
+            sentences,
+            transactions: [reader, other].into(),
+            ..Explanation::default()
+        };
+        let (score, violation) = self.violation(flaw.to_string(), key, explanation);
+        Some((Score { direct: true, ..score }, violation))
     }
 
-    fn fault_of_read(&self, sighting: Sighting, seen: &[ValueId]) -> Option<String> {
-        let Sighting { flaw, key, reader, other } = sighting;
+    fn explain_read(&self, found: FoundFlaw, seen: &[ValueId]) -> Option<String> {
+        let FoundFlaw { flaw, key, reader, other } = found;
         let (name, theirs) = (self.op(other), self.writes(other, key));
         match flaw {
             Flaw::AbortedRead if self.outcome(other) == Outcome::Failed => {

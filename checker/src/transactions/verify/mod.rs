@@ -1,4 +1,4 @@
-//! Confirms claims from the recorded operations alone, and words what it confirmed.
+//! Confirms claims from the recorded operations alone, and explains what it confirmed.
 //!
 //! A claim only names transactions and keys. The values that bear it out are looked up afresh.
 
@@ -7,7 +7,7 @@ mod proofs;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     claim::{Kind, Step, Txn},
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Dependency, History, Violation,
     history::{Outcome, ValueId},
-    report::Merit,
+    report::Score,
 };
 
 /// Longer lists are shown by their ends.
@@ -39,9 +39,9 @@ enum Action {
 }
 
 #[derive(Default)]
-struct Account {
+struct Explanation {
     sentences: Vec<String>,
-    cast: BTreeSet<Txn>,
+    transactions: BTreeSet<Txn>,
     first_cycle: Vec<Step>,
 }
 
@@ -117,14 +117,19 @@ impl Verifier<'_> {
         format!("read key {} as {}", self.show(key), self.show(result))
     }
 
-    fn violation(&self, anomaly: String, key: ValueId, account: Account) -> (Merit, Violation) {
-        let rows = account.cast.iter().map(|&txn| self.history.operation(txn as usize));
+    fn violation(
+        &self,
+        anomaly: String,
+        key: ValueId,
+        explanation: Explanation,
+    ) -> (Score, Violation) {
+        let rows = explanation.transactions.iter().map(|&txn| self.history.operation(txn as usize));
         let mut operations: Vec<_> = rows.collect();
         operations.sort_by_key(|op| op.invoke_ts);
-        let merit = Merit { size: Reverse(operations.len()), ..Merit::default() };
+        let score = Score::new([], operations.len());
         let key = self.history.values.to_json(key);
-        let cycle = account.first_cycle.iter().map(|step| self.dependency(step)).collect();
-        (merit, Violation { anomaly, key, explanation: account.sentences, operations, cycle })
+        let cycle = explanation.first_cycle.iter().map(|step| self.dependency(step)).collect();
+        (score, Violation { anomaly, key, explanation: explanation.sentences, operations, cycle })
     }
 
     fn dependency(&self, step: &Step) -> Dependency {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Account, Verifier};
+use super::{Explanation, Verifier};
 use crate::{
     Violation,
     history::{Outcome, ValueId},
-    report::Merit,
+    report::Score,
     transactions::{
         claim::{Kind, Lemma, Step, Txn, shape_of},
         level::{Class, Shape, Timing},
@@ -21,28 +21,33 @@ type Supposition = (ValueId, Txn, Txn);
 
 impl Verifier<'_> {
     /// A proof by cases takes the name that covers all its cycles.
-    pub fn confirm_proof(&self, proof: &[Lemma]) -> Option<(Merit, Violation)> {
-        let (mut shown, mut hidden) = (Account::default(), Account::default());
+    pub fn confirm_proof(&self, proof: &[Lemma]) -> Option<(Score, Violation)> {
+        let (mut shown, mut hidden) = (Explanation::default(), Explanation::default());
         let mut name = Shape { class: Class::G0, timing: Timing::Free };
         let mut keys = BTreeSet::new();
         let mut ruled_out: Vec<BTreeSet<Supposition>> = Vec::new();
         for (lemma, number) in proof.iter().zip(1..) {
             hidden.sentences.clear();
-            let account = if number <= LEMMAS_SHOWN { &mut shown } else { &mut hidden };
+            let explanation = if number <= LEMMAS_SHOWN { &mut shown } else { &mut hidden };
             let supposed = match lemma {
                 Lemma::Cycle(cycle) => {
                     let Shape { class, timing } = shape_of(cycle);
                     name = Shape { class: class.max(name.class), timing: timing.max(name.timing) };
                     let on_data = cycle.iter().filter(|step| step.kind.timing() == Timing::Free);
                     keys.extend(on_data.map(|step| step.key));
-                    self.cycle(cycle, number, account)?
+                    self.cycle(cycle, number, explanation)?
                 }
                 &Lemma::EitherOrder { key, writers: [a, b], cases } => {
                     let mut rest = ruled_out.get(cases[0])?.clone();
                     let mut other = ruled_out.get(cases[1])?.clone();
                     (rest.remove(&(key, a, b)) && other.remove(&(key, b, a))).then_some(())?;
                     rest.append(&mut other);
-                    account.sentences.push(self.either_order(number, (key, a, b), cases, &rest));
+                    explanation.sentences.push(self.either_order(
+                        number,
+                        (key, a, b),
+                        cases,
+                        &rest,
+                    ));
                     rest
                 }
             };
@@ -56,7 +61,7 @@ impl Verifier<'_> {
         }
         let key = keys.first().filter(|_| keys.len() == 1).copied().unwrap_or_default();
         (ruled_out.last()?.is_empty() && self.level.forbids(name))
-            .then(|| self.violation(name.to_string(), key, shown))
+            .then(|| self.violation(format!("{}{}", name.class, name.timing), key, shown))
     }
 
     fn either_order(
@@ -91,37 +96,39 @@ impl Verifier<'_> {
         &self,
         cycle: &[Step],
         number: usize,
-        account: &mut Account,
+        explanation: &mut Explanation,
     ) -> Option<BTreeSet<Supposition>> {
         let supposed = cycle.iter().filter_map(|step| Some((step.key, step.supposing?, step.to)));
         let supposed: BTreeSet<_> = supposed.collect();
         if !supposed.is_empty() {
-            account.sentences.push(format!("({number}) Suppose that {}.", self.suppose(&supposed)));
+            explanation
+                .sentences
+                .push(format!("({number}) Suppose that {}.", self.suppose(&supposed)));
         }
         for &(key, a, b) in &supposed {
             let both_wrote = [a, b].iter().all(|&txn| !self.writes(txn, key).is_empty());
             (a != b && both_wrote).then_some(())?;
-            self.committed(a, account)?;
+            self.committed(a, explanation)?;
         }
         for (step, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
             (step.to == next.from && step.from != step.to).then_some(())?;
-            self.committed(step.from, account)?;
-            let reason = self.reason(step, account)?;
+            self.committed(step.from, explanation)?;
+            let reason = self.reason(step, explanation)?;
             let (from, to) = (self.op(step.from), self.op(step.to));
-            account.sentences.push(format!("Op {from} comes before op {to}: {reason}."));
+            explanation.sentences.push(format!("Op {from} comes before op {to}: {reason}."));
         }
-        account
+        explanation
             .sentences
             .push(format!("So op {} comes before itself.", self.op(cycle.first()?.from)));
-        if account.first_cycle.is_empty() {
-            account.first_cycle = cycle.into();
+        if explanation.first_cycle.is_empty() {
+            explanation.first_cycle = cycle.into();
         }
         Some(supposed)
     }
 
-    /// Brings a transaction into the account, if it is known to have committed.
-    fn committed(&self, txn: Txn, account: &mut Account) -> Option<()> {
-        if !account.cast.insert(txn) || self.is_ok(txn) {
+    /// Brings a transaction into the explanation, if it is known to have committed.
+    fn committed(&self, txn: Txn, explanation: &mut Explanation) -> Option<()> {
+        if !explanation.transactions.insert(txn) || self.is_ok(txn) {
             return Some(());
         }
         let may_have = self.outcome(txn) == Outcome::Unknown && self.level.reads_committed();
@@ -130,8 +137,8 @@ impl Verifier<'_> {
         let steps = values.as_list(self.history.input[txn as usize])?;
         let mut keys = steps.iter().filter_map(|&step| values.as_list(step)?.get(1).copied());
         let seen = keys.find_map(|key| self.saw_write(observer, txn, key))?;
-        account.cast.insert(observer);
-        account
+        explanation.transactions.insert(observer);
+        explanation
             .sentences
             .push(format!("Op {} got no answer, but committed: {seen}.", self.op(txn)));
         Some(())
@@ -150,7 +157,7 @@ impl Verifier<'_> {
         })
     }
 
-    fn reason(&self, step: &Step, account: &mut Account) -> Option<String> {
+    fn reason(&self, step: &Step, explanation: &mut Explanation) -> Option<String> {
         let Step { from, to, key, .. } = *step;
         let history = self.history;
         let span = |txn: Txn| {
@@ -163,7 +170,7 @@ impl Verifier<'_> {
             Kind::WriteWrite if step.supposing == Some(from) => {
                 Some(format!("their writes of key {} are supposed in that order", self.show(key)))
             }
-            Kind::WriteWrite if self.has_lists => self.appended_earlier(step, account),
+            Kind::WriteWrite if self.has_lists => self.appended_earlier(step, explanation),
             Kind::ReadWrite => {
                 self.reads(from, key).into_iter().find_map(|result| self.missed(step, result))
             }
@@ -177,7 +184,7 @@ impl Verifier<'_> {
         }
     }
 
-    fn appended_earlier(&self, step: &Step, account: &mut Account) -> Option<String> {
+    fn appended_earlier(&self, step: &Step, explanation: &mut Explanation) -> Option<String> {
         let &reader = self.sources.longest_readers.get(&step.key)?;
         let [ours, theirs] = [step.from, step.to].map(|txn| self.writes(txn, step.key));
         let reason = self.reads(reader, step.key).into_iter().find_map(|result| {
@@ -193,7 +200,7 @@ impl Verifier<'_> {
                 if list.contains(later) { "before" } else { "but not yet" }
             ))
         })?;
-        account.cast.insert(reader);
+        explanation.transactions.insert(reader);
         Some(reason)
     }
 

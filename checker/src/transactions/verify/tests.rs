@@ -1,11 +1,13 @@
 //! The verifier must reject whatever the search might wrongly claim.
 
+use strum::VariantArray;
+
 use super::Verifier;
 use crate::{
     Consistency, History,
     history::ValueId,
     transactions::{
-        claim::{Flaw, Kind, Lemma, Sighting, Step, Txn},
+        claim::{Flaw, FoundFlaw, Kind, Lemma, Step, Txn},
         infer::Sources,
         level::Level,
     },
@@ -27,18 +29,17 @@ fn with_verifier(txns: &[(&str, &str)], level: Consistency, test: impl Fn(Verifi
 
 #[test]
 fn nothing_is_confirmed_of_a_serial_history() {
-    use {Flaw::*, Kind::*};
+    use Kind::*;
     let lists = ["[:append 0 1] [:append 0 2]", "[:r 0 [1 2]] [:append 0 3]", "[:r 0 [1 2 3]]"];
     let registers = ["[:w 0 1] [:w 0 2]", "[:r 0 2] [:w 0 3]", "[:r 0 3]"];
     let kinds = [WriteWrite, WriteRead, ReadWrite, Relay, Process, RealTime];
-    let flaws = [AbortedRead, IntermediateRead, UnwrittenValue, DuplicateElements, FutureRead];
-    let flaws = [&flaws[..], &[Internal, ForkedReads, ReorderedAppends, LostUpdate]].concat();
+
     for txns in [lists, registers].map(|txns| txns.map(|steps| ("ok", steps))) {
         with_verifier(&txns, Consistency::StrictSerializable, |verifier, key| {
             for (a, b) in (0..3).flat_map(|a| (0..3).map(move |b| (a, b))) {
-                for &flaw in &flaws {
-                    let sighting = Sighting { flaw, key, reader: a, other: b };
-                    assert!(verifier.confirm_flaw(sighting).is_none(), "{sighting:?}");
+                for &flaw in Flaw::VARIANTS {
+                    let found = FoundFlaw { flaw, key, reader: a, other: b };
+                    assert!(verifier.confirm_flaw(found).is_none(), "{found:?}");
                 }
                 for (there, back) in kinds.into_iter().flat_map(|k| kinds.map(|other| (k, other))) {
                     let step = |from, to, kind| Step { from, to, kind, key, supposing: None };

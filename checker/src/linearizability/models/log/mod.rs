@@ -2,7 +2,7 @@
 //!
 //! Reads and returned offsets fix which value is where, which leaves the length as the only state.
 
-mod fault;
+mod defect;
 mod layout;
 mod schedule;
 mod verify;
@@ -145,13 +145,13 @@ impl<'a> Machine for Log<'a> {
     }
 
     fn shortcut(&self, calls: &[Call<Action>], history: &History, _: &Meter) -> Shortcut {
-        let fault = match layout::lay_out(&self.shown, calls) {
+        let defect = match layout::lay_out(&self.shown, calls) {
             Ok(None) => return Ok(None),
-            Ok(Some(places)) => schedule::fault(calls, &places),
-            Err(fault) => Some(fault),
+            Ok(Some(places)) => schedule::defect(calls, &places),
+            Err(defect) => Some(defect),
         };
-        let Some(fault) = fault else { return Ok(Some(Vec::new())) };
-        accept_if(verify::confirms(calls, &fault))?;
-        Ok(Some(vec![fault.explain(calls, history)]))
+        let Some(defect) = defect else { return Ok(Some(Vec::new())) };
+        accept_if(verify::confirms(calls, &defect))?;
+        Ok(Some(vec![defect.explain(calls, history)]))
     }
 }

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{
     Action,
-    fault::{Bound, Fault},
+    defect::{Bound, Defect},
     layout::Place,
 };
 use crate::linearizability::machine::{Call, NEVER};
@@ -22,13 +22,13 @@ struct Window {
 
 struct Schedule<'a> {
     calls: &'a [Call<Action<'a>>],
-    /// One for each append, and one for all the offsets beyond, which nothing can fill.
+    /// A window for each append, and a last window for the offsets beyond, which nothing can fill.
     windows: Vec<Window>,
     /// The appends that have no known place, by start.
     spares: Vec<usize>,
 }
 
-pub fn fault(calls: &[Call<Action>], places: &[Option<Place>]) -> Option<Fault> {
+pub fn defect(calls: &[Call<Action>], places: &[Option<Place>]) -> Option<Defect> {
     let is_append = |&index: &usize| matches!(calls[index].action, Action::Append { .. });
     let appends = || (0..calls.len()).filter(is_append);
     let spares = appends().filter(|&index| places[index].is_none()).collect();
@@ -88,13 +88,13 @@ impl Schedule<'_> {
         }
     }
 
-    fn shrinkage(&self) -> Option<Fault> {
+    fn shrinkage(&self) -> Option<Defect> {
         let is_shut = |w: &&Window| self.opens(w.ceiling) > Some(self.closes(w.floor));
         let window = self.windows.iter().find(is_shut)?;
-        Some(Fault::Shrunk { floor: window.floor?, ceiling: window.ceiling? })
+        Some(Defect::Shrunk { floor: window.floor?, ceiling: window.ceiling? })
     }
 
-    fn fill(&self) -> Option<Fault> {
+    fn fill(&self) -> Option<Defect> {
         let (mut spares, mut begun) = (self.spares.iter().peekable(), BinaryHeap::new());
         for (offset, window) in self.windows.iter().enumerate().filter(|(_, w)| !w.is_taken) {
             let closes = self.closes(window.floor);
@@ -114,7 +114,7 @@ impl Schedule<'_> {
     }
 
     /// Finds the shortest run of offsets up to `last` that has more holes than spares.
-    fn gap(&self, last: usize, floor: Bound) -> Fault {
+    fn gap(&self, last: usize, floor: Bound) -> Defect {
         let spares = self.spares.iter().map(|&spare| &self.calls[spare]);
         let in_time = spares.filter(|spare| spare.start <= self.calls[floor.call].end);
         let mut ends: Vec<u64> = in_time.map(|spare| spare.end).collect();
@@ -124,11 +124,11 @@ impl Schedule<'_> {
             holes += usize::from(!window.is_taken);
             holes > ends.len() - ends.partition_point(|&end| Some(end) < self.opens(window.ceiling))
         });
-        Fault::Gap { ceiling: first.and_then(|window| window.ceiling), floor }
+        Defect::Gap { ceiling: first.and_then(|window| window.ceiling), floor }
     }
 
-    /// Finds the shortest run of offsets before `end` that has fewer holes than spares that need one.
-    fn lost(&self, end: usize, ceiling: Bound) -> Fault {
+    /// Finds the shortest run of offsets before `end` that has fewer holes than spares to place.
+    fn lost(&self, end: usize, ceiling: Bound) -> Defect {
         let mut appends = self.spares.clone();
         appends.retain(|&spare| self.calls[spare].end < self.calls[ceiling.call].start);
         let mut holes = 0;
@@ -137,11 +137,11 @@ impl Schedule<'_> {
             let later = &appends[appends.partition_point(|&i| self.calls[i].start <= closes)..];
             if later.len() > holes {
                 let appends = later[..=holes].to_vec();
-                return Fault::Lost { floor: window.floor, appends, ceiling };
+                return Defect::Lost { floor: window.floor, appends, ceiling };
             }
             holes += usize::from(!window.is_taken);
         }
         appends.truncate(holes + 1);
-        Fault::Lost { floor: None, appends, ceiling }
+        Defect::Lost { floor: None, appends, ceiling }
     }
 }

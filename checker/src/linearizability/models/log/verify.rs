@@ -1,10 +1,10 @@
-//! Confirms a log's fault by counting, straight from the calls.
+//! Confirms a log's defect by counting, straight from the calls.
 
 use std::collections::{HashMap, HashSet};
 
 use super::{
     Action,
-    fault::{Bound, Fault},
+    defect::{Bound, Defect},
 };
 use crate::{history::ValueId, linearizability::machine::Call};
 
@@ -14,34 +14,34 @@ struct Evidence<'a> {
     appended: HashMap<ValueId, usize>,
 }
 
-pub fn confirms(calls: &[Call<Action>], fault: &Fault) -> bool {
+pub fn confirms(calls: &[Call<Action>], defect: &Defect) -> bool {
     let mut appended = HashMap::new();
     for call in calls {
         if let Action::Append { value, .. } = call.action {
             *appended.entry(value).or_default() += 1;
         }
     }
-    Evidence { calls, appended }.supports(fault).unwrap_or(false)
+    Evidence { calls, appended }.supports(defect).unwrap_or(false)
 }
 
 impl Evidence<'_> {
-    fn supports(&self, fault: &Fault) -> Option<bool> {
+    fn supports(&self, defect: &Defect) -> Option<bool> {
         let entries = |index: usize| self.calls[index].action.entries();
-        Some(match fault {
-            &Fault::Clash { offset, calls: [one, other] } => {
+        Some(match defect {
+            &Defect::Clash { offset, calls: [one, other] } => {
                 let at = |index| entries(index).find(|entry| entry.0 == offset);
                 let is_append = |i: usize| matches!(self.calls[i].action, Action::Append { .. });
                 at(one)? != at(other)? || (one != other && is_append(one) && is_append(other))
             }
-            Fault::Surplus { value, calls } => {
+            Defect::Surplus { value, calls } => {
                 let shown = calls.iter().flat_map(|&index| entries(index));
                 let offsets: HashSet<_> = shown.filter(|entry| entry.1 == *value).collect();
                 offsets.len() > self.appended.get(value).copied().unwrap_or(0)
             }
-            Fault::Shrunk { floor, ceiling } => {
+            Defect::Shrunk { floor, ceiling } => {
                 floor.length > ceiling.length && self.reached(floor)? < self.not_passed(ceiling)?
             }
-            Fault::Gap { ceiling, floor } => {
+            Defect::Gap { ceiling, floor } => {
                 let from = ceiling.as_ref().map_or(Some(0), |bound| self.not_passed(bound))?;
                 let until = self.reached(floor)?;
                 let (holes, spares) =
@@ -49,7 +49,7 @@ impl Evidence<'_> {
                 let spares = spares.into_iter().map(|spare| &self.calls[spare]);
                 holes > spares.filter(|spare| spare.start <= until && spare.end >= from).count()
             }
-            Fault::Lost { floor, appends, ceiling } => {
+            Defect::Lost { floor, appends, ceiling } => {
                 let from = if let Some(floor) = floor { Some(self.reached(floor)?) } else { None };
                 let until = self.not_passed(ceiling)?;
                 let (holes, spares) =
@@ -112,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_fault_is_confirmed_in_a_legal_history() {
+    fn no_defect_is_confirmed_in_a_legal_history() {
         let [one, two] = [ValueId::FALSE, ValueId::TRUE];
         let both = [one, two];
         let actions = [
@@ -129,14 +129,14 @@ mod tests {
         for (floor, ceiling) in bounds().flat_map(|floor| bounds().map(move |other| (floor, other)))
         {
             let pair = [floor.call, ceiling.call];
-            for fault in [
-                Fault::Clash { offset: floor.length, calls: pair },
-                Fault::Surplus { value: both[floor.length % 2], calls: pair.to_vec() },
-                Fault::Shrunk { floor, ceiling },
-                Fault::Gap { ceiling: Some(ceiling), floor },
-                Fault::Lost { floor: Some(floor), appends: vec![0, 2, 4, 4], ceiling },
+            for defect in [
+                Defect::Clash { offset: floor.length, calls: pair },
+                Defect::Surplus { value: both[floor.length % 2], calls: pair.to_vec() },
+                Defect::Shrunk { floor, ceiling },
+                Defect::Gap { ceiling: Some(ceiling), floor },
+                Defect::Lost { floor: Some(floor), appends: vec![0, 2, 4, 4], ceiling },
             ] {
-                assert!(!confirms(&calls, &fault));
+                assert!(!confirms(&calls, &defect));
             }
         }
     }

@@ -20,10 +20,10 @@ use crate::{
 pub const BLIND_SPOTS: &[&str] =
     &["A lost value shows only if a later value is dequeued, or the queue is found empty."];
 
-/// Stands for every value that no dequeue returned, since nothing tells those apart.
+/// Stands for every value that no dequeue returned, since nothing tells such values apart.
 const UNSEEN: ValueId = ValueId::NULL;
 
-/// The work that may go into confirming a fault that rests on a guess.
+/// The work that may go into confirming a defect that rests on a guess.
 const WORK_PER_GUESS: usize = 1 << 20;
 
 pub struct Queue;
@@ -109,27 +109,28 @@ impl Machine for Queue {
     }
 
     fn shortcut(&self, calls: &[Call<Action>], history: &History, meter: &Meter) -> Shortcut {
-        let Some(faults) = unique::faults(calls, history) else {
+        let Some(defects) = unique::defects(calls, history) else {
             return guess(calls, history, meter);
         };
-        let (mut confirmed, mut doubt) = (Vec::new(), None);
-        for (core, finding) in faults {
+        let (mut confirmed, mut unconfirmed) = (Vec::new(), None);
+        for (core, finding) in defects {
             let case = Claim::new(core, true).to_case(calls, history, meter);
             match verify::accept(self.verifier_finds_order(case)) {
                 Ok(()) => confirmed.push(finding),
-                Err(why) => doubt = Some(why),
+                Err(why) => unconfirmed = Some(why),
             }
         }
-        doubt.filter(|_| confirmed.is_empty()).map_or(Ok(Some(confirmed)), Err)
+        unconfirmed.filter(|_| confirmed.is_empty()).map_or(Ok(Some(confirmed)), Err)
     }
 }
 
 fn guess(calls: &[Call<Action>], history: &History, meter: &Meter) -> Shortcut {
     let mut guess = Guess::new(calls);
-    while let Some(faults) = guess.unique_calls().and_then(|calls| unique::faults(&calls, history))
+    while let Some(defects) =
+        guess.unique_calls().and_then(|calls| unique::defects(&calls, history))
     {
         meter.spend(8 * calls.len())?;
-        let Some((core, finding)) = faults.into_iter().next() else { return Ok(Some(Vec::new())) };
+        let Some((core, finding)) = defects.into_iter().next() else { return Ok(Some(Vec::new())) };
         let guessed = guess.guessed_calls(&core);
         let claim = Claim::new([&core[..], &guessed].concat(), true);
         let trial = Meter::new(meter.budget, WORK_PER_GUESS);

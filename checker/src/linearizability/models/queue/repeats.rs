@@ -1,7 +1,7 @@
 //! Guesses which dequeue took which copy of a repeated value, as retries leave them.
 //!
-//! A guess under which the queue has no fault proves it linearizable. A fault proves nothing until
-//! the verifier, which knows of no guess, confirms it.
+//! A guess under which the queue has no defect proves it linearizable. A defect proves nothing
+//! until the verifier, which knows of no guess, confirms it.
 
 use foldhash::HashMap;
 

@@ -10,7 +10,7 @@ enum State<'a> {
     Unknown,
     Holds(&'a str),
     /// Of no use to any get until the next put.
-    Spoilt,
+    Unread,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ pub fn has_order<'a>(case: &Case<'a>) -> Answer {
     gets.sort_unstable();
     let holding = |string: &str| match gets.get(gets.partition_point(|get| get.0 < string)) {
         Some(&(got, _)) if got.starts_with(string) => State::Holds(&got[..string.len()]),
-        _ => State::Spoilt,
+        _ => State::Unread,
     };
 
     let mut moves = Vec::new();

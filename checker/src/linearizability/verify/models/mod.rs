@@ -1,4 +1,4 @@
-//! The verifier's own account of each model. Each says whether a case has a legal order.
+//! The verifier's own version of each model. Each says whether a case has a legal order.
 //!
 //! The checker has already refused operations of the wrong shape. A read outside the core is left
 //! out, as it need not happen and changes nothing.

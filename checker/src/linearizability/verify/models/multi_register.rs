@@ -17,7 +17,7 @@ enum Content {
     Unwritten,
     Holds(ValueId),
     /// A value that nothing reads.
-    Spoilt,
+    Unread,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ pub fn has_order(case: &Case) -> Answer {
         };
         for step in steps.iter_mut().filter(|step| !wanted_until.contains_key(*step)) {
             if let Step::Write(_, content) = step {
-                *content = Content::Spoilt;
+                *content = Content::Unread;
             }
         }
         moves.push(Move { end, ..Move::new(&fact, steps) });

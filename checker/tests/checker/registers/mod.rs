@@ -1,0 +1,5 @@
+//! Linearizability of registers.
+
+mod examples;
+mod properties;
+pub mod simulation;

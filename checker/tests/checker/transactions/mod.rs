@@ -1,0 +1,7 @@
+//! The checkers of list-append and rw-register transactions.
+
+pub mod examples;
+mod oracle;
+mod properties;
+
+pub mod simulation;
