@@ -165,7 +165,6 @@ impl Watch {
                 break;
             }
         }
-
         evidence.read_back = self.shown.iter().map(ToString::to_string).collect();
         self.meter.complete(&mut evidence);
         Ok(evidence)
