@@ -9,13 +9,13 @@ use super::{effects::Prepared, fleet::Fleet};
 use crate::{
     base::NodeId,
     facts::Part,
-    faults::{Cue, Effect},
+    faults::{Condition, Effect},
 };
 
 pub struct Firing {
     pub node: NodeId,
     pub at: Nanos,
-    /// The log line, if that was the cue.
+    /// The log line, if one was awaited.
     pub line: Option<String>,
 }
 
@@ -70,10 +70,10 @@ pub struct Trigger<'a> {
 }
 
 impl<'a> Trigger<'a> {
-    /// `watched` has each node's id, its target and its cue.
+    /// `watched` has each node's id, its target and its condition.
     pub fn set(
         fleet: &'a Fleet,
-        watched: Vec<(NodeId, Target, Cue)>,
+        watched: Vec<(NodeId, Target, Condition)>,
     ) -> Result<Self, ConnectionError> {
         let (sender, firings) = mpsc::channel();
         let listen = |node: &NodeId, awaits| {
@@ -81,10 +81,10 @@ impl<'a> Trigger<'a> {
             fleet.listeners.0.lock().push(listener);
         };
         let mut effects = Vec::new();
-        for (node, target, cue) in watched {
-            match cue {
-                Cue::Log(text) => listen(&node, Awaited::Log(text)),
-                Cue::Call(fault) => effects.push(Effect { node, target, fault }),
+        for (node, target, condition) in watched {
+            match condition {
+                Condition::Log(text) => listen(&node, Awaited::Log(text)),
+                Condition::Call(fault) => effects.push(Effect { node, target, fault }),
             }
         }
         let holds = Prepared::new(fleet, effects)?;

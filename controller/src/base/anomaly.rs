@@ -52,7 +52,7 @@ impl Anomaly {
         matches!(self, Self::LostWrite | Self::LostAppend | Self::LostEnqueue)
     }
 
-    /// No later read could put it right.
+    /// No later read could explain it.
     pub fn needs_no_final_read(&self) -> bool {
         matches!(
             self,

@@ -2,7 +2,7 @@
 
 use landfall_protocol::Refusal;
 use serde::{Deserialize, Serialize};
-use strum::EnumMessage;
+use strum::{Display, EnumMessage, EnumString};
 
 /// The successes of each kind of operation that R1 asks for.
 pub const ENOUGH_IN_A_RUN: usize = 10;
@@ -13,15 +13,14 @@ pub const ENOUGH_IN_A_PERIOD: usize = 3;
 #[derive(
     Clone,
     Copy,
-    Debug,
     PartialEq,
     Eq,
     PartialOrd,
     Ord,
     Serialize,
     Deserialize,
-    strum::Display,
-    strum::EnumString,
+    Display,
+    EnumString,
     EnumMessage,
 )]
 pub enum AuditId {
@@ -100,19 +99,16 @@ impl AuditId {
     /// The audit of this name, if `reason` can settle it. Most red flags are the proof itself.
     pub fn settled_by(name: &str, reason: &str) -> Result<Self, Refusal> {
         let refuse = |cause, help| Err(Refusal::bad_request(cause, help));
-        match name.parse::<Self>() {
-            Err(_) => refuse(
-                format!("there is no audit {name:?}"),
-                "name R7, R8, R10, or one of W1 to W16",
-            ),
-            Ok(id) if id.is_red_flag() && !matches!(id, Self::R7 | Self::R8 | Self::R10) => refuse(
-                format!("no reason can settle {id}"),
-                "change the scenario until its runs do",
-            ),
-            Ok(id) if !is_a_reason(reason) => {
-                refuse(format!("{id} needs a reason"), "say in a sentence why it does not apply")
-            }
-            Ok(id) => Ok(id),
+        let Ok(id) = name.parse::<Self>() else {
+            let help = "name R7, R8, R10, or one of W1 to W16";
+            return refuse(format!("there is no audit {name:?}"), help);
+        };
+        if id.is_red_flag() && !matches!(id, Self::R7 | Self::R8 | Self::R10) {
+            refuse(format!("no reason can settle {id}"), "change the scenario until its runs do")
+        } else if !is_a_reason(reason) {
+            refuse(format!("{id} needs a reason"), "say in a sentence why it does not apply")
+        } else {
+            Ok(id)
         }
     }
 }

@@ -1,11 +1,12 @@
-//! The terms of the method: what a claim is about, how hard it is tested, and why a run is made.
+//! The terms of the method: what a claim is about, how hard it is tested, why a run is made, and
+//! the words in which scenarios and sessions are judged.
 
+use clap::ValueEnum;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[schemars(transform = alias("performance-SLO"))]
+#[schemars(transform = add_alias)]
 #[serde(rename_all = "kebab-case")]
 pub enum Category {
     Safety,
@@ -30,17 +31,7 @@ impl Category {
 }
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
@@ -60,7 +51,8 @@ pub enum Purpose {
     /// Finds out whether a violation recurs.
     Rerun,
     /// Finds out whether it needs the faults.
-    Calm,
+    #[serde(rename = "calm")]
+    WithoutFaults,
     /// Finds out whether it needs the driver.
     SecondDriver,
     /// Gives an oracle figures to compare with.
@@ -74,19 +66,59 @@ impl Purpose {
     }
 
     pub fn has_faults(self) -> bool {
-        !matches!(self, Self::Calm | Self::Baseline)
+        !matches!(self, Self::WithoutFaults | Self::Baseline)
     }
 }
-
-display_as_serialized!(Category, Tier);
 
 /// schemars leaves out serde's aliases.
-fn alias(name: &'static str) -> impl FnMut(&mut Schema) {
-    move |schema| {
-        schema
-            .get_mut("enum")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|all| all.push(name.into()))
+fn add_alias(schema: &mut Schema) {
+    if let Some(names) = schema.get_mut("enum").and_then(|names| names.as_array_mut()) {
+        names.push("performance-SLO".into());
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verdict {
+    #[serde(rename = "NOT-RUN")]
+    NotRun,
+    #[serde(rename = "INCONCLUSIVE-env")]
+    InconclusiveEnv,
+    #[serde(rename = "FAIL-reproducible")]
+    FailReproducible,
+    #[serde(rename = "FAIL-nondeterministic")]
+    FailNondeterministic,
+    #[serde(rename = "INCONCLUSIVE-fault-not-proven")]
+    FaultNotProven,
+    #[serde(rename = "PARTIAL-surface")]
+    PartialSurface,
+    #[serde(rename = "INCONCLUSIVE-oracle-too-weak")]
+    OracleTooWeak,
+    #[serde(rename = "PARTIAL-model")]
+    PartialModel,
+    #[serde(rename = "PASS-hardening")]
+    PassHardening,
+    #[serde(rename = "PASS-smoke")]
+    PassSmoke,
+}
+
+impl Verdict {
+    pub fn is_fail(self) -> bool {
+        matches!(self, Self::FailReproducible | Self::FailNondeterministic)
+    }
+
+    pub fn is_pass(self) -> bool {
+        matches!(self, Self::PassHardening | Self::PassSmoke)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Status {
+    Fail,
+    Done,
+    DoneWithConcerns,
+    Inconclusive,
+    Blocked,
+}
+
+display_as_serialized!(Category, Tier, Verdict, Status);

@@ -8,14 +8,12 @@ mod node;
 pub mod secrets;
 pub mod text;
 mod units;
-mod verdict;
 
 pub use self::{
     anomaly::Anomaly,
     audit::{AuditId, ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN, is_a_reason},
     error::UserError,
-    method::{Category, Purpose, Tier},
+    method::{Category, Purpose, Status, Tier, Verdict},
     node::{Link, NodeId, Role},
     units::{BitRate, Bytes, Offset, Time, parse_duration},
-    verdict::{Status, Verdict},
 };

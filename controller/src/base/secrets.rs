@@ -11,7 +11,7 @@ use regex::{Regex, RegexBuilder};
 use toml::{Table, Value};
 
 /// A value that is cut short, or has a placeholder, is known by so many of its first characters.
-const TELLING_START: usize = 3;
+const DISTINCTIVE_START: usize = 3;
 /// Unlike `--key-file` or `--auth-mode`, such a name is that of the secret itself.
 static NAMES_THE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)(pass(word|wd|phrase)?|secret|token|key|auth|credentials?)$")
@@ -63,9 +63,8 @@ fn gather(value: &Value, is_setting: bool, found: &mut BTreeSet<(String, String)
         Value::Array(items) => {
             let words = Vec::from_iter(items.iter().filter_map(Value::as_str).map(String::from));
             for (position, word) in words.iter().enumerate() {
-                found.extend(
-                    secrets::in_argument(&words, position).into_iter().map(|it| named(word, it)),
-                );
+                let secrets = secrets::in_argument(&words, position);
+                found.extend(secrets.into_iter().map(|it| named(word, it)));
             }
             items.iter().for_each(|item| gather(item, item.is_str(), found));
         }
@@ -81,7 +80,8 @@ fn gather(value: &Value, is_setting: bool, found: &mut BTreeSet<(String, String)
 }
 
 fn after_name(name: &str, value: &str) -> Option<String> {
-    let start = String::from_iter(value.chars().take(TELLING_START).take_while(|it| *it != '{'));
+    let start =
+        String::from_iter(value.chars().take(DISTINCTIVE_START).take_while(|it| *it != '{'));
     let gap = if name.starts_with('-') { r#"(?:[\s\\"',=]|&quot;)+?"# } else { r#"\\?=[\\"']*?"# };
     let [lead, whole, told] = [name, value, &start].map(spelled);
     (!start.is_empty()).then(|| match is_scheme(name) {
@@ -98,8 +98,8 @@ fn alone(name: &str, value: &str) -> Option<String> {
     };
     let is_plain =
         value.len() < 16 && value.chars().all(|it| it.is_ascii_lowercase() || "-_./".contains(it));
-    let is_telling = value.len() >= 6 && value.contains(char::is_alphabetic) && !is_plain;
-    (is_telling && !value.starts_with(['/', '.', '{'])).then(|| format!("(){}", spelled(value)))
+    let is_distinctive = value.len() >= 6 && value.contains(char::is_alphabetic) && !is_plain;
+    (is_distinctive && !value.starts_with(['/', '.', '{'])).then(|| format!("(){}", spelled(value)))
 }
 
 fn is_scheme(name: &str) -> bool {

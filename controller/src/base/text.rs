@@ -48,10 +48,8 @@ pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
 /// One word for a POSIX shell.
 pub fn shell_word(word: &str) -> String {
     let plain = |symbol: char| symbol.is_ascii_alphanumeric() || "-_./".contains(symbol);
-    if !word.is_empty() && word.chars().all(plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    let is_plain = !word.is_empty() && word.chars().all(plain);
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// A value of any size, as part of a sentence.

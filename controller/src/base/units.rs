@@ -3,6 +3,7 @@
 use std::{str::FromStr, time::Duration};
 
 use landfall_protocol::{Nanos, Refusal, nanos};
+use parse_size::parse_size;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -76,7 +77,7 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let unfit = |_| format!("{text:?} is not a number of bytes such as 4096 or \"1GiB\"");
-        parse_size::parse_size(text).map(Self).map_err(unfit)
+        parse_size(text).map(Self).map_err(unfit)
     }
 }
 
@@ -92,14 +93,10 @@ impl FromStr for BitRate {
         let (trimmed, lower) = (text.trim(), text.trim().to_lowercase());
         let in_bits = lower.trim_end_matches("/s").strip_suffix("bit").map(|amount| (amount, 1));
         let rate = in_bits.or(trimmed.strip_suffix("B/s").map(|amount| (amount, 8)));
-        rate.filter(|(amount, _)| !amount.ends_with(['b', 'B']))
-            .and_then(|(amount, bits)| {
-                parse_size::parse_size(amount.trim()).ok()?.checked_mul(bits)
-            })
-            .map(Self)
-            .ok_or_else(|| {
-                format!("{text:?} is not a rate such as \"500kbit\", \"10mbit\" or \"2MB/s\"")
-            })
+        let rate = rate.filter(|(amount, _)| !amount.ends_with(['b', 'B']));
+        let bits = rate.and_then(|(it, unit)| parse_size(it.trim()).ok()?.checked_mul(unit));
+        let examples = r#""500kbit", "10mbit" or "2MB/s""#;
+        bits.map(Self).ok_or_else(|| format!("{text:?} is not a rate such as {examples}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, path::PathBuf};
 
-use crate::base::text::joined;
+use landfall_agent::secrets::hide_in_arguments;
 
 const LONGEST_DESTINATION: usize = 255;
 
@@ -66,11 +66,7 @@ impl fmt::Display for Host {
         match &self.route {
             Route::Local | Route::Socket(_) => formatter.write_str("this host"),
             Route::Ssh { destination, .. } => destination.fmt(formatter),
-            Route::Via(words) => write!(
-                formatter,
-                "`{}`",
-                joined(landfall_agent::secrets::hide_in_arguments(words), " ")
-            ),
+            Route::Via(words) => write!(formatter, "`{}`", hide_in_arguments(words).join(" ")),
         }
     }
 }

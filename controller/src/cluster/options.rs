@@ -97,18 +97,14 @@ impl RawCluster {
     /// In the plan's own table, keys that contradict each other are a mistake.
     pub fn check_alone(&self, folder: &Path) -> Result<(), PlanError> {
         let Some(list) = &self.node else { return Ok(()) };
-        let unmet_requirement = self.unmet_requirement(&self.sites(folder)?);
-        unmet_requirement
-            .map_or(Ok(()), |cause| Err(PlanError::new(list.span(), cause, "leave that key out")))
+        let unmet = self.unmet_requirement(&self.sites(folder)?);
+        unmet.map_or(Ok(()), |cause| Err(list.error(cause, "leave that key out")))
     }
 
     fn sites(&self, folder: &Path) -> Result<Vec<Site>, PlanError> {
         let Some(list) = &self.node else { return Ok(Vec::new()) };
-        within(
-            "the number of nodes",
-            &Spanned::new(list.span(), list.get_ref().len() as u32),
-            1..=MOST_NODES,
-        )?;
+        let count = Spanned::new(list.span(), list.get_ref().len() as u32);
+        within("the number of nodes", &count, 1..=MOST_NODES)?;
         sites::check(list, &self.each.clone().unwrap_or_default(), folder)
     }
 
@@ -143,11 +139,8 @@ impl RawCluster {
         let Some((raw_nodes, raw_start)) = self.nodes.or(listed).zip(no_start.or(self.start))
         else {
             let cause = "this scenario's cluster lacks `nodes` or `start`";
-            return Err(PlanError::new(
-                place,
-                cause,
-                "give both under [cluster], or list its units or containers as `node`",
-            ));
+            let help = "give both under [cluster], or list its units or containers as `node`";
+            return Err(PlanError::new(place, cause, help));
         };
         let nodes = within("nodes", &raw_nodes, 1..=MOST_NODES)?;
         let ids = (1..=nodes).map(NodeId::numbered);
@@ -164,6 +157,7 @@ impl RawCluster {
         };
         let template = |text| checked(text, &["peers"]);
         let environment = self.env.iter().map(|(name, value)| Ok((name.clone(), template(value)?)));
+        let arguments = start.iter().skip(1).chain(&self.arguments).map(template);
         let ready_within = self.ready_within.map(|time| positive("ready_within", &time));
         let fits = network == LabNetwork::Bridge || nodes as usize <= MOST_SHARING_MEMBERS;
         let cause = format!("loopback takes at most {MOST_SHARING_MEMBERS} nodes");
@@ -182,12 +176,7 @@ impl RawCluster {
             program,
             observe: self.observe.unwrap_or(nodes <= MOST_OBSERVED_BY_DEFAULT),
             ready_within: ready_within.unwrap_or(Ok(DEFAULT_READY_WITHIN))?,
-            arguments: start
-                .iter()
-                .skip(1)
-                .chain(&self.arguments)
-                .map(template)
-                .collect::<Result<_, _>>()?,
+            arguments: arguments.collect::<Result<_, _>>()?,
             environment: environment.collect::<Result<_, PlanError>>()?,
             peer: self.peer.as_ref().map_or(Ok("{host}".into()), |peer| checked(peer, &[]))?,
             network,

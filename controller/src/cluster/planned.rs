@@ -90,16 +90,9 @@ impl Cluster {
         node: &NodeId,
         others: &[&str],
     ) -> Result<(), Refusal> {
-        let help = format!(
-            "use one of {}",
-            list(self.nodes.iter().map(|it| &**it).chain(others.iter().copied()))
-        );
-        Refusal::unless(
-            self.nodes.contains(node),
-            option,
-            format!("there is no node {:?}", &**node),
-            help,
-        )
+        let names = list(self.nodes.iter().map(|it| &**it).chain(others.iter().copied()));
+        let cause = format!("there is no node {:?}", &**node);
+        Refusal::unless(self.nodes.contains(node), option, cause, format!("use one of {names}"))
     }
 
     /// Fills in the placeholders for one node. Unknown ones were refused when the plan was read.
@@ -177,7 +170,6 @@ pub fn check_command(option: &'static str, words: &[String], also: &[&str]) -> R
     let is_named = words.first().is_some_and(|program| !program.is_empty());
     let help = "list the program and then its arguments";
     Refusal::unless(is_named, option, format!("`{option}` names no program"), help)?;
-    words[1..]
-        .iter()
-        .try_for_each(|word| check_template(option, word, &[&["peers"], also].concat()))
+    let also = [&["peers"], also].concat();
+    words[1..].iter().try_for_each(|word| check_template(option, word, &also))
 }

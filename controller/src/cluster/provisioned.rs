@@ -38,10 +38,8 @@ impl From<LabNetwork> for Naming {
 
 impl Provisioned {
     pub fn node(&self, id: &NodeId) -> &LabNode {
-        self.nodes
-            .iter()
-            .find(|node| *id == *node.name)
-            .expect("each of the plan's nodes is provided")
+        let node = self.nodes.iter().find(|node| *id == *node.name);
+        node.expect("each of the plan's nodes is provided")
     }
 
     /// Nodes on hosts' own networks, each given the address at which it is to be reached.

@@ -109,12 +109,8 @@ impl RawSite {
             require(service.is_some(), path, "this is for a unit or a container", help)?;
             let climbs = path.get_ref().components().any(|part| part == Component::ParentDir);
             let help = "give the whole path, as the node sees it";
-            require(
-                path.get_ref().is_absolute() && !climbs,
-                path,
-                "it is relative, or has a `..`",
-                help,
-            )?;
+            let is_whole = path.get_ref().is_absolute() && !climbs;
+            require(is_whole, path, "it is relative, or has a `..`", help)?;
         }
         let (host, address) = (self.host(folder)?, self.address);
         let [data, log] = [self.data, self.log].map(|path| path.map(Spanned::into_inner));
@@ -128,19 +124,13 @@ impl RawSite {
         }
         let route = match (&self.host, &self.via) {
             (Some(_), Some(via)) => {
-                return Err(PlanError::new(
-                    via.span(),
-                    "a node has both `host` and `via`",
-                    "keep one",
-                ));
+                return Err(via.error("a node has both `host` and `via`", "keep one"));
             }
-            (Some(name), None) => Route::ssh(
-                self.ssh.clone().map(Spanned::into_inner),
-                name.get_ref(),
-            )
-            .map_err(|cause| {
-                PlanError::new(name.span(), cause, "write it as for ssh, such as \"me@db1\"")
-            })?,
+            (Some(name), None) => {
+                let route = Route::ssh(self.ssh.clone().map(Spanned::into_inner), name.get_ref());
+                route
+                    .map_err(|cause| name.error(cause, "write it as for ssh, such as \"me@db1\""))?
+            }
             (None, Some(via)) => Route::Via(via.get_ref().clone()),
             (None, None) => return Ok(Host::default()),
         };

@@ -231,17 +231,14 @@ impl fmt::Display for Fact {
                 Purpose::Seed => format!("seed {seed}"),
                 Purpose::Repeat => format!("seed {seed} again, because a lease lapsed"),
                 Purpose::Rerun => format!("seed {seed} again, to see if the violation recurs"),
-                Purpose::Calm => format!("seed {seed} without faults, for comparison"),
+                Purpose::WithoutFaults => format!("seed {seed} without faults, for comparison"),
                 Purpose::SecondDriver => format!("seed {seed} with the second driver"),
                 Purpose::Baseline => format!("seed {seed}, as a baseline"),
             },
             Self::LabReady { nodes, .. } => format!("{} nodes set up", nodes.len()),
             Self::HostReached { host, nodes, clock_error } => {
-                format!(
-                    "{host} has {}, and a clock error of {}",
-                    list(nodes),
-                    milliseconds(*clock_error)
-                )
+                let error = milliseconds(*clock_error);
+                format!("{host} has {}, and a clock error of {error}", list(nodes))
             }
             Self::ClockDrifted { host, by } => {
                 format!("the clock of {host} has drifted by {}", milliseconds(*by))

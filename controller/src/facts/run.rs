@@ -1,15 +1,12 @@
 //! Everything that is stored of one run, and the questions that are asked of it most.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use landfall_checker::Row;
+use landfall_checker::{Error, History, Operation, Row};
 use landfall_protocol::{Exit, LabNode, Nanos};
 use serde::Serialize;
 
-use super::{
-    calls::Calls,
-    events::{Fact, LogLine, Stamped},
-};
+use super::events::{Fact, LogLine, Stamped};
 use crate::base::NodeId;
 
 #[derive(Clone, Default)]
@@ -50,9 +47,10 @@ impl Facts {
 
     /// When a node's program was started.
     pub fn starts_of(&self, wanted: &NodeId) -> impl Iterator<Item = Nanos> {
-        let is_start =
-            move |fact: &Fact| matches!(fact, Fact::NodeStarted { node, .. } if node == wanted);
-        self.events.iter().filter(move |event| is_start(&event.fact)).map(|event| event.at)
+        self.events.iter().filter_map(move |event| {
+            matches!(&event.fact, Fact::NodeStarted { node, .. } if node == wanted)
+                .then_some(event.at)
+        })
     }
 
     /// Each with the most that its times are off by.
@@ -96,9 +94,7 @@ impl Facts {
 
     /// When they ran, or an empty span if they never did.
     pub fn workload(&self) -> Range<Nanos> {
-        let Some(start) = self.start() else {
-            return 0..0;
-        };
+        let Some(start) = self.start() else { return 0..0 };
         let end = self.time_of(|fact| {
             matches!(fact, Fact::WorkloadEnded | Fact::CommandEnded { .. } | Fact::CutShort { .. })
         });
@@ -136,4 +132,43 @@ pub struct HostClock {
     pub host: String,
     pub nodes: Vec<NodeId>,
     pub clock_error: Nanos,
+}
+
+/// For a history and each check of it. `landfall check` has the same by default.
+pub const MEMORY_LIMIT: u64 = 2 << 30;
+
+/// A run's history, kept as compactly as `landfall check` keeps it.
+#[derive(Clone, Default)]
+pub struct Calls {
+    /// Empty if there is an `error`.
+    pub history: History,
+    /// Why no history can hold them: one is malformed, or they are too many.
+    pub error: Option<Arc<Error>>,
+    pub outcomes: Outcomes,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Outcomes {
+    pub ok: u64,
+    pub failed: u64,
+    pub unknown: u64,
+}
+
+impl Calls {
+    pub fn of(operations: impl IntoIterator<Item = Operation>, memory_limit: u64) -> Self {
+        let mut outcomes = Outcomes::default();
+        let mut counted = operations.into_iter().fuse().inspect(|operation| {
+            *match operation {
+                Operation { timeout_marker: true, .. } => &mut outcomes.unknown,
+                Operation { error: Some(_), .. } => &mut outcomes.failed,
+                _ => &mut outcomes.ok,
+            } += 1;
+        });
+        let kept = History::from_operations_within(&mut counted, memory_limit);
+        counted.for_each(drop);
+        match kept {
+            Ok(history) => Self { history, error: None, outcomes },
+            Err(error) => Self { history: History::default(), error: Some(error.into()), outcomes },
+        }
+    }
 }

@@ -17,24 +17,25 @@ use crate::{
 };
 
 const HANDLING: Properties = Properties::of("fault-handling");
+const TIMING: Properties = Properties::of("timing");
+const FAIL: Properties =
+    Properties { availability: Availability::MayStop, exits: Exits::AfterAnError, ..HANDLING };
+
+type Options<E> = (E, Selection);
 
 pub const KINDS: &[Kind] = &[
-    Kind::of::<(Fail, Selection)>(
+    Kind::of::<Options<Fail>>(
         &["fail"],
-        &Properties { availability: Availability::MayStop, exits: Exits::AfterAnError, ..HANDLING },
+        &FAIL,
         "Make a running program's syscalls report an error",
     ),
-    Kind::of::<(Slow, Selection)>(
-        &["slow"],
-        &Properties::of("timing"),
-        "Make its syscalls return late",
-    ),
-    Kind::of::<(Lie, Selection)>(
+    Kind::of::<Options<Slow>>(&["slow"], &TIMING, "Make its syscalls return late"),
+    Kind::of::<Options<Lie>>(
         &["lie"],
         &HANDLING,
         "Make its sync calls report success without running",
     ),
-    Kind::of::<(ShortWrite, Selection)>(
+    Kind::of::<Options<ShortWrite>>(
         &["short-write"],
         &HANDLING,
         "Make its writes take only the start of their data",
@@ -44,7 +45,7 @@ pub const KINDS: &[Kind] = &[
 #[derive(Args, Deserialize, JsonSchema)]
 struct Fail {
     /// The error to report, such as EIO
-    #[arg(long)]
+    #[arg(long, requires = "syscall")]
     errno: Parsed<String>,
     /// Carry each call out all the same [default for sync calls]
     #[arg(long, num_args = 0, default_missing_value = "true")]
@@ -58,7 +59,7 @@ struct Fail {
 #[derive(Args, Deserialize, JsonSchema)]
 struct Slow {
     /// By how much, such as 200ms
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", requires = "syscall")]
     by: Time,
 }
 
@@ -108,19 +109,13 @@ fn fault(effect: CallEffect, selection: Selection) -> Result<CallFault, Refusal>
         CallEffect::Short { .. } => vec!["write".into()],
         _ => return Err(Kind::needs("`syscall`")),
     };
-    let calls = CallSelection {
-        syscalls,
-        path,
-        nth,
-        count,
-        probability: probability.unwrap_or(1.0),
-        seed: 0,
-    };
+    let probability = probability.unwrap_or(1.0);
+    let calls = CallSelection { syscalls, path, nth, count, probability, seed: 0 };
     let fault = CallFault { effect, calls };
     fault.parse().map(|_| fault)
 }
 
-impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for (E, Selection) {
+impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for Options<E> {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
         self.1.path.iter().try_for_each(|path| check_template("path", path, &[]))?;
         let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
@@ -135,16 +130,13 @@ impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for (E, Sele
     }
 }
 
-impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema + Args> Inject for (E, Selection) {
+impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema + Args> Inject for Options<E> {
     type Aim = (Processes, Length, Seed);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }, Seed { seed }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let (processes, Length { lasts }, Seed { seed }) = aim;
         let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
-        Injection::single(kind, aim.target()?, effect.on(CallSelection { seed, ..calls }), lasts)
+        let fault = effect.on(CallSelection { seed, ..calls });
+        Injection::single(kind, processes.target()?, fault, lasts)
     }
 }

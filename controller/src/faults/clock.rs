@@ -34,8 +34,8 @@ struct WrongClock {
     /// Be wrong for this long, then true for as long, and so on
     #[arg(long, value_name = "TIME")]
     strobe: Option<Time>,
-    /// Which clocks
-    #[arg(long, default_value = "wall")]
+    /// Which clocks: wall, monotonic or both
+    #[arg(long, default_value = "wall", hide_possible_values = true)]
     #[serde(default)]
     clock: Clock,
 }
@@ -65,12 +65,8 @@ impl FaultSpec for (WrongClock,) {
 impl Inject for (WrongClock,) {
     type Aim = (Processes, Length);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
-        Injection::single(kind, aim.target()?, self.0.fault(lasts)?, lasts)
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let (processes, Length { lasts }) = aim;
+        Injection::single(kind, processes.target()?, self.0.fault(lasts)?, lasts)
     }
 }

@@ -49,10 +49,8 @@ impl FaultSpec for (RunCommand,) {
         let mut action = Action::new(&[Capability::Kill, Capability::Pause], move |placement| {
             let targets = placement.targets()?;
             let effects = targets.iter().map(|node| {
-                let (launch, log) = (
-                    invocation.launch(None, placement.cluster, node)?,
-                    command_log(placement.number, node),
-                );
+                let launch = invocation.launch(None, placement.cluster, node)?;
+                let log = command_log(placement.number, node);
                 Ok(Effect::on(node, Fault::Command(Command { launch, on_node, log })))
             });
             let effects = effects.collect::<Result<_>>()?;

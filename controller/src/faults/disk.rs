@@ -143,13 +143,9 @@ fn of_blocks(harm: Harm, block: Option<Parsed<Bytes>>) -> Damage {
     Damage { block: block.map_or(usual.block, |Parsed(Bytes(size))| size), ..usual }
 }
 
-fn damage(
-    usual: Damage,
-    Places { path, offset, count }: Places,
-    restore: bool,
-) -> Result<Damage, Refusal> {
-    let (offset, count) =
-        (offset.map(|Parsed(Bytes(offset))| offset), count.unwrap_or(usual.count));
+fn damage(usual: Damage, places: Places, restore: bool) -> Result<Damage, Refusal> {
+    let offset = places.offset.map(|Parsed(Bytes(offset))| offset);
+    let (path, count) = (places.path, places.count.unwrap_or(usual.count));
     let damage = Damage { path, offset, count, restore, ..usual };
     damage.check().map(|_| damage)
 }
@@ -169,14 +165,10 @@ impl FaultSpec for (PowerLoss,) {
 impl Inject for (PowerLoss,) {
     type Aim = (Processes, Volume);
 
-    fn injection(
-        self,
-        (aim, Volume { volume }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let (processes, Volume { volume }) = aim;
         let fault = DiskFault::PowerLoss { volume: Some(absolute(volume)?) };
-        Injection::single(kind, aim.target()?, Fault::Disk(fault), Duration::ZERO)
+        Injection::single(kind, processes.target()?, Fault::Disk(fault), Duration::ZERO)
     }
 }
 
@@ -189,18 +181,9 @@ impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema> FaultSpec for (E, Volum
 impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema + Args> Inject for (E, Volume) {
     type Aim = (Length,);
 
-    fn injection(
-        self,
-        (Length { lasts },): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
-        Injection::single(
-            kind,
-            Target::Folder(absolute(self.1.volume)?),
-            Fault::Disk(self.0.into()),
-            lasts,
-        )
+    fn injection(self, (length,): Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let target = Target::Folder(absolute(self.1.volume)?);
+        Injection::single(kind, target, Fault::Disk(self.0.into()), length.lasts)
     }
 }
 
@@ -225,19 +208,10 @@ impl<E: Into<Damage> + DeserializeOwned + JsonSchema> FaultSpec for (E, Places) 
 impl<E: Into<Damage> + DeserializeOwned + JsonSchema + Args> Inject for (E, Places) {
     type Aim = (DataFolder, Seed);
 
-    fn injection(
-        self,
-        (DataFolder { folder, lasts }, Seed { seed }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
-        let fault =
-            DiskFault::Damage(Damage { seed, ..damage(self.0.into(), self.1, lasts.is_some())? });
-        Injection::single(
-            kind,
-            Target::Folder(absolute(folder)?),
-            Fault::Disk(fault),
-            lasts.unwrap_or_default().0,
-        )
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let (DataFolder { folder, lasts }, Seed { seed }) = aim;
+        let damage = Damage { seed, ..damage(self.0.into(), self.1, lasts.is_some())? };
+        let (target, lasts) = (Target::Folder(absolute(folder)?), lasts.unwrap_or_default().0);
+        Injection::single(kind, target, Fault::Disk(DiskFault::Damage(damage)), lasts)
     }
 }

@@ -6,7 +6,7 @@
 pub use self::{
     network::SETTLING,
     spec::{
-        Availability, ClusterView, Cue, Effect, Exits, Fault, FaultTable, Healed, InjectHost,
+        Availability, ClusterView, Condition, Effect, Exits, Fault, FaultTable, Healed, InjectHost,
         Injection, Kind, Layout, Moment, Owner, Place, Sign, Step, Timing, When, Window, Witness,
         cgroup, command_log,
     },

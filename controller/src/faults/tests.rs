@@ -308,6 +308,7 @@ fn a_fault_that_could_not_be_what_its_name_says_is_refused() {
 fn each_mistake_in_a_fault_on_processes_points_at_its_key() {
     for (keys, cause) in [
         ("kind = 'stop'; !signal = 'TREM'", "no signal \"TREM\""),
+        ("kind = 'stop'; !grace = '0s'", "`grace` is zero"),
         ("kind = 'stop'; !grace = '6s'", "before its grace is over"),
         ("kind = 'restart'; !for = '1s'", "there is neither"),
         ("kind = 'restart'; !grace = '1s'", "a restart that kills"),
@@ -386,6 +387,37 @@ fn flags_and_keys_give_the_same_effect() {
         let [injected, planned] = [injected, layout(&format!("target = 'n1'; {keys}"))]
             .map(|it| drawn.replace_all(&format!("{:?}", it.effects[0].fault), "").into_owned());
         assert_eq!(injected, planned);
+    }
+}
+
+#[test]
+fn inject_requires_the_syscalls_of_a_failure_and_takes_a_stop_without_grace() {
+    let command = clap::Command::new("inject").subcommands(Kind::subcommands());
+    let parse = |line: &str| command.clone().try_get_matches_from(line.split(' '));
+    for line in ["inject fail --pid 2 --for 1s --errno EIO", "inject slow --pid 2 --for 1s --by 1s"]
+    {
+        assert!(parse(line).unwrap_err().to_string().contains("--syscall <NAME>"), "{line}");
+    }
+    let matches = parse("inject stop --pid 2 --grace 0s").unwrap();
+    let (name, own) = matches.subcommand().unwrap();
+    assert!(Kind::injection(name, own, &idle(Cluster::default())).unwrap().lasts.is_zero());
+    for line in ["inject drop --help", "inject clock --help"] {
+        assert!(parse(line).unwrap_err().to_string().contains(" Print help\n"), "{line}");
+    }
+}
+
+#[test]
+fn a_table_that_is_no_fault_is_shown_at_its_own_line() {
+    let (head, _) = PLAN.split_once("[[scenario.fault]]").unwrap();
+    for (line, cause) in [
+        ("'kill'", "expected a table with the fault's `kind`"),
+        ("{ at = '1s' }", "missing field `kind`"),
+        ("{ kind = 3 }", "unknown variant `3`"),
+        ("{ kind = 'kill', zz = 1, aa = 2 }", "`zz` has no meaning"),
+    ] {
+        let error =
+            load(format!("{head}fault = [\n{line}\n]").as_bytes()).err().unwrap().to_string();
+        assert!(error.contains(cause) && error.contains(line), "{error}");
     }
 }
 

@@ -80,7 +80,7 @@ pub fn calibrate(workload: &WorkloadOptions, level: Consistency) -> Calibration 
 /// Of the acknowledged elements of sets or logs: how many their key's last whole read lacks, and how
 /// many there are. The checker's witness is one of them.
 fn count_losses(view: RunView) -> Option<(usize, usize)> {
-    view.workload.properties().lists_writes.then_some(())?;
+    view.workload.properties().counts_losses.then_some(())?;
     let is_whole_read = |op: &Row| op.op_type() == "read" && op.input().is_null();
     let done = view.facts.operations().filter(|op| op.succeeded());
     let mut done = Vec::from_iter(done.filter(|op| view.is_write(*op) || is_whole_read(op)));

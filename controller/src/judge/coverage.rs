@@ -1,11 +1,14 @@
 //! What a session's verdicts say of the plan's claims and hypotheses.
 
+use landfall_checker::Consistency;
 use serde::Serialize;
 
-use super::{finding::Blame, one_run::JudgedRun, relevance, scenario::JudgedScenario};
+use super::{finding::Blame, one_run::JudgedRun, scenario::JudgedScenario};
 use crate::{
-    base::{Category, Verdict},
+    base::{Anomaly, Category, Verdict},
+    oracles::{Check, Subject},
     plan::{Claim, Hypothesis, Plan, Scenario},
+    workloads::WORKLOADS,
 };
 
 #[derive(Serialize)]
@@ -35,7 +38,7 @@ pub struct Test {
     pub applies: bool,
     /// It failed on the claim, and nothing points away from the system.
     #[serde(skip)]
-    accuses: bool,
+    blames_the_system: bool,
 }
 
 pub fn claims(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedClaim> {
@@ -57,11 +60,8 @@ pub fn hypotheses(plan: &Plan, judged: &[JudgedScenario]) -> Vec<JudgedHypothesi
         let claims = plan.claims.iter().filter(|claim| hypothesis.claims.contains(&claim.id));
         let categories = Vec::from_iter(claims.map(|claim| claim.category));
         let tested_by = tests(plan, judged, &categories, |it| it.closes.contains(&hypothesis.id));
-        JudgedHypothesis {
-            hypothesis: hypothesis.clone(),
-            coverage: coverage(&tested_by),
-            tested_by,
-        }
+        let coverage = coverage(&tested_by);
+        JudgedHypothesis { hypothesis: hypothesis.clone(), coverage, tested_by }
     };
     plan.hypotheses.iter().map(judge).collect()
 }
@@ -85,14 +85,15 @@ fn tests(
             let mut runs = leaf.runs.iter().filter(|run| run.purpose.is_test());
             runs.any(|run| categories.iter().any(|category| bears(run, *category)))
         };
-        let refuting = || leaves().filter(|leaf| has_run(leaf, relevance::refutes));
+        let refuting = || leaves().filter(|leaf| has_run(leaf, refutes));
         let applies = match verdict {
             _ if verdict.is_fail() => refuting().next().is_some(),
-            _ if verdict.is_pass() => leaves().any(|leaf| has_run(leaf, relevance::tests)),
+            _ if verdict.is_pass() => leaves().any(|leaf| has_run(leaf, supports)),
             _ => true,
         };
-        let accuses = refuting().any(|leaf| leaf.blame.is_some_and(Blame::may_be_the_systems));
-        Test { id: id.into(), verdict, applies, accuses }
+        let blames_the_system =
+            refuting().any(|leaf| leaf.blame.is_some_and(Blame::may_be_the_systems));
+        Test { id: id.into(), verdict, applies, blames_the_system }
     };
     ids.into_iter().map(test).collect()
 }
@@ -100,9 +101,78 @@ fn tests(
 fn coverage(tests: &[Test]) -> &'static str {
     let passes = || tests.iter().filter(|test| test.verdict.is_pass());
     match passes().filter(|test| test.applies).count() {
-        _ if tests.iter().any(|test| test.accuses) => "confirmed",
+        _ if tests.iter().any(|test| test.blames_the_system) => "confirmed",
         0 => "not covered",
         _ if passes().count() < tests.len() => "partial",
         _ => "covered",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Relevance {
+    None,
+    /// Both are about the data, or both about the service.
+    Loose,
+    Direct,
+}
+
+/// Whether a run without a violation speaks for a claim of this category.
+fn supports(run: &JudgedRun, category: Category) -> bool {
+    // No run passes unless the nodes served again.
+    category == Category::Liveness
+        || run
+            .checks
+            .iter()
+            .any(|it| is_plans_own(it) || relevance(it, None, category) > Relevance::None)
+}
+
+/// Whether one of a run's violations speaks against it. A loose check does only where the run has
+/// no direct one: a stale read says nothing of durability beside `no-lost-ack`.
+fn refutes(run: &JudgedRun, category: Category) -> bool {
+    let best = run.checks.iter().map(|check| relevance(check, None, category));
+    let best = best.fold(Relevance::Loose, Relevance::max);
+    run.checks.iter().any(|check| {
+        let bears =
+            |anomaly| is_plans_own(check) || relevance(check, Some(anomaly), category) >= best;
+        check.anomalies.iter().any(bears)
+    })
+}
+
+/// What the plan's commands and patterns look for is for the plan to say.
+fn is_plans_own(check: &Check) -> bool {
+    check.properties.is_some_and(|oracle| oracle.is_plans_own)
+}
+
+fn relevance(check: &Check, anomaly: Option<&Anomaly>, category: Category) -> Relevance {
+    use Category::*;
+    let (is_about_data, direct): (bool, &[Category]) = match (check.properties, anomaly) {
+        _ if is_plans_own(check) => return Relevance::None,
+        (None, Some(anomaly)) if anomaly.is_loss() && category == Durability => {
+            return Relevance::Direct;
+        }
+        (None, _) => (true, of_checker(check)),
+        (Some(oracle), _) => (
+            !matches!(oracle.looks_at, Subject::Health | Subject::Speed),
+            oracle.refutes.zip(anomaly).map_or(oracle.tests, |(refutes, anomaly)| refutes(anomaly)),
+        ),
+    };
+    match category {
+        _ if direct.contains(&category) => Relevance::Direct,
+        Operational => Relevance::Direct,
+        Safety if is_about_data => Relevance::Direct,
+        Liveness | PerformanceSlo | Fairness if is_about_data => Relevance::None,
+        Liveness | PerformanceSlo | Fairness => Relevance::Loose,
+        _ if is_about_data => Relevance::Loose,
+        _ => Relevance::None,
+    }
+}
+
+fn of_checker(check: &Check) -> &'static [Category] {
+    let workload = WORKLOADS.iter().find(|(model, _)| Some(*model) == check.model);
+    match check.consistency {
+        None | Some(Consistency::NoLostAck) => &[Category::Durability],
+        Some(Consistency::ExactlyOnce) => &[Category::Idempotency],
+        Some(Consistency::ReplicaReconciliation) => &[Category::Membership],
+        _ => workload.map_or(&[], |(_, workload)| workload.properties().checks),
     }
 }

@@ -1,4 +1,4 @@
-//! What is known of a FAIL beyond its witness: whose fault it is, of what type, and how grave.
+//! What is known of a FAIL beyond its witness: whose fault it is, of what type, and how severe.
 
 use std::collections::BTreeSet;
 
@@ -78,18 +78,16 @@ pub fn judge(
     if planned.command.is_some() {
         return of_command(planned);
     }
-    let calm = made_for(runs, |purpose| purpose == Purpose::Calm).pop();
-    let calm = calm.filter(|run| run.retests(shown));
+    let faultless = made_for(runs, |purpose| purpose == Purpose::WithoutFaults).pop();
+    let faultless = faultless.filter(|run| run.retests(shown));
     let recurs_without_faults =
-        if shown.faults.is_empty() { Some(true) } else { calm.map(|run| run.repeats(shown)) };
-    let (blame, mut evidence) = blame(planned, verdict, shown, runs);
-    evidence.extend(calm.map(|run| {
-        format!(
-            "{}, without faults, {} it.",
-            run.name,
-            if run.repeats(shown) { "has" } else { "does not have" }
-        )
-    }));
+        if shown.faults.is_empty() { Some(true) } else { faultless.map(|run| run.repeats(shown)) };
+    let (blame, evidence) = blame(planned, verdict, shown, runs);
+    let mut evidence = vec![evidence];
+    if let Some(run) = faultless {
+        let has = if run.repeats(shown) { "has" } else { "does not have" };
+        evidence.push(format!("{}, without faults, {has} it.", run.name));
+    }
 
     let is_attributed = shown.faults_proven() && recurs_without_faults != Some(true);
     let kinds = BTreeSet::from_iter(shown.faults.iter().map(|fault| fault.kind.to_string()));
@@ -143,79 +141,55 @@ fn blame(
     verdict: Verdict,
     shown: &JudgedRun,
     runs: &[JudgedRun],
-) -> (Blame, Vec<String>) {
-    let because = |blame, evidence: String| (blame, vec![evidence]);
-    let mut accusers = shown.checks.iter().filter(|check| !check.violations.is_empty());
-    if accusers.all(|check| check.calibration.is_some_and(|it| it.flags_known_good)) {
-        return because(
-            Blame::Checker,
-            "The checker also rejects a history that is known to be good.".into(),
-        );
+) -> (Blame, String) {
+    let mut failed = shown.checks.iter().filter(|check| !check.violations.is_empty());
+    if failed.clone().all(|check| check.calibration.is_some_and(|it| it.flags_known_good)) {
+        let evidence = "The checker also rejects a history that is known to be good.";
+        return (Blame::Checker, evidence.into());
     }
-    if let Some(lie) = &shown.impossible_answer {
-        return because(Blame::Harness, lie.clone());
+    if let Some(evidence) = &shown.impossible_answer {
+        return (Blame::Harness, evidence.clone());
     }
     let mut violating = made_for(runs, Purpose::is_test);
     violating.retain(|run| run.repeats(shown));
     if shown.anomalies().all(Anomaly::is_of_timing) {
-        if let Some(flaw) = shown
-            .driver_flaw
-            .as_ref()
-            .filter(|_| violating.iter().all(|run| run.driver_flaw.is_some()))
-        {
-            return because(Blame::Harness, format!("In each run that has it, {flaw}."));
+        let all_have_flaws = violating.iter().all(|run| run.driver_flaw.is_some());
+        if let Some(flaw) = shown.driver_flaw.as_ref().filter(|_| all_have_flaws) {
+            return (Blame::Harness, format!("In each run that has it, {flaw}."));
         }
-        if let Some(stall) =
-            shown.stalls.first().filter(|_| violating.iter().all(|run| !run.stalls.is_empty()))
-        {
+        let all_stalled = violating.iter().all(|run| !run.stalls.is_empty());
+        if let Some(stall) = shown.stalls.first().filter(|_| all_stalled) {
             let (lasted, at) = (seconds(stall.end - stall.start), seconds(stall.start));
             let evidence = format!(
                 "The controller stood still for {lasted} at {at}, and every run that has it was stalled."
             );
-            return because(Blame::Environment, evidence);
+            return (Blame::Environment, evidence);
         }
     }
 
     let seconds = made_for(runs, |purpose| purpose == Purpose::SecondDriver);
     if let Some(run) = seconds.iter().find(|run| run.repeats(shown)) {
-        return because(
-            Blame::Sut,
-            format!("It persists with the second driver, in {}.", run.name),
-        );
+        return (Blame::Sut, format!("It persists with the second driver, in {}.", run.name));
     }
     let driver = &planned.workload.driver;
     let clean = Retests::of(shown, &seconds).gone;
-    let (blame, evidence) = if first_violation(runs).is_some_and(|(_, reruns)| reruns.is_open()) {
+    if first_violation(runs).is_some_and(|(_, reruns)| reruns.is_open()) {
         (Blame::Unknown, "Too few reruns have tested whether it recurs.".into())
     } else if verdict != Verdict::FailReproducible {
         (Blame::Unknown, "It does not recur often enough to be traced.".into())
     } else if clean >= SECOND_DRIVER_RUNS {
-        (
-            Blame::Harness,
-            format!(
-                "It recurs with the first driver, and is gone in {clean} runs with the second."
-            ),
-        )
+        let gone = format!("is gone in {clean} runs with the second");
+        (Blame::Harness, format!("It recurs with the first driver, and {gone}."))
     } else if shown.anomalies().all(Anomaly::is_of_nodes) {
-        (
-            Blame::Sut,
-            "It recurs, and the nodes' own output or exit shows it, with no driver in between."
-                .into(),
-        )
-    } else if driver.is_built_in()
-        && shown.checks.iter().all(|it| it.violations.is_empty() || !it.has_command)
-    {
-        let name = &driver.name;
-        (
-            Blame::Sut,
-            format!(
-                "It recurs under Landfall's own {name} driver and oracle. Whether the system promises this is the plan's claim."
-            ),
-        )
+        let evidence =
+            "It recurs, and the nodes' own output or exit shows it, with no driver in between.";
+        (Blame::Sut, evidence.into())
+    } else if driver.is_built_in() && failed.all(|check| !check.has_command) {
+        let recurs = format!("It recurs under Landfall's own {} driver and oracle.", driver.name);
+        (Blame::Sut, format!("{recurs} Whether the system promises this is the plan's claim."))
     } else {
         (Blame::Unknown, "It recurs, but only the plan's own driver or command has seen it.".into())
-    };
-    because(blame, evidence)
+    }
 }
 
 fn taxdc(planned: &Scenario, shown: &JudgedRun, is_attributed: bool) -> &'static str {
@@ -235,26 +209,17 @@ fn taxdc(planned: &Scenario, shown: &JudgedRun, is_attributed: bool) -> &'static
 }
 
 fn tags(planned: &Scenario, shown: &JudgedRun) -> BTreeSet<&'static str> {
-    let of_anomalies = shown.anomalies().map(Anomaly::tag);
     let leadership = shown.roles.leader_changed().then_some("leadership");
-    of_anomalies
-        .chain(leadership)
-        .chain(planned.tests(Category::Safety).then_some("safety"))
-        .collect()
+    let safety = planned.tests(Category::Safety).then_some("safety");
+    shown.anomalies().map(Anomaly::tag).chain(leadership).chain(safety).collect()
 }
 
 impl Size {
     pub fn row(&self, name: &str) -> [String; 6] {
         let Self { faults, fault_seconds, nodes, clients, seconds } = self;
         let [fault_seconds, seconds] = [fault_seconds, seconds].map(|time| format!("{time:.2} s"));
-        [
-            name.into(),
-            faults.to_string(),
-            fault_seconds,
-            nodes.to_string(),
-            clients.to_string(),
-            seconds,
-        ]
+        let [faults, nodes] = [faults, nodes].map(usize::to_string);
+        [name.into(), faults, fault_seconds, nodes, clients.to_string(), seconds]
     }
 }
 

@@ -1,14 +1,12 @@
 //! From a plan and the facts of its runs to verdicts. Nothing here touches a file or a clock, apart
 //! from a checker's time limit, so stored facts give the same verdicts anywhere.
 
-mod arms;
 mod audits;
 mod checkers;
 mod command;
 mod coverage;
 mod finding;
 mod one_run;
-mod relevance;
 mod scenario;
 mod schedule;
 mod status;

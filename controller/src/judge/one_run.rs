@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A node's last answer, and the news of its death, take a moment to arrive.
-const LAST_WORDS: Nanos = 100_000_000;
+const DELIVERY_DELAY: Nanos = 100_000_000;
 
 #[derive(Clone, Serialize)]
 pub struct JudgedRun {
@@ -95,17 +95,17 @@ impl Roles {
         self.leaders.windows(2).any(|pair| pair[0].1 != pair[1].1)
     }
 
-    /// Among many counterexamples, the telling one has a read on a faulted node that misses what
+    /// Among many counterexamples, the clearest has a read on a faulted node that misses what
     /// the leader of the other nodes acknowledged.
     pub fn rank(&self, operation: &Operation) -> u32 {
         if !self.faults.iter().any(|fault| fault.is_active(operation.invoke_ts)) {
             return 0;
         }
-        let telling = match self.fault_on(operation) {
+        let is_clear = match self.fault_on(operation) {
             Some(_) => operation.op_type == "read",
             None => operation.op_type != "read" && self.term_led(operation).is_some(),
         };
-        if telling { 3 } else { 1 }
+        if is_clear { 3 } else { 1 }
     }
 }
 
@@ -114,15 +114,14 @@ impl JudgedRun {
         self.workload_lasted.is_some()
     }
 
-    /// Whether it went its whole course, and a checker or oracle that accused `other` decided it.
+    /// Whether it went its whole course, and a check that `other` failed has decided it.
     pub fn has_looked_for(&self, other: &Self) -> bool {
         let is_clean =
             self.cut_short.is_none() && self.driver_flaw.is_none() && self.check_errors.is_empty();
-        let has_decided = |accuser: &Check| {
-            let is_same =
-                |own: &&Check| (&own.oracle, own.number) == (&accuser.oracle, accuser.number);
+        let has_decided = |check: &Check| {
+            let is_same = |own: &&Check| (&own.oracle, own.number) == (&check.oracle, check.number);
             // These may time only faults, and the end of a run without any shows enough.
-            let is_on_faults = accuser
+            let is_on_faults = check
                 .properties
                 .is_some_and(|it| it.recovery_bound.is_some() || it.is_statistical());
             match self.checks.iter().find(is_same) {
@@ -135,8 +134,8 @@ impl JudgedRun {
             }
         };
         let has_worked = self.operations.ok > 0 || self.command.is_some();
-        let mut accusers = other.checks.iter().filter(|check| !check.anomalies.is_empty());
-        is_clean && has_worked && accusers.any(has_decided)
+        let mut failed = other.checks.iter().filter(|check| !check.anomalies.is_empty());
+        is_clean && has_worked && failed.any(has_decided)
     }
 
     /// Whether it says anything of `other`'s violation: it has it too, or it would have shown it.
@@ -202,11 +201,8 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     }
     let scenario = planned.as_run(purpose, &draws);
     let faults = judge_faults(&scenario.faults, &facts);
-    let leaders = facts
-        .leaders()
-        .filter(|_| facts.nodes().len() > 1)
-        .map(|(at, node, term)| (at, node.clone(), term))
-        .collect();
+    let leaders = facts.leaders().filter(|_| facts.nodes().len() > 1);
+    let leaders = leaders.map(|(at, node, term)| (at, node.clone(), term)).collect();
     let roles = Roles { faults: faults.clone(), leaders };
     let figures = Vec::from_iter(earlier.iter().map(|run| &run.figures));
     let view =
@@ -244,10 +240,9 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         hosts: facts.hosts(),
         command: None,
         operations: facts.calls.outcomes,
-        audits: if planned.command.is_none() {
-            audits::of_run(&scenario, view, &checks, earlier)
-        } else {
-            Vec::new()
+        audits: match planned.command {
+            Some(_) => Vec::new(),
+            None => audits::of_run(&scenario, view, &checks, earlier),
         },
         stalls: facts.stalls().collect(),
         timeline: Timeline::of(view),
@@ -255,7 +250,6 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         impossible_answer: impossible_answer(&checks, &faults),
         agreed: matches!(view.ending(), Ending::Agreed(_)),
         events: Vec::new(),
-
         faults,
         checks,
         check_errors,
@@ -276,7 +270,7 @@ fn impossible_answer(checks: &[Check], faults: &[JudgedFault]) -> Option<String>
         let silences = |fault: &&JudgedFault| {
             let is_silent = fault.proven
                 && matches!(fault.kind.availability, Availability::Down | Availability::Paused);
-            let since = fault.evidence.last_hit_at.map_or(Nanos::MAX, |at| at + LAST_WORDS);
+            let since = fault.evidence.last_hit_at.map_or(Nanos::MAX, |at| at + DELIVERY_DELAY);
             let during = operation.invoke_ts >= since
                 && operation.complete_ts.is_some_and(|at| fault.is_active(at));
             is_silent && fault.hits(node) && during

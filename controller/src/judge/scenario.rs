@@ -127,6 +127,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
             unexpected,
         }
     });
+    let blame = finding.as_ref().map(|it| it.blame).or(is_drivers.then_some(Blame::Harness));
     let (plan, seed) = (shell_word(&manifest.plan), run.map_or(manifest.seed, |run| run.seed));
     JudgedScenario {
         id: planned.id.clone(),
@@ -135,10 +136,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         closes: planned.closes.clone(),
         verdict,
         reason,
-        blame: finding
-            .as_ref()
-            .map(|finding| finding.blame)
-            .or(is_drivers.then_some(Blame::Harness)),
+        blame,
         finding,
         tier: met,
         no_release_budget: (!planned.budgets.tiers.contains_key(&Tier::Release)).then(|| {
@@ -218,14 +216,15 @@ fn violation(runs: &[JudgedRun]) -> Option<Decision<'_>> {
     let is_proof =
         |run: &&JudgedRun| run.purpose.is_test() && run.repeats(first) && run.faults_proven();
     let shown = runs.iter().find(is_proof).unwrap_or(first);
-    let (Retests { recurred, gone, in_vain }, mut reason) = (reruns, named_once(first));
-    match (recurred + gone, in_vain) {
+    let (Retests { recurred, gone, inconclusive }, mut reason) = (reruns, named_once(first));
+    match (recurred + gone, inconclusive) {
         (0, 0) => reason += "; not run again",
         (0, _) => {}
         (all, _) => reason += &format!("; recurred in {recurred} of {all} reruns"),
     }
-    if in_vain > 0 {
-        reason += &format!("; reruns that lacked a fault or a result, and say nothing: {in_vain}");
+    if inconclusive > 0 {
+        reason +=
+            &format!("; reruns that lacked a fault or a result, and say nothing: {inconclusive}");
     }
     if !shown.faults_proven() {
         reason += "; not attributed to the faults, which are not proven";
@@ -282,22 +281,16 @@ fn by_budget<'a>(
     met: Option<Tier>,
 ) -> Decision<'a> {
     let decision = |verdict, reason| Decision { verdict, reason, run: runs.first().copied() };
+    let sentences = |open: Vec<&Audit>| joined(open.into_iter().map(Audit::sentence), "; ");
     let (red, weak): (Vec<_>, Vec<_>) =
         audits.iter().filter(|it| it.open).partition(|it| it.id.is_red_flag());
     let Some(tier) = met.filter(|_| red.is_empty()) else {
-        return decision(
-            Verdict::OracleTooWeak,
-            joined(red.into_iter().map(Audit::sentence), "; "),
-        );
+        return decision(Verdict::OracleTooWeak, sentences(red));
     };
     for run in runs {
-        let gaps = Vec::from_iter(run.checks.iter().filter_map(Check::gap));
-        if !gaps.is_empty() {
-            return Decision {
-                verdict: Verdict::PartialModel,
-                reason: joined(gaps, "; "),
-                run: Some(run),
-            };
+        let reason = joined(run.checks.iter().filter_map(Check::gap), "; ");
+        if !reason.is_empty() {
+            return Decision { verdict: Verdict::PartialModel, reason, run: Some(run) };
         }
     }
 
@@ -319,10 +312,7 @@ fn by_budget<'a>(
     } else if is_serious && !weak.is_empty() {
         let lacks_surface = weak.iter().any(|audit| audit.id.is_about_surface());
         let verdict = if lacks_surface { Verdict::PartialSurface } else { Verdict::PartialModel };
-        decision(
-            verdict,
-            format!("{}; {passed}", joined(weak.into_iter().map(Audit::sentence), "; ")),
-        )
+        decision(verdict, format!("{}; {passed}", sentences(weak)))
     } else {
         decision(Verdict::PassHardening, format!("{passed}; {tier} budget met"))
     }

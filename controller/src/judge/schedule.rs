@@ -9,7 +9,7 @@ use crate::{
 
 const MOST_RERUNS: usize = 3;
 /// How many runs for one purpose can say nothing before no more are made.
-const MOST_IN_VAIN: usize = 3;
+const MOST_INCONCLUSIVE: usize = 3;
 /// This many make a violation reproducible.
 const RECURRENCES: usize = 2;
 /// A violation that this many runs with the second driver lack is gone with it.
@@ -20,19 +20,16 @@ pub fn missing(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
     if let Some(why) = manifest.unfit.get(&scenario.id) {
         return Some(why.clone());
     }
-    if let Some(gap) = scenario
-        .lacking("this host", &manifest.capabilities)
-        .filter(|_| scenario.cluster.features.private_network)
-    {
+    let is_lab = scenario.cluster.features.private_network;
+    if let Some(gap) = scenario.lacking("this host", &manifest.capabilities).filter(|_| is_lab) {
         return Some(gap);
     }
     let mut absent = manifest.programs.iter().filter(|build| build.path.is_none());
     let of_job = scenario.command.iter().flat_map(Job::programs);
     let needed = Vec::from_iter(scenario.cluster.needs.iter().chain(of_job));
-    let build = absent.find(|build| needed.contains(&&build.name))?;
+    let name = &absent.find(|build| needed.contains(&&build.name))?.name;
     Some(format!(
-        "this host lacks the program {:?}; install it, and keep it on PATH under sudo",
-        build.name
+        "this host lacks the program {name:?}; install it, and keep it on PATH under sudo"
     ))
 }
 
@@ -44,9 +41,8 @@ pub fn left_out(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
 
 /// The runs for this purpose, other than those that were interrupted before they showed anything.
 pub fn made_for(runs: &[JudgedRun], is_meant: impl Fn(Purpose) -> bool) -> Vec<&JudgedRun> {
-    runs.iter()
-        .filter(|run| is_meant(run.purpose) && (!run.interrupted || run.violated()))
-        .collect()
+    let says_something = |run: &JudgedRun| !run.interrupted || run.violated();
+    runs.iter().filter(|run| is_meant(run.purpose) && says_something(run)).collect()
 }
 
 /// What some runs say of an earlier violation.
@@ -56,14 +52,14 @@ pub struct Retests {
     /// Those that would have shown it, and did not.
     pub gone: usize,
     /// Those that say nothing, as when their fault did not land.
-    pub in_vain: usize,
+    pub inconclusive: usize,
 }
 
 impl Retests {
     pub fn of(first: &JudgedRun, runs: &[&JudgedRun]) -> Self {
         let recurred = runs.iter().filter(|run| run.repeats(first)).count();
-        let in_vain = runs.iter().filter(|run| !run.retests(first)).count();
-        Self { recurred, gone: runs.len() - recurred - in_vain, in_vain }
+        let inconclusive = runs.iter().filter(|run| !run.retests(first)).count();
+        Self { recurred, gone: runs.len() - recurred - inconclusive, inconclusive }
     }
 
     pub fn is_reproducible(self) -> bool {
@@ -94,19 +90,19 @@ pub fn next_run(
     }
     let made = |purpose| made_for(runs, |other| other == purpose);
     if let Some((first, reruns)) = first_violation(runs) {
-        let [calm, seconds] =
-            [Purpose::Calm, Purpose::SecondDriver].map(|it| Retests::of(first, &made(it)));
-        let purpose = if reruns.is_open() && reruns.in_vain < MOST_IN_VAIN {
+        let [faultless, seconds] =
+            [Purpose::WithoutFaults, Purpose::SecondDriver].map(|it| Retests::of(first, &made(it)));
+        let purpose = if reruns.is_open() && reruns.inconclusive < MOST_INCONCLUSIVE {
             Purpose::Rerun
         } else if !first.faults.is_empty()
-            && calm.recurred + calm.gone == 0
-            && calm.in_vain < MOST_IN_VAIN
+            && faultless.recurred + faultless.gone == 0
+            && faultless.inconclusive < MOST_INCONCLUSIVE
         {
-            Purpose::Calm
+            Purpose::WithoutFaults
         } else if scenario.workload.second_driver.is_some()
             && seconds.recurred == 0
             && seconds.gone < SECOND_DRIVER_RUNS
-            && seconds.in_vain < MOST_IN_VAIN
+            && seconds.inconclusive < MOST_INCONCLUSIVE
         {
             Purpose::SecondDriver
         } else {
@@ -123,10 +119,7 @@ pub fn next_run(
     }
     let baselines = scenario.baseline.as_ref().map_or(0, |(runs, _)| *runs);
     let seeds = scenario.budgets.up_to(manifest.tier).1.seeds;
-    [(Purpose::Baseline, baselines), (Purpose::Seed, seeds)].into_iter().find_map(
-        |(purpose, wanted)| {
-            let done = made(purpose).len() as u64;
-            (done < wanted.into()).then_some((manifest.seed.wrapping_add(done), purpose))
-        },
-    )
+    let wanted = [(Purpose::Baseline, baselines), (Purpose::Seed, seeds)];
+    let (purpose, _) = wanted.into_iter().find(|(it, runs)| made(*it).len() < *runs as usize)?;
+    Some((manifest.seed.wrapping_add(made(purpose).len() as u64), purpose))
 }

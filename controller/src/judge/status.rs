@@ -1,11 +1,10 @@
-//! A session's status, from its scenarios' verdicts.
+//! A session's status from its scenarios' verdicts, and a scenario's verdict from its arms'.
 
 use serde::Serialize;
 
 use super::{
-    arms,
     coverage::{self, JudgedClaim, JudgedHypothesis},
-    scenario::JudgedScenario,
+    scenario::{Control, JudgedScenario},
 };
 use crate::{
     base::{Status, Verdict, text::list},
@@ -37,18 +36,27 @@ impl JudgedSession {
     pub fn leaves(&self) -> impl Iterator<Item = &JudgedScenario> {
         self.scenarios.iter().flat_map(JudgedScenario::leaves)
     }
+
+    /// Every scenario, each followed by its arms.
+    pub fn with_arms(&self) -> impl Iterator<Item = &JudgedScenario> {
+        self.scenarios.iter().flat_map(|it| [it].into_iter().chain(&it.arms))
+    }
+
+    /// What heads its reports.
+    pub fn name(&self) -> &str {
+        self.title.as_ref().unwrap_or(&self.session.plan)
+    }
 }
 
 /// `leaves` are in the plan's order, so arms follow one another.
 pub fn session(plan: &Plan, manifest: &Manifest, leaves: &[JudgedScenario]) -> JudgedSession {
     let mut leaves = leaves.to_vec();
-    let news =
+    let unexpected =
         leaves.iter_mut().filter(|it| it.control.as_ref().is_none_or(|control| !control.met));
-    for (finding, number) in news.filter_map(|it| it.finding.as_mut()).zip(1..) {
+    for (finding, number) in unexpected.filter_map(|it| it.finding.as_mut()).zip(1..) {
         finding.id = Some(format!("F{number}"));
     }
-    let scenarios =
-        Vec::from_iter(leaves.chunk_by(|a, b| a.family() == b.family()).map(arms::roll_up));
+    let scenarios = Vec::from_iter(leaves.chunk_by(|a, b| a.family() == b.family()).map(roll_up));
     let mut not_selected =
         Vec::from_iter(plan.scenarios.iter().map(Scenario::family).map(String::from));
     not_selected.dedup();
@@ -68,7 +76,7 @@ pub fn session(plan: &Plan, manifest: &Manifest, leaves: &[JudgedScenario]) -> J
     }
 }
 
-/// Controls stay out of it, except that an unmet one caps it and a surprised one fails it.
+/// Controls stay out of it, except that an unmet one caps it and one with an unexpected anomaly fails it.
 fn status(scenarios: &[JudgedScenario]) -> (Status, String) {
     let ids = |wanted: &dyn Fn(&JudgedScenario) -> bool| -> Vec<&String> {
         scenarios.iter().filter(|scenario| wanted(scenario)).map(|scenario| &scenario.id).collect()
@@ -109,4 +117,50 @@ fn status(scenarios: &[JudgedScenario]) -> (Status, String) {
         Status::DoneWithConcerns
     };
     (status, headline.join("; "))
+}
+
+/// The first that any arm has is the scenario's, unless the arms leave a surface out.
+const PRECEDENCE: [Verdict; 10] = [
+    Verdict::FailReproducible,
+    Verdict::FailNondeterministic,
+    Verdict::PartialSurface,
+    Verdict::PartialModel,
+    Verdict::NotRun,
+    Verdict::InconclusiveEnv,
+    Verdict::FaultNotProven,
+    Verdict::OracleTooWeak,
+    Verdict::PassSmoke,
+    Verdict::PassHardening,
+];
+
+pub fn roll_up(arms: &[JudgedScenario]) -> JudgedScenario {
+    let rank =
+        |arm: &&JudgedScenario| PRECEDENCE.iter().position(|verdict| *verdict == arm.verdict);
+    let deciding = arms.iter().min_by_key(rank).expect("a scenario has an arm");
+    if deciding.id == deciding.family() {
+        return deciding.clone();
+    }
+    let verdict = match deciding.verdict {
+        Verdict::NotRun if arms.iter().all(|arm| arm.verdict == Verdict::NotRun) => Verdict::NotRun,
+        Verdict::NotRun | Verdict::PartialModel => Verdict::PartialSurface,
+        verdict => verdict,
+    };
+    let controls = || arms.iter().filter_map(|arm| arm.control.as_ref());
+    JudgedScenario {
+        id: deciding.family().into(),
+        verdict,
+        reason: list(arms.iter().map(|arm| format!("{}: {}", arm.id, arm.verdict))),
+        tier: arms.iter().map(|arm| arm.tier).min().flatten(),
+        control: deciding.control.clone().map(|control| Control {
+            met: controls().all(|control| control.met),
+            unexpected: controls().flat_map(|control| control.unexpected.clone()).collect(),
+            ..control
+        }),
+        anomalies: arms.iter().flat_map(|arm| arm.anomalies.clone()).collect(),
+        finding: None,
+        audits: Vec::new(),
+        runs: Vec::new(),
+        arms: arms.into(),
+        ..deciding.clone()
+    }
 }

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::{
-    Check, Collect, Oracle, OracleCommand, OracleContext, OracleKind, Properties, RunView, Subject,
-    Violation, commands_of,
+    Check, Collect, NEVER_AGREED, Oracle, OracleCommand, OracleContext, OracleKind, Properties,
+    RunView, Subject, Violation, commands_of,
 };
 use crate::{
     base::{Anomaly, AuditId, Category, NodeId, Time},
@@ -63,11 +63,8 @@ impl Oracle for ServerAudit {
         context.require_reads()?;
         let words = self.run.as_ref().ok_or_else(|| OracleKind::needs("`run`"))?;
         OracleCommand::of(words, self.timeout).check("run", &[])?;
-        context.cluster.check_node(
-            "on",
-            self.on.get_or_insert(context.cluster.nodes[0].clone()),
-            &[],
-        )
+        let on = self.on.get_or_insert(context.cluster.nodes[0].clone());
+        context.cluster.check_node("on", on, &[])
     }
 
     fn properties(&self) -> Properties {
@@ -84,15 +81,13 @@ impl Oracle for ServerAudit {
     }
 
     fn collects(&self) -> Option<Collect> {
-        Some(Collect::OnNodes {
-            command: OracleCommand::of(self.run.as_ref()?, self.timeout),
-            node: self.on.clone(),
-        })
+        let command = OracleCommand::of(self.run.as_ref()?, self.timeout);
+        Some(Collect::OnNodes { command, node: self.on.clone() })
     }
 
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
         let Some(ran) = commands_of(view, number).next() else {
-            return Ok(Check::idle("the nodes never served and agreed at the end"));
+            return Ok(Check::unchecked(NEVER_AGREED));
         };
         let ((code, printed), model) = (ran.result?, view.workload.spec);
         if code != 0 {
@@ -158,19 +153,15 @@ impl Oracle for ServerAudit {
         });
         let summary =
             format!("{entries} applied writes were compared with the {sent} that were sent");
-        Ok(Check::of(entries, summary)
-            .with(violations)
-            .blind_to("Reads and order are not compared."))
+        let check = Check::of(entries, summary).blind_to("Reads and order are not compared.");
+        Ok(check.with(violations))
     }
 }
 
 fn writes(model: &dyn Workload, op_type: &str, key: &Value, input: &Value) -> Vec<Write> {
     let write = |verb: &str, key: &Value, input: &Value| {
-        model
-            .properties()
-            .writes()
-            .any(|write| write == verb)
-            .then(|| (key.to_string(), format!("{verb} {input}")))
+        let is_write = model.properties().writes().any(|write| write == verb);
+        is_write.then(|| (key.to_string(), format!("{verb} {input}")))
     };
     match input.as_array().filter(|_| op_type == "txn") {
         Some(steps) => {

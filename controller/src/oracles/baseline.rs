@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::spec::{
-    CLOSED_LOOP, Check, Metric, Oracle, OracleContext, Period, Properties, RunView, Sample,
+    CLOSED_LOOP, Check, Metric, Oracle, OracleContext, Period, Properties, RunView, Sample, Slice,
     Subject, Violation, check_range, length, ratio_interval, slices,
 };
 use crate::base::{Anomaly, Category};
@@ -27,24 +27,19 @@ impl Oracle for Baseline {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            needs_baseline_runs: true,
-            ..Properties::of(Subject::Speed, &[Category::PerformanceSlo])
-        }
+        let usual = Properties::of(Subject::Speed, &[Category::PerformanceSlo]);
+        Properties { needs_baseline_runs: true, ..usual }
     }
 
     fn judge(&self, view: RunView, _: usize) -> Result<Check, String> {
         let Self { metric, during: period, ratio: most } = *self;
         let spans = view.spans(period);
-        let own = Vec::from_iter(slices(view, &spans).iter().filter_map(|slice| slice.get(metric)));
-        let others = view
-            .earlier
-            .iter()
-            .map(|run| Vec::from_iter(run.slices.iter().filter_map(|slice| slice.get(metric))));
-        let others =
-            Vec::from_iter(others.filter(|figures| figures.iter().any(|figure| *figure > 0.0)));
+        let figures = |all: &[Slice]| Vec::from_iter(all.iter().filter_map(|it| it.get(metric)));
+        let own = figures(&slices(view, &spans));
+        let mut others = Vec::from_iter(view.earlier.iter().map(|run| figures(&run.slices)));
+        others.retain(|figures| figures.iter().any(|figure| *figure > 0.0));
         if own.len() < 2 || others.len() < 2 {
-            return Ok(Check::idle("this run or its baselines have too few figures"));
+            return Ok(Check::unchecked("this run or its baselines have too few figures"));
         }
         let [low, high] = match (ratio_interval(&own, &others), metric) {
             ([low, high], Metric::Throughput) => [1.0 / high, 1.0 / low],
@@ -57,12 +52,8 @@ impl Oracle for Baseline {
         let sample = Sample::of(view, view.due_in(&spans), length(&spans));
         let violation = Violation::new(Anomaly::WorseThanBaseline, format!("The {summary}."))
             .shown_by(sample.slowest());
-        Ok(Check::of(sample.attempts, summary)
-            .with((low > most).then_some(violation))
-            .undecided(
-                (high > most || high.is_nan())
-                    .then(|| format!("the interval {low:.2} to {high:.2} holds the limit")),
-            )
-            .blind_to(CLOSED_LOOP))
+        let doubt = format!("the interval {low:.2} to {high:.2} holds the limit");
+        let check = Check::of(sample.attempts, summary).with((low > most).then_some(violation));
+        Ok(check.undecided((high > most || high.is_nan()).then_some(doubt)).blind_to(CLOSED_LOOP))
     }
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::spec::{
-    Calibration, Check, Collect, Oracle, OracleCommand, OracleContext, OracleKind, Properties, Ran,
-    RunView, Subject, Violation, commands_of,
+    Calibration, Check, Collect, CommandResult, Oracle, OracleCommand, OracleContext, OracleKind,
+    Properties, RunView, Subject, Violation, commands_of,
 };
 use crate::{
     base::Time,
@@ -85,15 +85,11 @@ impl Oracle for OwnChecker {
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
         let on =
             |history: &str| commands_of(view, number).find(|ran| ran.step == history).map(read);
-        let Some(told) = on("history") else {
-            return Ok(Check::idle("the run ended first"));
-        };
+        let Some(told) = on("history") else { return Ok(Check::unchecked("the run ended first")) };
         let (told, operations) = (told?, &view.facts.calls.history);
-        if told.checked.saturating_add(told.ignored) > operations.len() as u64 {
-            return Err(format!(
-                "it counts more operations than the {} that there are",
-                operations.len()
-            ));
+        let (checked, ignored, recorded) = (told.checked, told.ignored, operations.len() as u64);
+        if checked.saturating_add(ignored) > recorded {
+            return Err(format!("it counts more operations than the {recorded} that there are"));
         }
         let violations =
             told.violations.into_iter().map(|violation| witnessed(violation, operations));
@@ -104,22 +100,11 @@ impl Oracle for OwnChecker {
         let flags = |history| {
             on(history).is_some_and(|told| told.is_ok_and(|it| it.result == Validity::Invalid))
         };
-        let summary = format!(
-            "{} of {} operations; {} say nothing",
-            told.checked,
-            operations.len(),
-            told.ignored
-        );
-        let check = Check {
-            recorded: operations.len() as u64,
-            ignored: told.ignored,
-            blind_spots: told.blind_spots,
-            calibration: Some(Calibration {
-                flags_known_good: flags("good"),
-                flags_known_bad: flags("bad"),
-            }),
-            ..Check::of(told.checked as usize, summary)
-        };
+        let summary = format!("{checked} of {recorded} operations; {ignored} say nothing");
+        let calibration =
+            Some(Calibration { flags_known_good: flags("good"), flags_known_bad: flags("bad") });
+        let (blind_spots, usual) = (told.blind_spots, Check::of(checked as usize, summary));
+        let check = Check { recorded, ignored, blind_spots, calibration, ..usual };
         let reason =
             (told.result == Validity::Unknown).then(|| told.reason.unwrap_or("it gave up".into()));
         Ok(check.with(violations).undecided(reason))
@@ -133,7 +118,7 @@ impl Check {
     }
 }
 
-fn read(Ran { result, .. }: Ran) -> Result<Answered, String> {
+fn read(CommandResult { result, .. }: CommandResult) -> Result<Answered, String> {
     let (code, printed) = result?;
     // Indented JSON, or else a last line after any chatter.
     let last_line = printed.trim_end().lines().next_back().unwrap_or_default();
@@ -150,10 +135,8 @@ fn witnessed(told: AnsweredViolation, history: &History) -> Result<Violation, St
     let AnsweredViolation { anomaly, explanation: OneOrMore(explanation), operations } = told;
     let find = |named: &Named| {
         let (Named::Id(id) | Named::Whole { op_id: id }) = named;
-        history
-            .rows()
-            .find(|op| op.op_id() == *id)
-            .ok_or(format!("its witness, op {id}, is not in the history"))
+        let found = history.rows().find(|op| op.op_id() == *id);
+        found.ok_or(format!("its witness, op {id}, is not in the history"))
     };
     let shown: Vec<_> =
         operations.iter().take(MOST_OPERATIONS_SHOWN).map(find).collect::<Result<_, _>>()?;

@@ -52,11 +52,8 @@ impl Oracle for Differential {
             };
             compared += 1;
             if own != expected && violation.is_none() {
-                let sentence = format!(
-                    "The system gave {}, and the reference {}.",
-                    brief(&own),
-                    brief(&expected)
-                );
+                let (own, expected) = (brief(&own), brief(&expected));
+                let sentence = format!("The system gave {own}, and the reference {expected}.");
                 let lead_up = calls[position.saturating_sub(LEAD_UP)..=position].iter();
                 violation = Some(Violation {
                     key: call.request.key.as_str().into(),

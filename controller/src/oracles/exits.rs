@@ -18,36 +18,23 @@ pub struct UnexplainedExits {
 
 impl Oracle for UnexplainedExits {
     fn properties(&self) -> Properties {
-        Properties {
-            needs_history: false,
-            decides: &[],
-            ..Properties::of(Subject::Health, &[Category::Liveness])
-        }
+        let usual = Properties::of(Subject::Health, &[Category::Liveness]);
+        Properties { needs_history: false, decides: &[], ..usual }
     }
 
     fn judge(&self, view: RunView, _: usize) -> Result<Check, String> {
         let (unexplained, nodes) = (view.unexplained_exits(self.strict), view.facts.nodes().len());
-        let summary = format!(
-            "exits among {nodes} nodes: {}, unexplained: {}",
-            view.facts.exits().count(),
-            unexplained.len()
-        );
+        let (all, count) = (view.facts.exits().count(), unexplained.len());
+        let summary = format!("exits among {nodes} nodes: {all}, unexplained: {count}");
         let violations = unexplained.into_iter().map(|exit| {
             let earlier =
                 view.log_lines().filter(|(node, line)| **node == exit.node && line.at <= exit.at);
-            let last_words = earlier.last().map(|(_, line)| Sighting {
-                text: line.text.clone(),
-                at: line.at,
-                ..exit.clone()
-            });
+            let last_line = earlier.last().map(|(node, line)| Sighting::of_line(node, line));
             let sentence = format!("{} {}, and no fault explains that.", exit.node, exit.text);
-            Violation {
-                sightings: last_words.into_iter().chain([exit]).collect(),
-                ..Violation::new(Anomaly::UnexpectedExit, sentence)
-            }
+            let violation = Violation::new(Anomaly::UnexpectedExit, sentence);
+            last_line.into_iter().chain([exit]).fold(violation, Violation::seen)
         });
-        Ok(Check::of(nodes, summary)
-            .with(violations)
-            .blind_to("Only a node's main process is watched."))
+        let check = Check::of(nodes, summary).blind_to("Only a node's main process is watched.");
+        Ok(check.with(violations))
     }
 }

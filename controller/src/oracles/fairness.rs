@@ -40,14 +40,8 @@ enum Group {
 
 impl Default for Fairness {
     fn default() -> Self {
-        Self {
-            by: Group::Node,
-            during: Period::Run,
-            p99_ratio: 3.0,
-            least_share: 0.5,
-            errors: 0,
-            spread: 3.0,
-        }
+        let (by, during) = (Group::Node, Period::Run);
+        Self { by, during, p99_ratio: 3.0, least_share: 0.5, errors: 0, spread: 3.0 }
     }
 }
 
@@ -55,22 +49,16 @@ impl Oracle for Fairness {
     fn check(&mut self, OracleContext { workload, .. }: &OracleContext) -> Result<(), Refusal> {
         let is_even = workload.skew == 0.0 && workload.properties().writes_per_key.is_none();
         let help = "use no `skew`, and a model whose keys stay, such as \"register\"";
-        Refusal::unless(
-            is_even || matches!(self.by, Group::Node),
-            "by",
-            "this workload does not load its keys alike",
-            help,
-        )?;
+        let cause = "this workload does not load its keys alike";
+        Refusal::unless(is_even || matches!(self.by, Group::Node), "by", cause, help)?;
         check_range("p99_ratio", Some(self.p99_ratio), 1.0, 1e6)?;
         check_range("least_share", Some(self.least_share), 0.0, 1.0)?;
         check_range("spread", Some(self.spread), 1.0, 1e6)
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            settles: Some(AuditId::W14),
-            ..Properties::of(Subject::Speed, &[Category::Fairness])
-        }
+        let usual = Properties::of(Subject::Speed, &[Category::Fairness]);
+        Properties { settles: Some(AuditId::W14), ..usual }
     }
 
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
@@ -97,58 +85,39 @@ impl Oracle for Fairness {
             groups.iter().max_by_key(|(_, sample)| p99(sample)).filter(|_| is_enough);
         let poorest = groups.iter().min_by(|a, b| a.1.throughput().total_cmp(&b.1.throughput()));
         let Some(((slow_name, slow), (poor_name, poor))) = slowest_group.zip(poorest) else {
-            return Ok(Check::idle("there are too few groups, or operations in them"));
+            return Ok(Check::unchecked("there are too few groups, or operations in them"));
         };
 
         let ratio = p99(slow) as f64 / p99(&all).max(1) as f64;
         let share =
             poor.throughput() * groups.len() as f64 / all.throughput().max(f64::MIN_POSITIVE);
-        let shares = view
-            .earlier
-            .iter()
-            .filter_map(|run| run.by_oracle.get(&number).copied())
-            .chain([share]);
+        let earlier = view.earlier.iter().filter_map(|run| run.by_oracle.get(&number).copied());
+        let shares = earlier.chain([share]);
         let spread = shares.clone().fold(0.0, f64::max) / shares.fold(f64::MAX, f64::min).max(1e-9);
-        let (mut violation, mut shown) = (
-            Violation { explanation: Vec::new(), ..Violation::new(Anomaly::Unfair, "") },
-            Vec::new(),
-        );
-        let mut accuse = |is_broken: bool, sentence: String, operations: Vec<_>| {
-            if is_broken {
-                violation.explanation.push(sentence);
-                shown.extend(operations);
-            }
-        };
         let tail = format!("{slow_name} has {ratio:.2} times the overall p99");
-        accuse(
-            ratio > self.p99_ratio,
-            format!("{tail}, and may have {}.", self.p99_ratio),
-            slow.slowest(),
-        );
         let least = format!("{poor_name} has {share:.2} of the mean throughput");
-        accuse(
-            share < self.least_share,
-            format!("{least}, and needs {}.", self.least_share),
-            poor.slowest(),
-        );
-        accuse(
-            spread > self.spread,
-            format!("That share varies {spread:.2} times between runs."),
-            poor.slowest(),
-        );
-        for (name, Sample { errors, failures, .. }) in &groups {
-            let sentence = format!("{name} had {errors} errors, and may have {}.", self.errors);
-            accuse(
-                *errors as u64 > self.errors,
-                sentence,
-                failures.iter().take(1).copied().collect(),
-            );
+        // Each bound that is broken, in a sentence and with the operations that show it.
+        let mut broken = Vec::new();
+        if ratio > self.p99_ratio {
+            broken.push((format!("{tail}, and may have {}.", self.p99_ratio), slow.slowest()));
         }
-        let is_unfair = !violation.explanation.is_empty();
-        let check =
-            Check::of(all.attempts, format!("of {} groups, {tail}, and {least}", groups.len()));
-        Ok(Check { figure: Some(share), ..check }
-            .with(is_unfair.then(|| violation.shown_by(shown)))
+        if share < self.least_share {
+            broken.push((format!("{least}, and needs {}.", self.least_share), poor.slowest()));
+        }
+        if spread > self.spread {
+            let sentence = format!("That share varies {spread:.2} times between runs.");
+            broken.push((sentence, poor.slowest()));
+        }
+        for (name, sample) in groups.iter().filter(|(_, it)| it.errors as u64 > self.errors) {
+            let sentence =
+                format!("{name} had {} errors, and may have {}.", sample.errors, self.errors);
+            broken.push((sentence, sample.failures[..1].into()));
+        }
+        let (explanation, shown): (Vec<_>, Vec<_>) = broken.into_iter().unzip();
+        let violation = Violation { explanation, ..Violation::new(Anomaly::Unfair, "") };
+        let summary = format!("of {} groups, {tail}, and {least}", groups.len());
+        Ok(Check { figure: Some(share), ..Check::of(all.attempts, summary) }
+            .with((!shown.is_empty()).then(|| violation.shown_by(shown.concat())))
             .blind_to("A group that is offered less load also gets less throughput."))
     }
 }

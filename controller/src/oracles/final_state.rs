@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::{
-    Check, Collect, Ending, NOT_AT_REST, Oracle, OracleCommand, OracleContext, OracleKind,
-    PlannedOracle, Properties, Ran, RunView, Subject, Violation, commands_of,
+    Check, Collect, CommandResult, Ending, NEVER_AGREED, Oracle, OracleCommand, OracleContext,
+    OracleKind, PlannedOracle, Properties, RunView, Subject, Violation, commands_of,
 };
 use crate::{
     base::{Anomaly, Category, Time, text::seconds},
@@ -54,17 +54,14 @@ impl Oracle for FinalState {
     }
 
     fn collects(&self) -> Option<Collect> {
-        Some(Collect::OnNodes {
-            command: OracleCommand::of(self.run.as_ref()?, self.timeout),
-            node: None,
-        })
+        let command = OracleCommand::of(self.run.as_ref()?, self.timeout);
+        Some(Collect::OnNodes { command, node: None })
     }
 
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
-        if self.run.is_some() {
-            invariant(view, number, self.equals.as_deref())
-        } else {
-            Ok(agreement(view))
+        match self.run {
+            Some(_) => invariant(view, number, self.equals.as_deref()),
+            None => Ok(agreement(view)),
         }
     }
 }
@@ -85,9 +82,9 @@ fn agreement(view: RunView) -> Check {
     let is_read = |op: &Row| op.invoke_ts() >= after && op.succeeded() && !view.is_write(*op);
     let reads = Vec::from_iter(view.facts.operations().filter(is_read));
     let check = match view.ending() {
-        _ if nodes < 2 => Check::idle("one node has nobody to agree with: give `run`"),
+        _ if nodes < 2 => Check::unchecked("one node has nobody to agree with: give `run`"),
         Ending::Agreed(_) if view.driver().reads_only_on_leader() => {
-            Check::idle("the leader answers every node's reads: give `run`")
+            Check::unchecked("the leader answers every node's reads: give `run`")
         }
         Ending::Agreed(_) => {
             Check::of(reads.len(), format!("all {nodes} nodes agree on every key"))
@@ -110,7 +107,7 @@ fn agreement(view: RunView) -> Check {
                 false => check.undecided(Some("no two last reads in the history differ".into())),
             }
         }
-        _ => Check::idle(NOT_AT_REST),
+        _ => Check::unchecked(NEVER_AGREED),
     };
     check.blind_to(ONLY_THE_END)
 }
@@ -127,7 +124,7 @@ fn last_on_each_node<'a>(reads: &[Row<'a>], key: Option<&str>) -> Vec<Row<'a>> {
 
 fn invariant(view: RunView, number: usize, equals: Option<&str>) -> Result<Check, String> {
     let (mut violations, mut checked, mut broken) = (Vec::new(), 0, None);
-    for Ran { step, at, result } in commands_of(view, number) {
+    for CommandResult { step, at, result } in commands_of(view, number) {
         let node = step.trim_start_matches("run-");
         let (code, printed) = match result {
             Ok((code, printed)) => (code, printed.trim()),
@@ -161,7 +158,7 @@ fn invariant(view: RunView, number: usize, equals: Option<&str>) -> Result<Check
         return Err(cause);
     }
     if checked < view.facts.nodes().len() && violations.is_empty() {
-        return Ok(Check::idle(NOT_AT_REST));
+        return Ok(Check::unchecked(NEVER_AGREED));
     }
     let summary = format!("it holds on {} of {checked} nodes", checked - violations.len());
     Ok(Check::of(checked, summary).with(violations).blind_to(ONLY_THE_END))

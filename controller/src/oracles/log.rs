@@ -38,20 +38,17 @@ impl Oracle for Log {
 
     fn properties(&self) -> Properties {
         let settles = (!self.require.is_empty()).then_some(AuditId::W16);
-        Properties {
-            is_plans_own: true,
-            needs_history: false,
-            settles,
-            ..Properties::of(Subject::Logs, &[])
-        }
+        let usual = Properties::of(Subject::Logs, &[]);
+        Properties { is_plans_own: true, needs_history: false, settles, ..usual }
     }
 
     fn judge(&self, view: RunView, _: usize) -> Result<Check, String> {
         let [forbid, require] = &self.compiled;
         let first = |pattern: &Regex| {
             let matches = view.log_lines().filter(|(_, line)| pattern.is_match(&line.text));
-            let (node, line) = matches.min_by_key(|(_, line)| line.at)?;
-            Some(Sighting { node: node.clone(), at: line.at, text: line.text.clone() })
+            matches
+                .min_by_key(|(_, line)| line.at)
+                .map(|(node, line)| Sighting::of_line(node, line))
         };
         let violations = forbid.iter().filter_map(|pattern| {
             let sentence = format!("No line may match {:?}.", pattern.as_str());

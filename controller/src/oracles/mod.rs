@@ -46,7 +46,7 @@ pub fn judge_oracles(planned: &[PlannedOracle], view: RunView) -> Vec<Result<Che
         let check = match properties.looks_at {
             // Without a fault's end, its outage and its exits would pass for the system's own.
             Subject::Health | Subject::Speed if !view.is_whole() => {
-                Ok(Check::idle("the run broke off"))
+                Ok(Check::unchecked("the run broke off"))
             }
             _ if properties.needs_history && view.facts.calls.error.is_some() => {
                 Err("there is no history to go on".into())
@@ -54,12 +54,9 @@ pub fn judge_oracles(planned: &[PlannedOracle], view: RunView) -> Vec<Result<Che
             _ => oracle.judge(view, number),
         };
         let (kind, has_command) = (oracle.kind, !oracle.commands().is_empty());
-        let check = check.map(|check| Check {
-            number: Some(number),
-            has_command,
-            ..check.by(kind, properties)
-        });
-        check.map_err(|cause| format!("oracle {number} ({kind}) did not run: {cause}"))
+        let check =
+            check.map_err(|cause| format!("oracle {number} ({kind}) did not run: {cause}"))?;
+        Ok(Check { number: Some(number), has_command, ..check.by(kind, properties) })
     };
     let unasked = final_state::unasked_divergence(planned, view);
     planned.iter().zip(1..).map(judge).chain(unasked.map(Ok)).collect()

@@ -42,35 +42,26 @@ impl Oracle for Probe {
 
     fn properties(&self) -> Properties {
         let settles = self.refused.is_some().then_some(AuditId::W13);
-        Properties {
-            needs_history: false,
-            settles,
-            ..Properties::of(Subject::Operations, &[Category::Boundary])
-        }
+        let usual = Properties::of(Subject::Operations, &[Category::Boundary]);
+        Properties { needs_history: false, settles, ..usual }
     }
 
     fn collects(&self) -> Option<Collect> {
-        Some(Collect::Probe(Request {
-            op_type: self.op_type.clone(),
-            key: self.key.clone(),
-            input: self.input.clone(),
-        }))
+        let (op_type, key, input) = (self.op_type.clone(), self.key.clone(), self.input.clone());
+        Some(Collect::Probe(Request { op_type, key, input }))
     }
 
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
         let (calls, mut right, mut violations) = (calls_of(view, number), Vec::new(), Vec::new());
         for call in &calls {
-            let wrong = match (&self.refused, &self.equals, call.result) {
+            let (anomaly, sentence) = match (&self.refused, &self.equals, call.result) {
                 (Some(_), _, Ok(_)) => {
-                    Violation::new(Anomaly::ForbiddenOperation, "It should have been refused.")
+                    (Anomaly::ForbiddenOperation, "It should have been refused.".into())
                 }
-                (_, Some(value), Ok(output)) if output != value => Violation::new(
-                    Anomaly::WrongAnswer,
-                    format!("It should have given {}.", brief(value)),
-                ),
-                (Some(text), _, Err(error))
-                    if !error.is_definite() || !error.message.contains(text) =>
-                {
+                (_, Some(value), Ok(output)) if output != value => {
+                    (Anomaly::WrongAnswer, format!("It should have given {}.", brief(value)))
+                }
+                (Some(text), _, Err(no)) if !no.is_definite() || !no.message.contains(text) => {
                     continue;
                 }
                 (None, _, Err(_)) => continue,
@@ -79,16 +70,12 @@ impl Oracle for Probe {
                     continue;
                 }
             };
-            violations.push(wrong.seen(call.sighting.clone()));
+            violations.push(Violation::new(anomaly, sentence).seen(call.sighting.clone()));
         }
         let silent = view.facts.nodes().iter().find(|node| !right.contains(&&node.name));
-        let summary = format!(
-            "{} of {} calls ended as wanted, and {} did not",
-            right.len(),
-            calls.len(),
-            violations.len()
-        );
-        Ok(Check::of(right.len() + violations.len(), summary)
+        let (wanted, wrong, all) = (right.len(), violations.len(), calls.len());
+        let summary = format!("{wanted} of {all} calls ended as wanted, and {wrong} did not");
+        Ok(Check::of(wanted + wrong, summary)
             .with(violations)
             .undecided(silent.map(|node| format!("{} never gave the wanted answer", node.name)))
             .blind_to("It does not look for traces of a refused call in logs or metrics."))

@@ -27,10 +27,8 @@ impl Oracle for Recovery {
     }
 
     fn properties(&self) -> Properties {
-        Properties {
-            recovery_bound: Some(self.within.0),
-            ..Properties::of(Subject::Health, &[Category::Liveness])
-        }
+        let usual = Properties::of(Subject::Health, &[Category::Liveness]);
+        Properties { recovery_bound: Some(self.within.0), ..usual }
     }
 
     fn judge(&self, view: RunView, _: usize) -> Result<Check, String> {
@@ -39,14 +37,14 @@ impl Oracle for Recovery {
         // A heal that another fault follows sooner than that promises nothing.
         // After a fault at start-up, the time until the clients begin is partly the harness's.
         let began = view.facts.workload().start;
-        let calms = windows.iter().map(|window| window.end.max(began)).zip(next_faults);
-        let calms = Vec::from_iter(calms.filter(|(heal, next)| heal + within < *next));
-        if calms.is_empty() {
-            return Ok(Check::idle("there was no heal to recover from"));
+        let recoveries = windows.iter().map(|window| window.end.max(began)).zip(next_faults);
+        let recoveries = Vec::from_iter(recoveries.filter(|(heal, next)| heal + within < *next));
+        if recoveries.is_empty() {
+            return Ok(Check::unchecked("there was no heal to recover from"));
         }
         let (mut violations, mut untried, mut slowest, mut checked) = (Vec::new(), None, 0, 0);
         for service in services(view) {
-            for &(heal, next_fault) in &calms {
+            for &(heal, next_fault) in &recoveries {
                 let from = service.attempts.partition_point(|op| op.invoke_ts() < heal);
                 let attempts = service.attempts[from..].iter().copied();
                 let attempts = attempts.take_while(|op| op.invoke_ts() < next_fault);
@@ -61,15 +59,13 @@ impl Oracle for Recovery {
                 let (first, last) = (failures.next(), failures.last());
                 let too_late =
                     |op: &Row| op.invoke_ts() >= deadline && view.end_of(*op) < next_fault;
-                let witness = last
-                    .or(first)
-                    .filter(too_late)
-                    .or(spans_deadline.filter(|_| back_at < next_fault));
+                let late_failure = last.or(first).filter(too_late);
+                let witness = late_failure.or(spans_deadline.filter(|_| back_at < next_fault));
                 if back_at <= deadline {
                     (slowest, checked) = (slowest.max(back_at - heal), checked + 1);
                 } else if let Some(witness) = witness {
                     checked += 1;
-                    let (name, heal_at) = (&service.name, seconds(heal));
+                    let (name, heal_at, bound) = (&service.name, seconds(heal), seconds(within));
                     let took = seconds(back.map_or(witness.invoke_ts(), |_| back_at) - heal);
                     let (anomaly, told) = match back {
                         Some(_) => {
@@ -77,10 +73,8 @@ impl Oracle for Recovery {
                         }
                         None => (Anomaly::NoRecovery, format!("{name} were still failing {took}")),
                     };
-                    let sentence = format!(
-                        "{told} after the heal at {heal_at}. The bound is {}.",
-                        seconds(within)
-                    );
+                    let sentence =
+                        format!("{told} after the heal at {heal_at}. The bound is {bound}.");
                     let shown = first.into_iter().chain([witness]).chain(back);
                     violations.push(Violation::new(anomaly, sentence).shown_by(shown));
                 } else {
@@ -88,23 +82,14 @@ impl Oracle for Recovery {
                 }
             }
         }
+        let untimed = match windows.len() - recoveries.len() {
+            0 => String::new(),
+            more => format!("; {more} more were not timed, as a fault followed within the bound"),
+        };
+        let (slowest, heals) = (seconds(slowest), recoveries.len());
         let summary = match violations.first() {
             Some(violation) => violation.explanation[0].clone(),
-            None => {
-                let untimed = match windows.len() - calms.len() {
-                    0 => String::new(),
-                    more => {
-                        format!(
-                            "; {more} more were not timed, as a fault followed within the bound"
-                        )
-                    }
-                };
-                format!(
-                    "served again within {} of each heal ({}){untimed}",
-                    seconds(slowest),
-                    calms.len()
-                )
-            }
+            None => format!("served again within {slowest} of each heal ({heals}){untimed}"),
         };
         Ok(Check::of(checked, summary)
             .with(violations)

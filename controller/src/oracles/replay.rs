@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::{
-    Check, Collect, NOT_AT_REST, Oracle, OracleCommand, OracleContext, Properties, RunView,
+    Check, Collect, NEVER_AGREED, Oracle, OracleCommand, OracleContext, Properties, RunView,
     Subject, Violation,
 };
 use crate::{
     base::{Anomaly, Category, Time, text::brief},
-    facts::{Difference, Fact},
+    facts::{Difference, Fact, Replay},
     proof::Sighting,
     workloads::Reads,
 };
@@ -36,16 +36,9 @@ impl ReplayState {
 impl Oracle for ReplayState {
     fn check(&mut self, context: &OracleContext) -> Result<(), Refusal> {
         context.require_reads()?;
-        let cause = format!(
-            "reading a {} empties it, so it has no state to replay",
-            context.workload.model
-        );
-        Refusal::unless(
-            context.workload.properties().reads == Reads::State,
-            "kind",
-            cause,
-            "use a log",
-        )?;
+        let (model, reads) = (context.workload.model, context.workload.properties().reads);
+        let cause = format!("reading a {model} empties it, so it has no state to replay");
+        Refusal::unless(reads == Reads::State, "kind", cause, "use a log")?;
         let mut commands = self.commands().into_iter().zip(["snapshot", "restore"]);
         commands.try_for_each(|(command, key)| command.map_or(Ok(()), |it| it.check(key, &[])))
     }
@@ -64,17 +57,13 @@ impl Oracle for ReplayState {
             Fact::Replayed { oracle, outcome } if *oracle == number => Some(outcome.clone()),
             _ => None,
         });
-        let Some((at, outcome)) = replayed else { return Ok(Check::idle(NOT_AT_REST)) };
-        let outcome = outcome?;
-        let summary = format!(
-            "{} reads after the replay were compared with the live state",
-            outcome.compared
-        );
-        let check = Check::of(outcome.compared as usize, summary)
+        let Some((at, outcome)) = replayed else { return Ok(Check::unchecked(NEVER_AGREED)) };
+        let Replay { compared, difference } = outcome?;
+        let summary =
+            format!("{compared} reads after the replay were compared with the live state");
+        let check = Check::of(compared as usize, summary)
             .blind_to("Only the workload's keys are compared.");
-        let Some(Difference { node, key, live, replayed }) = outcome.difference else {
-            return Ok(check);
-        };
+        let Some(Difference { node, key, live, replayed }) = difference else { return Ok(check) };
 
         // A write of unknown outcome may take effect at any time, also after the live state was read.
         let (before, after) = (numbers_in(&live), numbers_in(&replayed));
@@ -87,25 +76,15 @@ impl Oracle for ReplayState {
             numbers_in(&op.input()).iter().any(is_new)
                 || (has_grown && view.workload.properties().is_sum && view.is_write(op))
         });
-        let sentence = format!(
-            "{key} was {} on every node, and is {} after the replay.",
-            brief(&live),
-            brief(&replayed)
-        );
+        let (was, is) = (brief(&live), brief(&replayed));
+        let sentence = format!("{key} was {was} on every node, and is {is} after the replay.");
         if may_be_late {
-            return Ok(
-                check.undecided(Some(format!("{sentence} A write that timed out may explain it.")))
-            );
+            let doubt = format!("{sentence} A write that timed out may explain it.");
+            return Ok(check.undecided(Some(doubt)));
         }
-        let sighting = Sighting {
-            node: node.to_string(),
-            at,
-            text: format!("read {key}: {}", brief(&replayed)),
-        };
-        Ok(check.with([Violation {
-            key: key.into(),
-            ..Violation::new(Anomaly::ReplayDivergence, sentence).seen(sighting)
-        }]))
+        let sighting = Sighting { node: node.to_string(), at, text: format!("read {key}: {is}") };
+        let violation = Violation::new(Anomaly::ReplayDivergence, sentence).seen(sighting);
+        Ok(check.with([Violation { key: key.into(), ..violation }]))
     }
 }
 

@@ -10,10 +10,7 @@ use super::spec::{
     Subject, Violation, check_range, length,
 };
 use crate::{
-    base::{
-        Anomaly, Category, Time,
-        text::{joined, milliseconds},
-    },
+    base::{Anomaly, Category, Time, text::milliseconds},
     syntax::Kinds,
     workloads::{Rate, has_kind},
 };
@@ -52,12 +49,8 @@ impl Oracle for Slo {
     fn check(&mut self, OracleContext { workload, .. }: &OracleContext) -> Result<(), Refusal> {
         for (key, _, limit) in self.latencies() {
             let cause = "an operation that times out would keep this limit";
-            Refusal::unless(
-                limit.positive(key)? < workload.timeout,
-                key,
-                cause,
-                "raise the workload's `timeout` above it",
-            )?;
+            let help = "raise the workload's `timeout` above it";
+            Refusal::unless(limit.positive(key)? < workload.timeout, key, cause, help)?;
         }
         check_range("error_share", self.error_share, 0.0, 1.0)?;
         check_range("throughput", self.throughput, 0.0, 1e9)?;
@@ -65,12 +58,8 @@ impl Oracle for Slo {
             (self.throughput, workload.rate)
         {
             let cause = format!("the clients send only {rate} operations a second");
-            Refusal::unless(
-                least < rate.into(),
-                "throughput",
-                cause,
-                "raise the workload's `rate`",
-            )?;
+            let help = "raise the workload's `rate`";
+            Refusal::unless(least < rate.into(), "throughput", cause, help)?;
         }
         let has_limit =
             self.latencies().next().is_some() || self.error_share.or(self.throughput).is_some();
@@ -86,7 +75,7 @@ impl Oracle for Slo {
         let is_meant = |op: &Row| self.op_type.as_ref().is_none_or(|kind| has_kind(*op, kind));
         let sample = Sample::of(view, view.due_in(&spans).filter(is_meant), length(&spans));
         if sample.attempts == 0 {
-            return Ok(Check::idle("no such operation began in that time"));
+            return Ok(Check::unchecked("no such operation began in that time"));
         }
         let (mut figures, mut missed, mut shown, mut doubt) =
             (Vec::new(), Vec::new(), Vec::new(), None);
@@ -123,9 +112,7 @@ impl Oracle for Slo {
         }
         let violation = (!missed.is_empty())
             .then(|| Violation::new(Anomaly::SloMissed, missed.join(" ")).shown_by(shown));
-        Ok(Check::of(sample.attempts, joined(figures, "; "))
-            .with(violation)
-            .undecided(doubt)
-            .blind_to(CLOSED_LOOP))
+        let check = Check::of(sample.attempts, figures.join("; "));
+        Ok(check.with(violation).undecided(doubt).blind_to(CLOSED_LOOP))
     }
 }

@@ -29,10 +29,8 @@ impl TryFrom<String> for Reason {
 
 pub fn check(raw: &Raw) -> Result<Reasons, PlanError> {
     let check = |(name, reason): (&String, &Spanned<String>)| {
-        Ok((
-            reason.blame(AuditId::settled_by(name, reason.get_ref()))?,
-            reason.get_ref().trim().to_owned(),
-        ))
+        let text = reason.get_ref();
+        Ok((reason.blame(AuditId::settled_by(name, text))?, text.trim().to_owned()))
     };
     raw.iter().map(check).collect()
 }

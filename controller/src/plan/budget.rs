@@ -79,11 +79,8 @@ impl Raw {
             }
         }
         let mut tiers = BTreeMap::<Tier, Budget>::new();
-        for (tier, raw) in [
-            (Tier::Smoke, Some(self.smoke)),
-            (Tier::Hardening, self.hardening),
-            (Tier::Release, release),
-        ] {
+        let given = [Some(self.smoke), self.hardening, release];
+        for (tier, raw) in [Tier::Smoke, Tier::Hardening, Tier::Release].into_iter().zip(given) {
             let Some(raw) = raw else { continue };
             let duration = positive("duration", &raw.duration)?;
             let seeds = raw.seeds.map_or(Ok(1), |seeds| within("seeds", &seeds, 1..=10_000))?;

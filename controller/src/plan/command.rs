@@ -49,7 +49,7 @@ pub enum Tally {
 }
 
 /// What the placeholders stand for in one run.
-pub struct Setting<'a> {
+pub struct Placeholders<'a> {
     pub seed: u64,
     pub duration: Duration,
     pub artifacts: &'a Path,
@@ -104,7 +104,7 @@ impl Job {
     }
 }
 
-impl Setting<'_> {
+impl Placeholders<'_> {
     /// Unknown placeholders were refused when the plan was read.
     pub fn fill(&self, template: &str) -> String {
         let value = |word: &str| {
@@ -193,9 +193,7 @@ impl Raw {
 
 fn max_output(raw: &Spanned<Parsed<String>>) -> Result<u64, PlanError> {
     let Parsed(text) = raw.get_ref();
-    let size = parse_size::parse_size(text).ok();
-    size.filter(|size| (1..=LARGEST_MAX_OUTPUT).contains(size)).ok_or_else(|| {
-        let help = "give a size up to \"1GiB\"";
-        PlanError::new(raw.span(), format!("max_output cannot be {text}"), help)
-    })
+    let size = parse_size::parse_size(text).ok().filter(|it| (1..=LARGEST_MAX_OUTPUT).contains(it));
+    let help = "give a size up to \"1GiB\"";
+    size.ok_or_else(|| raw.error(format!("max_output cannot be {text}"), help))
 }

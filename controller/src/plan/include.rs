@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Table;
 
 use super::Plan;
-use crate::syntax::{PlanError, Spanned};
+use crate::syntax::Spanned;
 
 const INCLUDED: [&str; 3] = ["claim", "hypothesis", "scenario"];
 
@@ -29,8 +29,7 @@ pub fn resolve(
     other_text: &str,
     other: &Path,
 ) -> Result<String> {
-    let refuse =
-        |cause: &str, help: &str| PlanError::new(name.span(), cause, help).locate(path, &text);
+    let refuse = |cause: &str, help: &str| name.error(cause, help).locate(path, &text);
     if included(other_text).is_some() {
         bail!(refuse("that plan has `scenarios_from` too", "name the one that has the scenarios"));
     }

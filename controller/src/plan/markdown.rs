@@ -75,10 +75,9 @@ pub fn toml_of(markdown: &str) -> Result<String, PlanError> {
             }
             Event::End(TagEnd::CodeBlock) => is_in_plan = false,
             Event::Text(text) if is_in_plan => {
-                toml.iter_mut()
-                    .skip(first)
-                    .zip(text.lines())
-                    .for_each(|(line, text)| *line += text);
+                for (line, text) in toml.iter_mut().skip(first).zip(text.lines()) {
+                    *line += text;
+                }
             }
             _ => {}
         }

@@ -30,7 +30,7 @@ pub use self::{
     audits::Reason,
     budget::Budget,
     claims::{Claim, Hypothesis},
-    command::{Job, Setting, Tally},
+    command::{Job, Placeholders, Tally},
     fuzzing::fuzz_plan,
     scenario::{Expectation, Scenario, Waivers},
 };
@@ -133,11 +133,8 @@ impl Plan {
     fn parse(text: &str, home: &Path) -> Result<Self, PlanError> {
         // The version comes first: a newer plan's keys would otherwise be reported as typos.
         let Some(format) = toml::from_str::<Version>(text)?.format else {
-            return Err(PlanError::new(
-                0..0,
-                "the plan gives no format",
-                "begin it with `format = 1`",
-            ));
+            let help = "begin it with `format = 1`";
+            return Err(PlanError::new(0..0, "the plan gives no format", help));
         };
         let cause =
             format!("this release reads plans of format {FORMAT}, not {}", format.get_ref());
@@ -180,17 +177,8 @@ impl Plan {
             require(fits, &scenario.id, cause, "split it in several")?;
             scenarios.extend(scenario.check(&context)?);
         }
-        let Raw { title, version, .. } = raw;
-        Ok(Self {
-            text: text.into(),
-            is_private: false,
-            title,
-            version,
-            folder,
-            claims,
-            hypotheses,
-            scenarios,
-        })
+        let (text, title, version) = (text.into(), raw.title, raw.version);
+        Ok(Self { text, is_private: false, title, version, folder, claims, hypotheses, scenarios })
     }
 }
 
@@ -205,8 +193,6 @@ fn allow_included_scenarios(schema: &mut Schema) {
     schema.as_object_mut().expect("it is a struct's")["properties"]["scenarios_from"] =
         json!({ "type": "string", "description": about });
     schema.insert("required".into(), json!(["format"]));
-    schema.insert(
-        "anyOf".into(),
-        json!([{ "required": ["claim", "scenario"] }, { "required": ["scenarios_from"] }]),
-    );
+    let either = json!([{ "required": ["claim", "scenario"] }, { "required": ["scenarios_from"] }]);
+    schema.insert("anyOf".into(), either);
 }

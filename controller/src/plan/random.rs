@@ -23,7 +23,7 @@ const TAIL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Random {
     pub choices: Vec<Fault>,
-    /// The shortest and the longest calm before each fault.
+    /// The shortest and the longest pause before each fault.
     gap: [Duration; 2],
     /// When the scenario's own faults are over.
     from: Duration,
@@ -33,7 +33,7 @@ pub struct Random {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "random")]
 pub struct Raw {
-    /// The shortest and the longest calm before each fault.
+    /// The shortest and the longest pause before each fault.
     gap: Spanned<[Time; 2]>,
     /// Those to draw from, without at.
     fault: Spanned<Vec<FaultTable>>,
@@ -48,18 +48,14 @@ impl Raw {
     ) -> Result<Random, PlanError> {
         let gap = self.gap.get_ref().map(|Time(span)| span);
         let help = "give the shortest and the longest, such as [\"1s\", \"5s\"]";
-        require(
-            !gap[0].is_zero() && gap[0] <= gap[1],
-            &self.gap,
-            "this is no range of gaps",
-            help,
-        )?;
+        let is_range = !gap[0].is_zero() && gap[0] <= gap[1];
+        require(is_range, &self.gap, "this is no range of gaps", help)?;
         let choices =
             self.fault.get_ref().iter().map(|one| Fault::check(one, cluster, Timing::Random));
         let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
         let lengths = || choices.iter().map(|choice| choice.lasts);
         let Some((shortest, longest)) = lengths().min().zip(lengths().max()) else {
-            return Err(PlanError::new(self.fault.span(), "there is no fault to draw", "add one"));
+            return Err(self.fault.error("there is no fault to draw", "add one"));
         };
 
         let from = planned.iter().map(Fault::latest_end).max().unwrap_or_default();
@@ -69,12 +65,8 @@ impl Raw {
         let most =
             budgets.up_to(Tier::Release).1.duration.as_nanos() / (gap[0] + shortest).as_nanos();
         let cause = format!("a run could have {most} faults, and takes at most {MOST_DRAWS}");
-        require(
-            most <= MOST_DRAWS,
-            &self.gap,
-            cause,
-            "widen the gap, or use more and shorter runs",
-        )?;
+        let help = "widen the gap, or use more and shorter runs";
+        require(most <= MOST_DRAWS, &self.gap, cause, help)?;
         Ok(Random { choices, gap, from })
     }
 }
@@ -83,14 +75,14 @@ impl Random {
     /// Each choice is drawn once before any is drawn again. A longer run begins as a shorter one does.
     pub fn draw(&self, seed: u64, duration: Duration) -> Vec<Draw> {
         let mut random = Rng::with_seed(Rng::with_seed(!seed).u64(..));
-        let (mut draws, mut deck, mut at) = (Vec::new(), Vec::new(), self.from);
+        let (mut draws, mut undrawn, mut at) = (Vec::new(), Vec::new(), self.from);
         let [shortest, longest] = self.gap.map(|span| span.as_micros() as u64);
         loop {
-            if deck.is_empty() {
-                deck.extend(0..self.choices.len());
-                random.shuffle(&mut deck);
+            if undrawn.is_empty() {
+                undrawn.extend(0..self.choices.len());
+                random.shuffle(&mut undrawn);
             }
-            let choice = deck.remove(0);
+            let choice = undrawn.remove(0);
             at += Duration::from_micros(random.u64(shortest..=longest));
             if at + self.choices[choice].lasts + TAIL > duration {
                 return draws;

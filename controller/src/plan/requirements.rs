@@ -19,10 +19,8 @@ impl Scenario {
         let is_needed = |probe: &&Probe| self.capabilities().any(|need| need == probe.capability);
         let Probe { capability, detail, help, .. } =
             probes.iter().filter(|it| !it.works).find(is_needed)?;
-        Some(format!(
-            "{host} lacks \"{capability}\" ({detail}); {}",
-            help.as_deref().unwrap_or_default()
-        ))
+        let help = help.as_deref().unwrap_or_default();
+        Some(format!("{host} lacks \"{capability}\" ({detail}); {help}"))
     }
 
     /// Its own, and that of its baseline runs.
@@ -33,16 +31,17 @@ impl Scenario {
     /// Why the plan alone rules it out on its nodes.
     pub fn unmet_requirement(&self) -> Option<String> {
         let of_faults = self.possible_faults().find_map(|fault| fault.action.needs.own_nodes);
-        let reads_every_key = self.oracles.iter().any(|oracle| {
-            matches!(oracle.collects(), Some(Collect::OnNodes { command, .. }) if !command.words.iter().any(|word| word.contains("{prefix}")))
+        let has_prefix = |word: &String| word.contains("{prefix}");
+        let reads_every_key = self.oracles.iter().any(|oracle| match oracle.collects() {
+            Some(Collect::OnNodes { command, .. }) => !command.words.iter().any(has_prefix),
+            _ => false,
         });
         let of_oracles = reads_every_key
             .then_some("an oracle's command would read the keys of other runs; give it {prefix}");
         let on_shared_data =
             of_faults.or(of_oracles).filter(|_| !self.cluster.features.starts_nodes);
-        self.clusters()
-            .find_map(|cluster| cluster.unmet_requirement.clone())
-            .or(on_shared_data.map(String::from))
+        let of_clusters = self.clusters().find_map(|cluster| cluster.unmet_requirement.clone());
+        of_clusters.or(on_shared_data.map(String::from))
     }
 
     /// Why its faults on files and disks cannot reach these nodes.

@@ -133,7 +133,7 @@ impl Scenario {
             run.faults.extend(draws.iter().filter_map(|draw| random.fault(draw)));
         }
         match (purpose, &self.baseline, &self.workload.second_driver) {
-            (Purpose::Calm, ..) => run.faults.clear(),
+            (Purpose::WithoutFaults, ..) => run.faults.clear(),
             (Purpose::Baseline, Some((_, cluster)), _) => {
                 (run.faults, run.checkers, run.oracles) = Default::default();
                 run.cluster = cluster.clone();
@@ -274,9 +274,7 @@ impl Raw {
         let mut settled = context.settled.clone();
         settled.extend(audits::check(&self.settled)?);
         Ok(Scenario {
-            id: arm.map_or(self.id.get_ref().clone(), |arm| {
-                format!("{}/{}", self.id.get_ref(), arm.id.get_ref())
-            }),
+            id: arm.map_or(self.id.to_string(), |arm| format!("{}/{}", *self.id, *arm.id)),
             name: self.name.clone(),
             claims: self.claims(context)?,
             closes: self.hypotheses(context)?,
@@ -368,26 +366,19 @@ impl Raw {
         let shortest = bare.budgets.up_to(Tier::Smoke).1.duration;
         let mut faults = Vec::new();
         for table in &self.fault {
-            faults.push(Fault::check(
-                table,
-                &cluster,
-                Timing::Planned { workload_lasts: shortest, before: faults.last() },
-            )?);
+            let timing = Timing::Planned { workload_lasts: shortest, before: faults.last() };
+            faults.push(Fault::check(table, &cluster, timing)?);
         }
         let restart_after = self.restart_after.as_ref().map(|time| positive("restart_after", time));
         let random =
             self.random.as_ref().map(|random| random.check(&cluster, &faults, &bare.budgets));
-        let baseline = oracles.iter().any(|oracle| oracle.properties().needs_baseline_runs).then(
-            || -> Result<_, PlanError> {
-                let runs = self.baseline.runs.as_ref();
-                let runs = runs.map(|runs| within("runs", runs, FEWEST_BASELINE_RUNS..=100));
-                let cluster = self.baseline.cluster.iter().fold(raw_cluster, RawCluster::overlaid);
-                Ok((
-                    runs.unwrap_or(Ok(FEWEST_BASELINE_RUNS))?,
-                    cluster.check(id.span(), context.folder)?,
-                ))
-            },
-        );
+        let mut baseline = None;
+        if oracles.iter().any(|oracle| oracle.properties().needs_baseline_runs) {
+            let check = |runs| within("runs", runs, FEWEST_BASELINE_RUNS..=100);
+            let runs = self.baseline.runs.as_ref().map_or(Ok(FEWEST_BASELINE_RUNS), check)?;
+            let cluster = self.baseline.cluster.iter().fold(raw_cluster, RawCluster::overlaid);
+            baseline = Some((runs, cluster.check(id.span(), context.folder)?));
+        }
 
         let mut scenario = Scenario {
             is_configured: overlays.count() > 0 || !workload.driver.options.is_empty(),
@@ -400,7 +391,7 @@ impl Raw {
             oracles,
             faults,
             random: random.transpose()?,
-            baseline: baseline.transpose()?,
+            baseline,
             ..bare
         };
         let needs_volume = scenario.possible_faults().any(|fault| fault.action.needs.volume);
@@ -416,9 +407,7 @@ impl Raw {
         require(are_distinct, ids, "a claim is named twice", "name each once")?;
         let find = |id: &String| {
             let claim = context.claims.iter().find(|claim| claim.id == *id).cloned();
-            claim.ok_or_else(|| {
-                PlanError::new(ids.span(), format!("there is no claim {id:?}"), &help)
-            })
+            claim.ok_or_else(|| ids.error(format!("there is no claim {id:?}"), &help))
         };
         ids.get_ref().iter().map(find).collect()
     }
@@ -452,12 +441,8 @@ fn check_levels(
     let any = has_oracle || !levels.get_ref().is_empty();
     require(any, levels, "without a checker or an oracle the scenario could never fail", &help)?;
     levels.get_ref().iter().try_for_each(|level| {
-        require(
-            known.contains(level),
-            levels,
-            format!("a {model} cannot be judged as {level}"),
-            &help,
-        )
+        let cause = format!("a {model} cannot be judged as {level}");
+        require(known.contains(level), levels, cause, &help)
     })
 }
 

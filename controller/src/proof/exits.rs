@@ -22,12 +22,10 @@ pub fn caused(planned: &Fault, parts: &[Part], facts: &Facts) -> Vec<(NodeId, Na
         // A process that was started since was not the one asked to end, or killed.
         let was_hit = part.evidence.matched > 0
             && !facts.starts_of(&part.node).any(|start| (armed_at..at).contains(&start));
+        let is_by_kill = (was_hit && planned.kind.restarts) || part.ran_out_of_memory();
         let fits = match &planned.action.stop {
             Some(stop) => was_hit && follows(stop, part, exit),
-            None => {
-                exit.fits_a_kill()
-                    && ((was_hit && planned.kind.restarts) || part.ran_out_of_memory())
-            }
+            None => is_by_kill && exit.fits_a_kill(),
         };
         fits && (armed_at..=ended_at + LATE_BY).contains(&at)
     };
@@ -77,17 +75,16 @@ impl JudgedFault {
             Exits::None | Exits::Kills => false,
             Exits::AfterAnError => own().next().is_some_and(|hits| {
                 // A process that was started before the last hit can be the one that met it.
-                let replaced = facts
-                    .starts_of(node)
-                    .any(|start| (hits.last_hit_at.unwrap_or(0)..at).contains(&start));
+                let since_hit = hits.last_hit_at.unwrap_or(0)..at;
+                let replaced = facts.starts_of(node).any(|start| since_hit.contains(&start));
                 (any_process || !replaced) && hits.first_hit_at.is_some_and(is_soon_after)
             }),
             Exits::WhileArmed => was_hit && is_soon_after(armed_at),
             Exits::AlsoAtStart { lasts } => {
                 let was_undone = !lasts && !self.planned.lasts.is_zero();
-                let next = facts
-                    .starts_of(node)
-                    .find(|start| *start > armed_at && !(was_undone && *start > ended_at));
+                let is_damaged =
+                    |start: &Nanos| *start > armed_at && !(was_undone && *start > ended_at);
+                let next = facts.starts_of(node).find(is_damaged);
                 was_hit
                     && (is_soon_after(armed_at)
                         || next.is_some_and(|start| (start..=start + REACTION_TIME).contains(&at)))
@@ -95,6 +92,7 @@ impl JudgedFault {
         }
     }
 }
+
 #[cfg(test)]
 mod tests {
     use landfall_protocol::Evidence;

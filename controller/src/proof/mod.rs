@@ -117,9 +117,9 @@ fn missed_overlaps(own: &JudgedFault, faults: &[JudgedFault]) -> Vec<String> {
         };
         together && judged.window.as_ref().is_some_and(|other| end(other) < *window.start())
     });
-    missed
-        .map(|other| format!("it was armed only after fault {} had ended", other.number))
-        .collect()
+    let doubt =
+        |other: &JudgedFault| format!("it was armed only after fault {} had ended", other.number);
+    missed.map(doubt).collect()
 }
 
 fn caught_call(node: &NodeId, parts: &[Part]) -> String {

@@ -26,14 +26,12 @@ pub struct Intent<'a> {
 pub fn combine(parts: &[Part]) -> Option<Evidence> {
     let (watchers, effects): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.watcher);
     let at = |node, lines: &[String]| lines.iter().map(|line| format!("{node}: {line}")).collect();
-    let mut named = effects.iter().chain(&watchers).map(|Part { node, evidence, .. }| Evidence {
-        gaps: at(node, &evidence.gaps),
-        seen_instead: if effects.len() > 1 {
-            at(node, &evidence.seen_instead)
-        } else {
-            evidence.seen_instead.clone()
-        },
-        ..evidence.clone()
+    let mut named = effects.iter().chain(&watchers).map(|Part { node, evidence, .. }| {
+        let mut named = Evidence { gaps: at(node, &evidence.gaps), ..evidence.clone() };
+        if effects.len() > 1 {
+            named.seen_instead = at(node, &evidence.seen_instead);
+        }
+        named
     });
     let mut whole = named.next().filter(|_| !effects.is_empty())?;
     named.for_each(|part| whole.absorb(&part));
@@ -79,13 +77,10 @@ impl Intent<'_> {
         let uncovered = uncovered.map(|Link { from, to }| {
             format!("the link from {from} to {to} was not both cut and watched")
         });
-        let crossed = parts
-            .iter()
-            .filter(|part| part.watcher && part.evidence.escapes().is_some())
-            .map(|part| {
-                let senders = breakdown(&part.evidence.escaped_by_peer);
-                format!("packets still reached {} ({senders})", part.node)
-            });
+        let crossed = parts.iter().filter(|it| it.watcher && it.evidence.escapes().is_some());
+        let crossed = crossed.map(|Part { node, evidence, .. }| {
+            format!("packets still reached {node} ({})", breakdown(&evidence.escaped_by_peer))
+        });
         let holes = |node: &NodeId, watcher| {
             let own = parts.iter().filter(|part| part.node == *node && part.watcher == watcher);
             Vec::from_iter(own.flat_map(|part| &part.evidence.uncovered))
@@ -123,11 +118,8 @@ mod tests {
     fn a_link_may_lack_its_cut_or_its_watcher_but_not_both_at_once() {
         let part = |node: &str, watcher, hole| {
             let (ended_at, uncovered) = (Nanos::MAX, vec![hole]);
-            Part {
-                node: node.into(),
-                watcher,
-                evidence: Evidence { ended_at, uncovered, ..Evidence::default() },
-            }
+            let evidence = Evidence { ended_at, uncovered, ..Evidence::default() };
+            Part { node: node.into(), watcher, evidence }
         };
         let links = &[Link { from: "a".into(), to: "b".into() }];
         let intent = Intent { members: &[], must_hit: &[], at_either_end: true, links };

@@ -1,4 +1,4 @@
-//! The victim's side of a fault. A witness counts only inside its window and on its nodes.
+//! What the nodes show of a fault. A witness counts only inside its window and on its nodes.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use crate::{
         NodeId,
         text::{joined, seconds},
     },
-    facts::Facts,
+    facts::{Facts, LogLine},
     faults::{Place, Sign, Witness, command_log},
 };
 
@@ -29,6 +29,12 @@ pub struct Sighting {
     pub node: String,
     pub at: Nanos,
     pub text: String,
+}
+
+impl Sighting {
+    pub fn of_line(log: &str, line: &LogLine) -> Self {
+        Self { node: log.into(), at: line.at, text: line.text.clone() }
+    }
 }
 
 impl fmt::Display for Sighting {
@@ -54,26 +60,19 @@ pub fn judge_witness(
     let within = witness.within.map_or(default, nanos);
     let in_time = |at: Nanos| (start..=start + within).contains(&at) && at < facts.end();
 
-    let first_on = |log: &String| -> Option<Sighting> {
-        let node = &NodeId::from(log);
-        let (at, text) = match &witness.sign {
-            Sign::Log(wanted) => {
-                let mut lines = facts.logs.get(log)?.iter();
-                let line = lines.find(|line| in_time(line.at) && line.text.contains(wanted))?;
-                (line.at, line.text.clone())
-            }
-            Sign::Exit => {
-                let by_another_fault = |at, exit| {
-                    let mut others = faults.iter().filter(|other| other.number != fault.number);
-                    others.any(|other| other.killed(node, at, exit))
-                };
-                let (at, _, exit) = facts.exits().find(|(at, exited, exit)| {
-                    *exited == node && in_time(*at) && !by_another_fault(*at, *exit)
-                })?;
-                (at, exit.to_string())
-            }
-        };
-        Some(Sighting { node: log.clone(), at, text })
+    let first_on = |log: &String| match &witness.sign {
+        Sign::Log(wanted) => {
+            let mut lines = facts.logs.get(log)?.iter();
+            let line = lines.find(|line| in_time(line.at) && line.text.contains(wanted))?;
+            Some(Sighting::of_line(log, line))
+        }
+        Sign::Exit => {
+            let others = || faults.iter().filter(|other| other.number != fault.number);
+            let (at, _, exit) = facts.exits().find(|&(at, node, exit)| {
+                *node == **log && in_time(at) && !others().any(|it| it.killed(node, at, exit))
+            })?;
+            Some(Sighting { node: log.clone(), at, text: exit.to_string() })
+        }
     };
 
     let all = facts.nodes().iter().map(|node| node.name.clone());

@@ -47,13 +47,8 @@ pub fn evidence_rows(kind: Kind, evidence: &Evidence) -> Vec<[String; 2]> {
     let caveats = evidence.caveats.iter().map(|caveat| ("caveat", caveat.clone()));
     let changes = evidence.changes.iter().map(|change| ("changed", change.to_string()));
     let read_back = evidence.read_back.iter().map(|found| ("read back", found.clone()));
-    let known = rows
-        .into_iter()
-        .chain(read_back)
-        .chain(changes)
-        .chain(caveats)
-        .filter(|(_, value)| !value.is_empty());
-    known.map(|(name, value)| [name.into(), value]).collect()
+    let all = rows.into_iter().chain(read_back).chain(changes).chain(caveats);
+    all.filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]).collect()
 }
 
 fn count(measured: Option<u64>) -> String {
@@ -94,18 +89,18 @@ fn mean_hold(kind: Kind, evidence: &Evidence) -> Option<Nanos> {
 /// A fault and its count, in a few words.
 pub fn label(fault: &JudgedFault) -> String {
     let (kind, targets, landed) = (fault.kind, list(&fault.targets), fault.evidence.landed);
-    format!(
-        "{kind} {targets:.40}: {landed} landed{}",
-        if fault.proven { "" } else { ", NOT PROVEN" }
-    )
+    let doubt = if fault.proven { "" } else { ", NOT PROVEN" };
+    format!("{kind} {targets:.40}: {landed} landed{doubt}")
 }
 
 /// A fault and its evidence on one line.
 pub fn sentence(fault: &JudgedFault) -> String {
     let Evidence { landed, escaped, by_file, armed_at, .. } = &fault.evidence;
-    let cue =
-        fault.trigger.iter().map(|cue| format!(" (set off on {} by: {:.160})", cue.node, cue.text));
-    let what = format!("{} {}{}", fault.kind, list(&fault.targets), String::from_iter(cue));
+    let trigger = fault
+        .trigger
+        .iter()
+        .map(|trigger| format!(" (set off on {} by: {:.160})", trigger.node, trigger.text));
+    let what = format!("{} {}{}", fault.kind, list(&fault.targets), String::from_iter(trigger));
     if !fault.proven {
         return format!("{}: NOT PROVEN, {}", what.trim_end(), joined(&fault.doubts, "; "));
     }
@@ -115,15 +110,10 @@ pub fn sentence(fault: &JudgedFault) -> String {
         fault.witnesses.iter().filter_map(|witness| witness.seen.as_ref()).map(|seen| {
             format!("; {} after {}: {:.160}", seen.node, seconds(seen.at - armed_at), seen.text)
         });
-    let holds = mean_hold(fault.kind, &fault.evidence).zip(fault.evidence.longest_hold).map(
-        |(mean, longest)| {
-            format!(
-                ", held {} on average and {} at most",
-                milliseconds(mean),
-                milliseconds(longest)
-            )
-        },
-    );
+    let [mean, longest] = [mean_hold(fault.kind, &fault.evidence), fault.evidence.longest_hold];
+    let holds = mean.map(milliseconds).zip(longest.map(milliseconds));
+    let holds =
+        holds.map(|(mean, longest)| format!(", held {mean} on average and {longest} at most"));
     let lost = fault.evidence.overflowed.filter(|lost| *lost > 0);
     let lost = lost.map(|lost| format!(", {lost} lost to a full queue"));
     let more = joined(holds.into_iter().chain(lost).chain(sightings), "");

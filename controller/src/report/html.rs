@@ -22,7 +22,7 @@ pub fn render(page: &Page, session: &JudgedSession) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (status) ": " (session.title.as_ref().unwrap_or(&session.session.plan)) }
+                title { (status) ": " (session.name()) }
                 style { (PreEscaped(STYLE)) }
             }
             body {

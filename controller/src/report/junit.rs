@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub fn render(session: &JudgedSession) -> Result<String> {
-    let name = text(session.title.as_ref().unwrap_or(&session.session.plan));
+    let name = text(session.name());
     let (mut report, mut suite) = (Report::new(&name), TestSuite::new(&name));
     suite.timestamp = session.session.started.parse().ok();
     suite.add_test_cases(session.leaves().map(test_case));

@@ -12,12 +12,10 @@ use crate::{
 pub fn page(session: &JudgedSession) -> Page {
     let (manifest, mut page) = (&session.session, Page::default());
     page.heading(1, "Session log");
+    let version = session.version.as_deref().unwrap_or("the plan names none");
     page.bullets([
         format!("Plan: {}, with the SHA-256 {}", manifest.plan, manifest.plan_sha256),
-        format!(
-            "Version under test: {}",
-            session.version.as_deref().unwrap_or("the plan names none")
-        ),
+        format!("Version under test: {version}"),
         format!("Started at {} by {}", manifest.started, manifest.operator),
         format!("Landfall {} on Linux {}", manifest.landfall, manifest.kernel),
         format!("Tier {}, first seed {}", manifest.tier, manifest.seed),
@@ -30,10 +28,8 @@ pub fn page(session: &JudgedSession) -> Page {
     capabilities(&mut page, &manifest.capabilities);
     for HostRecord { name, agent, about, capabilities: probes } in &manifest.hosts {
         let agent = format!("{agent:?}").to_lowercase();
-        page.paragraph(&format!(
-            "On {name}: Linux {}, and a {agent} agent {}.",
-            about.kernel, about.release
-        ));
+        let (kernel, release) = (&about.kernel, &about.release);
+        page.paragraph(&format!("On {name}: Linux {kernel}, and a {agent} agent {release}."));
         capabilities(&mut page, probes);
     }
 
@@ -46,10 +42,8 @@ pub fn page(session: &JudgedSession) -> Page {
                 _ => None,
             });
             page.heading(3, &format!("{}, begun at {}", run.name, joined(began, "")));
-            page.table(
-                ["time", "event"],
-                run.events.iter().map(|it| [precise(it.at), it.fact.to_string()]),
-            );
+            let rows = run.events.iter().map(|it| [precise(it.at), it.fact.to_string()]);
+            page.table(["time", "event"], rows);
         }
     }
     page

@@ -30,11 +30,8 @@ const FAULTS_LISTED: usize = 8;
 pub type ReportFile = (String, String);
 
 pub fn session_files(session: &JudgedSession) -> Result<Vec<ReportFile>> {
-    let scenarios = session.scenarios.iter().flat_map(|it| [it].into_iter().chain(&it.arms));
-    Ok(scenarios
-        .map(scenario_file)
-        .chain(overview_files(session, &overview::page(session), session)?)
-        .collect())
+    let overview = overview_files(session, &overview::page(session), session)?;
+    Ok(session.with_arms().map(scenario_file).chain(overview).collect())
 }
 
 /// Without its scenarios' own files, which are too many to write each time.
@@ -68,7 +65,7 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
     let mut rows =
         vec![["ID", "VERDICT", "CONTROL", "CHECKED", "LANDED", "SCENARIO"].map(String::from)];
     let mut details = Vec::new();
-    for judged in session.scenarios.iter().flat_map(|it| [it].into_iter().chain(&it.arms)) {
+    for judged in session.with_arms() {
         let checked =
             judged.deciding().and_then(|run| run.checks.first()).map(|check| check.checked);
         let landed = judged.faults.iter().map(|fault| fault.evidence.landed);
@@ -86,22 +83,17 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
         details.push(format!("{}: {}{blame}", judged.id, judged.reason));
         let proven = judged.faults.iter().filter(|fault| fault.proven && is_few);
         details.extend(proven.map(|fault| format!("    {}", evidence::sentence(fault))));
-        if let Some((run, violation)) =
-            judged.deciding().and_then(|run| Some((run, run.violations().next()?)))
+        if let Some(run) = judged.deciding()
+            && let Some(violation) = run.violations().next()
         {
             let mut rows = evidence::operation_rows(violation, run);
-            rows.splice(
-                ..0,
-                (!rows.is_empty()).then(|| evidence::OPERATION_HEADER.map(String::from)),
-            );
-            let told = violation
-                .explanation
-                .last()
-                .filter(|_| violation.operations.is_empty() || violation.key.is_null());
-            let (told, seen) = (joined(told, ""), joined(&violation.sightings, "\n"));
-            let lines = [told, columns(&rows), seen];
-            details
-                .extend(lines.iter().flat_map(|it| it.lines()).map(|line| format!("      {line}")));
+            let needs_words = rows.is_empty() || violation.key.is_null();
+            if !rows.is_empty() {
+                rows.insert(0, evidence::OPERATION_HEADER.map(String::from));
+            }
+            let told = joined(violation.explanation.last().filter(|_| needs_words), "");
+            let lines = [told, columns(&rows), joined(&violation.sightings, "\n")];
+            details.extend(lines.iter().flat_map(|it| it.lines()).map(|it| format!("      {it}")));
         }
     }
     format!("{}\n\n{}\n\n{}", columns(&rows), details.join("\n"), conclusion(session, folder))

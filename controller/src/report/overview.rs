@@ -1,29 +1,27 @@
 //! The report on a whole session. The decision comes first, then what it rests on.
 
+use std::collections::BTreeSet;
+
 use super::{control_mark, evidence::label, page::Page, scenario};
 use crate::{
     base::{
         Status, Verdict,
         text::{joined, list},
     },
-    judge::{JudgedScenario, JudgedSession, Test},
-    plan::{Reason, Waivers},
+    judge::{Finding, JudgedScenario, JudgedSession, Test},
+    plan::{Hypothesis, Reason, Waivers},
 };
 
 const FAULTS_IN_A_ROW: usize = 3;
 
 pub fn page(session: &JudgedSession) -> Page {
     let (manifest, mut page) = (&session.session, Page::default());
-    page.heading(
-        1,
-        &format!("{}: {}", session.status, session.title.as_ref().unwrap_or(&manifest.plan)),
-    );
+    page.heading(1, &format!("{}: {}", session.status, session.name()));
     page.paragraph(&decision(session));
-    let own = (manifest.hosts.is_empty() || !manifest.capabilities.is_empty())
-        .then_some(&manifest.kernel);
-    let kernels = std::collections::BTreeSet::from_iter(
-        manifest.hosts.iter().map(|host| &host.about.kernel).chain(own),
-    );
+    let mut kernels = BTreeSet::from_iter(manifest.hosts.iter().map(|host| &host.about.kernel));
+    if manifest.hosts.is_empty() || !manifest.capabilities.is_empty() {
+        kernels.insert(&manifest.kernel);
+    }
     page.paragraph(&format!(
         "{}Run at {} on Linux {}, at the {} tier. Times are seconds since each run began.",
         joined(session.version.iter().map(|version| format!("Version {version}. ")), ""),
@@ -37,10 +35,7 @@ pub fn page(session: &JudgedSession) -> Page {
     findings(&mut page, session);
     open_items(&mut page, session);
     claims(&mut page, session);
-    for judged in session.leaves() {
-        page.anchored(2, &judged.id, &format!("{} {}: {}", judged.id, judged.name, judged.verdict));
-        scenario::deciding_run(&mut page, judged);
-    }
+    session.leaves().for_each(|judged| scenario::deciding_run(&mut page, judged));
     page
 }
 
@@ -78,11 +73,8 @@ fn results(page: &mut Page, session: &JudgedSession) {
             label(fault)
                 + if fault.proven && !fault.witnesses.is_empty() { ", witnessed" } else { "" }
         });
-        let more = judged
-            .faults
-            .len()
-            .checked_sub(FAULTS_IN_A_ROW + 1)
-            .map(|more| format!("And {} more", more + 1));
+        let more = judged.faults.len().saturating_sub(FAULTS_IN_A_ROW);
+        let more = (more > 0).then(|| format!("And {more} more"));
         let landed =
             if judged.arms.is_empty() { joined(faults.chain(more), ". ") } else { String::new() };
         let why = if judged.verdict.is_pass() && judged.arms.is_empty() {
@@ -94,37 +86,23 @@ fn results(page: &mut Page, session: &JudgedSession) {
         [judged.id.clone(), judged.name.clone(), verdict, control, why + &checks, landed]
     };
     page.heading(2, "Results");
-    let all = session.scenarios.iter().flat_map(|judged| [judged].into_iter().chain(&judged.arms));
-    page.table(["id", "scenario", "verdict", "control", "oracles", "what landed"], all.map(row));
+    let rows = session.with_arms().map(row);
+    page.table(["id", "scenario", "verdict", "control", "oracles", "what landed"], rows);
     if !session.not_selected.is_empty() {
         page.paragraph(&format!("Not selected for this session: {}.", list(&session.not_selected)));
     }
 }
 
 fn findings(page: &mut Page, session: &JudgedSession) {
-    let rows = Vec::from_iter(session.leaves().filter_map(|judged| {
-        let finding = judged.finding.as_ref()?;
-        let cells =
-            [finding.severity, &finding.blame.to_string(), finding.taxdc, finding.next_action]
-                .map(String::from);
-        let [severity, blame, taxdc, next] = cells;
-        Some([
-            finding.id.clone()?,
-            judged.id.clone(),
-            list(&judged.anomalies),
-            severity,
-            blame,
-            taxdc,
-            next,
-        ])
-    }));
-    if !rows.is_empty() {
-        page.heading(2, "Findings");
-        page.table(
-            ["finding", "scenario", "anomalies", "severity", "blame", "TaxDC type", "next"],
-            rows,
-        );
-    }
+    let rows = session.leaves().filter_map(|judged| {
+        let Finding { id, severity, blame, taxdc, next_action, .. } = judged.finding.as_ref()?;
+        let (anomalies, blame) = (list(&judged.anomalies), blame.to_string());
+        let cells: [&str; 7] =
+            [id.as_ref()?, &judged.id, &anomalies, severity, &blame, taxdc, next_action];
+        Some(cells.map(String::from))
+    });
+    let header = ["finding", "scenario", "anomalies", "severity", "blame", "TaxDC type", "next"];
+    page.titled_table("Findings", header, rows.collect());
 }
 
 /// What a reviewer has to settle, or to take on somebody's word.
@@ -143,10 +121,8 @@ fn open_items(page: &mut Page, session: &JudgedSession) {
             |[id, question, state, evidence]| [judged.id.clone(), id, question, state, evidence],
         ));
     }
-    if !rows.is_empty() {
-        page.heading(2, "Open items, and those settled by a reason");
-        page.table(["scenario", "audit", "question", "state", "evidence"], rows);
-    }
+    let header = ["scenario", "audit", "question", "state", "evidence"];
+    page.titled_table("Open items, and those settled by a reason", header, rows);
 }
 
 fn claims(page: &mut Page, session: &JudgedSession) {
@@ -162,13 +138,10 @@ fn claims(page: &mut Page, session: &JudgedSession) {
         let (claim, unsaid) = (&judged.claim, || "-".to_owned());
         let origin =
             [claim.inferred.then(|| "inferred".into()), claim.source.clone()].into_iter().flatten();
+        let about = list([claim.category.to_string()].into_iter().chain(origin));
         [
             claim.id.clone(),
-            format!(
-                "{} ({})",
-                claim.text,
-                list([claim.category.to_string()].into_iter().chain(origin))
-            ),
+            format!("{} ({about})", claim.text),
             claim.adequacy.clone().unwrap_or_else(unsaid),
             verdicts(&judged.tested_by, &claim.waived),
             claim.residual.clone().unwrap_or_else(unsaid),
@@ -178,23 +151,15 @@ fn claims(page: &mut Page, session: &JudgedSession) {
     });
     page.table(["id", "claim", "argued", "ran", "remains", "confidence", "now"], rows);
     let rows = session.hypotheses.iter().map(|it| {
-        let hypothesis = &it.hypothesis;
-        [
-            hypothesis.id.clone(),
-            hypothesis.text.clone(),
-            list(&hypothesis.claims),
-            verdicts(&it.tested_by, &hypothesis.waived),
-            it.coverage.into(),
-        ]
+        let Hypothesis { id, text, claims, waived, .. } = &it.hypothesis;
+        let ran = verdicts(&it.tested_by, waived);
+        [id.clone(), text.clone(), list(claims), ran, it.coverage.into()]
     });
     page.table(["id", "hypothesis", "claims", "ran", "coverage"], rows);
     let rows = session.scenarios.iter().filter(|judged| !judged.arms.is_empty()).map(|judged| {
         let ran = judged.arms.iter().filter(|arm| arm.deciding_run.is_some());
-        [
-            judged.id.clone(),
-            list(judged.arms.iter().map(|arm| &arm.id)),
-            list(ran.map(|arm| &arm.id)),
-        ]
+        let planned = list(judged.arms.iter().map(|arm| &arm.id));
+        [judged.id.clone(), planned, list(ran.map(|arm| &arm.id))]
     });
     page.table(["scenario", "surfaces planned", "surfaces run"], rows);
     exceptions(page, session);
@@ -210,17 +175,14 @@ fn exceptions(page: &mut Page, session: &JudgedSession) {
     page.table(["scenario", "waived", "reason"], rows);
     let tests = session.scenarios.iter().filter(|judged| judged.control.is_none());
     let mut reasons: Vec<(Vec<&String>, &String)> = Vec::new();
-    for (id, reason) in
-        tests.filter_map(|judged| Some((&judged.id, judged.no_release_budget.as_ref()?)))
-    {
+    for judged in tests {
+        let Some(reason) = &judged.no_release_budget else { continue };
         match reasons.iter_mut().find(|(_, known)| *known == reason) {
-            Some((ids, _)) => ids.push(id),
-            None => reasons.push((vec![id], reason)),
+            Some((ids, _)) => ids.push(&judged.id),
+            None => reasons.push((vec![&judged.id], reason)),
         }
     }
     page.bullets(
-        reasons
-            .into_iter()
-            .map(|(ids, reason)| format!("No release budget for {}: {reason}", list(ids))),
+        reasons.iter().map(|(ids, why)| format!("No release budget for {}: {why}", list(ids))),
     );
 }

@@ -58,6 +58,19 @@ impl Page {
         self.0.extend((rows.len() > 1).then_some(Block::Table(rows)));
     }
 
+    /// Without rows, the heading is left out too.
+    pub fn titled_table<const N: usize>(
+        &mut self,
+        title: &str,
+        header: [&str; N],
+        rows: Vec<[String; N]>,
+    ) {
+        if !rows.is_empty() {
+            self.heading(2, title);
+            self.table(header, rows);
+        }
+    }
+
     pub fn code(&mut self, text: &str) {
         self.0.push(Block::Code(text.into()));
     }

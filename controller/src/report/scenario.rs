@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     base::text::{joined, list, milliseconds, seconds, shell_word},
+    facts::Outcomes,
     judge::{Audit, CommandRun, Finding, JudgedRun, JudgedScenario, Reduction},
     proof::JudgedFault,
 };
@@ -33,10 +34,8 @@ pub fn page(judged: &JudgedScenario) -> Page {
         audits(&mut page, &judged.audits);
     }
     for run in &judged.runs {
-        page.heading(
-            2,
-            &format!("{}, {}", run.name, joined(run.events.first().map(|it| &it.fact), "")),
-        );
+        let began = joined(run.events.first().map(|it| &it.fact), "");
+        page.heading(2, &format!("{}, {began}", run.name));
         counterexamples(&mut page, run, usize::MAX);
         run_details(&mut page, run, &[], usize::MAX);
     }
@@ -44,6 +43,7 @@ pub fn page(judged: &JudgedScenario) -> Page {
 }
 
 pub fn deciding_run(page: &mut Page, judged: &JudgedScenario) {
+    page.anchored(2, &judged.id, &format!("{} {}: {}", judged.id, judged.name, judged.verdict));
     page.figure(judged.deciding().and_then(figures::timeline));
     judged.deciding().into_iter().for_each(|run| counterexamples(page, run, 1));
     verdict(page, judged, 3);
@@ -85,14 +85,10 @@ fn verdict(page: &mut Page, judged: &JudgedScenario, level: usize) {
 }
 
 fn finding(found: &Finding) -> [String; 4] {
+    let (severity, taxdc, tags) = (found.severity, found.taxdc, list(&found.tags));
     [
         format!("Blame: {}. {}", found.blame, found.evidence.join(" ")),
-        format!(
-            "Proposed: severity {}, TaxDC type {}; tags {}",
-            found.severity,
-            found.taxdc,
-            list(&found.tags)
-        ),
+        format!("Proposed: severity {severity}, TaxDC type {taxdc}; tags {tags}"),
         format!("Likely cause: {}", found.likely_cause),
         format!("Next: {}", found.next_action),
     ]
@@ -125,39 +121,23 @@ fn run_details(page: &mut Page, run: &JudgedRun, more_audits: &[Audit], most_fau
     }
     let Some(lasted) = run.workload_lasted else { return };
     run.command.iter().for_each(|ran| command_details(page, ran));
-    if !run.hosts.is_empty() {
-        let rows = run
-            .hosts
-            .iter()
-            .map(|it| [it.host.clone(), list(&it.nodes), milliseconds(it.clock_error)]);
-        page.table(["host", "nodes", "clock error"], rows);
-    }
-    let is_shown = |fault: &&JudgedFault| run.faults.len() <= most_faults || !fault.proven;
-    run.faults
-        .iter()
-        .filter(is_shown)
-        .take(most_faults)
-        .for_each(|fault| fault_details(page, fault));
+    let hosts = run.hosts.iter();
+    let rows = hosts.map(|it| [it.host.clone(), list(&it.nodes), milliseconds(it.clock_error)]);
+    page.table(["host", "nodes", "clock error"], rows);
+    let shown = run.faults.iter().filter(|fault| run.faults.len() <= most_faults || !fault.proven);
+    shown.take(most_faults).for_each(|fault| fault_details(page, fault));
 
-    let outcomes = run.operations;
+    let Outcomes { ok, failed, unknown } = run.operations;
     let summary = match run.command {
         Some(_) => "the command's own".into(),
-        None => format!(
-            "{} operations succeeded, {} failed and {} ended unknown",
-            outcomes.ok, outcomes.failed, outcomes.unknown
-        ),
+        None => format!("{ok} operations succeeded, {failed} failed and {unknown} ended unknown"),
     };
     let title = format!("Oracles: {summary}, in {}", seconds(lasted));
     page.folded(3, &title, |page| {
         let rows = run.checks.iter().map(|check| {
             let found = joined([&check.summary].into_iter().chain(&check.reason), "; ");
-            [
-                check.oracle.clone(),
-                check.result.to_string(),
-                check.checked.to_string(),
-                found,
-                check.blind_spots.join(" "),
-            ]
+            let (result, checked) = (check.result.to_string(), check.checked.to_string());
+            [check.oracle.clone(), result, checked, found, check.blind_spots.join(" ")]
         });
         page.table(["oracle", "result", "checked", "found", "blind spots"], rows);
         page.bullets(&run.check_errors);
@@ -209,12 +189,11 @@ fn fault_details(page: &mut Page, fault: &JudgedFault) {
             rows.extend(link_rows(&fault.links, &fault.parts));
         }
         page.table(["evidence", "value"], rows);
-        let cue = fault.trigger.iter().map(|cue| ("Set off by:".into(), cue));
-        let seen = fault
-            .witnesses
-            .iter()
-            .filter_map(|it| Some((format!("Witness, {}:", it.wanted), it.seen.as_ref()?)));
-        for (lead, sighting) in cue.chain(seen) {
+        let trigger = fault.trigger.iter().map(|trigger| ("Set off by:".into(), trigger));
+        let seen = fault.witnesses.iter();
+        let seen =
+            seen.filter_map(|it| Some((format!("Witness, {}:", it.wanted), it.seen.as_ref()?)));
+        for (lead, sighting) in trigger.chain(seen) {
             page.paragraph(&lead);
             page.code(&sighting.to_string());
         }

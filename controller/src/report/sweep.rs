@@ -15,8 +15,7 @@ const COUNTS: [&str; 8] =
 
 pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
     let (manifest, mut page) = (&session.session, Page::default());
-    let title = session.title.as_ref().unwrap_or(&manifest.plan);
-    page.heading(1, &format!("{}: a sweep of {title}", session.status));
+    page.heading(1, &format!("{}: a sweep of {}", session.status, session.name()));
     let advice = match session.status {
         Status::Fail => "Do not release until each cause is explained.",
         Status::Done => "Each point that landed has passed. That says nothing of the others.",
@@ -47,7 +46,6 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
 
     let leads = sweep.causes.iter().map(|cause| &cause.scenarios[0]);
     for judged in leads.filter_map(|id| session.leaves().find(|judged| judged.id == *id)) {
-        page.anchored(2, &judged.id, &format!("{} {}: {}", judged.id, judged.name, judged.verdict));
         scenario::deciding_run(&mut page, judged);
     }
     page
@@ -72,9 +70,6 @@ pub fn summary(sweep: &Coverage) -> String {
 }
 
 fn causes(page: &mut Page, sweep: &Coverage) {
-    if !sweep.causes.is_empty() {
-        page.heading(2, "Failures by cause");
-    }
     let rows = sweep.causes.iter().map(|cause| {
         [
             cause.id.clone(),
@@ -86,18 +81,14 @@ fn causes(page: &mut Page, sweep: &Coverage) {
             format!("{}{}", if cause.is_reduced { "" } else { "Not reduced: " }, cause.reproduce),
         ]
     });
-    page.table(
-        ["cause", "anomalies", "after", "first in", "found at", "also in", "to reproduce"],
-        rows,
-    );
+    let header = ["cause", "anomalies", "after", "first in", "found at", "also in", "to reproduce"];
+    page.titled_table("Failures by cause", header, rows.collect());
 }
 
 fn count_rows(sweep: &Coverage) -> Vec<[String; 8]> {
     let by_action = Action::ON_CALLS.into_iter().chain(Action::ON_LINKS).map(|action| {
-        (
-            action.to_string(),
-            Counts::of(singles(sweep).filter(|it| it.attempt.point.action == action)),
-        )
+        let points = singles(sweep).filter(|it| it.attempt.point.action == action);
+        (action.to_string(), Counts::of(points))
     });
     let totals = [("all points".into(), sweep.counts), ("pairs".into(), sweep.pairs)];
     let row = |(name, counts): (String, Counts)| {
@@ -143,10 +134,8 @@ fn map(page: &mut Page, sweep: &Coverage) {
         if phase == Phase::Steady {
             page.heading(3, &title);
             fill(page);
-            page.table(
-                ["link", "state"],
-                links.clone().map(|it| [it.name.clone(), it.state.to_string()]),
-            );
+            let rows = links.clone().map(|it| [it.name.clone(), it.state.to_string()]);
+            page.table(["link", "state"], rows);
         } else if found > 0 {
             page.folded(3, &title, fill);
         }
@@ -156,24 +145,12 @@ fn map(page: &mut Page, sweep: &Coverage) {
 fn runs(page: &mut Page, sweep: &Coverage) {
     let mut tried = Vec::from_iter(sweep.points.iter().filter(|it| it.state != State::Untried));
     tried.sort_by_key(|point| point.scenario.clone().map(|id| (id.len(), id)));
-    let row = |JudgedPoint { scenario, name, state, reason, news, .. }: &JudgedPoint| {
-        let id = scenario.clone().unwrap_or_default();
-        [
-            id,
-            name.clone(),
-            state.to_string(),
-            format!("{reason:.300}"),
-            news.first().cloned().unwrap_or_default(),
-        ]
-    };
-    page.folded(
-        3,
-        &format!("Every scenario: {}, each with a file of its own", tried.len()),
-        |page| {
-            page.table(
-                ["id", "fault", "state", "why", "first to show"],
-                tried.iter().map(|it| row(it)),
-            );
-        },
-    );
+    let rows = tried.iter().map(|JudgedPoint { scenario, name, state, reason, news, .. }| {
+        let [id, first] = [scenario.clone(), news.first().cloned()].map(Option::unwrap_or_default);
+        [id, name.clone(), state.to_string(), format!("{reason:.300}"), first]
+    });
+    let title = format!("Every scenario: {}, each with a file of its own", tried.len());
+    page.folded(3, &title, |page| {
+        page.table(["id", "fault", "state", "why", "first to show"], rows)
+    });
 }

@@ -3,13 +3,17 @@
 //! A kind's keys are the fields of a few serde structs, and the structs' schemas say which keys
 //! those are. Serde's own tagged enums and `flatten` would lose the keys' places in the file.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt::Display, marker::PhantomData};
+use std::{
+    borrow::Cow,
+    fmt::{self, Display},
+    marker::PhantomData,
+};
 
 use landfall_protocol::Refusal;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
-    Deserialize,
-    de::{DeserializeOwned, value::MapDeserializer},
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, MapAccess, Visitor, value::MapDeserializer},
 };
 use serde_json::json;
 use toml::Value;
@@ -53,35 +57,53 @@ pub fn struct_schema<T: JsonSchema>(
     (T::schema_name(), T::json_schema(generator))
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "BTreeMap<String, Spanned<Value>>", bound = "")]
 pub struct KindTable<K> {
-    keys: BTreeMap<String, Spanned<Value>>,
+    /// In the order of the file. `kind` is among them.
+    keys: Vec<(String, Spanned<Value>)>,
     kinds: PhantomData<K>,
 }
 
-impl<K> TryFrom<BTreeMap<String, Spanned<Value>>> for KindTable<K> {
-    type Error = &'static str;
+impl<'de, K: Kinds> Deserialize<'de> for KindTable<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self { keys: Vec::new(), kinds: PhantomData })
+    }
+}
 
-    fn try_from(keys: BTreeMap<String, Spanned<Value>>) -> Result<Self, Self::Error> {
-        keys.contains_key("kind")
-            .then_some(Self { keys, kinds: PhantomData })
-            .ok_or("missing field `kind`")
+/// An error from here has the place of the one table, and not of the list that it is in.
+impl<'de, K: Kinds> Visitor<'de> for KindTable<K> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "a table with the {}'s `kind`", K::NOUN)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut table: A) -> Result<Self, A::Error> {
+        while let Some(entry) = table.next_entry()? {
+            self.keys.push(entry);
+        }
+        self.get("kind").ok_or_else(|| de::Error::missing_field("kind"))?;
+        Ok(self)
     }
 }
 
 impl<K: Kinds> KindTable<K> {
+    fn get(&self, key: &str) -> Option<&Spanned<Value>> {
+        self.keys.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
+    /// The key's value, or the kind's if the key is not given.
+    fn place(&self, key: &str) -> &Spanned<Value> {
+        self.get(key).or(self.get("kind")).expect("it was read with a kind")
+    }
+
     /// Also refuses the keys that the kind lacks, so that a misspelt key is not reported as missing.
     pub fn kind(&self) -> Result<K, PlanError> {
-        let name: String = self.keys["kind"].get_ref().as_str().unwrap_or_default().into();
+        let given = self.place("kind");
+        let name = given.get_ref().as_str().map_or(given.get_ref().to_string(), String::from);
         let kind = K::named(&name).ok_or_else(|| {
             let names = list(K::all().flat_map(K::names).map(|name| format!("`{name}`")));
             let cause = format!("unknown variant `{name}`, expected one of {names}");
-            PlanError::new(
-                self.keys["kind"].span(),
-                cause,
-                format!("correct `kind`; see {}", K::PAGE),
-            )
+            given.error(cause, format!("correct `kind`; see {}", K::PAGE))
         })?;
         let known = keys_of(kind);
         for (key, value) in &self.keys {
@@ -95,42 +117,33 @@ impl<K: Kinds> KindTable<K> {
     /// which could mean all or none.
     pub fn read<T: DeserializeOwned + JsonSchema>(&self) -> Result<T, PlanError> {
         let schema = T::json_schema(&mut SchemaGenerator::default()).to_value();
-        let mut required =
-            schema["required"].as_array().into_iter().flatten().flat_map(|key| key.as_str());
-        if let Some(key) = required.find(|key| !self.keys.contains_key(*key)) {
+        let required = schema["required"].as_array().into_iter().flatten();
+        if let Some(key) = required.flat_map(|it| it.as_str()).find(|it| self.get(it).is_none()) {
             return self.blame(Err(K::needs(&format!("`{key}`"))));
         }
-        let mut entries = Vec::new();
-        for (key, value) in self.keys.iter().filter(|(key, _)| !schema["properties"][key].is_null())
-        {
-            let own = match (value.get_ref().clone(), schema["properties"][key]["type"] == "array")
-            {
-                (Value::Array(items), true) => {
-                    require(
-                        !items.is_empty(),
-                        value,
-                        format!("`{key}` is an empty list"),
-                        "put something in it",
-                    )?;
-                    Value::Array(items)
-                }
-                (item, true) => Value::Array(vec![item]),
-                (other, false) => other,
-            };
+        let (properties, mut entries) = (&schema["properties"], Vec::new());
+        for (key, value) in self.keys.iter().filter(|(key, _)| !properties[key].is_null()) {
+            let mut own = value.get_ref().clone();
+            if properties[key]["type"] == "array" {
+                let items = own.as_array().cloned().unwrap_or(vec![own]);
+                let cause = format!("`{key}` is an empty list");
+                require(!items.is_empty(), value, cause, "put something in it")?;
+                own = Value::Array(items);
+            }
             entries.push((key.as_str(), own));
         }
         let mut current = "kind";
         let entries = entries.into_iter().inspect(|(key, _)| current = key);
         T::deserialize(MapDeserializer::new(entries)).map_err(|error: toml::de::Error| {
             let help = format!("correct `{current}`; see {}", K::PAGE);
-            PlanError::new(self.keys[current].span(), error.message(), help)
+            self.place(current).error(error.message(), help)
         })
     }
 
     /// Makes a refusal an error at its option's key, or at the kind if that key is not given.
     pub fn blame<T>(&self, checked: Result<T, Refusal>) -> Result<T, PlanError> {
-        let key = checked.as_ref().err().and_then(|no| self.keys.get(no.option?));
-        key.unwrap_or(&self.keys["kind"]).blame(checked)
+        let option = checked.as_ref().err().and_then(|no| no.option);
+        self.place(option.unwrap_or("kind")).blame(checked)
     }
 }
 
@@ -152,12 +165,10 @@ impl<K: Kinds> JsonSchema for KindTable<K> {
             let (name, schema) = schema(generator);
             let (name, mut schema) = (format!("{}.{name}", K::NOUN), schema.to_value());
             let keys = schema.get_mut("properties").and_then(|keys| keys.as_object_mut());
-            for key in keys
-                .into_iter()
-                .flat_map(|keys| keys.values_mut())
-                .filter(|key| key["type"] == "array")
-            {
-                *key = json!({ "description": key["description"], "anyOf": [key["items"], { "type": "array", "items": key["items"] }] });
+            let keys = keys.into_iter().flat_map(|keys| keys.values_mut());
+            for key in keys.filter(|key| key["type"] == "array") {
+                let any_of = json!([key["items"], { "type": "array", "items": key["items"] }]);
+                *key = json!({ "description": key["description"], "anyOf": any_of });
             }
             generator.definitions_mut().insert(name.clone(), schema);
             json!({ "$ref": format!("#/$defs/{name}") })

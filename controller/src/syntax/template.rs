@@ -51,6 +51,7 @@ pub fn check_variable(name: &str) -> Result<(), Refusal> {
     let fits = !name.is_empty() && !name.contains(['=', '\0']);
     Refusal::unless(fits, "env", format!("{name:?} cannot name a variable"), "rename it")
 }
+
 #[cfg(test)]
 mod tests {
     use super::*;

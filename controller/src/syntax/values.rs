@@ -37,9 +37,13 @@ impl<T> Spanned<T> {
         self.0.into_inner()
     }
 
+    pub fn error(&self, cause: impl Into<String>, help: impl Into<String>) -> PlanError {
+        PlanError::new(self.span(), cause, help)
+    }
+
     /// Makes a refusal an error at this value.
     pub fn blame<U>(&self, checked: Result<U, Refusal>) -> Result<U, PlanError> {
-        checked.map_err(|no| PlanError::new(self.span(), no.cause, no.help.unwrap_or_default()))
+        checked.map_err(|no| self.error(no.cause, no.help.unwrap_or_default()))
     }
 }
 
@@ -140,7 +144,7 @@ pub fn require<T>(
     cause: impl Into<String>,
     help: impl Into<String>,
 ) -> Result<(), PlanError> {
-    if holds { Ok(()) } else { Err(PlanError::new(place.span(), cause, help)) }
+    if holds { Ok(()) } else { Err(place.error(cause, help)) }
 }
 
 pub fn within(
@@ -149,13 +153,9 @@ pub fn within(
     range: RangeInclusive<u32>,
 ) -> Result<u32, PlanError> {
     let help = format!("give a number from {} to {}", range.start(), range.end());
-    require(
-        range.contains(number.get_ref()),
-        number,
-        format!("{name} cannot be {}", number.get_ref()),
-        help,
-    )?;
-    Ok(*number.get_ref())
+    let value = *number.get_ref();
+    require(range.contains(&value), number, format!("{name} cannot be {value}"), help)?;
+    Ok(value)
 }
 
 pub fn positive(name: &'static str, time: &Spanned<Time>) -> Result<Duration, PlanError> {

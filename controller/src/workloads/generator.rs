@@ -114,10 +114,8 @@ impl Generator {
     }
 
     /// An operation by the mix, and a key by the skew.
-    pub fn draw(
-        &self,
-        ClientState { random, only_reads, .. }: &mut ClientState,
-    ) -> (&'static str, String) {
+    pub fn draw(&self, client: &mut ClientState) -> (&'static str, String) {
+        let ClientState { random, only_reads, .. } = client;
         let mut roll = random.u32(..self.mix.iter().map(|(_, weight)| weight).sum::<u32>());
         let position = self.mix.iter().position(|(_, weight)| {
             let (rest, is_hit) = roll.overflowing_sub(*weight);

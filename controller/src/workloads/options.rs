@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use landfall_checker::Model;
-use landfall_drivers::Driver;
+use landfall_drivers::{Driver, by_name};
 use landfall_protocol::Refusal;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -114,10 +114,8 @@ impl WorkloadOptions {
 
     pub fn check_driver(&self, driver: &DriverChoice) -> Result<(), Refusal> {
         let help = "docs/workloads.md lists the drivers and their options";
-        driver
-            .make(self.model, self.spec)
-            .map(drop)
-            .map_err(|cause| Refusal::bad_request(cause, help))
+        let made = driver.make(self.model, self.spec);
+        made.map(drop).map_err(|cause| Refusal::bad_request(cause, help))
     }
 
     /// That of a command scenario, which has no clients.
@@ -149,10 +147,15 @@ impl DriverChoice {
     }
 
     fn make(&self, model: Model, spec: &'static dyn Workload) -> Result<Box<dyn Driver>, String> {
+        // The drivers' crate does not know of the reference, so its list of drivers lacks it.
+        let complete = |cause: String| match cause.starts_with("there is no driver") {
+            true => format!("{cause}, {REFERENCE}"),
+            false => cause,
+        };
         match self.is_reference() {
             true if self.options.is_empty() => Ok(Box::new(Reference::new(spec))),
             true => Err(format!("the {REFERENCE} driver has no options")),
-            false => landfall_drivers::by_name(&self.name, self.options.clone().into(), model),
+            false => by_name(&self.name, self.options.clone().into(), model).map_err(complete),
         }
     }
 }
@@ -177,23 +180,17 @@ impl RawWorkload {
     }
 
     pub fn check(self, place: Range<usize>, nodes: u32) -> Result<WorkloadOptions, PlanError> {
-        let missing = |key| {
-            PlanError::new(
-                place.clone(),
-                format!("the workload needs `{key}`"),
-                "see docs/workloads.md",
-            )
-        };
+        let help = "see docs/workloads.md";
+        let missing =
+            |key| PlanError::new(place.clone(), format!("the workload needs `{key}`"), help);
         let name = self.driver.ok_or_else(|| missing("driver"))?;
         let raw_model = self.model.ok_or_else(|| missing("model"))?;
         let model = *raw_model.get_ref();
         let Some(&(_, spec)) = WORKLOADS.iter().find(|(own, _)| *own == model) else {
             let help = format!("use one of {}", list(WORKLOADS.iter().map(|(model, _)| model)));
-            return Err(PlanError::new(
-                raw_model.span(),
-                format!("there is no workload for the model {model}"),
-                help,
-            ));
+            return Err(
+                raw_model.error(format!("there is no workload for the model {model}"), help)
+            );
         };
         let properties = spec.properties();
 
@@ -201,31 +198,21 @@ impl RawWorkload {
             given.map_or(Ok(default), |given| within(name, &given, 1..=most))
         };
         if let Some(skew) = &self.skew {
-            let help = "give a number from 0, for none, to 4";
-            require(
-                (0.0..=4.0).contains(skew.get_ref()),
-                skew,
-                format!("skew cannot be {}", skew.get_ref()),
-                help,
-            )?;
+            let (fits, cause) =
+                ((0.0..=4.0).contains(skew.get_ref()), format!("skew cannot be {}", **skew));
+            require(fits, skew, cause, "give a number from 0, for none, to 4")?;
         }
         if let Some(ttl) = &self.ttl {
             require(properties.has_ttl, ttl, format!("a {model} has no `ttl`"), "remove it")?;
-            require(
-                ttl.get_ref().0 >= SHORTEST_TTL,
-                ttl,
-                "`ttl` is too short",
-                "give 200ms or more",
-            )?;
+            let is_enough = ttl.get_ref().0 >= SHORTEST_TTL;
+            require(is_enough, ttl, "`ttl` is too short", "give 200ms or more")?;
         }
         let keys = number("keys", self.keys, properties.usual_keys, 1_000)?;
         let usual_clients =
             properties.usual_clients_per_key.map_or(1, |each| (each * keys * nodes).min(500));
+        let options = self.options.unwrap_or_default();
         let workload = WorkloadOptions {
-            driver: DriverChoice {
-                name: name.get_ref().clone(),
-                options: self.options.unwrap_or_default(),
-            },
+            driver: DriverChoice { name: name.get_ref().clone(), options },
             second_driver: self.second_driver.clone().map(Spanned::into_inner),
             model,
             spec,
@@ -239,22 +226,20 @@ impl RawWorkload {
             ttl: self.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
         };
         name.blame(workload.check_driver(&workload.driver))?;
-        self.second_driver
-            .iter()
-            .try_for_each(|it| it.blame(workload.check_driver(it.get_ref())))?;
+        if let Some(second) = &self.second_driver {
+            second.blame(workload.check_driver(second.get_ref()))?;
+        }
         Ok(workload)
     }
 }
 
 fn rate(raw: &Spanned<Parsed<String>>) -> Result<Rate, PlanError> {
     let Parsed(text) = raw.get_ref();
+    let help = "give a number from 1 to 1000000, or \"max\"";
     match text.parse() {
         Ok(rate @ 1..=1_000_000) => Ok(Rate::Planned(rate)),
         _ if text == "max" => Ok(Rate::Unbounded),
-        _ => {
-            let help = "give a number from 1 to 1000000, or \"max\"";
-            Err(PlanError::new(raw.span(), format!("rate cannot be {text}"), help))
-        }
+        _ => Err(raw.error(format!("rate cannot be {text}"), help)),
     }
 }
 
@@ -279,4 +264,22 @@ fn mix(
 
 fn models(_: &mut SchemaGenerator) -> Schema {
     one_of(WORKLOADS.iter().flat_map(|(model, _)| model.names()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_is_listed_among_the_drivers() {
+        let unknown = DriverChoice { name: "x".into(), options: Map::new() };
+        let cause = WorkloadOptions::none().check_driver(&unknown).unwrap_err().cause;
+        assert!(cause.ends_with("stdio, model"), "{cause}");
+    }
+
+    #[test]
+    fn losses_are_counted_for_sets_and_logs_alone() {
+        let counted = WORKLOADS.iter().filter(|(_, spec)| spec.properties().counts_losses);
+        assert_eq!(list(counted.map(|(model, _)| model)), "log, set");
+    }
 }

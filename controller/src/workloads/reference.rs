@@ -51,11 +51,8 @@ impl Client for Reference {
         let output = match input.as_array().filter(|_| op_type == "txn") {
             Some(steps) => {
                 let take = |step: &Value| {
-                    Some(json!([
-                        step[0],
-                        step[1],
-                        apply(step[0].as_str()?, step[1].as_str()?, step.get(2)?)?
-                    ]))
+                    let output = apply(step[0].as_str()?, step[1].as_str()?, step.get(2)?)?;
+                    Some(json!([step[0], step[1], output]))
                 };
                 steps.iter().map(take).collect()
             }

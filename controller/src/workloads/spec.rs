@@ -65,8 +65,8 @@ pub struct Properties {
     pub is_idempotent: bool,
     /// A write adds to a number, in which it cannot be told from other writes.
     pub is_sum: bool,
-    /// A read without an input lists every acknowledged write.
-    pub lists_writes: bool,
+    /// A read without an input lists every acknowledged write, so a report can count the lost ones.
+    pub counts_losses: bool,
     /// The claims that its checkers are about, whatever their level.
     pub checks: &'static [Category],
     /// The claims that it decides: at these levels, or at any if none is given.
@@ -106,7 +106,7 @@ impl Properties {
             has_ttl: false,
             is_idempotent: false,
             is_sum: false,
-            lists_writes: false,
+            counts_losses: false,
             checks: &[],
             decides: &[],
             needs_replay: false,

@@ -17,7 +17,7 @@ use crate::{
         trigger::{self, Trigger},
     },
     base::{UserError, parse_duration},
-    faults::{Cue, cgroup},
+    faults::{Condition, cgroup},
     runtime::{interrupt, note, poll_for},
 };
 
@@ -64,7 +64,7 @@ pub struct When {
 }
 
 enum Source {
-    Calls(Option<Target>, Cue),
+    Calls(Option<Target>, Condition),
     Log(PathBuf, String),
 }
 
@@ -78,11 +78,11 @@ impl Options {
         let cgroup = self.when_cgroup.as_deref().map(cgroup).transpose()?;
         let (whose, nth) = (self.when_pid.map(Target::Process).or(cgroup), self.when_nth);
         let source = if let Some(name) = self.when_function {
-            Source::Calls(whose, Cue::function(name, nth)?)
+            Source::Calls(whose, Condition::function(name, nth)?)
         } else if !self.when_syscall.is_empty() {
             Source::Calls(
                 whose,
-                Cue::syscall(self.when_syscall, self.when_path, nth, self.when_before)?,
+                Condition::syscall(self.when_syscall, self.when_path, nth, self.when_before)?,
             )
         } else if whose.is_some() || nth.is_some() {
             let cause = "--when-nth, --when-pid and --when-cgroup are about calls";
@@ -99,9 +99,9 @@ impl Options {
 impl When {
     /// Returns once the trigger has fired, with what holds its thread.
     pub fn wait<'a>(&self, fleet: &'a Fleet, targets: &[Target]) -> Result<Option<Trigger<'a>>> {
-        let (whose, cue) = match &self.source {
+        let (whose, condition) = match &self.source {
             Source::Log(file, text) => return self.follow(file, text).map(|()| None),
-            Source::Calls(whose, cue) => (whose.as_slice(), cue),
+            Source::Calls(whose, condition) => (whose.as_slice(), condition),
         };
         let mut watched = Vec::new();
         for target in if whose.is_empty() { targets } else { whose } {
@@ -112,7 +112,7 @@ impl When {
                 ));
             }
             if watched.iter().all(|(_, known, _)| known != target) {
-                watched.push((target.to_string().into(), target.clone(), cue.clone()));
+                watched.push((target.to_string().into(), target.clone(), condition.clone()));
             }
         }
         let trigger = Trigger::set(fleet, watched)?;

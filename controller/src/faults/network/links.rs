@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::shapes::Cut;
 use crate::{
     base::NodeId,
-    faults::spec::{Selector, Situation},
+    faults::spec::{ClusterState, Selector},
 };
 
 /// Links as they are written: `a -> b`, or `a <-> b` for both directions.
@@ -52,13 +52,13 @@ impl FromStr for Arrow<String> {
 /// other end. The start of the first link is the target.
 pub fn pick_links(
     arrows: &[Arrow<Selector>],
-    situation: &Situation,
+    state: &ClusterState,
     random: &mut Rng,
 ) -> Result<Cut<NodeId>, String> {
-    let all = || situation.nodes.iter().cloned();
+    let all = || state.nodes.iter().cloned();
     let mut words: Vec<_> = arrows.iter().flat_map(|arrow| [&arrow.from, &arrow.to]).collect();
     words.retain(|word| **word != Selector::Others);
-    words.sort_by_key(|word| word.turn());
+    words.sort_by_key(|word| word.pick_order());
     let mut meanings: Vec<(&Selector, Vec<NodeId>)> = Vec::new();
     for word in words {
         if meanings.iter().all(|(known, _)| *known != word) {
@@ -66,7 +66,7 @@ pub fn pick_links(
             let taken = |node: &NodeId| meanings.iter().any(|(_, nodes)| nodes.contains(node));
             let by_chance = matches!(word, Selector::Follower | Selector::Random);
             let free = all().filter(|node| !by_chance || !taken(node)).collect();
-            let nodes = situation.pick_among(free, &[vec![word.clone()]], random)?.concat();
+            let nodes = state.pick_among(free, &[vec![word.clone()]], random)?.concat();
             meanings.push((word, nodes));
         }
     }
@@ -79,7 +79,7 @@ pub fn pick_links(
     };
 
     let mut links = Vec::new();
-    for Arrow { from, to, both_ways } in arrows {
+    for &Arrow { ref from, ref to, both_ways } in arrows {
         let (senders, receivers) = (nodes(from, to), nodes(to, from));
         if let Some(node) = senders.iter().find(|node| receivers.contains(node)) {
             return Err(format!("{node} is at both ends of a link"));
@@ -88,12 +88,8 @@ pub fn pick_links(
             return Err("no node is left for the target others".into());
         }
         for from in senders {
-            let arrows = receivers.iter().map(|to| Arrow {
-                from: from.clone(),
-                to: to.clone(),
-                both_ways: *both_ways,
-            });
-            links.extend(arrows.flat_map(Arrow::links));
+            let arrow = |to: &NodeId| Arrow { from: from.clone(), to: to.clone(), both_ways };
+            links.extend(receivers.iter().map(arrow).flat_map(Arrow::links));
         }
     }
     let targets = arrows.first().map(|first| nodes(&first.from, &first.to));
@@ -116,19 +112,15 @@ mod tests {
 
     fn cut(links: &[&str], seed: u64) -> Result<String, String> {
         let (nodes, leader) = ((1..=3).map(NodeId::numbered).collect(), Some("n1".into()));
-        let situation = Situation { nodes, leader, stopped: Vec::new() };
+        let state = ClusterState { nodes, leader, stopped: Vec::new() };
         let arrow = |text: &&str| {
             let words: Arrow<String> = text.parse()?;
             words.try_map(|word| Ok::<_, String>(word.as_str().into()))
         };
         let arrows: Vec<_> = links.iter().map(arrow).collect::<Result<_, _>>()?;
-        let Cut { targets, links, .. } =
-            pick_links(&arrows, &situation, &mut Rng::with_seed(seed))?;
-        Ok(format!(
-            "{}: {}",
-            list(targets),
-            list(links.iter().map(|(from, to)| format!("{from}>{to}")))
-        ))
+        let Cut { targets, links, .. } = pick_links(&arrows, &state, &mut Rng::with_seed(seed))?;
+        let links = list(links.iter().map(|(from, to)| format!("{from}>{to}")));
+        Ok(format!("{}: {links}", list(targets)))
     }
 
     #[test]

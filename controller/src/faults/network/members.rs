@@ -37,10 +37,10 @@ pub struct Peers {
 impl Peers {
     /// The links between members that a fault on `targets` is for.
     pub fn links(&self, targets: &[NodeId], direction: Direction) -> Vec<(NodeId, NodeId)> {
-        let pairs = targets
-            .iter()
-            .flat_map(|it| self.members.iter().map(move |peer| (it.clone(), peer.clone())));
-        let pairs = pairs.filter(|(target, peer)| target != peer);
+        let pairs = targets.iter().flat_map(|target| {
+            let peers = self.members.iter().filter(move |peer| *peer != target);
+            peers.map(|peer| (target.clone(), peer.clone()))
+        });
         let out = pairs.clone().filter(|_| direction != Direction::In);
         let back = pairs.filter(|_| direction != Direction::Out).map(|(to, from)| (from, to));
         out.chain(back).collect()
@@ -53,12 +53,8 @@ impl Network {
     }
 
     /// `traces` says that a NAT may lie between the members.
-    pub fn partition(
-        &self,
-        Cut { targets, cut_off, links }: Cut<NodeId>,
-        packets: &PacketSelection,
-        traces: bool,
-    ) -> Layout {
+    pub fn partition(&self, cut: Cut<NodeId>, packets: &PacketSelection, traces: bool) -> Layout {
+        let Cut { targets, cut_off, links } = cut;
         let mut effects = self.cut(&links, packets);
         if traces {
             self.trace(&mut effects, &links, packets);
@@ -74,17 +70,15 @@ impl Network {
         let mut effects = Vec::new();
         for (effect, direction) in [(watch, Direction::In), (PacketEffect::Drop, Direction::Out)] {
             for member in &self.members {
-                let ends = links.iter().map(|(from, to)| match direction {
-                    Direction::In => (to, from),
-                    _ => (from, to),
+                let far_ends = links.iter().filter_map(|(from, to)| {
+                    let (near, far) =
+                        if direction == Direction::In { (to, from) } else { (from, to) };
+                    (*near == member.id).then(|| far.clone())
                 });
-                let members = ends
-                    .filter(|(near, _)| **near == member.id)
-                    .map(|(_, far)| far.clone())
-                    .collect();
                 let packets = PacketSelection { direction, ..packets.clone() };
-                let peers = Peers { members, addresses: Vec::new() };
-                effects.extend(self.effect(member, effect, self.between(member, &peers, packets)));
+                let peers = Peers { members: far_ends.collect(), addresses: Vec::new() };
+                let packets = self.between(member, &peers, packets);
+                effects.extend(effect_on(member, effect, packets));
             }
         }
         effects
@@ -125,7 +119,7 @@ impl Network {
     }
 
     /// Puts `fault` on each target. A packet between two of them is hit once, by its sender.
-    pub fn disturb(
+    pub fn on_targets(
         &self,
         targets: &[NodeId],
         peers: &Peers,
@@ -136,17 +130,13 @@ impl Network {
         for target in targets.iter().map(|id| self.member(id)) {
             let all = self.between(target, peers, fault.packets.clone());
             let inbound = self.not_hit_by_sender(target, targets, peers, all.clone());
-            let sides = if all.direction != Direction::Both || inbound == all {
-                vec![all]
-            } else {
-                vec![
-                    PacketSelection { direction: Direction::Out, ..all },
-                    PacketSelection { direction: Direction::In, ..inbound },
-                ]
-            };
+            let is_split = all.direction == Direction::Both && inbound != all;
+            let outbound = PacketSelection { direction: Direction::Out, ..all.clone() };
+            let inbound = PacketSelection { direction: Direction::In, ..inbound };
+            let sides = if is_split { vec![outbound, inbound] } else { vec![all] };
             for side in sides {
                 let seeded = PacketSelection { seed: random.u64(..), ..side };
-                effects.extend(self.effect(target, fault.effect, seeded));
+                effects.extend(effect_on(target, fault.effect, seeded));
             }
         }
         effects
@@ -163,10 +153,8 @@ impl Network {
         match self.naming {
             Naming::Address => {
                 let addresses = others.flat_map(|other| &other.addresses).map(|one| (*one).into());
-                PacketSelection {
-                    peers: addresses.chain(peers.addresses.clone()).collect(),
-                    ..packets
-                }
+                let peers = addresses.chain(peers.addresses.clone()).collect();
+                PacketSelection { peers, ..packets }
             }
             Naming::Socket => {
                 let peer_targets = others.map(|other| other.target.clone()).collect();
@@ -198,21 +186,13 @@ impl Network {
         }
         packets
     }
+}
 
-    /// None without peers, which to an agent would mean every packet.
-    fn effect(
-        &self,
-        Member { id, target, .. }: &Member,
-        effect: PacketEffect,
-        packets: PacketSelection,
-    ) -> Option<Effect> {
-        let has_peers = !packets.peers.is_empty() || !packets.peer_targets.is_empty();
-        has_peers.then(|| Effect {
-            node: id.clone(),
-            target: target.clone(),
-            fault: effect.on(packets),
-        })
-    }
+/// None without peers, which to an agent would mean every packet.
+fn effect_on(member: &Member, effect: PacketEffect, packets: PacketSelection) -> Option<Effect> {
+    let has_peers = !packets.peers.is_empty() || !packets.peer_targets.is_empty();
+    let (node, target) = (member.id.clone(), member.target.clone());
+    has_peers.then(|| Effect { node, target, fault: effect.on(packets) })
 }
 
 fn selections_on<'a>(
@@ -288,7 +268,7 @@ mod tests {
             let (lab, peers) = (Network::of(&lab_nodes(), lab.into()), Peers { members, addresses });
             let packets = PacketSelection { direction, ..PacketSelection::default() };
             let fault = PacketFault { effect: PacketEffect::Duplicate, packets };
-            let effects = lab.disturb(&targets, &peers, &fault, &mut Rng::with_seed(1));
+            let effects = lab.on_targets(&targets, &peers, &fault, &mut Rng::with_seed(1));
 
             let stranger = Member {
                 id: "stranger".into(),

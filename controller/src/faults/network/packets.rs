@@ -27,44 +27,34 @@ use crate::{
 
 const REORDER_PROBABILITY: f64 = 0.25;
 
+const LOSS: Properties = Properties::of("partition");
+const TIMING: Properties = Properties::of("timing");
+const ORDERING: Properties = Properties::of("ordering");
+const HANDLING: Properties = Properties::of("fault-handling");
+const CAPPED: Properties = Properties { overflow_is_not_held: true, ..TIMING };
+
 type Options<E> = (E, Filters, Scope);
 
 pub const KINDS: &[Kind] = &[
     Kind::of::<Options<Loss>>(
         &["drop", "loss"],
-        &Properties::of("partition"),
+        &LOSS,
         "Drop packets without telling their senders",
     ),
     Kind::of::<Options<Delay>>(
         &["delay"],
-        &Properties::of("timing"),
+        &TIMING,
         "Hold packets back, keeping the order of each flow",
     ),
-    Kind::of::<Options<Duplicate>>(
-        &["duplicate"],
-        &Properties::of("ordering"),
-        "Deliver packets twice",
-    ),
+    Kind::of::<Options<Duplicate>>(&["duplicate"], &ORDERING, "Deliver packets twice"),
     Kind::of::<Options<Reorder>>(
         &["reorder"],
-        &Properties::of("ordering"),
+        &ORDERING,
         "Hold some packets back, so that later ones overtake them",
     ),
-    Kind::of::<Options<Corrupt>>(
-        &["corrupt"],
-        &Properties::of("fault-handling"),
-        "Flip a bit in packets",
-    ),
-    Kind::of::<Options<Bandwidth>>(
-        &["bandwidth"],
-        &Properties { overflow_is_not_held: true, ..Properties::of("timing") },
-        "Cap the speed of each direction",
-    ),
-    Kind::of::<Options<Reset>>(
-        &["reset"],
-        &Properties::of("fault-handling"),
-        "Reset TCP connections at both ends",
-    ),
+    Kind::of::<Options<Corrupt>>(&["corrupt"], &HANDLING, "Flip a bit in packets"),
+    Kind::of::<Options<Bandwidth>>(&["bandwidth"], &CAPPED, "Cap the speed of each direction"),
+    Kind::of::<Options<Reset>>(&["reset"], &HANDLING, "Reset TCP connections at both ends"),
 ];
 
 #[derive(Args, Deserialize, JsonSchema)]
@@ -136,8 +126,8 @@ struct Filters {
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     #[serde(default)]
     protocol: Vec<Parsed<Protocol>>,
-    /// Which packets, as the target sees them
-    #[arg(long, default_value = "both")]
+    /// Which packets, as the target sees them: in, out or both
+    #[arg(long, default_value = "both", hide_possible_values = true)]
     #[serde(default)]
     direction: Direction,
     /// The share to hit, from 0 to 1 [default: 1, or 0.25 for reorder]
@@ -178,10 +168,10 @@ struct PlannedPeers {
 
 /// Without its peers and its seed.
 fn fault(
-    (effect, filters, scope): Options<impl Into<PacketEffect>>,
+    options: Options<impl Into<PacketEffect>>,
     lasts: Duration,
 ) -> Result<PacketFault, Refusal> {
-    let effect = effect.into();
+    let (effect, filters, scope) = (options.0.into(), options.1, options.2);
     let usual =
         if matches!(effect, PacketEffect::Reorder { .. }) { REORDER_PROBABILITY } else { 1.0 };
     let packets = PacketSelection {
@@ -216,17 +206,12 @@ impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema> FaultSpec for Option
 impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema + Args> Inject for Options<E> {
     type Aim = (Aim, Length, Seed);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }, Seed { seed }): Self::Aim,
-        kind: Kind,
-        host: &dyn InjectHost,
-    ) -> Result<Injection> {
+    fn injection(self, aim: Self::Aim, kind: Kind, host: &dyn InjectHost) -> Result<Injection> {
+        let (aim, Length { lasts }, Seed { seed }) = aim;
         let (target, mut fault) = (aim.owner.target()?, fault(self, lasts)?);
         let processes = aim.peer_pids.into_iter().map(|pid| Ok(Target::Process(pid)));
-        let peer_targets = processes
-            .chain(aim.peer_cgroups.iter().map(|path| cgroup(path)))
-            .collect::<Result<_, _>>()?;
+        let cgroups = aim.peer_cgroups.iter().map(|path| cgroup(path));
+        let peer_targets = processes.chain(cgroups).collect::<Result<_, _>>()?;
         let Aim { peers, allow_host_network, .. } = aim;
         fault.packets =
             PacketSelection { peers, peer_targets, seed, allow_host_network, ..fault.packets };
@@ -237,10 +222,8 @@ impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema + Args> Inject for Op
 }
 
 impl PlannedPeers {
-    fn check(
-        words: &[String],
-        FaultContext { cluster, target, .. }: &FaultContext,
-    ) -> Result<Self, Refusal> {
+    fn check(words: &[String], context: &FaultContext) -> Result<Self, Refusal> {
+        let FaultContext { cluster, target, .. } = context;
         let mut peers = Self { every_node: words.is_empty(), ..Self::default() };
         for word in words {
             match (word.as_str(), Selector::from(word.as_str())) {
@@ -248,19 +231,13 @@ impl PlannedPeers {
                 ("clients", _) => peers.clients = true,
                 (address, _) if address.contains(['.', ':', '/']) => {
                     let help = "give an address or a network; a port goes in `port`";
-                    peers.addresses.push(
-                        address
-                            .parse()
-                            .map_err(|cause| Refusal::bad_request(cause, help).about("peer"))?,
-                    );
+                    let refuse = |cause| Refusal::bad_request(cause, help).about("peer");
+                    peers.addresses.push(address.parse().map_err(refuse)?);
                 }
                 (_, selector) => {
                     if let Selector::Named(node) = &selector {
-                        cluster.check_node(
-                            "peer",
-                            node,
-                            &[ROLES, &["clients", "or an address"]].concat(),
-                        )?;
+                        let others = [ROLES, &["clients", "or an address"]].concat();
+                        cluster.check_node("peer", node, &others)?;
                     }
                     peers.nodes.push(selector);
                 }
@@ -272,12 +249,8 @@ impl PlannedPeers {
         let help = "name nodes, or use cluster.network = \"bridge\"";
         Refusal::unless(!by_address || cluster.network == LabNetwork::Bridge, "peer", cause, help)?;
         let help = "give the cluster more nodes, or write peer = \"clients\"";
-        Refusal::unless(
-            by_address || cluster.nodes.len() > 1,
-            "peer",
-            "one node has no peers",
-            help,
-        )?;
+        let has_peers = by_address || cluster.nodes.len() > 1;
+        Refusal::unless(has_peers, "peer", "one node has no peers", help)?;
         Ok(peers)
     }
 }
@@ -286,27 +259,20 @@ fn lay_out(fault: &PacketFault, peers: &PlannedPeers, placement: &mut Placement)
     let mut picked = placement.pick(&[placement.target.clone(), peers.nodes.clone()])?;
     let (named, targets, provisioned) =
         (picked.remove(1), picked.remove(0), placement.cluster.provisioned());
-    let clients = provisioned
-        .client_addresses
-        .iter()
-        .filter(|_| peers.clients)
-        .map(|address| (*address).into());
+    let clients = provisioned.client_addresses.iter().filter(|_| peers.clients);
     let peers = Peers {
         members: if peers.every_node { placement.cluster.plan().nodes.clone() } else { named },
-        addresses: clients.chain(peers.addresses.clone()).collect(),
+        addresses: clients.map(|it| Peer::from(*it)).chain(peers.addresses.clone()).collect(),
     };
     ensure!(
         provisioned.naming == Naming::Address || peers.addresses.is_empty(),
         "the nodes share a network, so a fault's `peer` can name only nodes"
     );
     let network = Network::of(&provisioned.nodes, provisioned.naming);
-    let mut effects = network.disturb(&targets, &peers, fault, &mut placement.random);
+    let mut effects = network.on_targets(&targets, &peers, fault, &mut placement.random);
     if provisioned.may_cross_a_nat {
-        network.trace(
-            &mut effects,
-            &peers.links(&targets, fault.packets.direction),
-            &fault.packets,
-        );
+        let links = peers.links(&targets, fault.packets.direction);
+        network.trace(&mut effects, &links, &fault.packets);
     }
     Ok(Layout::on(targets, effects))
 }
@@ -331,10 +297,8 @@ fn spare_controller(
         return Ok(None);
     }
     let cause = format!("{client} is where this command's own connection comes from");
-    ensure!(
-        !left.is_empty(),
-        UserError::new(cause, "aim at a unit or a process, or run it on the host")
-    );
+    let help = "aim at a unit or a process, or run it on the host";
+    ensure!(!left.is_empty(), UserError::new(cause, help));
     packets.peers = left;
     Ok(Some(format!("Packets exchanged with {client}, where the controller is, were left alone.")))
 }

@@ -32,16 +32,14 @@ const SHORTEST_CUT: Duration = Duration::from_millis(200);
 
 const AIMED: Properties = Properties::of("partition");
 const PLACED: Properties = Properties { target: Key::Optional, ..AIMED };
+const NO_QUORUM: Properties = Properties { availability: Availability::NoQuorum, ..PLACED };
 
 /// `landfall inject` has one subcommand for all of them.
 pub const KINDS: &[Kind] = &[
     Kind::planned::<(Scope,)>(&["isolate"], &AIMED),
     Kind::planned::<(Scope,)>(&["halves"], &PLACED),
     Kind::planned::<(Scope,)>(&["minority"], &PLACED),
-    Kind::planned::<(Scope,)>(
-        &["majority"],
-        &Properties { availability: Availability::NoQuorum, ..PLACED },
-    ),
+    Kind::planned::<(Scope,)>(&["majority"], &NO_QUORUM),
     Kind::planned::<(Scope,)>(&["bridge"], &PLACED),
     Kind::planned::<(Scope,)>(&["ring"], &PLACED),
     Kind::planned::<(OneWay, Scope)>(&["one-way"], &AIMED),
@@ -109,8 +107,8 @@ impl ShapeName {
             Self::Majority => Shape::Majority,
             Self::Bridge => Shape::Bridge,
             Self::Ring => Shape::Ring,
-            Self::OneWay if direction == Some(Way::In) => Shape::Deaf,
-            Self::OneWay => Shape::Mute,
+            Self::OneWay if direction == Some(Way::In) => Shape::Inbound,
+            Self::OneWay => Shape::Outbound,
         }
     }
 }
@@ -122,16 +120,12 @@ impl FaultSpec for (Scope,) {
 }
 
 impl FaultSpec for (OneWay, Scope) {
-    fn action(
-        self,
-        FaultContext { kind, cluster, target, lasts }: &FaultContext,
-    ) -> Result<Action, Refusal> {
+    fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
+        let FaultContext { kind, cluster, target, lasts } = context;
         let name = ShapeName::from_str(kind.name(), false).expect("these kinds are shapes");
         let (shape, nodes) = (name.shape(self.0.direction), cluster.nodes.len());
-        shape.check_targets(
-            nodes,
-            if target.contains(&Selector::Others) { nodes } else { target.len() },
-        )?;
+        let targets = if target.contains(&Selector::Others) { nodes } else { target.len() };
+        shape.check_targets(nodes, targets)?;
         Ok(cutting(cut_packets(self.1, Some(name), *lasts)?, move |placement| {
             // A node that is not running would bridge nothing.
             if shape == Shape::Bridge && placement.target.is_empty() {
@@ -150,22 +144,20 @@ impl FaultSpec for (Division, Scope) {
         let (packets, selector) =
             (cut_packets(scope, None, *lasts)?, |word: &String| Selector::from(word.as_str()));
         if !links.is_empty() {
-            Refusal::unless(
-                groups.is_empty(),
-                "links",
-                "a partition has either `groups` or `links`",
-                "use one fault for each",
-            )?;
-            let arrows = links
-                .iter()
-                .map(|Parsed(arrow)| arrow.try_map(|word| Ok::<_, Refusal>(selector(word))));
-            let arrows: Vec<_> = arrows.collect::<Result<_, _>>()?;
+            let cause = "a partition has either `groups` or `links`";
+            Refusal::unless(groups.is_empty(), "links", cause, "use one fault for each")?;
+            let arrows =
+                Vec::from_iter(links.iter().map(|Parsed(Arrow { from, to, both_ways })| Arrow {
+                    from: selector(from),
+                    to: selector(to),
+                    both_ways: *both_ways,
+                }));
             let ends =
                 Vec::from_iter(arrows.iter().map(|arrow| [arrow.from.clone(), arrow.to.clone()]));
             ends.iter().try_for_each(|ends| check_selectors("links", ends, cluster))?;
             return Ok(cutting(packets, move |placement| {
-                let situation = placement.situation(ends.as_flattened());
-                pick_links(&arrows, &situation, &mut placement.random).map_err(anyhow::Error::msg)
+                let state = placement.state(ends.as_flattened());
+                pick_links(&arrows, &state, &mut placement.random).map_err(anyhow::Error::msg)
             }));
         }
         if groups.is_empty() {
@@ -216,11 +208,8 @@ fn cutting(
                 node.name
             );
         }
-        Ok(Network::of(&provisioned.nodes, provisioned.naming).partition(
-            cut,
-            &packets,
-            provisioned.may_cross_a_nat,
-        ))
+        let network = Network::of(&provisioned.nodes, provisioned.naming);
+        Ok(network.partition(cut, &packets, provisioned.may_cross_a_nat))
     });
     action.hits_at_either_end = true;
     action

@@ -57,34 +57,22 @@ type Words = Vec<(String, NodeId)>;
 impl Inject for (Division, Scope) {
     type Aim = (Members, Length, Seed);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }, Seed { seed }): Self::Aim,
-        kind: Kind,
-        host: &dyn InjectHost,
-    ) -> Result<Injection> {
+    fn injection(self, aim: Self::Aim, kind: Kind, host: &dyn InjectHost) -> Result<Injection> {
+        let (aim, Length { lasts }, Seed { seed }) = aim;
         let (words, mut network) = aim.members(host)?;
         let (cut, packets) =
             (aim.cut(self.0, &words, seed)?, cut_packets(self.1, aim.shape, lasts)?);
         // Only here can it be seen whether one such member holds another.
         let is_local = |it: &Member| matches!(it.target, Target::Process(_) | Target::Cgroup(_));
+        let is_visible = !host.is_remote() || !network.members.iter().any(is_local);
         let cause = "on another host, members cannot be processes or cgroups";
-        ensure!(
-            !host.is_remote() || !network.members.iter().any(is_local),
-            UserError::new(cause, "use --unit")
-        );
+        ensure!(is_visible, UserError::new(cause, "use --unit"));
         if network.naming == Naming::Address {
             read_addresses(&mut network.members, host)?;
         }
         let shaped = aim.shape.and_then(|shape| Kind::named(shape.to_possible_value()?.get_name()));
-        let layout = network.partition(cut, &packets, true);
-        Ok(Injection {
-            kind: shaped.unwrap_or(kind),
-            layout,
-            lasts,
-            members: network.members,
-            caveat: None,
-        })
+        let (kind, layout) = (shaped.unwrap_or(kind), network.partition(cut, &packets, true));
+        Ok(Injection { kind, layout, lasts, members: network.members, caveat: None })
     }
 }
 
@@ -110,42 +98,26 @@ impl Members {
                 !host.holds(&other.target, &target) && !host.holds(&target, &other.target)
             };
             let cause = format!("{word} holds another member, or is inside one");
-            ensure!(
-                members.iter().all(is_apart),
-                UserError::new(cause, "name members that lie apart")
-            );
+            let help = "name members that lie apart";
+            ensure!(members.iter().all(is_apart), UserError::new(cause, help));
             let cause = format!("over {MOST_SHARING_MEMBERS} members in one namespace");
             let has_room = naming == Naming::Address || members.len() < MOST_SHARING_MEMBERS;
             ensure!(has_room, UserError::new(cause, "name fewer"));
             // By socket, an agent reports a peer under this name.
-            let id = NodeId::from(if naming == Naming::Socket {
-                target.to_string()
-            } else {
-                word.clone()
-            });
+            let id = NodeId::from(if lie_apart { word.clone() } else { target.to_string() });
             members.push(Member { id: id.clone(), target, addresses: Vec::new() });
             words.push((word, id));
         }
         Ok((words, Network { members, naming }))
     }
 
-    fn cut(
-        &self,
-        Division { groups, links }: Division,
-        words: &Words,
-        seed: u64,
-    ) -> Result<Cut<NodeId>> {
-        let direction = self.one_way.direction;
-        let has_direction = direction.is_none() || self.shape == Some(ShapeName::OneWay);
-        ensure!(
-            has_direction,
-            UserError::new("only the shape one-way has a direction", "leave it out")
-        );
+    fn cut(&self, division: Division, words: &Words, seed: u64) -> Result<Cut<NodeId>> {
+        let (Division { groups, links }, direction) = (division, self.one_way.direction);
+        let fits = direction.is_none() || self.shape == Some(ShapeName::OneWay);
+        ensure!(fits, UserError::new("only the shape one-way has a direction", "leave it out"));
         if let Some(name) = self.shape {
-            let (all, targets) = (
-                Vec::from_iter(words.iter().map(|(_, id)| id.clone())),
-                find_each_once(&self.targets, words)?,
-            );
+            let all = Vec::from_iter(words.iter().map(|(_, id)| id.clone()));
+            let targets = find_each_once(&self.targets, words)?;
             return Ok(name.shape(direction).cut(&all, &targets, &mut Rng::with_seed(seed))?);
         }
         let arrows = links.iter().map(|Parsed(arrow)| arrow.try_map(|word| find(word, words)));
@@ -153,10 +125,8 @@ impl Members {
         if let Some(first) = arrows.first().map(|arrow| arrow.from.clone()) {
             return Ok(Cut::along(&[first], arrows.into_iter().flat_map(Arrow::links)));
         }
-        ensure!(
-            groups.len() > 1,
-            UserError::new("a partition needs two or more groups", "repeat --group")
-        );
+        let cause = "a partition needs two or more groups";
+        ensure!(groups.len() > 1, UserError::new(cause, "repeat --group"));
         find_each_once(groups.iter().flat_map(|group| &group.0), words)?;
         let groups = groups.iter().map(|group| find_each_once(&group.0, words));
         Ok(Cut::between(&groups.collect::<Result<Vec<_>>>()?))
@@ -176,10 +146,8 @@ fn find_each_once<'a>(
     let mut found = Vec::new();
     for word in wanted {
         let member = find(word, words)?;
-        ensure!(
-            !found.contains(&member),
-            UserError::new(format!("{word} is named twice"), "name each once")
-        );
+        let cause = format!("{word} is named twice");
+        ensure!(!found.contains(&member), UserError::new(cause, "name each once"));
         found.push(member);
     }
     Ok(found)
@@ -191,16 +159,13 @@ fn read_addresses(members: &mut [Member], host: &dyn InjectHost) -> Result<()> {
         let (name, target) = (&members[position].id, &members[position].target);
         let addresses = host.addresses(target)?;
         let cause = format!("{name} has no address but those of loopback");
-        ensure!(
-            !addresses.is_empty(),
-            UserError::new(cause, "give it one, or use --pid or --cgroup")
-        );
+        let help = "give it one, or use --pid or --cgroup";
+        ensure!(!addresses.is_empty(), UserError::new(cause, help));
         for other in &members[..position] {
             if let Some(shared) = addresses.iter().find(|one| other.addresses.contains(one)) {
-                bail!(UserError::new(
-                    format!("{} and {name} both have the address {shared}", other.id),
-                    "in one namespace use --pid or --cgroup; otherwise `inject drop --peer`"
-                ));
+                let cause = format!("{} and {name} both have the address {shared}", other.id);
+                let help = "in one namespace use --pid or --cgroup; otherwise `inject drop --peer`";
+                bail!(UserError::new(cause, help));
             }
         }
         members[position].addresses = addresses;

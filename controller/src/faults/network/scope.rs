@@ -51,12 +51,9 @@ impl Scope {
         usual: Option<Flap>,
         lasts: Duration,
     ) -> Result<PacketSelection, Refusal> {
-        let flap = self
-            .flap
-            .map(|FlapOption { on, off }| Flap { on: on.nanos(), off: off.nanos() })
-            .or(usual);
-        if let Some(cycle) = flap.map(|flap| Duration::from_nanos(flap.on.saturating_add(flap.off)))
-        {
+        let flap = self.flap.map(|it| Flap { on: it.on.nanos(), off: it.off.nanos() }).or(usual);
+        if let Some(Flap { on, off }) = flap {
+            let cycle = Duration::from_nanos(on.saturating_add(off));
             let after = humantime::format_duration(cycle);
             let cause = format!(
                 "the fault would never flap: it comes back on after {after}, and ends by then"

@@ -20,10 +20,10 @@ pub struct Cut<N> {
 pub enum Shape {
     /// Each target reaches no other node.
     Isolate,
-    /// The targets hear the rest, and are not heard.
-    Mute,
-    /// The targets are heard by the rest, and do not hear them.
-    Deaf,
+    /// The targets' packets to the rest are lost.
+    Outbound,
+    /// Packets from the rest to the targets are lost.
+    Inbound,
     /// Two halves. The targets are in the first, which is the smaller.
     Halves,
     /// The largest minority, which holds the targets, and the rest.
@@ -39,7 +39,7 @@ pub enum Shape {
 impl Shape {
     fn fewest_nodes(self) -> usize {
         match self {
-            Self::Isolate | Self::Mute | Self::Deaf | Self::Halves | Self::Majority => 2,
+            Self::Isolate | Self::Outbound | Self::Inbound | Self::Halves | Self::Majority => 2,
             Self::Minority | Self::Bridge => 3,
             Self::Ring => 4,
         }
@@ -49,7 +49,7 @@ impl Shape {
     fn room(self, nodes: usize) -> RangeInclusive<usize> {
         match self {
             Self::Isolate => 1..=nodes,
-            Self::Mute | Self::Deaf => 1..=nodes - 1,
+            Self::Outbound | Self::Inbound => 1..=nodes - 1,
             Self::Halves | Self::Majority => 0..=nodes / 2,
             Self::Minority => 0..=(nodes - 1) / 2,
             Self::Bridge => 0..=1,
@@ -103,8 +103,8 @@ impl Shape {
         let split = |nodes: &[N], first| Cut::between(&[&nodes[..first], &nodes[first..]]);
         Ok(match self {
             Self::Isolate => around_targets(|from, to| from || to),
-            Self::Mute => around_targets(|from, to| from && !to),
-            Self::Deaf => around_targets(|from, to| !from && to),
+            Self::Outbound => around_targets(|from, to| from && !to),
+            Self::Inbound => around_targets(|from, to| !from && to),
             Self::Halves => split(&order, nodes / 2),
             Self::Minority => split(&order, (nodes - 1) / 2),
             Self::Majority => Cut::between(&Vec::from_iter(order.chunks(nodes / 2))),
@@ -126,9 +126,8 @@ impl<N: Clone + Ord> Cut<N> {
     /// first group is the target.
     pub fn between(groups: &[impl AsRef<[N]>]) -> Self {
         let links = pairs(groups.len()).flat_map(|(from, to)| {
-            let receivers = groups[to].as_ref();
-            groups[from]
-                .as_ref()
+            let (senders, receivers) = (groups[from].as_ref(), groups[to].as_ref());
+            senders
                 .iter()
                 .flat_map(move |from| receivers.iter().map(|to| (from.clone(), to.clone())))
         });
@@ -222,14 +221,14 @@ mod tests {
         }
 
         #[test]
-        fn deaf_is_mute_the_other_way_round(mute in placed(Mute)) {
-            for node in 0..mute.nodes {
-                let all = (0..mute.nodes).collect();
-                let expected = if mute.picked.contains(&node) { &mute.picked } else { &all };
-                prop_assert_eq!(&mute.reach(node), expected);
+        fn inbound_is_outbound_the_other_way_round(outbound in placed(Outbound)) {
+            for node in 0..outbound.nodes {
+                let all = (0..outbound.nodes).collect();
+                let expected = if outbound.picked.contains(&node) { &outbound.picked } else { &all };
+                prop_assert_eq!(&outbound.reach(node), expected);
             }
-            let deaf = Deaf.cut(&Vec::from_iter(0..mute.nodes), &mute.cut.targets, &mut Rng::with_seed(0)).unwrap();
-            prop_assert_eq!(deaf.links, sorted(mute.cut.links.iter().map(|(a, b)| (*b, *a))));
+            let inbound = Inbound.cut(&Vec::from_iter(0..outbound.nodes), &outbound.cut.targets, &mut Rng::with_seed(0)).unwrap();
+            prop_assert_eq!(inbound.links, sorted(outbound.cut.links.iter().map(|(a, b)| (*b, *a))));
         }
 
         #[test]
@@ -294,7 +293,7 @@ mod tests {
             (Bridge, 2, 0, "too few"),
             (Isolate, 3, 0, "needs a target"),
             (Ring, 5, 1, "alike"),
-            (Mute, 3, 3, "no room"),
+            (Outbound, 3, 3, "no room"),
             (Minority, 4, 2, "no room"),
         ] {
             assert!(shape.check_targets(nodes, targets).unwrap_err().cause.contains(cause));

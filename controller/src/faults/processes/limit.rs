@@ -12,8 +12,7 @@ use crate::{
     base::BitRate,
     cluster::check_template,
     faults::spec::{
-        Action, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind, Length, Placement,
-        Processes,
+        Action, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind, Length, Processes,
     },
     syntax::{Kinds, Parsed},
 };
@@ -64,13 +63,12 @@ impl FaultSpec for (Amount,) {
         path.iter().try_for_each(|path| check_template("path", path, &[]))?;
         // The root filesystem's disk is never limited.
         let needs_volume = resource.is_of_a_device() && path.is_none();
-        let mut action =
-            Action::on_each(resource.needs(), move |Placement { cluster, .. }, node| {
-                let path = path.as_ref().map(|path| {
-                    cluster.provisioned().node(node).data.join(cluster.fill(path, node))
-                });
-                Fault::Limit(Limit { resource, amount, path })
-            });
+        let mut action = Action::on_each(resource.needs(), move |placement, node| {
+            let (cluster, data) =
+                (placement.cluster, &placement.cluster.provisioned().node(node).data);
+            let path = path.as_ref().map(|path| data.join(cluster.fill(path, node)));
+            Fault::Limit(Limit { resource, amount, path })
+        });
         (action.needs.volume, action.needs.limit) = (needs_volume, Some(resource));
         Ok(action)
     }
@@ -79,15 +77,10 @@ impl FaultSpec for (Amount,) {
 impl Inject for (Amount,) {
     type Aim = (Processes, Length);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
-        let limit = self.0.limit()?;
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let ((processes, Length { lasts }), limit) = (aim, self.0.limit()?);
         let limit = Limit { path: limit.path.map(absolute).transpose()?, ..limit };
-        Injection::single(kind, aim.target()?, Fault::Limit(limit), lasts)
+        Injection::single(kind, processes.target()?, Fault::Limit(limit), lasts)
     }
 }
 

@@ -76,9 +76,15 @@ struct GracefulStop {
 
 impl GracefulStop {
     fn stop(self, usual_grace: Duration) -> Result<Stop, Refusal> {
-        let grace = nanos(self.grace.map_or(Ok(usual_grace), |time| time.positive("grace"))?);
+        let grace = self.grace.map_or(nanos(usual_grace), Time::nanos);
         let stop = Stop { signal: self.signal.unwrap_or(Stop::SIGNAL.into()), grace };
         stop.parse_signal().map(|_| stop)
+    }
+
+    /// A run kills what outlives its grace, so without one it would not stop a node gracefully.
+    fn planned(self, usual_grace: Duration) -> Result<Stop, Refusal> {
+        self.grace.map(|time| time.positive("grace")).transpose()?;
+        self.stop(usual_grace)
     }
 }
 
@@ -105,26 +111,18 @@ impl FaultSpec for (Pause,) {
 impl Inject for (Pause,) {
     type Aim = (Processes, Length);
 
-    fn injection(
-        self,
-        (aim, Length { lasts }): Self::Aim,
-        kind: Kind,
-        _: &dyn InjectHost,
-    ) -> Result<Injection> {
-        Injection::single(kind, aim.target()?, Fault::Pause, lasts)
+    fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
+        let (processes, Length { lasts }) = aim;
+        Injection::single(kind, processes.target()?, Fault::Pause, lasts)
     }
 }
 
 impl FaultSpec for (GracefulStop,) {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
-        let stop = self.0.stop(Stop::GRACE.min(context.lasts))?;
+        let stop = self.0.planned(Stop::GRACE.min(context.lasts))?;
         let cause = "the node would be started again before its grace is over";
-        Refusal::unless(
-            stop.grace <= nanos(context.lasts),
-            "grace",
-            cause,
-            "make `grace` no longer than `for`",
-        )?;
+        let help = "make `grace` no longer than `for`";
+        Refusal::unless(stop.grace <= nanos(context.lasts), "grace", cause, help)?;
         let fault = Fault::Stop(stop.clone());
         let mut action = Action::on_each(&[Capability::Kill], move |_, _| fault.clone());
         action.stop = Some(stop);

@@ -37,23 +37,15 @@ impl FaultSpec for (Restart, GracefulStop) {
             (self.0.start.is_some() || self.0.env.is_some(), !context.lasts.is_zero());
         let action = restarting(self.0, self.1, None, is_undone)?;
         let cause = "`for` says when to undo `start` or `env`, and there is neither";
-        Refusal::unless(
-            changes || !is_undone,
-            "for",
-            cause,
-            "to keep a node down, use `kill` or `stop`",
-        )
-        .map(|()| action)
+        let help = "to keep a node down, use `kill` or `stop`";
+        Refusal::unless(changes || !is_undone, "for", cause, help).map(|()| action)
     }
 }
 
 impl FaultSpec for (Restart, GracefulStop, Rolling) {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
-        let timeout = self
-            .2
-            .ready_within
-            .map_or(Ok(context.cluster.ready_within), |time| time.positive("ready_within"))?;
-        restarting(self.0, self.1, Some(timeout), false)
+        let timeout = self.2.ready_within.unwrap_or(Time(context.cluster.ready_within));
+        restarting(self.0, self.1, Some(timeout.positive("ready_within")?), false)
     }
 }
 
@@ -68,20 +60,16 @@ fn restarting(
         let cause = format!("`{key}` has no meaning for a restart that kills");
         Refusal::unless(graceful || !is_given, key, cause, "add `graceful = true`")?;
     }
-    let stop = graceful.then(|| stop.stop(Stop::GRACE)).transpose()?;
-    let change = (start.is_some() || env.is_some())
-        .then(|| Invocation::check("start", start, env))
-        .transpose()?;
-    let (program, changes) =
-        (change.as_ref().and_then(|it| it.words.first().cloned()), change.is_some());
+    let stop = graceful.then(|| stop.planned(Stop::GRACE)).transpose()?;
+    let changes = start.is_some() || env.is_some();
+    let change = changes.then(|| Invocation::check("start", start, env)).transpose()?;
+    let program = change.as_ref().and_then(|it| it.words.first().cloned());
     let own_stop = stop.clone();
     let mut action = Action::new(&[Capability::Kill], move |placement| {
         let (targets, cluster, mut steps) = (placement.targets()?, placement.cluster, Vec::new());
         let changed = |node: &NodeId| {
-            change
-                .as_ref()
-                .map(|it| it.launch(cluster.last_launch(node), cluster, node))
-                .transpose()
+            let launch = |it: &Invocation| it.launch(cluster.last_launch(node), cluster, node);
+            change.as_ref().map(launch).transpose()
         };
         for nodes in targets.chunks(if rolling.is_some() { 1 } else { targets.len() }) {
             steps.extend(restart(nodes, own_stop.as_ref(), changed)?);
@@ -89,9 +77,8 @@ fn restarting(
         }
         if is_undone {
             steps.push(Step::AwaitPlannedEnd);
-            steps.extend(restart(&targets, own_stop.as_ref(), |node| {
-                Ok(cluster.last_launch(node))
-            })?);
+            let unchanged = |node: &NodeId| Ok(cluster.last_launch(node));
+            steps.extend(restart(&targets, own_stop.as_ref(), unchanged)?);
         }
         let Step::Run(first) = steps.remove(0) else { unreachable!("a restart comes first") };
         Ok(Layout { healed: Healed::WhenOver, steps, ..Layout::on(targets, first) })

@@ -8,7 +8,7 @@ use landfall_protocol::{
     Capability, Fault, Launch, PacketEffect, PacketFault, Resource, Stop, Target, Trace,
 };
 
-use super::{pick::Situation, selector::Selector};
+use super::selector::{ClusterState, Selector};
 use crate::{
     base::{Link, NodeId},
     cluster::{Cluster, Provisioned},
@@ -144,13 +144,8 @@ impl Action {
         lay_out: impl Fn(&mut Placement) -> Result<Layout> + Send + Sync + 'static,
     ) -> Self {
         let needs = Needs { capabilities: capabilities.into(), ..Needs::default() };
-        Self {
-            needs,
-            stop: None,
-            taxdc: None,
-            hits_at_either_end: false,
-            lay_out: Arc::new(lay_out),
-        }
+        let lay_out = Arc::new(lay_out);
+        Self { needs, stop: None, taxdc: None, hits_at_either_end: false, lay_out }
     }
 
     /// One effect on each target, for as long as the plan says.
@@ -183,19 +178,16 @@ impl Placement<'_> {
 
     /// The nodes of each group. No node is picked twice.
     pub fn pick(&mut self, groups: &[Vec<Selector>]) -> Result<Vec<Vec<NodeId>>> {
-        self.situation(&groups.concat()).pick(groups, &mut self.random).map_err(anyhow::Error::msg)
+        self.state(&groups.concat()).pick(groups, &mut self.random).map_err(anyhow::Error::msg)
     }
 
     /// Waits for a leader, if one of the selectors depends on it.
-    pub fn situation(&self, selectors: &[Selector]) -> Situation {
+    pub fn state(&self, selectors: &[Selector]) -> ClusterState {
         let needs_leader =
             selectors.iter().any(|one| matches!(one, Selector::Leader | Selector::Follower));
         let leader = needs_leader.then(|| self.cluster.await_leader()).flatten();
-        Situation {
-            nodes: self.cluster.plan().nodes.clone(),
-            leader,
-            stopped: self.cluster.stopped(),
-        }
+        let (nodes, stopped) = (self.cluster.plan().nodes.clone(), self.cluster.stopped());
+        ClusterState { nodes, leader, stopped }
     }
 }
 

@@ -51,9 +51,8 @@ impl Invocation {
             }
             (None, before) => before.context("the node was never started")?,
         };
-        launch
-            .environment
-            .extend(self.environment.iter().map(|(name, value)| (name.clone(), fill(value))));
+        let variables = self.environment.iter().map(|(name, value)| (name.clone(), fill(value)));
+        launch.environment.extend(variables);
         Ok(launch)
     }
 }

@@ -100,12 +100,8 @@ impl Kind {
     pub fn subcommands() -> impl Iterator<Item = Command> {
         Self::all().filter_map(|kind| {
             let Subcommand { about, flags, .. } = kind.subcommand?;
-            Some(
-                flags(Command::new(kind.name()))
-                    .visible_aliases(&kind.names[1..])
-                    .about(about)
-                    .long_about(None),
-            )
+            let command = flags(Command::new(kind.name())).visible_aliases(&kind.names[1..]);
+            Some(command.about(about).long_about(None))
         })
     }
 

@@ -4,7 +4,6 @@ mod action;
 mod flags;
 mod invocation;
 mod kind;
-mod pick;
 mod planned;
 mod properties;
 mod selector;
@@ -16,10 +15,9 @@ pub use self::{
     flags::{InjectHost, Injection, Length, Owner, Processes, Seed, cgroup, compose, netns},
     invocation::Invocation,
     kind::{FaultContext, FaultSpec, FaultTable, Inject, Kind},
-    pick::Situation,
     planned::{Fault, Moment, Timing},
     properties::{Availability, Exits, Key, Properties, Window},
-    selector::{ROLES, Selector, check_selectors},
-    when::{Cue, When},
+    selector::{ClusterState, ROLES, Selector, check_selectors},
+    when::{Condition, When},
     witness::{Place, Sign, Witness},
 };

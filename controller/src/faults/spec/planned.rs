@@ -1,4 +1,4 @@
-//! A `[[scenario.fault]]`: the keys that say to whom and when, and what the victim must show.
+//! A `[[scenario.fault]]`: the keys that say to whom and when, and what the nodes must show.
 
 use std::time::Duration;
 
@@ -95,7 +95,7 @@ struct Common {
     at: Option<At>,
     /// What it then waits for.
     when: Option<RawWhen>,
-    /// What the victim's side has to show.
+    /// What the nodes have to show.
     #[serde(default)]
     witness: Vec<RawWitness>,
     /// No operation is expected to succeed meanwhile.
@@ -148,19 +148,16 @@ impl Fault {
         let needed = |key, is_given: bool, what| {
             if key == Key::Required && !is_given { Err(Kind::needs(what)) } else { Ok(()) }
         };
-        table.blame(
-            needed(kind.target, !target.is_empty(), "`target`")
-                .and(check_selectors("target", &target, cluster)),
-        )?;
+        table.blame(needed(kind.target, !target.is_empty(), "`target`"))?;
+        table.blame(check_selectors("target", &target, cluster))?;
         table.blame(needed(kind.length, length.is_some(), "`for`"))?;
         let lasts = table.blame(length.map_or(Ok(Duration::ZERO), |time| time.positive("for")))?;
         let action = (kind.action)(table, &FaultContext { kind, cluster, target: &target, lasts })?;
 
         let Common { at, when, witness, outage } = table.read()?;
-        table.blame(
-            kind.needs_witness
-                .map_or(Ok(()), |what| needed(Key::Required, !witness.is_empty(), what)),
-        )?;
+        if let Some(what) = kind.needs_witness {
+            table.blame(needed(Key::Required, !witness.is_empty(), what))?;
+        }
         let witnesses =
             table.blame(witness.into_iter().map(|raw| raw.check(kind, cluster)).collect())?;
         let (moment, start) = (Moment::Timed, Duration::ZERO);
@@ -183,12 +180,8 @@ impl Fault {
             (|holds, cause, help| Refusal::unless(holds, key, cause, help), TRIGGER_TIMEOUT);
         match (timing, moment) {
             (Timing::Random, _) => {
-                Refusal::unless(
-                    !is_scheduled,
-                    key,
-                    format!("`{key}` has no meaning for a random fault"),
-                    "remove it",
-                )?;
+                let cause = format!("`{key}` has no meaning for a random fault");
+                Refusal::unless(!is_scheduled, key, cause, "remove it")?;
             }
             _ if !is_scheduled => return Err(Kind::needs("`at`")),
             (Timing::Planned { workload_lasts, .. }, Moment::Timed) => {
@@ -202,20 +195,12 @@ impl Fault {
                 let cause = "the nodes run already, so their start-up is over";
                 require(cluster.features.starts_nodes, cause, "restart one, and use \"recovery\"")?;
                 let cause = "there is nothing to restart before the first start";
-                require(
-                    !self.kind.restarts,
-                    cause,
-                    "use a kill with a trigger, or give it a time",
-                )?;
-                let is_role = |one: &Selector| {
-                    matches!(one, Selector::Leader | Selector::Follower | Selector::Stopped)
-                };
+                let help = "use a kill with a trigger, or give it a time";
+                require(!self.kind.restarts, cause, help)?;
+                let roles = [Selector::Leader, Selector::Follower, Selector::Stopped];
                 let cause = "no node leads, follows or has stopped before the first start";
-                require(
-                    !self.target.iter().any(is_role),
-                    cause,
-                    "aim at a node's name, \"random\" or \"all\"",
-                )?;
+                let help = "aim at a node's name, \"random\" or \"all\"";
+                require(!self.target.iter().any(|one| roles.contains(one)), cause, help)?;
             }
             (Timing::Planned { before, .. }, Moment::Recovery) => {
                 let before = before.filter(|before| before.moment != Moment::StartUp);
@@ -226,15 +211,9 @@ impl Fault {
         }
         let has_own_target = moment == Moment::Recovery || !self.target.contains(&Selector::Same);
         let cause = "only a fault in the recovery from another can have the same target";
-        Refusal::unless(
-            has_own_target,
-            "target",
-            cause,
-            "write at = \"recovery\", or name the nodes",
-        )?;
-        let when = when
-            .map(|raw| raw.check(cluster, timeout).map_err(|no| no.about("when")))
-            .transpose()?;
-        Ok(Self { moment, at, when, ..self })
+        let help = "write at = \"recovery\", or name the nodes";
+        Refusal::unless(has_own_target, "target", cause, help)?;
+        let when = when.map(|raw| raw.check(cluster, timeout).map_err(|no| no.about("when")));
+        Ok(Self { moment, at, when: when.transpose()?, ..self })
     }
 }

@@ -17,31 +17,31 @@ use crate::{
 
 #[derive(Clone)]
 pub struct When {
-    pub cue: Cue,
-    /// The nodes that are watched. The first to give the cue sets off the whole fault.
+    pub condition: Condition,
+    /// The nodes that are watched. The first to meet the condition sets off the whole fault.
     pub on: Place,
     pub within: Duration,
 }
 
 impl When {
     pub fn needs(&self) -> Option<Capability> {
-        match self.cue {
-            Cue::Log(_) => None,
-            Cue::Call(Fault::Function(_)) => Some(Capability::Function),
-            Cue::Call(_) => Some(Capability::Fail),
+        match self.condition {
+            Condition::Log(_) => None,
+            Condition::Call(Fault::Function(_)) => Some(Capability::Function),
+            Condition::Call(_) => Some(Capability::Fail),
         }
     }
 }
 
 #[derive(Clone)]
-pub enum Cue {
+pub enum Condition {
     /// A line that holds this text.
     Log(String),
     /// A fault that holds a thread, and says so.
     Call(Fault),
 }
 
-impl Cue {
+impl Condition {
     pub fn syscall(
         syscalls: Vec<String>,
         path: Option<String>,
@@ -60,15 +60,13 @@ impl Cue {
 
     /// With the placeholders in its path filled in.
     pub fn for_node(&self, cluster: &dyn ClusterView, node: &NodeId) -> Self {
-        let mut cue = self.clone();
-        if let Self::Call(Fault::Calls(CallFault {
-            calls: CallSelection { path: Some(path), .. },
-            ..
-        })) = &mut cue
+        let mut condition = self.clone();
+        if let Self::Call(Fault::Calls(fault)) = &mut condition
+            && let Some(path) = &mut fault.calls.path
         {
             *path = cluster.fill(path, node);
         }
-        cue
+        condition
     }
 }
 
@@ -103,14 +101,14 @@ impl RawWhen {
         Refusal::unless(!matches!(on, Place::Command), "when", cause, "name nodes in `on`")?;
         path.iter().try_for_each(|path| check_template("path", path, &[]))?;
         let within = within.unwrap_or(Time(timeout)).positive("within")?;
-        let cue = match (log, syscall, function, path.is_some() || before.is_some()) {
+        let condition = match (log, syscall, function, path.is_some() || before.is_some()) {
             (Some(text), None, None, false) if nth.is_none() && !text.trim().is_empty() => {
-                Cue::Log(text)
+                Condition::Log(text)
             }
             (None, Some(OneOrMore(names)), None, _) => {
-                Cue::syscall(names, path, nth, before.unwrap_or(false))?
+                Condition::syscall(names, path, nth, before.unwrap_or(false))?
             }
-            (None, None, Some(name), false) => Cue::function(name, nth)?,
+            (None, None, Some(name), false) => Condition::function(name, nth)?,
             _ => {
                 return Err(Refusal::bad_request(
                     "a trigger is one of a log line, a syscall and a function",
@@ -118,6 +116,6 @@ impl RawWhen {
                 ));
             }
         };
-        Ok(When { cue, on, within })
+        Ok(When { condition, on, within })
     }
 }

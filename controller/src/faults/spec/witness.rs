@@ -1,4 +1,4 @@
-//! What the victim's side of a fault must show.
+//! What a fault's nodes must show.
 
 use std::time::Duration;
 

@@ -29,12 +29,8 @@ pub fn audit(view: RunView) -> Answer {
     let [outages, others] = [outages, others].map(windows);
     // Nothing can succeed during an outage, so something has to be at stake before it.
     if let Some(first) = outages.first() {
-        answers.push(successes(
-            view,
-            "before the outage",
-            from_ref(&(0..first.start)),
-            ENOUGH_IN_A_PERIOD,
-        ));
+        let before = 0..first.start;
+        answers.push(successes(view, "before the outage", &[before], ENOUGH_IN_A_PERIOD));
     }
     if !others.is_empty() {
         let (is_enough, mut evidence) =
@@ -43,17 +39,12 @@ pub fn audit(view: RunView) -> Answer {
         answers.push((is_enough, evidence));
     }
     if let Some(heal) = view.last_heal() {
-        answers.push(successes(
-            view,
-            "after the last heal",
-            from_ref(&(heal..Nanos::MAX)),
-            ENOUGH_IN_A_PERIOD,
-        ));
+        let after = heal..Nanos::MAX;
+        answers.push(successes(view, "after the last heal", &[after], ENOUGH_IN_A_PERIOD));
         answers.push(attempts(view));
     }
-    answers.extend(
-        rate(view).into_iter().chain(view.workload.spec.audit_load(&view.facts.calls.history)),
-    );
+    answers.extend(rate(view));
+    answers.extend(view.workload.spec.audit_load(&view.facts.calls.history));
     // Where it is open, its evidence is a verdict's reason, and keeps to what is wrong.
     let holds = answers.iter().all(|(holds, _)| *holds);
     answers.retain(|(own, _)| *own == holds);
@@ -95,9 +86,8 @@ fn successes(view: RunView, when: &str, spans: &[Range<Nanos>], needed: usize) -
 /// A call that a fault catches under way counts: it may hold its client for the whole fault.
 fn attempts(view: RunView) -> Answer {
     let mut fewest = None;
-    for (fault, window) in
-        under_load(view).filter_map(|fault| Some((fault, fault.window.as_ref()?)))
-    {
+    for fault in under_load(view) {
+        let Some(window) = &fault.window else { continue };
         for node in &fault.targets {
             let overlapping = view.facts.operations().filter(|op| {
                 op.invoke_ts() <= *window.end()
@@ -122,8 +112,6 @@ fn rate(view: RunView) -> Option<Answer> {
     }
     let length = (workload.end - workload.start).clamp(1, SECOND);
     let best = by_second.into_values().max().unwrap_or(0) * SECOND / length;
-    Some((
-        2 * best >= planned.into(),
-        format!("the busiest second had {best} operations, of {planned} planned"),
-    ))
+    let evidence = format!("the busiest second had {best} operations, of {planned} planned");
+    Some((2 * best >= planned.into(), evidence))
 }

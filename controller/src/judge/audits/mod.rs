@@ -26,13 +26,8 @@ type Answer = (bool, String);
 impl Audit {
     fn new(scenario: &Scenario, id: AuditId, (holds, evidence): Answer) -> Self {
         let settled_by = scenario.settled.get(&id).filter(|_| !holds).cloned();
-        Self {
-            id,
-            question: id.question(),
-            open: !holds && settled_by.is_none(),
-            evidence,
-            settled_by,
-        }
+        let open = !holds && settled_by.is_none();
+        Self { id, question: id.question(), open, evidence, settled_by }
     }
 
     pub fn sentence(&self) -> String {

@@ -62,16 +62,13 @@ fn oracles(view: RunView, checks: &[Check]) -> Answer {
         return (false, "the model driver asked no system".into());
     }
     // A built-in checker that gives up is a PARTIAL-model.
-    let is_idle = |check: &&Check| {
+    let is_empty = |check: &&Check| {
         check.checked == 0 && (check.properties.is_some() || check.result == Validity::Valid)
     };
-    match checks.iter().find(is_idle) {
-        Some(idle) => (false, idle.gap().unwrap_or(format!("{} checked nothing", idle.oracle))),
-        None => (
-            true,
-            list(checks.iter().map(|check| format!("{} checked {}", check.oracle, check.checked))),
-        ),
+    if let Some(empty) = checks.iter().find(is_empty) {
+        return (false, empty.gap().unwrap_or(format!("{} checked nothing", empty.oracle)));
     }
+    (true, list(checks.iter().map(|check| format!("{} checked {}", check.oracle, check.checked))))
 }
 
 fn each_fault(view: RunView, ask: fn(&JudgedFault) -> Answer) -> Answer {
@@ -80,13 +77,10 @@ fn each_fault(view: RunView, ask: fn(&JudgedFault) -> Answer) -> Answer {
     }
     let mut answers = Vec::from_iter(view.faults.iter().map(|fault| (ask(fault), fault.number)));
     answers.sort_by_key(|((holds, _), _)| *holds);
-    let listed = answers
-        .iter()
-        .take(FAULTS_LISTED)
-        .map(|((_, told), number)| format!("fault {number}: {told}"));
-    let more =
-        answers.len().checked_sub(FAULTS_LISTED + 1).map(|more| format!("{} more", more + 1));
-    (answers[0].0.0, joined(listed.chain(more), "; "))
+    let told = answers.iter().map(|((_, told), number)| format!("fault {number}: {told}"));
+    let more = answers.len().saturating_sub(FAULTS_LISTED);
+    let listed = told.take(FAULTS_LISTED).chain((more > 0).then(|| format!("{more} more")));
+    (answers[0].0.0, joined(listed, "; "))
 }
 
 fn both_sides(fault: &JudgedFault) -> Answer {
@@ -100,22 +94,16 @@ fn both_sides(fault: &JudgedFault) -> Answer {
 
 fn effect(fault: &JudgedFault) -> Answer {
     let (landed, is_whole) = (fault.evidence.landed, fault.ran_its_course());
-    (
-        landed > 0 && is_whole,
-        format!("{landed} landed{}", if is_whole { "" } else { ", and it broke off" }),
-    )
+    let ending = if is_whole { "" } else { ", and it broke off" };
+    (landed > 0 && is_whole, format!("{landed} landed{ending}"))
 }
 
 fn clocks(view: RunView) -> Answer {
-    let error = view.facts.clock_error().map(|error| error.div_ceil(1_000));
-    error.map_or((false, "the agent's clock was never measured".into()), |micros| {
-        (
-            true,
-            format!(
-                "one monotonic clock timed the history; each agent's is within {micros} µs of it"
-            ),
-        )
-    })
+    let Some(micros) = view.facts.clock_error().map(|error| error.div_ceil(1_000)) else {
+        return (false, "the agent's clock was never measured".into());
+    };
+    let bound = format!("each agent's is within {micros} µs of it");
+    (true, format!("one monotonic clock timed the history; {bound}"))
 }
 
 fn swallowed_errors(scenario: &Scenario, view: RunView) -> Answer {
@@ -128,25 +116,12 @@ fn swallowed_errors(scenario: &Scenario, view: RunView) -> Answer {
     let mut alarms = view.log_lines().filter(|(node, line)| {
         is_alarming(scenario, &line.text) && !view.met_an_error(&NodeId::from(*node), line.at, true)
     });
-    match alarms.next() {
-        Some((node, line)) => {
-            let (at, more) = (seconds(line.at), alarms.count());
-            (
-                false,
-                format!(
-                    "{node} printed {:?} at {at}, and {more} more lines alarm",
-                    format!("{:.200}", line.text)
-                ),
-            )
-        }
-        None => (
-            true,
-            format!(
-                "no exit, and none of {} log lines, alarms without a fault to explain it",
-                view.log_lines().count()
-            ),
-        ),
+    if let Some((node, line)) = alarms.next() {
+        let (text, at, more) = (format!("{:.200}", line.text), seconds(line.at), alarms.count());
+        return (false, format!("{node} printed {text:?} at {at}, and {more} more lines alarm"));
     }
+    let lines = view.log_lines().count();
+    (true, format!("no exit, and none of {lines} log lines, alarms without a fault to explain it"))
 }
 
 fn recovery(view: RunView) -> Answer {
@@ -157,14 +132,13 @@ fn recovery(view: RunView) -> Answer {
         }
         Ending::Unseen => return (false, "the run ended before recovery was checked".into()),
     };
-    let first_fault =
-        view.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start())).min();
-    let [before, after] = [first_fault.map(|at| 0..at), view.last_heal().map(|at| at..Nanos::MAX)]
-        .map(|span| {
-            let spans = [span?];
-            let answered = view.operations_in(&spans).filter(|op| !op.timeout_marker());
-            Some(Sample::of(view, answered, 0).percentile(50)?.0)
-        });
+    let median = |span| {
+        let spans = [span];
+        let answered = view.operations_in(&spans).filter(|op| !op.timeout_marker());
+        Some(Sample::of(view, answered, 0).percentile(50)?.0)
+    };
+    let before = view.first_fault().and_then(|at| median(0..at));
+    let after = view.last_heal().and_then(|at| median(at..Nanos::MAX));
     let Some((before, after)) = before.zip(after) else { return (true, agreed) };
     let [was, is] = [before, after].map(milliseconds);
     let evidence =
@@ -178,17 +152,13 @@ fn baseline(scenario: &Scenario, earlier: &[JudgedRun]) -> Answer {
     };
     let runs =
         earlier.iter().filter(|run| run.purpose == Purpose::Baseline && run.cut_short.is_none());
-    let disturbed = runs
-        .clone()
-        .find(|run| !run.stalls.is_empty() || run.audits.iter().any(|audit| audit.open));
-    if let Some(run) = disturbed {
+    let is_disturbed =
+        |run: &&JudgedRun| !run.stalls.is_empty() || run.audits.iter().any(|it| it.open);
+    if let Some(run) = runs.clone().find(is_disturbed) {
         return (false, format!("{} was stalled, or has an open audit of its own", run.name));
     }
     let seeds = BTreeSet::from_iter(runs.map(|run| run.seed)).len();
-    let on = if *cluster == scenario.cluster {
-        "the same cluster"
-    } else {
-        "the plan's baseline cluster"
-    };
+    let is_same = *cluster == scenario.cluster;
+    let on = if is_same { "the same cluster" } else { "the plan's baseline cluster" };
     (true, format!("{seeds} runs of the same workload and length, on this host and {on}"))
 }

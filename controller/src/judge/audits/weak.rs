@@ -77,40 +77,29 @@ impl<'a> Runs<'a> {
     fn duration(self) -> Answer {
         let (tier, budget) = self.planned.budgets.up_to(self.tier);
         let shortest = self.runs.iter().filter_map(|run| run.workload_lasted).min().unwrap_or(0);
-        let wanted = nanos(budget.duration);
-        let evidence = format!(
-            "the shortest run had {}, and the {tier} budget is {}",
-            seconds(shortest),
-            seconds(wanted)
-        );
-        (shortest >= wanted, evidence)
+        let [had, wanted] = [shortest, nanos(budget.duration)].map(seconds);
+        let evidence = format!("the shortest run had {had}, and the {tier} budget is {wanted}");
+        (shortest >= nanos(budget.duration), evidence)
     }
 
     fn repetition(self) -> Answer {
         if !self.planned.oracles.iter().any(|oracle| oracle.properties().is_statistical()) {
             return not_applicable("no oracle is statistical");
         }
-        (
-            self.runs.len() > 1,
-            format!("it takes 2 runs, by the budget's `seeds`, and there were {}", self.runs.len()),
-        )
+        let runs = self.runs.len();
+        (runs > 1, format!("it takes 2 runs, by the budget's `seeds`, and there were {runs}"))
     }
 
     /// `has_weak` says whether the scenario has the kind of oracle that the question is about.
     fn beyond(self, has_weak: bool) -> Answer {
-        let is_fairness =
-            self.planned.claims.iter().all(|claim| claim.category == Category::Fairness);
-        let levels = self
-            .planned
-            .checkers
-            .iter()
-            .filter(|level| **level != Consistency::ReplicaReconciliation);
+        let Scenario { claims, checkers, oracles, .. } = self.planned;
+        let is_fairness = claims.iter().all(|claim| claim.category == Category::Fairness);
+        let levels = checkers.iter().filter(|level| **level != Consistency::ReplicaReconciliation);
         let is_strong = |it: oracles::Properties| {
             it.looks_at == Subject::Operations
                 || (is_fairness && it.tests.contains(&Category::Fairness))
         };
-        let kinds =
-            self.planned.oracles.iter().filter(|it| is_strong(it.properties())).map(|it| it.kind);
+        let kinds = oracles.iter().filter(|it| is_strong(it.properties())).map(|it| it.kind);
         let strong =
             list(levels.map(ToString::to_string).chain(kinds.map(|kind| kind.to_string())));
         match (strong.is_empty(), has_weak) {
@@ -142,14 +131,8 @@ impl<'a> Runs<'a> {
             let back = |link: &Link| Link { from: link.to.clone(), to: link.from.clone() };
             fault.links.iter().any(|link| !fault.links.contains(&back(link)))
         };
-        let one_way = partitions.iter().filter(is_one_way).count();
-        (
-            one_way > 0,
-            format!(
-                "{one_way} of {} partitions cut a link in one direction only",
-                partitions.len()
-            ),
-        )
+        let (one_way, all) = (partitions.iter().filter(is_one_way).count(), partitions.len());
+        (one_way > 0, format!("{one_way} of {all} partitions cut a link in one direction only"))
     }
 
     fn retries(self) -> Answer {
@@ -159,11 +142,8 @@ impl<'a> Runs<'a> {
         } else if driver.is_built_in() {
             (true, format!("the {} driver sends each request once", driver.name))
         } else {
-            (
-                false,
-                "nothing shows that the driver sends each request once; an `audit` oracle would"
-                    .into(),
-            )
+            let gap = "nothing shows that the driver sends each request once";
+            (false, format!("{gap}; an `audit` oracle would"))
         }
     }
 
@@ -184,10 +164,8 @@ impl<'a> Runs<'a> {
         if !self.planned.tests(Category::Boundary) && !self.planned.tests(Category::Fairness) {
             return not_applicable("no claim is about a boundary or fairness");
         }
-        (
-            self.planned.arm_sizes.len() > 1,
-            format!("arms to be run: {}", self.planned.arm_sizes.len()),
-        )
+        let arms = self.planned.arm_sizes.len();
+        (arms > 1, format!("arms to be run: {arms}"))
     }
 
     fn negative_control(self) -> Answer {
@@ -212,37 +190,25 @@ impl<'a> Runs<'a> {
     fn calibration(self) -> Answer {
         let checks = self.runs.iter().flat_map(|run| &run.checks);
         let mut tried = BTreeSet::new();
-        for (name, calibration) in
-            checks.filter_map(|check| Some((&check.oracle, check.calibration?)))
-        {
-            if calibration.flags_known_good || !calibration.flags_known_bad {
-                let flaw = if calibration.flags_known_good {
-                    "rejects a good"
-                } else {
-                    "does not reject a bad"
-                };
-                return (false, format!("{name} {flaw} history"));
+        for Check { oracle: name, calibration, .. } in checks {
+            let Some(calibration) = calibration else { continue };
+            if calibration.flags_known_good {
+                return (false, format!("{name} rejects a good history"));
+            } else if !calibration.flags_known_bad {
+                return (false, format!("{name} does not reject a bad history"));
             }
             tried.insert(name);
         }
-        match tried.is_empty() {
-            true => not_applicable("no checker ran"),
-            false => (
-                true,
-                format!("{} rejected a known-bad history, and not a known-good one", list(tried)),
-            ),
+        if tried.is_empty() {
+            return not_applicable("no checker ran");
         }
+        (true, format!("{} rejected a known-bad history, and not a known-good one", list(tried)))
     }
 
     fn paths(self) -> Answer {
         if let Some(run) = self.runs.iter().find(|run| !run.stalls.is_empty()) {
-            return (
-                false,
-                format!(
-                    "the controller stood still in {}, which leaves a gap in its history",
-                    run.name
-                ),
-            );
+            let stall = format!("the controller stood still in {}", run.name);
+            return (false, format!("{stall}, which leaves a gap in its history"));
         }
         match self.held(AuditId::W16).next() {
             Some(_) => (true, "every line that a `log` oracle requires was seen".into()),

@@ -1,9 +1,103 @@
-//! The terms in which a sweep is judged.
+//! What a sweep has shown: the state of every point, and its failures by cause.
 
-mod coverage;
 mod point;
 
-pub use self::{
-    coverage::{Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, Motive, State},
-    point::{Action, Attempt, Call, Family, Point, Site},
-};
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::point::{Action, Attempt, Call, Family, Point, Site};
+use crate::{base::Anomaly, judge::status::JudgedSession};
+
+/// This is a sweep's `report.json`.
+#[derive(Serialize)]
+pub struct JudgedSweep {
+    #[serde(flatten)]
+    pub session: JudgedSession,
+    pub sweep: Coverage,
+}
+
+#[derive(Serialize)]
+pub struct Coverage {
+    pub seconds: f64,
+    pub labs: usize,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub pairs: Counts,
+    pub causes: Vec<JudgedCause>,
+    /// Every point, and then the pairs that were tried.
+    pub points: Vec<JudgedPoint>,
+    pub blind_spots: BTreeSet<String>,
+}
+
+/// `tried = landed + not_reached`, and `landed = passed + failed + undecided`.
+#[derive(Clone, Copy, Serialize)]
+pub struct Counts {
+    pub found: usize,
+    pub tried: usize,
+    pub landed: usize,
+    pub passed: usize,
+    pub failed: usize,
+    pub undecided: usize,
+    pub not_reached: usize,
+}
+
+#[derive(Serialize)]
+pub struct JudgedPoint {
+    pub name: String,
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    pub state: State,
+    pub scenario: Option<String>,
+    pub motive: Option<Motive>,
+    pub reason: String,
+    /// What its run was the first to show.
+    pub news: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct JudgedCause {
+    pub id: String,
+    pub anomalies: BTreeSet<Anomaly>,
+    pub trigger: String,
+    /// The first has the reruns and the reduction.
+    pub scenarios: Vec<String>,
+    pub found_after: f64,
+    pub is_reduced: bool,
+    pub reproduce: String,
+}
+
+impl Counts {
+    pub fn of<'a>(points: impl Iterator<Item = &'a JudgedPoint> + Clone) -> Self {
+        let [untried, not_reached, undecided, passed, failed] =
+            [State::Untried, State::NotReached, State::Undecided, State::Passed, State::Failed]
+                .map(|state| points.clone().filter(|point| point.state == state).count());
+        let landed = passed + failed + undecided;
+        let tried = landed + not_reached;
+        Self { found: tried + untried, tried, landed, passed, failed, undecided, not_reached }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Untried,
+    #[strum(to_string = "not reached")]
+    NotReached,
+    /// It landed, and the verdict is neither a PASS nor a FAIL.
+    Undecided,
+    Passed,
+    Failed,
+}
+
+/// Why an attempt was made when it was.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Motive {
+    UntriedKind,
+    /// This scenario.
+    Near(String),
+    Pair,
+    Remaining,
+}

@@ -124,9 +124,9 @@ impl Point {
     }
 
     pub fn kind(&self) -> PointKind {
-        let is_telling = self.role == Role::All || self.call().is_none();
+        let is_distinctive = self.role == Role::All || self.call().is_none();
         let call = self.call().map(|call| (call.phase, call.family()));
-        (self.action, call, is_telling.then_some(self.role))
+        (self.action, call, is_distinctive.then_some(self.role))
     }
 
     /// Whether the other is on the same link, or on the same calls in the same phase.

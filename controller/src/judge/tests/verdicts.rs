@@ -47,7 +47,7 @@ fn a_violation_needs_two_recurrences_in_three_reruns() {
             (judged.verdict, judged.runs.len(), judged.blame),
             (verdict, runs + 1, Some(blame))
         );
-        assert_eq!(judged.runs[runs].purpose, Purpose::Calm);
+        assert_eq!(judged.runs[runs].purpose, Purpose::WithoutFaults);
         assert!(judged.runs.iter().all(|run| run.seed == 5));
     }
 }
@@ -228,7 +228,7 @@ fn arms_roll_up_in_the_methods_order() {
             ..pass.clone()
         };
         assert_eq!(
-            arms::roll_up(&Vec::from_iter(arms.iter().zip(0..).map(arm))).verdict,
+            status::roll_up(&Vec::from_iter(arms.iter().zip(0..).map(arm))).verdict,
             whole,
             "{arms:?}"
         );

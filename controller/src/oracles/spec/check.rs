@@ -86,7 +86,7 @@ impl Check {
     }
 
     /// One that had nothing to go on.
-    pub fn idle(reason: impl Into<String>) -> Self {
+    pub fn unchecked(reason: impl Into<String>) -> Self {
         Self::of(0, "nothing was checked").undecided(Some(reason.into()))
     }
 
@@ -143,6 +143,8 @@ impl From<Report> for Check {
             sightings: Vec::new(),
         });
         let Report { model, checked, recorded, ignored, .. } = report;
+        let summary =
+            format!("{checked} of {recorded} operations on a {model}; {ignored} say nothing");
         Self {
             oracle: report.consistency.unwrap_or(Consistency::NoLostAck).to_string(),
             result: report.result,
@@ -155,10 +157,7 @@ impl From<Report> for Check {
             violations: violations.collect(),
             model: Some(model),
             consistency: report.consistency,
-            ..Self::of(
-                0,
-                format!("{checked} of {recorded} operations on a {model}; {ignored} say nothing"),
-            )
+            ..Self::of(0, summary)
         }
     }
 }

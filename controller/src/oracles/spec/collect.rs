@@ -48,18 +48,22 @@ impl OracleCommand {
 }
 
 /// One run of an oracle's command.
-pub struct Ran<'a> {
+pub struct CommandResult<'a> {
     pub step: &'a str,
     pub at: Nanos,
     /// Its exit code and what it printed, or why it has none.
     pub result: Result<(i32, &'a str), String>,
 }
 
-pub fn commands_of(view: RunView<'_>, number: usize) -> impl Iterator<Item = Ran<'_>> {
+pub fn commands_of(view: RunView<'_>, number: usize) -> impl Iterator<Item = CommandResult<'_>> {
     view.facts.events.iter().filter_map(move |event| match &event.fact {
         Fact::Commanded { oracle, step, output, ending } if *oracle == number => {
             let printed = view.facts.outputs.get(output).map_or("", String::as_str);
-            Some(Ran { step, at: event.at, result: ending.clone().map(|code| (code, printed)) })
+            Some(CommandResult {
+                step,
+                at: event.at,
+                result: ending.clone().map(|code| (code, printed)),
+            })
         }
         _ => None,
     })
@@ -87,4 +91,4 @@ pub fn calls_of(view: RunView<'_>, number: usize) -> Vec<OwnCall<'_>> {
     calls.collect()
 }
 
-pub const NOT_AT_REST: &str = "the nodes never served and agreed at the end";
+pub const NEVER_AGREED: &str = "the nodes never served and agreed at the end";

@@ -116,16 +116,9 @@ impl Properties {
 impl OracleContext<'_> {
     /// For an oracle that compares states.
     pub fn require_reads(&self) -> Result<(), Refusal> {
-        let cause = format!(
-            "a {} cannot be read, so this oracle has nothing to compare",
-            self.workload.model
-        );
-        Refusal::unless(
-            self.workload.properties().has_reads(),
-            "kind",
-            cause,
-            "use the checker `linearizable`",
-        )
+        let (model, has_reads) = (self.workload.model, self.workload.properties().has_reads());
+        let cause = format!("a {model} cannot be read, so this oracle has nothing to compare");
+        Refusal::unless(has_reads, "kind", cause, "use the checker `linearizable`")
     }
 }
 

@@ -8,11 +8,11 @@ mod view;
 
 pub use self::{
     check::{Calibration, Check, Violation},
-    collect::{Collect, NOT_AT_REST, OracleCommand, Ran, calls_of, commands_of},
+    collect::{Collect, CommandResult, NEVER_AGREED, OracleCommand, calls_of, commands_of},
     kind::{
         Oracle, OracleContext, OracleKind, OracleTable, PlannedOracle, Properties, Subject,
         check_range,
     },
-    statistics::{CLOSED_LOOP, Metric, Sample, length, ratio_interval, slices},
+    statistics::{CLOSED_LOOP, Metric, Sample, Slice, length, ratio_interval, slices},
     view::{Ending, Figures, Period, RunView, span_of, windows},
 };

@@ -78,6 +78,10 @@ impl<'a> RunView<'a> {
         are_healed && !matches!(self.ending(), Ending::Unseen)
     }
 
+    pub fn first_fault(self) -> Option<Nanos> {
+        self.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start())).min()
+    }
+
     pub fn last_heal(self) -> Option<Nanos> {
         self.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.end())).max()
     }
@@ -119,8 +123,8 @@ impl<'a> RunView<'a> {
 
     /// What the nodes printed while they were under test, which a fault at start-up begins.
     pub fn log_lines(self) -> impl Iterator<Item = (&'a String, &'a LogLine)> {
-        let faults = self.faults.iter().filter_map(|fault| Some(*fault.window.as_ref()?.start()));
-        let under_test = faults.fold(self.facts.workload().start, Nanos::min)..self.facts.end();
+        let start = self.facts.workload().start.min(self.first_fault().unwrap_or(Nanos::MAX));
+        let under_test = start..self.facts.end();
         let lines = self.facts.nodes().iter().flat_map(move |node| {
             self.facts.logs.get(&node.name).into_iter().flatten().map(|line| (&node.name, line))
         });
@@ -148,9 +152,12 @@ impl<'a> RunView<'a> {
                 || (!strict && self.met_an_error(node, at, false))
         };
         let exits = self.facts.exits().filter(|(at, node, exit)| !is_explained(*at, node, *exit));
-        exits
-            .map(|(at, node, exit)| Sighting { node: node.to_string(), at, text: exit.to_string() })
-            .collect()
+        let sighting = |(at, node, exit): (_, &NodeId, Exit)| Sighting {
+            node: node.to_string(),
+            at,
+            text: exit.to_string(),
+        };
+        exits.map(sighting).collect()
     }
 }
 

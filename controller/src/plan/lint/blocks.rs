@@ -50,22 +50,18 @@ pub fn check(plan: &Plan, places: &Places, outline: Option<&Outline>, findings: 
     for claim in &plan.claims {
         let (id, line) = (&claim.id, places.claims[&claim.id]);
         let is_tested = tests().any(|scenario| names(scenario, id));
-        coverage(id, line, "falsifies", is_tested, claim.waived.is_some(), findings);
+        findings.coverage(id, line, "falsifies", is_tested, claim.waived.is_some());
         argument(claim, line, findings);
     }
     for hypothesis in &plan.hypotheses {
         let (id, line) = (&hypothesis.id, places.hypotheses[&hypothesis.id]);
-        let closers = || tests().filter(|scenario| scenario.closes.contains(id));
-        coverage(id, line, "closes", closers().count() > 0, hypothesis.waived.is_some(), findings);
-        for scenario in closers().filter(|it| !hypothesis.claims.iter().any(|id| names(it, id))) {
+        let closing = || tests().filter(|scenario| scenario.closes.contains(id));
+        findings.coverage(id, line, "closes", closing().count() > 0, hypothesis.waived.is_some());
+        for scenario in closing().filter(|it| !hypothesis.claims.iter().any(|id| names(it, id))) {
             let family = scenario.family();
             let message = format!("{family} closes {id}, and tests none of its claims");
-            findings.add(
-                places.scenarios[family],
-                Rule::Coverage,
-                message,
-                "add one to `falsifies`",
-            );
+            let help = "add one to `falsifies`";
+            findings.add(places.scenarios[family], Rule::Coverage, message, help);
         }
         for (key, value) in [("grounds", &hypothesis.grounds), ("subsystem", &hypothesis.subsystem)]
         {
@@ -77,24 +73,20 @@ pub fn check(plan: &Plan, places: &Places, outline: Option<&Outline>, findings: 
     scenarios::check(plan, places, outline, findings);
 }
 
-fn coverage(
-    id: &str,
-    line: usize,
-    key: &str,
-    is_tested: bool,
-    is_waived: bool,
-    findings: &mut Findings,
-) {
-    if is_tested && is_waived {
-        findings.add(
-            line,
-            Rule::Coverage,
-            format!("{id} is waived, and tested"),
-            "remove `waived`",
-        );
-    } else if !is_tested && !is_waived {
-        let help = format!("name it in the `{key}` of one that is no control, or give `waived`");
-        findings.add(line, Rule::Coverage, format!("no scenario tests {id}"), help);
+impl Findings {
+    fn coverage(&mut self, id: &str, line: usize, key: &str, is_tested: bool, is_waived: bool) {
+        if is_tested && is_waived {
+            self.add(
+                line,
+                Rule::Coverage,
+                format!("{id} is waived, and tested"),
+                "remove `waived`",
+            );
+        } else if !is_tested && !is_waived {
+            let help =
+                format!("name it in the `{key}` of one that is no control, or give `waived`");
+            self.add(line, Rule::Coverage, format!("no scenario tests {id}"), help);
+        }
     }
 }
 

@@ -73,12 +73,8 @@ impl Outline {
                 }
                 Event::Start(Tag::CodeBlock(kind)) => {
                     outline.end_passage(&mut text, start);
-                    let lines = line..lines.at(span.end - 1) + 1;
-                    outline.blocks.push(Block {
-                        lines,
-                        role: Role::of(&kind),
-                        text: String::new(),
-                    });
+                    let (lines, role) = (line..lines.at(span.end - 1) + 1, Role::of(&kind));
+                    outline.blocks.push(Block { lines, role, text: String::new() });
                 }
                 Event::End(TagEnd::CodeBlock) => {
                     let block = outline.blocks.last_mut().expect("it has begun");

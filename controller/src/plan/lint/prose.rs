@@ -182,20 +182,22 @@ fn is_hypothesis(word: &str, plan: Option<&Plan>) -> bool {
     plan.is_none_or(|plan| plan.hypotheses.iter().any(|hypothesis| hypothesis.id == word))
 }
 
+/// The line of a row whose value is no answer, or of the section if the row is missing.
+fn unanswered(part: &Part, label: &str, is_answer: impl Fn(&str) -> bool) -> Option<usize> {
+    let (line, value) = part.label(label).unwrap_or((part.line(), ""));
+    (!is_answer(value)).then_some(line)
+}
+
 fn failure_modes(part: &Part, plan: Option<&Plan>, findings: &mut Findings) {
     let is_answered = |value: &str| match value.strip_prefix("N/A") {
         Some(reason) => is_a_reason(reason),
         None => words(value).any(|word| is_hypothesis(word, plan)),
     };
     for mode in FAILURE_MODES {
-        let field = part.field(mode);
-        if !field.is_some_and(|(_, value)| is_answered(value)) {
-            findings.add(
-                part.label(mode).map_or(part.line(), |(line, _)| line),
-                Rule::FailureMode,
-                format!("the failure mode {mode} has no hypothesis"),
-                "give it a row with their ids, or with \"N/A:\" and a reason",
-            );
+        if let Some(line) = unanswered(part, mode, is_answered) {
+            let message = format!("the failure mode {mode} has no hypothesis");
+            let help = "give it a row with their ids, or with \"N/A:\" and a reason";
+            findings.add(line, Rule::FailureMode, message, help);
         }
     }
 }
@@ -212,12 +214,13 @@ fn pitfalls(part: &Part, plan: Option<&Plan>, findings: &mut Findings) {
         }
     };
     for pitfall in PITFALLS {
-        if !part.field(pitfall).is_some_and(|(_, value)| is_rated(value)) {
+        if let Some(line) = unanswered(part, pitfall, is_rated) {
+            let help = "give it a row: yes or maybe, with a hypothesis or §8; or no, with a reason";
             findings.add(
-                part.label(pitfall).map_or(part.line(), |(line, _)| line),
+                line,
                 Rule::Pitfall,
                 format!("the pitfall {pitfall} is not answered"),
-                "give it a row: yes or maybe, with a hypothesis or §8; or no, with a reason",
+                help,
             );
         }
     }
@@ -227,11 +230,8 @@ fn techniques(part: &Part, is_project_wide: bool, findings: &mut Findings) {
     let (fewest, most) = if is_project_wide { (5, 7) } else { (2, 4) };
     let count = TECHNIQUES.iter().filter(|name| part.field(name).is_some()).count();
     if !(fewest..=most).contains(&count) {
-        findings.add(
-            part.line(),
-            Rule::Technique,
-            format!("this mode takes {fewest} to {most} techniques, and §6 has {count}"),
-            format!("begin a row with the name of each, from {}", list(TECHNIQUES)),
-        );
+        let message = format!("this mode takes {fewest} to {most} techniques, and §6 has {count}");
+        let help = format!("begin a row with the name of each, from {}", list(TECHNIQUES));
+        findings.add(part.line(), Rule::Technique, message, help);
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::{Category, Tier},
-    plan::{Plan, scenario::Scenario},
+    plan::{Claim, Plan, scenario::Scenario},
 };
 
 const OF_EVERY_SCENARIO: [&str; 3] = ["Technique", "Observability", "Target test file"];
@@ -119,18 +119,11 @@ impl Family<'_> {
     fn checkers(&self, findings: &mut Findings) {
         for arm in self.to_run().filter(|arm| arm.command.is_none() && arm.waived.checker.is_none())
         {
-            for claim in &arm.claims {
-                if let Some(wanted) = lacking(claim.category, arm) {
-                    findings.add(
-                        self.line,
-                        Rule::Checker,
-                        format!(
-                            "nothing in {} fits the {} claim {}",
-                            arm.id, claim.category, claim.id
-                        ),
-                        format!("add {wanted}, or say why not in `waived.checker`"),
-                    );
-                }
+            for Claim { id, category, .. } in &arm.claims {
+                let Some(wanted) = lacking(*category, arm) else { continue };
+                let message = format!("nothing in {} fits the {category} claim {id}", arm.id);
+                let help = format!("add {wanted}, or say why not in `waived.checker`");
+                findings.add(self.line, Rule::Checker, message, help);
             }
         }
     }
@@ -148,17 +141,12 @@ impl Family<'_> {
         let surfaces = listed.unwrap_or(0).max(arms);
         let fewest = if self.is_of_a_boundary() { SURFACES } else { 2 };
         if surfaces < fewest {
-            let why =
-                word.filter(|_| fewest == 2).map(|word| format!(", being named for a {word}"));
-            findings.add(
-                self.line,
-                Rule::Surfaces,
-                format!(
-                    "{id} needs {fewest} surfaces{}, and has {surfaces}",
-                    why.unwrap_or_default()
-                ),
-                "list them in 7.M.S and as arms, or say why there are fewer in `waived.surfaces`",
-            );
+            let why = word.filter(|_| fewest == 2).map(|it| format!(", being named for a {it}"));
+            let why = why.unwrap_or_default();
+            let message = format!("{id} needs {fewest} surfaces{why}, and has {surfaces}");
+            let help =
+                "list them in 7.M.S and as arms, or say why there are fewer in `waived.surfaces`";
+            findings.add(self.line, Rule::Surfaces, message, help);
         }
         let categories = BTreeSet::from_iter(first.claims.iter().map(|it| it.category.to_string()));
         let oracles = self.arms.iter().flat_map(|arm| &arm.oracles);
@@ -167,12 +155,9 @@ impl Family<'_> {
             || categories.len() > MOST_CATEGORIES_WITHOUT_ARMS
             || oracles.len() > 1;
         if needs_arms && arms < surfaces {
-            findings.add(
-                self.line,
-                Rule::Surfaces,
-                format!("{id} needs an arm for each of its {surfaces} surfaces"),
-                "add them to `arm`, with `not_run` on those that cannot be driven yet",
-            );
+            let message = format!("{id} needs an arm for each of its {surfaces} surfaces");
+            let help = "add them to `arm`, with `not_run` on those that cannot be driven yet";
+            findings.add(self.line, Rule::Surfaces, message, help);
         }
     }
 
@@ -189,22 +174,18 @@ impl Family<'_> {
             require(Rule::Surfaces, "'s 7.M.S", &OF_SURFACES);
         }
         let is_serious = self.arms[0].claims.iter().any(|claim| claim.category.is_serious());
-        let mut is_calm = false;
+        let mut has_no_faults = false;
         for arm in self.to_run().filter(|_| is_serious) {
             let is_command = arm.command.is_some();
             require(Rule::Model, "'s 7.M", if is_command { &OF_A_COMMAND } else { &OF_A_HISTORY });
-            is_calm |= !is_command && arm.possible_faults().next().is_none();
+            has_no_faults |= !is_command && arm.possible_faults().next().is_none();
         }
 
         let is_none = |(_, value): (usize, &str)| value.to_lowercase().starts_with("none");
-        if is_calm && !text.own.field("Nemesis").is_some_and(is_none) {
+        if has_no_faults && !text.own.field("Nemesis").is_some_and(is_none) {
             let help = "add one, or \"- **Nemesis:** none, because ...\"";
-            findings.add(
-                line,
-                Rule::Model,
-                format!("{id} has no fault, and does not say so"),
-                help,
-            );
+            let message = format!("{id} has no fault, and does not say so");
+            findings.add(line, Rule::Model, message, help);
         }
         if let Some(((line, named), chosen)) = text.field("Technique").zip(text.techniques.as_ref())
             && !words(named).any(|name| chosen.field(name).is_some())
@@ -215,12 +196,8 @@ impl Family<'_> {
             || (text.own.label("Skeleton").is_some() && text.own.has_block(false));
         if !has_skeleton && text.field("Target test file").is_some_and(|it| !is_none(it)) {
             let message = format!("{id} has a Target test file, and no Skeleton");
-            findings.add(
-                line,
-                Rule::Scenario,
-                message,
-                "add \"- **Skeleton:**\" and a block of code",
-            );
+            let help = "add \"- **Skeleton:**\" and a block of code";
+            findings.add(line, Rule::Scenario, message, help);
         }
     }
 }
@@ -238,14 +215,11 @@ fn lacking(category: Category, scenario: &Scenario) -> Option<&'static str> {
     let model = scenario.workload.properties();
     let checks = |level: &Consistency| scenario.checkers.contains(level);
     let by_oracle = scenario.oracle_properties().any(|oracle| oracle.decides.contains(&category));
-    let by_model = model.decides.iter().any(|(own, levels)| {
-        *own == category
-            && if levels.is_empty() {
-                !scenario.checkers.is_empty()
-            } else {
-                levels.iter().any(checks)
-            }
-    });
+    let has_any = |levels: &[Consistency]| match levels {
+        [] => !scenario.checkers.is_empty(),
+        _ => levels.iter().any(checks),
+    };
+    let by_model = model.decides.iter().any(|(own, levels)| *own == category && has_any(levels));
     let (fits, wanted) = match category {
         Category::Safety => (
             checks(&Consistency::Linearizable) || checks(&Consistency::ReplicaReconciliation),

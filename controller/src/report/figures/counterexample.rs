@@ -1,5 +1,7 @@
 //! A violation's operations as bars in time, or its transactions as a cycle.
 
+use std::collections::BTreeSet;
+
 use landfall_checker::Operation;
 use maud::{Markup, html};
 
@@ -18,22 +20,16 @@ const MOST_STEPS: usize = 6;
 const BOXES_IN_A_ROW: usize = 3;
 
 pub fn draw(violation: &Violation) -> Option<Markup> {
-    match (violation.cycle.is_empty(), violation.operations.is_empty()) {
-        (false, _) => Some(cycle(violation)),
-        (true, false) => Some(bars(
-            &violation.operations[violation.operations.len().saturating_sub(MOST_BARS)..],
-        )),
-        (true, true) => None,
+    if !violation.cycle.is_empty() {
+        return Some(cycle(violation));
     }
+    violation.operations.rchunks(MOST_BARS).next().map(bars)
 }
 
 /// Only the order of starts and ends matters, and they can be microseconds or minutes apart.
 fn bars(operations: &[Operation]) -> Markup {
-    let mut times = Vec::from_iter(
-        operations.iter().flat_map(|op| [Some(op.invoke_ts), op.complete_ts]).flatten(),
-    );
-    times.sort_unstable();
-    times.dedup();
+    let ends = operations.iter().flat_map(|op| [Some(op.invoke_ts), op.complete_ts]).flatten();
+    let times = Vec::from_iter(BTreeSet::from_iter(ends));
     let (left, right, bottom) = (150.0, WIDTH - 40.0, operations.len() as f64 * ROW + 6.0);
     let x = |time| {
         left + times.partition_point(|it| *it < time) as f64 / times.len().max(2) as f64
@@ -80,10 +76,8 @@ fn cycle(violation: &Violation) -> Markup {
     let height = (tallest.unwrap_or(0) + 1) as f64 * LINE + 14.0;
     let (gap, row_height) = (130.0, height + 56.0);
     let corner = |index: usize| {
-        (
-            70.0 + (index % BOXES_IN_A_ROW) as f64 * (BOX + gap),
-            6.0 + (index / BOXES_IN_A_ROW) as f64 * row_height,
-        )
+        let (column, row) = ((index % BOXES_IN_A_ROW) as f64, (index / BOXES_IN_A_ROW) as f64);
+        (70.0 + column * (BOX + gap), 6.0 + row * row_height)
     };
     html! {
         figure.cycle {

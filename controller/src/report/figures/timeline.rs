@@ -38,22 +38,15 @@ pub fn draw(run: &JudgedRun) -> Option<Markup> {
     let quickest = columns().filter_map(|column| column.p50).min().unwrap_or(1).max(1);
     let slowest = columns().filter_map(|column| column.p99).max().unwrap_or(1).max(1);
     let low = (quickest as f64).log10().floor();
-    let chart = Chart {
-        run,
-        timeline,
-        busiest,
-        decades: [low, (slowest as f64).log10().ceil().max(low + 1.0)],
-    };
+    let decades = [low, (slowest as f64).log10().ceil().max(low + 1.0)];
+    let chart = Chart { run, timeline, busiest, decades };
 
     let (faults, rows) = chart.faults();
     let top = rows as f64 * FAULT_ROW;
     let bottom = top + timeline.lanes.len() as f64 * (LANE + MARGIN);
     let witness = run.violations().next().into_iter().flat_map(|violation| {
-        violation
-            .operations
-            .iter()
-            .map(|op| op.invoke_ts)
-            .chain(violation.sightings.iter().map(|it| it.at))
+        let operations = violation.operations.iter().map(|op| op.invoke_ts);
+        operations.chain(violation.sightings.iter().map(|it| it.at))
     });
     Some(html! {
         figure.timeline {
@@ -132,21 +125,13 @@ impl Chart<'_> {
             [it.ok, it.failed, it.unknown].map(|n| if n > 0 { height(n).max(3.0) } else { 0.0 })
         };
         let bars = |layer: usize| {
-            let bars =
-                columns.iter().map(heights).enumerate().filter(|(_, all)| all[layer] > 0.0).map(
-                    |(index, all)| {
-                        let base = LANE - all[..layer].iter().sum::<f64>();
-                        format!(
-                            "M{} {}v-{}h{}V{}z",
-                            at(left(index)),
-                            at(base),
-                            at(all[layer]),
-                            at(width - 0.6),
-                            at(base)
-                        )
-                    },
-                );
-            joined(bars, "")
+            let filled =
+                columns.iter().map(heights).enumerate().filter(|(_, all)| all[layer] > 0.0);
+            String::from_iter(filled.map(|(index, all)| {
+                let base = LANE - all[..layer].iter().sum::<f64>();
+                let [x, y, height, width] = [left(index), base, all[layer], width - 0.6].map(at);
+                format!("M{x} {y}v-{height}h{width}V{y}z")
+            }))
         };
         let curve = |latency: fn(&Column) -> Option<Nanos>| {
             let points = columns.iter().enumerate().filter_map(|(index, column)| {
@@ -154,21 +139,13 @@ impl Chart<'_> {
                 let y =
                     LANE * (1.0 - ((latency(column)?.max(1) as f64).log10() - low) / (high - low));
                 let joins = index > 0 && latency(&columns[index - 1]).is_some();
-                Some(format!(
-                    "{}{} {}h0",
-                    if joins { "L" } else { "M" },
-                    at(left(index) + width / 2.0),
-                    at(y)
-                ))
+                let (command, x) = (if joins { "L" } else { "M" }, left(index) + width / 2.0);
+                Some(format!("{command}{} {}h0", at(x), at(y)))
             });
             joined(points, "")
         };
-        let windows = self
-            .run
-            .faults
-            .iter()
-            .filter(|fault| fault.hits(node))
-            .filter_map(|it| it.window.as_ref());
+        let faults = self.run.faults.iter().filter(|fault| fault.hits(node));
+        let windows = faults.filter_map(|fault| fault.window.as_ref());
         let shades = windows.map(|it| ("window", self.extent(*it.start(), *it.end())));
         let shades =
             shades.chain(self.run.stalls.iter().map(|it| ("stall", self.extent(it.start, it.end))));
@@ -198,6 +175,8 @@ impl Chart<'_> {
     }
 
     fn events(&self, lane: &str) -> Markup {
+        let mut events = self.run.events.iter();
+        let end = events.find(|it| matches!(it.fact, Fact::TearingDown | Fact::Replaying));
         let facts = self.run.events.iter().filter_map(|event| {
             let (node, class, sign) = match &event.fact {
                 Fact::Leader { node, .. } => (node, "leader", "★"),
@@ -207,7 +186,7 @@ impl Chart<'_> {
                 }
                 _ => return None,
             };
-            (node == lane && event.at < self.ended_at())
+            (node == lane && end.is_none_or(|end| event.at < end.at))
                 .then(|| (event.at, class, sign, event.fact.to_string()))
         });
         let witnesses = self.run.faults.iter().flat_map(|fault: &JudgedFault| &fault.witnesses);
@@ -236,15 +215,6 @@ impl Chart<'_> {
                 }
             }
         }
-    }
-
-    fn ended_at(&self) -> Nanos {
-        let end = self
-            .run
-            .events
-            .iter()
-            .find(|it| matches!(it.fact, Fact::TearingDown | Fact::Replaying));
-        end.map_or(Nanos::MAX, |event| event.at)
     }
 
     fn axis(&self, y: f64) -> Markup {

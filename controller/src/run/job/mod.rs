@@ -24,7 +24,7 @@ use super::{progress::Progress, recorder::Recorder, single::SingleRun, utc_now};
 use crate::{
     base::Purpose,
     facts::{COMMAND_LOG, Fact},
-    plan::{Job, Setting},
+    plan::{Job, Placeholders},
     runtime::{SystemClock, interrupt},
 };
 
@@ -61,8 +61,8 @@ impl SingleRun<'_> {
     ) -> Result<(Kept, Output<'a>)> {
         let artifacts = &std::path::absolute(self.files.artifact("files"))?;
         fs::create_dir_all(artifacts)?;
-        let setting = Setting { seed: self.seed, duration: self.duration, artifacts, folder };
-        let arguments = Vec::from_iter(job.arguments.iter().map(|word| setting.fill(word)));
+        let values = Placeholders { seed: self.seed, duration: self.duration, artifacts, folder };
+        let arguments = Vec::from_iter(job.arguments.iter().map(|word| values.fill(word)));
         let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
         let mut command = Command::new(&self.program.paths[&job.program]);
         let invoker = Invoker::of_sudo()?;
@@ -83,7 +83,7 @@ impl SingleRun<'_> {
         let at = recorder.now();
         let kept = Kept::start_with(command, Terms::default(), |command| {
             invoker.iter().for_each(|invoker| invoker.impersonate_in(command));
-            command.envs(job.environment.iter().map(|(name, value)| (name, setting.fill(value))));
+            command.envs(job.environment.iter().map(|(name, value)| (name, values.fill(value))));
         })?;
         let words = [vec![job.program.clone()], arguments].concat();
         let user = user::name_of(invoker.map_or_else(nix::unistd::geteuid, |it| it.uid));

@@ -186,10 +186,9 @@ impl<'a> Nemesis<'a> {
             Place::Command => false,
             Place::Named(named) => **node == *named,
         });
-        let watched = Vec::from_iter(
-            watched
-                .map(|node| (node.clone(), node.target(), when.cue.for_node(self.cluster, node))),
-        );
+        let watched = Vec::from_iter(watched.map(|node| {
+            (node.clone(), node.target(), when.condition.for_node(self.cluster, node))
+        }));
         ensure!(!watched.is_empty(), "no node is left for the trigger to watch");
         Ok(Trigger::set(self.fleet, watched)?)
     }

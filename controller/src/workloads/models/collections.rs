@@ -20,17 +20,17 @@ const ORDERED: Properties = Properties {
     ..Properties::of(&[])
 };
 
-pub struct Set;
+pub struct Set {
+    /// The `set-full` checker says itself what was lost, from every read and not the last alone.
+    pub is_full: bool,
+}
 pub struct Log;
 pub struct Queue;
 
 impl Workload for Set {
     fn properties(&self) -> Properties {
-        Properties {
-            writes_per_key: Some(64),
-            lists_writes: true,
-            ..Properties::of(&[("read", 1), ("add", 1)])
-        }
+        let usual = Properties::of(&[("read", 1), ("add", 1)]);
+        Properties { writes_per_key: Some(64), counts_losses: !self.is_full, ..usual }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {
@@ -49,19 +49,13 @@ impl Workload for Set {
 impl Workload for Log {
     fn properties(&self) -> Properties {
         let operations = &[("read", 1), ("append", 1)];
-        Properties { operations, usual_keys: 1, lists_writes: true, needs_replay: true, ..ORDERED }
+        Properties { operations, usual_keys: 1, counts_losses: true, needs_replay: true, ..ORDERED }
     }
 
-    fn apply(
-        &self,
-        Object { items, .. }: &mut Object,
-        op_type: &str,
-        input: &Value,
-    ) -> Option<Value> {
+    fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {
+        let (items, from) = (&mut object.items, input.as_u64().unwrap_or(0) as usize);
         match op_type {
-            "read" => {
-                Some(items.iter().skip(input.as_u64().unwrap_or(0) as usize).cloned().collect())
-            }
+            "read" => Some(items.iter().skip(from).cloned().collect()),
             "append" => {
                 items.push_back(input.clone());
                 Some((items.len() - 1).into())
@@ -97,17 +91,14 @@ impl Workload for Log {
 
 impl Workload for Queue {
     fn properties(&self) -> Properties {
-        Properties {
-            operations: &[("dequeue", 1), ("enqueue", 1)],
-            reads: Reads::Consume,
-            ..ORDERED
-        }
+        let operations = &[("dequeue", 1), ("enqueue", 1)];
+        Properties { operations, reads: Reads::Consume, ..ORDERED }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {
         match op_type {
             "dequeue" => Some(object.items.pop_front().into()),
-            "enqueue" => Set.apply(object, "add", input),
+            "enqueue" => Log.apply(object, "append", input).map(|_| Value::Null),
             _ => None,
         }
     }

@@ -21,11 +21,8 @@ pub struct Ledger;
 
 impl Workload for Counter {
     fn properties(&self) -> Properties {
-        Properties {
-            is_sum: true,
-            decides: &[(Category::Safety, &[])],
-            ..Properties::of(&[("read", 1), ("inc", 1)])
-        }
+        let usual = Properties::of(&[("read", 1), ("inc", 1)]);
+        Properties { is_sum: true, decides: &[(Category::Safety, &[])], ..usual }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {
@@ -52,11 +49,8 @@ impl Workload for Counter {
 
 impl Workload for Ledger {
     fn properties(&self) -> Properties {
-        Properties {
-            is_sum: true,
-            is_idempotent: true,
-            ..Properties::of(&[("balance", 1), ("credit", 1)])
-        }
+        let usual = Properties::of(&[("balance", 1), ("credit", 1)]);
+        Properties { is_sum: true, is_idempotent: true, ..usual }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {

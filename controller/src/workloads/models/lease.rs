@@ -19,12 +19,8 @@ impl Workload for Lease {
         Properties { reads: Reads::None, has_ttl: true, usual_clients_per_key: Some(3), ..usual }
     }
 
-    fn apply(
-        &self,
-        Object { value: holder, .. }: &mut Object,
-        op_type: &str,
-        input: &Value,
-    ) -> Option<Value> {
+    fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {
+        let holder = &mut object.value;
         let (is_free, is_own) = (holder.is_null(), *holder == input["owner"]);
         match op_type {
             "acquire" if is_free => *holder = input["owner"].clone(),
@@ -74,14 +70,11 @@ impl Workload for Lease {
         let acquires = || history.rows().filter(|op| op.op_type() == "acquire");
         let granted = acquires().filter(|op| is_success_of(*op, "acquire")).count();
         let refused = acquires().filter(|op| op.is_refusal()).count();
-        let help = if refused >= granted {
-            ""
-        } else {
-            ", and as many have to be (use fewer keys or more clients)"
-        };
-        Some((
-            refused >= granted,
-            format!("{granted} leases were granted and {refused} refused{help}"),
-        ))
+        let (is_contended, mut evidence) =
+            (refused >= granted, format!("{granted} leases were granted and {refused} refused"));
+        if !is_contended {
+            evidence += ", and as many have to be (use fewer keys or more clients)";
+        }
+        Some((is_contended, evidence))
     }
 }

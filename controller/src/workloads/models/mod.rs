@@ -21,8 +21,8 @@ pub const WORKLOADS: &[(Model, &dyn Workload)] = &[
     (Model::Log, &collections::Log),
     (Model::ListAppend, &transactions::ListAppend),
     (Model::RwRegister, &transactions::RwRegister),
-    (Model::Set, &collections::Set),
-    (Model::SetFull, &collections::Set),
+    (Model::Set, &collections::Set { is_full: false }),
+    (Model::SetFull, &collections::Set { is_full: true }),
     (Model::Ledger, &counters::Ledger),
     (Model::Session, &registers::Session),
 ];

@@ -34,14 +34,11 @@ impl Workload for Register {
 
     /// A cas expects the value that its client saw last.
     fn next(&self, generator: &Generator, client: &mut ClientState) -> Request {
-        match generator.draw(client) {
-            ("cas", key) => generator.request(
-                "cas",
-                &key,
-                json!([client.seen.get(&key), generator.new_value()]),
-            ),
-            (op_type, key) => generator.plain(op_type, &key),
+        let (op_type, key) = generator.draw(client);
+        if op_type != "cas" {
+            return generator.plain(op_type, &key);
         }
+        generator.request("cas", &key, json!([client.seen.get(&key), generator.new_value()]))
     }
 
     fn note(&self, client: &mut ClientState, request: Request, result: Answer) {
@@ -68,11 +65,8 @@ impl Workload for Kv {
 impl Workload for Session {
     fn properties(&self) -> Properties {
         let decides: &[(_, &[_])] = &[(Category::Safety, &[]), (Category::Ordering, &[])];
-        Properties {
-            checks: &[Category::Ordering],
-            decides,
-            ..Properties::of(&[("read", 1), ("write", 1)])
-        }
+        let usual = Properties::of(&[("read", 1), ("write", 1)]);
+        Properties { checks: &[Category::Ordering], decides, ..usual }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, _: &Value) -> Option<Value> {
