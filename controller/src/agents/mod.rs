@@ -15,6 +15,8 @@ use std::{ffi::OsStr, ops::Deref, os::unix::process::CommandExt, path::Path, pro
 use anyhow::{Context, Result, bail};
 use landfall_protocol::{Connection, Event};
 
+#[cfg(test)]
+pub use self::environment::EventSink;
 use self::process::Process;
 pub use self::{
     effects::{Armed, Prepared},
@@ -93,6 +95,12 @@ impl Agent {
             origin,
             ssh: None,
         })
+    }
+
+    /// An agent without a process.
+    #[cfg(test)]
+    pub fn behind(connection: Connection) -> Self {
+        Self { connection, process: None, origin: Origin::Private, ssh: None }
     }
 
     /// Ends the connection to a host that no longer answers. Its agent's leases have lapsed by now.

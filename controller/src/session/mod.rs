@@ -3,6 +3,8 @@
 
 mod manifest;
 mod runner;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::{
-    KILL, SOUND, Toy, assert_verdict, run,
+    KILL, SOUND, Toy, assert_verdict,
     support::{Running, TestDir, number},
 };
 
@@ -54,20 +54,4 @@ fn a_fault_at_start_up_meets_a_call_that_waits_for_the_first_client() {
     let more = "fault = [{ kind = 'kill', target = 'n1', at = 'start-up', for = '50ms', \
         when = { syscall = 'rename', path = 'writes.jsonl' } }]";
     Toy { server: "greeting", more, ..SOUND }.expect("PASS-smoke", "faults proven: 1");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_timed_fault_does_not_wait_for_the_end_of_one_in_recovery() {
-    let more = format!(
-        "fault = [{KILL}, {{ kind = 'pause', target = 'same', at = 'recovery', for = '2s' }},
-        {{ kind = 'command', target = 'n1', run = ['echo', 'ran'], at = '600ms', for = '50ms', \
-        witness = {{ log = 'ran', on = 'command' }} }}]"
-    );
-    let dir = TestDir::new();
-    let report = run(&dir, &Toy { more: &more, ..SOUND }.plan(), &[]).json();
-    let [_, pause, timed] = &report["scenarios"][0]["faults"].as_array().unwrap()[..] else {
-        panic!()
-    };
-    assert!((1..number(&pause["ended_at"])).contains(&number(&timed["armed_at"])), "{timed}");
 }

@@ -1,6 +1,6 @@
 //! Each oracle holds on the sound server, and finds the flaw that it is for.
 
-use crate::{KILL, SOUND, Toy, driver, purposes, start, support::LANDFALL};
+use crate::{KILL, SOUND, Toy, driver, support::LANDFALL};
 
 const AUDIT: &str = "{ kind = 'audit', run = ['python3', 'toy.py', 'audit', 'none', '{data}'] }";
 const FORBIDDEN: &str = "{ kind = 'probe', op_type = 'read', key = 'secret', refused = 'denied' }";
@@ -33,17 +33,6 @@ fn every_oracle_holds_on_a_sound_system() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_node_that_does_not_come_back_fails_its_recovery() {
-    let more = format!(
-        "fault = [{KILL}]\nrecover_within = '1ms'\noracle = [{{ kind = 'recovery', within = '200ms' }}]"
-    );
-    let scenario =
-        Toy { server: "stuck", more: &more, ..ALONE }.expect("FAIL-reproducible", "no-recovery");
-    assert_eq!(scenario["finding"]["severity"], "P1");
-}
-
-#[test]
-#[ignore = "needs root"]
 fn wrong_state_is_found_at_the_end_after_a_replay_and_beside_a_reference() {
     let more = "recover_within = '500ms'\noracle = [{ kind = 'replay' },
         { kind = 'final-state', run = ['echo', 'broken'], equals = 'whole' }]";
@@ -52,32 +41,6 @@ fn wrong_state_is_found_at_the_end_after_a_replay_and_beside_a_reference() {
     let more = "oracle = [{ kind = 'differential' }]";
     Toy { server: "stale", more, smoke: "duration = '1500ms'", ..ALONE }
         .expect("FAIL-reproducible", "differs-from-reference");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_slow_build_misses_its_limit_and_its_baseline() {
-    let more = format!(
-        "baseline.cluster.{}\noracle = [{{ kind = 'slo', p50 = '10ms' }},
-            {{ kind = 'baseline', metric = 'p50', ratio = 2 }}]",
-        start("none")
-    );
-    let slow = Toy { server: "slow", more: &more, category: "performance-slo", ..ALONE };
-    let scenario = slow.expect("FAIL-reproducible", "slo-missed, worse-than-baseline");
-    assert_eq!(purposes(&scenario)[..4], ["baseline", "baseline", "baseline", "seed"]);
-    assert_eq!(
-        [&scenario["finding"]["taxdc"], &scenario["finding"]["severity"]],
-        ["performance", "P2"]
-    );
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_crash_is_the_systems_own_doing() {
-    let more = "oracle = [{ kind = 'exits' }]";
-    let scenario =
-        Toy { server: "crashing", more, ..ALONE }.expect("FAIL-reproducible", "unexpected-exit");
-    assert_eq!(scenario["blame"], "SUT");
 }
 
 #[test]

@@ -64,15 +64,3 @@ fn text_from_the_system_and_the_plan_stays_text_in_every_report() {
         .unwrap();
     assert_eq!(String::from_utf8_lossy(&xml.stdout), format!("S1 \"{MARKUP} failure\n"));
 }
-
-#[test]
-#[ignore = "needs root"]
-fn the_page_does_not_grow_with_the_history() {
-    let dir = TestDir::new();
-    let plan = Toy { more: "workload.rate = 'max'", ..SOUND }.plan();
-    let plan = plan.replace("'stdio'", "'model'").replace("workload.options", "#");
-    let scenario =
-        assert_verdict(&run(&dir, &plan, &[]), "INCONCLUSIVE-oracle-too-weak", "asked no system");
-    assert!(scenario["runs"][0]["operations"]["ok"].as_u64() > Some(1_000));
-    assert!(dir.read("findings/report.html").len() < 64 << 10);
-}

@@ -4,7 +4,6 @@ import json
 import mmap
 import os
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -39,8 +38,6 @@ def serve():
         marker = Path(arguments[1])
         flaw = "none" if marker.exists() else flaw.removesuffix("-once")
         marker.touch()
-    if flaw == "failing":
-        sys.exit("no port")
     if flaw != "forgetful":
         server.values.update(json.loads(line) for line in server.LOG.read_text().splitlines())
     if flaw in ("compacting", "careless"):
@@ -48,27 +45,18 @@ def serve():
     if flaw == "locking":
         Path("busy").touch(exist_ok=False)
         Path("busy").unlink()
-    if flaw == "stuck" and is_restart:
-        time.sleep(60)
     honest, handle, stored = server.store, server.Handler.handle, []
 
     def store(key, value):
         stored.append(key)
         if flaw == "panicking" and len(stored) == 5:
             print("thread <img src=x onerror=alert(1)> panicked ]]> | `x` \x1b[2J \uffff", flush=True)
-        if flaw == "crashing" and len(stored) == 5:
-            os._exit(9)
-        if flaw == "wiping" and len(stored) > 5:
-            server.values.clear()
-            raise OSError("read-only from here on")
         if flaw == "stale":
             os.rename(server.LOG, server.LOG)
             # A differential oracle makes too few calls on its keys to be sure to meet a rare loss.
             if key.startswith("d"):
                 return
-        if flaw == "lagging":
-            threading.Timer(0.3, honest, [key, value]).start()
-        elif flaw != "stale" or len(stored) % 4 or key == "recovery":
+        if flaw != "stale" or len(stored) % 4 or key == "recovery":
             honest(key, value)
 
     def handle_slowly(self):
@@ -107,8 +95,6 @@ def drive():
         if op_type != "write":
             return honest(opened, request)
         calls.append(request)
-        if flaw == "lying" and len(calls) % 2 and key != "recovery":
-            return {"output": None}
         if flaw == "retrying":
             honest(opened, request)
         if flaw == "hanging" and len(calls) == 5:

@@ -1,6 +1,6 @@
 //! Each of the ten verdicts, from a whole run.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     KILL, SOUND, Toy, assert_verdict, checker, purposes, run, start,
@@ -34,16 +34,6 @@ fn a_new_plan_passes_and_its_control_fails_reproducibly() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_violation_that_does_not_recur_is_nondeterministic() {
-    let dir = TestDir::new();
-    let marker = format!("cluster.arguments = [{:?}]", dir.path("marker"));
-    let plan = Toy { server: "stale-once", more: &marker, ..SOUND }.plan();
-    let scenario = assert_verdict(&run(&dir, &plan, &[]), "FAIL-nondeterministic", "0 of 2 reruns");
-    assert_eq!(scenario["blame"], "unknown");
-}
-
-#[test]
-#[ignore = "needs root"]
 fn a_fault_that_misses_in_reruns_or_in_reducing_is_no_sign_that_the_violation_is_gone() {
     let dir = TestDir::new();
     // Only the flawed server renames.
@@ -62,16 +52,6 @@ fn a_fault_that_misses_in_reruns_or_in_reducing_is_no_sign_that_the_violation_is
     assert_eq!(reduced.code, Some(3));
 }
 
-/// What `landfall check` finds in the first run's history, which has to be what the run found.
-#[track_caller]
-fn assert_check_agrees(dir: &TestDir, scenario: &Value, anomaly: &str) {
-    let history = dir.path("out/artifacts/S1/run-1/history.jsonl").display().to_string();
-    let found = &scenario["runs"][0]["checks"][0];
-    let level = format!("--consistency={}", found["oracle"].as_str().unwrap());
-    let checked = landfall(&["check", "--json", "--model=register", &level, &history]).json();
-    assert_eq!([&found["anomalies"], &checked["anomalies"]], [&json!([anomaly]); 2]);
-}
-
 #[test]
 #[ignore = "needs root"]
 fn a_split_brain_fails_as_its_history_does() {
@@ -81,34 +61,13 @@ fn a_split_brain_fails_as_its_history_does() {
     let plan = Toy { checkers: "'no-lost-ack'", more, ..SOUND }.plan();
     let session = run(&dir, &plan, &[]);
     let scenario = assert_verdict(&session, "FAIL-reproducible", "divergent-replicas");
-    assert_check_agrees(&dir, &scenario, "lost-write");
+    let history = dir.path("out/artifacts/S1/run-1/history.jsonl").display().to_string();
+    let found = &scenario["runs"][0]["checks"][0];
+    let level = format!("--consistency={}", found["oracle"].as_str().unwrap());
+    let checked = landfall(&["check", "--json", "--model=register", &level, &history]).json();
+    assert_eq!([&found["anomalies"], &checked["anomalies"]], [&json!(["lost-write"]); 2]);
     let reads = &scenario["runs"][0]["checks"][1]["violations"][0]["operations"];
     assert!(reads[0]["key"] == reads[1]["key"] && reads[0]["output"] != reads[1]["output"]);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_node_that_takes_no_more_writes_is_still_asked_what_it_has_kept() {
-    let dir = TestDir::new();
-    let more = "recover_within = '200ms'";
-    let plan = Toy { server: "wiping", checkers: "'no-lost-ack'", more, ..SOUND }.plan();
-    let scenario = assert_verdict(&run(&dir, &plan, &[]), "FAIL-reproducible", "lost-write");
-    assert_check_agrees(&dir, &scenario, "lost-write");
-    let history = dir.lines("artifacts/S1/run-1/history.jsonl");
-    let last = history.last().unwrap();
-    assert!(last["op_type"] == "read" && last["error"].is_null(), "{last}");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_cluster_that_does_not_come_up_leaves_the_next_scenario_its_turn() {
-    let dir = TestDir::new();
-    let marker = format!("cluster.arguments = [{:?}]", dir.path("marker"));
-    let plan = Toy { server: "failing-once", more: &marker, ..SOUND }.plan();
-    let second = plan[plan.find("[[scenario]]").unwrap()..].replace("'S1'", "'S2'");
-    let session = run(&dir, &(plan + &second), &[]);
-    assert_verdict(&session, "NOT-RUN", "no port");
-    assert_eq!(session.json()["scenarios"][1]["verdict"], "PASS-smoke");
 }
 
 #[test]
@@ -143,19 +102,6 @@ fn a_checker_that_crashes_or_skips_operations_is_partial() {
 
 #[test]
 #[ignore = "needs root"]
-fn an_arm_that_is_left_out_caps_its_scenario() {
-    let arms = "arm = [{ id = 'api' }, { id = 'admin', not_run = 'It has no driver yet.' }]";
-    let dir = TestDir::new();
-    let session = run(&dir, &Toy { more: arms, ..SOUND }.plan(), &[]);
-    let scenario = assert_verdict(&session, "PARTIAL-surface", "S1/admin: NOT-RUN");
-    assert_eq!(
-        [&scenario["arms"][0]["id"], &scenario["arms"][0]["verdict"]],
-        ["S1/api", "PASS-smoke"]
-    );
-}
-
-#[test]
-#[ignore = "needs root"]
 fn what_cannot_start_is_not_run_and_what_the_host_lacks_is_inconclusive() {
     let dies = format!("cluster.{}", start("none").replace("'server'", "'nobody'"));
     Toy { more: &dies, ..SOUND }.expect("NOT-RUN", "at start");
@@ -168,28 +114,4 @@ fn what_cannot_start_is_not_run_and_what_the_host_lacks_is_inconclusive() {
 fn a_fault_that_misses_proves_nothing() {
     let miss = "fault = [{ kind = 'fail', target = 'n1', syscall = 'msync', errno = 'EIO', at = '100ms', for = '200ms' }]";
     Toy { more: miss, ..SOUND }.expect("INCONCLUSIVE-fault-not-proven", "0 msync calls");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn an_open_red_flag_bars_a_pass() {
-    Toy { server: "panicking", ..SOUND }.expect("INCONCLUSIVE-oracle-too-weak", "R7: n1 printed");
-    Toy { server: "panicking", more: "expected_logs = ['^thread']", ..SOUND }
-        .expect("PASS-smoke", "");
-    let cut_off =
-        "fault = [{ kind = 'drop', target = 'n1', peer = 'clients', at = '300ms', for = '200ms' }]";
-    Toy { more: cut_off, ..SOUND }
-        .expect("INCONCLUSIVE-oracle-too-weak", "succeeded during the faults");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_system_that_only_lags_has_lost_nothing() {
-    Toy {
-        server: "lagging",
-        checkers: "'no-lost-ack'",
-        more: "workload.rate = 100\nworkload.clients = 2",
-        ..SOUND
-    }
-    .expect("PASS-smoke", "");
 }
