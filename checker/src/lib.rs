@@ -61,7 +61,7 @@ pub fn check(history: &History, options: &Options) -> Result<Report, Error> {
 ///
 /// # Errors
 ///
-/// Those of [`History::read`] and of [`check`].
+/// The errors of [`History::read`] and of [`check`].
 pub fn check_reader(mut reader: impl BufRead, options: &Options) -> Result<Report, Error> {
     let (budget, level) = (options.budget(), options.level_for(options.model)?);
     let read = format::read(&mut reader, options.budget());

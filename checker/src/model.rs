@@ -104,7 +104,7 @@ named_enum! {
         ReadCommitted = "read-committed",
         /// Nor does any item that they read change under them.
         RepeatableRead = "repeatable-read",
-        /// Each transaction reads one snapshot, and concurrent ones write different keys.
+        /// Each transaction reads one snapshot, and concurrent transactions write different keys.
         SnapshotIsolation = "snapshot-isolation",
         /// Transactions take effect in some total order.
         Serializable = "serializable",

@@ -138,7 +138,7 @@ impl Findings {
         });
     }
 
-    /// Withholds `valid`. The first reason is the one that is reported.
+    /// Withholds `valid`. Only the first reason is reported.
     pub fn leave_undecided(&mut self, why: impl fmt::Display, history: &History, key: ValueId) {
         self.undecided.get_or_insert_with(|| match key {
             ValueId::NULL => why.to_string(),

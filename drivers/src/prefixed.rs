@@ -1,4 +1,4 @@
-//! Keeps a run's keys apart from those of earlier runs, and from the data of a cluster's owner.
+//! Keeps a run's keys apart from the keys of earlier runs, and from the data of a cluster's owner.
 
 use serde_json::Value;
 

@@ -23,7 +23,7 @@ pub(super) struct Cursor<'a> {
     is_whole: bool,
 }
 
-/// JSON shows a key as a string, so each level doubles the escapes of those within it.
+/// JSON shows a key as a string, so each level doubles the escapes of the keys within it.
 const KEY_NESTING_MAX: usize = 4;
 const NOT_UTF8: &str = "bad EDN: not UTF-8";
 const BLANKS: &[u8] = b" \t\r\n\x0c,";

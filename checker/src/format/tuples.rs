@@ -22,7 +22,7 @@ pub(super) fn split(history: &mut History) -> Result<(), Error> {
             }
             _ => history.output[row],
         };
-        // A transaction has keys of its own, and those of different tuples are different keys.
+        // A transaction has keys of its own, which differ from tuple to tuple.
         (history.key[row], history.input[row], history.output[row]) =
             match scoped(values, key, input) {
                 Some(steps) => {

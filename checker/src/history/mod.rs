@@ -92,7 +92,7 @@ impl History {
     ///
     /// # Errors
     ///
-    /// Those of `writer`.
+    /// The errors of `writer`.
     pub fn write_edn(&self, mut writer: impl Write) -> io::Result<()> {
         crate::format::write_edn(self, &mut writer)
     }

@@ -8,7 +8,7 @@ use super::{History, Outcome, ValueId};
 use crate::Operation;
 
 /// An operation of a [`History`], without the memory that an [`Operation`] takes. Methods that are
-/// named after its fields give those.
+/// named after its fields return the field.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     history: &'a History,

@@ -21,7 +21,7 @@ impl ValueId {
     pub const NULL: Self = Self(0);
     pub const FALSE: Self = Self(1);
     pub const TRUE: Self = Self(2);
-    /// Most values are small whole numbers, so those are their own ids and take no storage.
+    /// Most values are small whole numbers, which are their own ids and take no storage.
     const SMALL: u32 = 1 << 31;
 
     #[inline]

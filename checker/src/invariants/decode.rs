@@ -1,4 +1,4 @@
-//! Turns operations into calls, and refuses those that do not fit the model.
+//! Turns operations into calls, and refuses an operation that does not fit the model.
 
 use std::slice;
 

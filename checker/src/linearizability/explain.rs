@@ -77,7 +77,7 @@ fn describe(label: &str, op: &Operation) -> String {
     format!("Op {label}{node} called {}{input}, and {outcome}.", op.op_type)
 }
 
-/// Long values keep both ends, since those that grow differ at the back.
+/// Long values keep both ends, since a growing value differs at the back.
 pub(super) fn quote(value: &Value) -> String {
     let text: Vec<char> = value.to_string().chars().collect();
     if text.len() <= QUOTED_CHARS_MAX {

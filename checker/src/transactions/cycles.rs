@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Edges to look at from one starting edge, and from all together, in each round of the search for
-/// one shape. Many shallow tries find the short cycles, and a few deep ones the long. The first
+/// one shape. Many shallow tries find short cycles, and a few deep tries long cycles. The first
 /// round follows no edge, so it tries every start for a cycle that time alone closes.
 const ROUNDS: [(usize, usize); 4] = [(0, 1), (64, 200_000), (2_000, 200_000), (200_000, 200_000)];
 

@@ -2,7 +2,8 @@
 //!
 //! Under snapshot isolation a transaction is two events, its start and its commit. An
 //! anti-dependency runs from a start to a commit and any other from a commit to a start, so the
-//! cycles are just those with no two anti-dependencies in a row. Otherwise it is one event.
+//! events' cycles have no two anti-dependencies in a row. At other levels a transaction is
+//! one event.
 
 use std::collections::VecDeque;
 

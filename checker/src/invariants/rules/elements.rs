@@ -91,7 +91,7 @@ pub(super) fn note_repeated_values(context: &mut Context, calls: &[Call]) {
         .count_unseen("Writes that repeat a value, so that one can stand in for another", repeats);
 }
 
-/// An upper estimate for a growing table that has `entries`, once it also has those of `read`.
+/// An upper estimate for a growing table of `entries`, once the items of `read` are added.
 pub(super) fn table_bytes<Entry>(entries: usize, read: &Call) -> usize {
     (entries + read.items.len()) * (size_of::<Entry>() + 1) * 4
 }

@@ -71,7 +71,7 @@ fn find_undelivered(context: &mut Context, calls: &[Call]) -> Result<(), &'stati
     let empty = final_emptiness(calls)
         .ok_or("values may still be in the queue: it was not drained, or seen empty, at the end")?;
     let count_unanswered = |verb| {
-        // One that began after the queue was seen empty took nothing that was in it before.
+        // A call that began after the queue was seen empty took no earlier value.
         let in_time = calls.iter().filter(|call| call.start <= empty.end);
         in_time.filter(|call| call.verb == verb && call.outcome == Outcome::Unknown).count()
     };

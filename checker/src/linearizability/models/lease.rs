@@ -145,7 +145,7 @@ impl Machine for Lease {
             (Verb::Release, _) if is_mine => (Holder::Free, state.now),
             (Verb::Release, holder) => (holder, state.now),
         };
-        // No later call can end before this one began, so an earlier time binds nothing.
+        // No later call can end before this call began, so an earlier time binds nothing.
         (now <= end).then_some(State { holder, now: if now > start { now } else { 0 } })
     }
 

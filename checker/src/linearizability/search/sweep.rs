@@ -284,7 +284,7 @@ impl<'a, M: Machine> Sweep<'a, M> {
         while let Some(Reverse((_, next))) = queue.pop() {
             let Some(prefix) = partial.orders[next].clone() else { continue };
             let after = machine.step(&prefix.state, ending.action);
-            // If the last two calls commute, the shorter order covers this one.
+            // If the last two calls commute, the shorter order covers this order.
             if let Some(state) = after.clone().filter(|_| after != swapped[next])
                 && let Some((order, _)) = place(machine, groups, &prefix, (ending, slot), state)
             {

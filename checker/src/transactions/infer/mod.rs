@@ -75,7 +75,7 @@ pub(super) fn dependencies(
 }
 
 /// The work on one key. Edges may touch transactions that turn out not to have committed; the
-/// graph drops those once all keys are done.
+/// graph drops such edges once all keys are done.
 struct Key<'a> {
     history: &'a History,
     level: Level,

@@ -22,7 +22,7 @@ pub fn listing(operations: &[Operation]) -> String {
 
 /// One operation per line or `;`: `type [input] [-> output] [@node] [#key] [%process] [?|!|&]`.
 ///
-/// Each follows the one before, unless `&` makes them overlap. `?` is a timeout, `!` a failure.
+/// Operations run in turn, unless `&` makes two overlap. `?` is a timeout, `!` a failure.
 pub fn script(text: &str) -> Vec<Operation> {
     let mut clock = 0;
     let parse = |line: &str| {

@@ -38,8 +38,8 @@ pub fn has_order(model: Model, ops: &[Operation], is_due: impl Fn(&Operation) ->
             return true;
         }
         let unplaced = || ops.iter().enumerate().filter(|(index, _)| placed >> index & 1 == 0);
-        let owed = unplaced().filter(|(index, _)| due >> index & 1 == 1);
-        let deadline = owed.filter_map(|(_, op)| op.complete_ts).min().unwrap();
+        let pending = unplaced().filter(|(index, _)| due >> index & 1 == 1);
+        let deadline = pending.filter_map(|(_, op)| op.complete_ts).min().unwrap();
         for (index, op) in unplaced() {
             let first = op.invoke_ts.max(now);
             let last = op.complete_ts.map_or(deadline, |end| end.min(deadline));

@@ -10,7 +10,7 @@ pub struct Workload {
     pub clients: usize,
     /// None makes every written value unique.
     pub values: Option<u64>,
-    /// Each way. Short ones make for equal timestamps.
+    /// Each way. Short latencies give equal timestamps.
     pub latency_max: u64,
     /// The share of operations with unknown outcome.
     pub timeouts: f64,

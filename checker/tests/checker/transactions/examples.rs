@@ -9,7 +9,7 @@ use landfall_checker::{
 
 use crate::support::{offered, read};
 
-/// Runs each `(process, outcome, steps)` after the one before has ended. Ops are 0, 2, 4 and so on.
+/// Runs each `(process, outcome, steps)` in turn, with no overlap. Ops are 0, 2, 4 and so on.
 fn in_turn(txns: &[(u32, &str, &str)]) -> History {
     let events = txns.iter().flat_map(|&(process, outcome, steps)| {
         ["invoke", outcome]

@@ -77,6 +77,6 @@ fn step(&(holder, mut now): &(Holder, u64), action: &Action) -> Option<(Holder, 
         }
         _ => return None,
     };
-    // The order of calls already keeps any time up to this one's start.
+    // The order of calls already keeps any time up to this call's start.
     (now <= action.end).then_some((holder, if now <= action.start { 0 } else { now }))
 }
