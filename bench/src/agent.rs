@@ -42,7 +42,7 @@ impl Agent {
     }
 
     /// Returns when the agent has cleaned up, and is down to one thread.
-    pub fn hang_up(&self) -> Result<()> {
+    pub fn disconnect(&self) -> Result<()> {
         self.stream.shutdown(Shutdown::Write)?;
         let threads = format!("/proc/{}/task", self.pid());
         eventually("the connection's end", || fs::read_dir(&threads).unwrap().count() == 1);

@@ -64,10 +64,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             interleave(11, subjects, |it| time_a_read(&agent, it, threads))?;
         for (fault, time) in [("an offset", shifted), ("a rate", drifting)] {
             let row = Row::new(format!("Added by {fault}, {readers}"), time - bare, NANOSECONDS);
-            println!(
-                "{}",
-                row.speedup_over("libfaketime", peer - bare).target(Bound::Under(100.0))
-            );
+            let row = row.speedup_over("libfaketime", peer - bare);
+            println!("{}", row.target(Bound::Under(100.0)));
         }
         println!("{}", Row::new(format!("A true read, {readers}"), bare, NANOSECONDS));
     }

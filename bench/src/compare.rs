@@ -5,10 +5,10 @@ use std::{
     fs::{self, File},
     io::BufWriter,
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::Command,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::{
@@ -26,7 +26,7 @@ pub struct Arguments {
     adya: PathBuf,
     /// Only the cases whose name holds this text
     filter: Option<String>,
-    /// Runs of each program. One that gives no answer is not run again
+    /// Runs of each program. A program that gives no answer is not run again
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// CPU seconds after which a program is stopped
@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 /// Fails if Landfall gives a verdict that is known to be wrong, or that the peer contradicts.
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+pub fn run(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let mut all_right = true;
     println!(
@@ -71,7 +71,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         let memory = ratio(theirs.peak_bytes as f64 / ours.peak_bytes as f64);
         println!("| {case} | {verdict} | {} | {} | {cpu} | {memory} |", cost(ours), cost(theirs));
     }
-    Ok(if all_right { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    ensure!(all_right, "a verdict is disputed");
+    Ok(())
 }
 
 fn inputs(case: &Case, seed: u64, scratch: &Path) -> Result<Vec<PathBuf>> {
@@ -115,12 +116,10 @@ fn run_both(case: &Case, files: &[PathBuf], arguments: &Arguments) -> Result<[Me
 
 fn cost(run: Measurement) -> String {
     let (seconds, megabytes) = (run.cpu.as_secs_f64(), run.peak_bytes as f64 / 1e6);
-    let places = if seconds < 0.1 {
-        3
-    } else if seconds < 10.0 {
-        2
-    } else {
-        0
+    let places = match seconds {
+        ..0.1 => 3,
+        ..10.0 => 2,
+        _ => 0,
     };
     let outcome = if run.valid.is_none() { "no answer in " } else { "" };
     format!("{outcome}{seconds:.places$} s, {megabytes:.0} MB")

@@ -1,17 +1,16 @@
 //! The peak memory of a whole run, beside that of `landfall check` on the history that it recorded.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::Value;
 
 use crate::{
     measure::{Measurement, measure},
+    session::Session,
     table::{self, Bound, MEGABYTES, Row},
 };
 
@@ -26,10 +25,10 @@ const RATE: f64 = 50_000.0;
 pub struct Arguments {
     #[arg(long, hide = true)]
     landfall: PathBuf,
-    /// How many each run is to record
+    /// How many operations each run is to record
     #[arg(long, default_value_t = 3_000_000)]
     operations: u64,
-    /// Only these
+    /// Only these models
     models: Vec<String>,
 }
 
@@ -41,11 +40,10 @@ pub fn run(Arguments { landfall, operations, models }: &Arguments) -> Result<()>
         if !models.is_empty() && !models.iter().any(|wanted| wanted == model) {
             continue;
         }
-        let folder = tempfile::tempdir()?;
-        let out = folder.path().join("out");
-        let (ran, recorded) = record(landfall, &out, (model, level), *operations as f64 / RATE)?;
+        let session = Session::new("S1")?;
+        let (ran, recorded) = record(landfall, &session, (model, level), *operations)?;
         let mut check = Command::new(landfall);
-        check.args(["check", "--model", model]).arg(out.join("artifacts/S1/run-1/history.jsonl"));
+        check.args(["check", "--model", model]).arg(session.artifact("history.jsonl"));
         let checked = measure(&mut check, CPU_SECONDS)?;
         ensure!(checked.valid == Some(true), "`check` did not find the {model} history valid");
         let [ran, checked] = [ran, checked].map(|it| it.peak_bytes as f64 / 1e6);
@@ -59,32 +57,22 @@ pub fn run(Arguments { landfall, operations, models }: &Arguments) -> Result<()>
 /// Also gives the number of operations.
 fn record(
     landfall: &Path,
-    out: &Path,
+    session: &Session,
     (model, level): (&str, &str),
-    seconds: f64,
+    operations: u64,
 ) -> Result<(Measurement, u64)> {
-    let (plan, milliseconds) = (out.with_extension("toml"), (seconds * 1e3).ceil());
-    let text = format!(
+    let milliseconds = (operations as f64 / RATE * 1e3).ceil();
+    let cluster = r#"nodes = 1, start = ["sleep", "1h"], observe = false"#;
+    let keys = format!(
         r#"
-format = 1
-cluster = {{ nodes = 1, start = ["sleep", "1h"], observe = false }}
-claim = [{{ id = "C1", category = "safety", text = "None." }}]
-[[scenario]]
-id = "S1"
-name = "judge"
-falsifies = ["C1"]
-workload = {{ driver = "model", model = "{model}", clients = 4, rate = {RATE} }}
-checkers = ["{level}"]
-oracle = [{{ kind = "slo", p50 = "500ms" }}]
-budget.smoke = {{ duration = "{milliseconds}ms" }}
-"#
+        workload = {{ driver = "model", model = "{model}", clients = 4, rate = {RATE} }}
+        checkers = ["{level}"]
+        oracle = [{{ kind = "slo", p50 = "500ms" }}]
+        budget.smoke = {{ duration = "{milliseconds}ms" }}
+        "#
     );
-    fs::write(&plan, text)?;
-    let mut command = Command::new(landfall);
-    let ran = measure(command.arg("run").arg(&plan).arg("--out").arg(out), CPU_SECONDS)?;
-    let report = fs::read(out.join("findings/report.json")).context("the run left no report")?;
-    let report: Value = serde_json::from_slice(&report)?;
-    let check = &report["scenarios"][0]["runs"][0]["checks"][0];
+    let ran = measure(&mut session.command_for(landfall, cluster, &keys)?, CPU_SECONDS)?;
+    let check = &session.report()?["runs"][0]["checks"][0];
     ensure!(check["result"] == "valid", "the run did not find the {model} history valid: {check}");
     Ok((ran, check["recorded"].as_u64().context("the report has no count")?))
 }

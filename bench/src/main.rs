@@ -15,12 +15,13 @@ mod recorder;
 mod register;
 mod rounds;
 mod scale;
+mod session;
 mod simulation;
 mod sweep;
 mod table;
 mod threads;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -55,20 +56,20 @@ enum Command {
     Porcupine { histories: Vec<PathBuf> },
 }
 
-fn main() -> Result<ExitCode> {
+fn main() -> Result<()> {
     match Command::parse() {
         Command::Compare(arguments) => compare::run(&arguments),
-        Command::Network(arguments) => network::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Calls(arguments) => calls::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Clock(arguments) => clock::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::ReadClock => clock::read().map(|()| ExitCode::SUCCESS),
+        Command::Network(arguments) => network::run(&arguments),
+        Command::Calls(arguments) => calls::run(&arguments),
+        Command::Clock(arguments) => clock::run(&arguments),
+        Command::ReadClock => clock::read(),
         Command::Record(arguments) => record::run(&arguments),
-        Command::Sweep(arguments) => sweep::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Recorder(arguments) => recorder::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Judge(arguments) => judge::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Agent(arguments) => scale::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Gossip(arguments) => scale::gossip::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Command::Spin => calls::spin().map(|()| ExitCode::SUCCESS),
+        Command::Sweep(arguments) => sweep::run(&arguments),
+        Command::Recorder(arguments) => recorder::run(&arguments),
+        Command::Judge(arguments) => judge::run(&arguments),
+        Command::Agent(arguments) => scale::run(&arguments),
+        Command::Gossip(arguments) => scale::gossip::run(&arguments),
+        Command::Spin => calls::spin(),
         Command::Porcupine { histories } => porcupine::run(&histories),
     }
 }

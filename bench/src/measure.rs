@@ -1,4 +1,4 @@
-//! The CPU time and peak memory of a whole process.
+//! The CPU time and the memory of a whole process.
 
 use std::{
     process::{Command, Stdio},
@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use procfs::process::Process;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use wait4::Wait4;
 
@@ -34,4 +35,9 @@ pub fn measure(command: &mut Command, cpu_seconds: u64) -> Result<Measurement> {
         cpu: ended.rusage.utime + ended.rusage.stime,
         peak_bytes: ended.rusage.maxrss,
     })
+}
+
+pub fn resident_megabytes(pid: u32) -> Result<f64> {
+    let pages = Process::new(pid.cast_signed())?.statm()?.resident;
+    Ok((pages * procfs::page_size()) as f64 / 1e6)
 }

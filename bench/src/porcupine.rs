@@ -1,9 +1,9 @@
 //! porcupine-rs as a program. It has no parser, so it gets Landfall's, and the two differ only in
 //! their search.
 
-use std::{fs::File, io::BufReader, path::PathBuf, process::ExitCode};
+use std::{fs::File, io::BufReader, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use landfall_checker::History;
 use porcupine_rs::{Model, Operation, check_operations};
 
@@ -14,7 +14,7 @@ struct Register;
 enum Call {
     Read(Option<u64>),
     Write(Option<u64>),
-    /// One that timed out may also have found another value.
+    /// A cas that timed out may also have found another value.
     Cas {
         old: Option<u64>,
         new: Option<u64>,
@@ -41,12 +41,13 @@ impl Model for Register {
     }
 }
 
-pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
+pub fn run(paths: &[PathBuf]) -> Result<()> {
     let mut all_valid = true;
     for path in paths {
         all_valid &= is_linearizable(&History::read(BufReader::new(File::open(path)?))?);
     }
-    Ok(if all_valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    ensure!(all_valid, "a history is invalid");
+    Ok(())
 }
 
 /// Failures and unanswered reads are left out, which spares the peer work.
@@ -76,30 +77,23 @@ mod tests {
     use landfall_checker::{Model, Options, Validity, check};
 
     use super::*;
-    use crate::register::{Plant, Shape, generate};
+    use crate::register::{Planted, Shape, generate};
 
     #[test]
     fn landfall_and_the_peer_agree_on_small_histories_and_find_what_was_planted() {
-        let plants = [Plant::Nothing, Plant::RareValue, Plant::Flips, Plant::Scrambled];
-        for (seed, plant) in (0..80).zip(plants.into_iter().cycle()) {
+        let plants = [Planted::Nothing, Planted::RareValue, Planted::Flips, Planted::Scrambled];
+        for (seed, planted) in (0..80).zip(plants.into_iter().cycle()) {
             let shape =
-                Shape { operations: 60, clients: 3, timeouts: 0.05, values: Some(5), plant };
+                Shape { operations: 60, clients: 3, timeouts: 0.05, values: Some(5), planted };
             let mut edn = Vec::new();
             generate(shape, seed, &mut edn).unwrap();
             let history = History::read(&edn[..]).unwrap();
-            let (ours, theirs) = (
-                check(&history, &Options::new(Model::CasRegister)).unwrap(),
-                is_linearizable(&history),
-            );
-            assert_eq!(
-                ours.result,
-                if theirs { Validity::Valid } else { Validity::Invalid },
-                "seed {seed}"
-            );
-            assert!(
-                plant == Plant::Scrambled || theirs == (plant == Plant::Nothing),
-                "seed {seed}"
-            );
+            let ours = check(&history, &Options::new(Model::CasRegister)).unwrap().result;
+            let theirs =
+                if is_linearizable(&history) { Validity::Valid } else { Validity::Invalid };
+            assert_eq!(ours, theirs, "seed {seed}");
+            let is_as_expected = (theirs == Validity::Valid) == (planted == Planted::Nothing);
+            assert!(planted == Planted::Scrambled || is_as_expected, "seed {seed}");
         }
     }
 }

@@ -1,23 +1,21 @@
 //! Runs every scenario of the example plans a few times, and counts the runs that went as planned.
 
 use std::{
-    fs,
-    io::{BufRead, BufReader},
+    collections::BTreeSet,
     path::{Path, PathBuf},
-    process::{Command, ExitCode, Stdio},
+    process::Command,
     sync::Mutex,
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
 use serde_json::Value;
 
-use crate::rounds::median;
+use crate::{
+    rounds::median,
+    session::{Session, anomalies, items},
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,7 +24,7 @@ pub struct Arguments {
     /// How often each scenario is run
     #[arg(long, default_value_t = 5)]
     runs: u64,
-    /// How many run at once
+    /// How many scenarios run at once
     #[arg(long, default_value_t = 1)]
     jobs: usize,
     /// Folders of examples/
@@ -47,7 +45,7 @@ struct Sample {
 }
 
 /// Fails if a scenario that should pass did not, or a control was never met.
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+pub fn run(arguments: &Arguments) -> Result<()> {
     let mut scenarios = Vec::new();
     for system in &arguments.systems {
         let plan = PathBuf::from(format!("examples/{system}/plan.toml"));
@@ -83,50 +81,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "| System | Scenario | Found | Runs | Time | Writes lost |\n|---|---|---|---|---|---|"
     );
     rows.iter().for_each(|(_, (row, _))| println!("{row}"));
-    Ok(if rows.iter().all(|(_, (_, holds))| *holds) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
-}
-
-/// Runs a scenario into `folder`, and interrupts it when its reruns begin.
-pub fn first_run(landfall: &Path, plan: &Path, id: &str, seed: u64, folder: &Path) -> Result<()> {
-    let mut command = Command::new(landfall);
-    command.arg("run").arg(plan).args(["--scenario", id, "--seed", &seed.to_string(), "--out"]);
-    interrupt_when(command.arg(folder), |line| line.contains("to see if the violation recurs"))
-}
-
-/// Runs it to its end, or until it has printed enough on stderr.
-pub fn interrupt_when(
-    command: &mut Command,
-    mut is_enough: impl FnMut(&str) -> bool,
-) -> Result<()> {
-    let mut session = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-    let mut is_interrupted = false;
-    for line in BufReader::new(session.stderr.take().context("no pipe")?).lines() {
-        if is_enough(&line?) && !std::mem::replace(&mut is_interrupted, true) {
-            kill(Pid::from_raw(session.id().cast_signed()), Signal::SIGINT)?;
-        }
-    }
-    session.wait()?;
+    ensure!(rows.iter().all(|(_, (_, holds))| *holds), "a scenario did not go as planned");
     Ok(())
 }
 
 fn sample(landfall: &Path, plan: &Path, id: &str, seed: u64) -> Result<Sample> {
-    let folder = tempfile::Builder::new().prefix("record-").tempdir()?;
-    first_run(landfall, plan, id, seed, folder.path())?;
-    let read = |name: &str| {
-        fs::read_to_string(folder.path().join(name)).with_context(|| format!("{id} left no {name}"))
-    };
-    let report: Value = serde_json::from_str(&read("findings/report.json")?)?;
-    let (scenario, run) = (&report["scenarios"][0], &report["scenarios"][0]["runs"][0]);
-    let events = read(&format!("artifacts/{id}/run-1/events.jsonl"))?;
-    let last_event: Value = serde_json::from_str(events.lines().last().context("no event")?)?;
-
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let anomalies = items(&run["checks"]).into_iter().flat_map(|check| items(&check["anomalies"]));
-    let anomalies = Vec::from_iter(anomalies.filter_map(|name| name.as_str().map(String::from)));
+    let session = Session::new(id)?;
+    session.run_once(landfall, plan, seed)?;
+    let scenario = session.report()?;
+    let run = &scenario["runs"][0];
+    let anomalies = anomalies(run);
     let (control, summary) =
         (&scenario["control"], run["checks"][0]["summary"].as_str().unwrap_or_default());
     let is_as_planned = match control["expected"]["verdict"].as_str() {
@@ -142,34 +106,27 @@ fn sample(landfall: &Path, plan: &Path, id: &str, seed: u64) -> Result<Sample> {
         is_control: !control.is_null(),
         is_as_planned,
         anomalies,
-        seconds: last_event["at"].as_f64().unwrap_or_default() / 1e9,
+        seconds: session.seconds()?,
         lost: summary
             .split_once(" of ")
             .filter(|_| summary.contains(" lost"))
             .and_then(|it| it.0.parse().ok()),
     };
     if !is_as_planned {
-        eprintln!(
-            "{id} did not go as planned, see {}: {}",
-            folder.keep().display(),
-            scenario["reason"]
-        );
+        let folder = session.folder.keep();
+        eprintln!("{id} did not go as planned, see {}: {}", folder.display(), scenario["reason"]);
     }
     Ok(sample)
 }
 
 fn row(system: &str, id: &str, samples: &[Sample]) -> (String, bool) {
     let Sample { name, is_control, .. } = &samples[0];
-    let mut found =
-        Vec::from_iter(samples.iter().flat_map(|it| &it.anomalies).map(|name| format!("`{name}`")));
-    found.sort();
-    found.dedup();
+    let found = BTreeSet::from_iter(samples.iter().flat_map(|it| &it.anomalies));
+    let found = Vec::from_iter(found.iter().map(|name| format!("`{name}`")));
     let found = if found.is_empty() { "Nothing".into() } else { found.join(", ") };
     let (planned, runs) = (samples.iter().filter(|it| it.is_as_planned).count(), samples.len());
-    let (seconds, mut lost) = (
-        median(samples.iter().map(|it| it.seconds)),
-        Vec::from_iter(samples.iter().filter_map(|it| it.lost)),
-    );
+    let seconds = median(samples.iter().map(|it| it.seconds));
+    let mut lost = Vec::from_iter(samples.iter().filter_map(|it| it.lost));
     lost.sort_by(f64::total_cmp);
     let lost = match lost.first().zip(lost.last()) {
         Some((least, most)) if least < most => format!("{least} to {most}"),

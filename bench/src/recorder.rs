@@ -4,29 +4,26 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Stdio,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::Value;
 
-use crate::table::{self, A_SECOND, Bound, MEGABYTES, Row, SECONDS};
+use crate::{
+    measure::resident_megabytes,
+    session::Session,
+    table::{self, A_SECOND, Bound, MEGABYTES, Row, SECONDS},
+};
 
 const LENGTH: Duration = Duration::from_secs(10);
-const PLAN: &str = r#"
-format = 1
-cluster = { nodes = 1, start = ["sleep", "600"], observe = false }
-claim = [{ id = "C1", category = "safety", text = "None." }]
-[[scenario]]
-id = "S1"
-name = "recorder"
-falsifies = ["C1"]
-workload = { driver = "model", model = "register", clients = 4, rate = "max" }
-checkers = ["linearizable"]
-budget.smoke = { duration = "10s" }
+const CLUSTER: &str = r#"nodes = 1, start = ["sleep", "600"], observe = false"#;
+const SCENARIO: &str = r#"
+    workload = { driver = "model", model = "register", clients = 4, rate = "max" }
+    checkers = ["linearizable"]
+    budget.smoke = { duration = "10s" }
 "#;
 
 #[derive(Args)]
@@ -36,41 +33,30 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let (plan, out) = (folder.path().join("plan.toml"), folder.path().join("out"));
-    fs::write(&plan, PLAN)?;
-    let mut command = Command::new(&arguments.landfall);
-    command
-        .arg("run")
-        .arg(&plan)
-        .arg("--out")
-        .arg(&out)
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped());
-    let mut session = command.spawn()?;
+    let session = Session::new("S1")?;
+    let mut command = session.command_for(&arguments.landfall, CLUSTER, SCENARIO)?;
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let mut progress =
-        BufReader::new(session.stderr.take().context("no pipe")?).lines().map_while(Result::ok);
+        BufReader::new(child.stderr.take().context("no pipe")?).lines().map_while(Result::ok);
     progress
         .find(|line| line.contains("workload started"))
         .context("the workload never started")?;
     let [early, late] = [LENGTH / 10, LENGTH * 8 / 10].map(|pause| {
         thread::sleep(pause);
-        resident_megabytes(session.id())
+        resident_megabytes(child.id())
     });
     progress.find(|line| line.contains("all agree")).context("the workload never ended")?;
     let judging_began = Instant::now();
     progress.for_each(drop);
-    session.wait()?;
+    child.wait()?;
     let judging = judging_began.elapsed().as_secs_f64();
 
-    let report: Value = serde_json::from_slice(&fs::read(out.join("findings/report.json"))?)?;
-    let run = &report["scenarios"][0]["runs"][0];
+    let run = &session.report()?["runs"][0];
     let (operations, lasted) =
         run["operations"]["ok"].as_f64().zip(run["workload_lasted"].as_f64()).context("no run")?;
     ensure!(run["checks"][0]["result"] == "valid", "the history is not whole: {}", run["checks"]);
-    let bare =
-        bare_appends(&out.join("artifacts/S1/run-1/history.jsonl"), &folder.path().join("copy"))?;
-    let page = fs::metadata(out.join("findings/report.html"))?.len() as f64 / 1e6;
+    let bare = bare_appends(&session.artifact("history.jsonl"), &session.path("copy"))?;
+    let page = session.page_megabytes()?;
     println!("{}", table::HEADING);
     for row in [
         Row::new("Operations recorded", operations / lasted * 1e9, A_SECOND)
@@ -89,13 +75,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         println!("{row}");
     }
     Ok(())
-}
-
-fn resident_megabytes(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
 /// Lines a second, with a write for each.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::simulation::{Object, Simulation};
 
-/// The reads that [`Plant::Scrambled`] falsifies.
+/// The reads that [`Planted::Scrambled`] falsifies.
 const SCRAMBLED_READS: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -16,12 +16,12 @@ pub struct Shape {
     pub timeouts: f64,
     /// How many values there are. `None`: no value is written twice.
     pub values: Option<u64>,
-    pub plant: Plant,
+    pub planted: Planted,
 }
 
 /// What goes wrong, nine tenths of the way in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Plant {
+pub enum Planted {
     Nothing,
     /// Amid the traffic, a stale read of a value that is used nowhere else.
     RareValue,
@@ -102,11 +102,11 @@ pub fn generate(shape: Shape, seed: u64, out: impl Write) -> io::Result<()> {
     simulation.run(shape.operations - last_tenth, Vec::new())?;
 
     let rare = 2 * shape.operations as u64 + shape.values.unwrap_or(0);
-    let script = match shape.plant {
-        Plant::Nothing => Vec::new(),
-        Plant::RareValue => vec![Call::Write(rare), Call::Write(rare + 1), Call::FalseRead(rare)],
-        Plant::Scrambled => vec![Call::SkewedRead; SCRAMBLED_READS],
-        Plant::Flips => {
+    let script = match shape.planted {
+        Planted::Nothing => Vec::new(),
+        Planted::RareValue => vec![Call::Write(rare), Call::Write(rare + 1), Call::FalseRead(rare)],
+        Planted::Scrambled => vec![Call::SkewedRead; SCRAMBLED_READS],
+        Planted::Flips => {
             // Each return to 0 needs an unknown write or cas of its own.
             let flips = simulation
                 .timed_out

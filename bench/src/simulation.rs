@@ -39,7 +39,7 @@ enum Step<C> {
 }
 
 /// Each client's steps, by their time and then by the order in which they were scheduled.
-type Agenda<C> = BTreeMap<(u64, u64), (usize, Step<C>)>;
+type EventQueue<C> = BTreeMap<(u64, u64), (usize, Step<C>)>;
 
 pub struct Simulation<O: Object, W> {
     pub object: O,
@@ -49,7 +49,7 @@ pub struct Simulation<O: Object, W> {
     /// Each client's process. A timeout ends a process.
     processes: Vec<usize>,
     timeouts: f64,
-    agenda: Agenda<O::Call>,
+    queue: EventQueue<O::Call>,
     now: u64,
     scheduled: u64,
     written: u64,
@@ -58,7 +58,7 @@ pub struct Simulation<O: Object, W> {
 impl<O: Object, W: Write> Simulation<O, W> {
     pub fn new(object: O, out: W, clients: usize, timeouts: f64, seed: u64) -> Self {
         let (random, processes) = (Rng::with_seed(seed), (0..clients).collect());
-        let agenda = BTreeMap::new();
+        let queue = BTreeMap::new();
         Self {
             object,
             timed_out: Vec::new(),
@@ -66,7 +66,7 @@ impl<O: Object, W: Write> Simulation<O, W> {
             random,
             processes,
             timeouts,
-            agenda,
+            queue,
             now: 0,
             scheduled: 0,
             written: 0,
@@ -78,7 +78,7 @@ impl<O: Object, W: Write> Simulation<O, W> {
     pub fn run(&mut self, mut count: usize, script: Vec<O::Call>) -> io::Result<()> {
         let mut script = VecDeque::from(script);
         (0..self.processes.len()).for_each(|client| self.soon(MEAN_PAUSE, client, Step::Invoke));
-        while let Some(((time, _), (client, step))) = self.agenda.pop_first() {
+        while let Some(((time, _), (client, step))) = self.queue.pop_first() {
             self.now = time;
             match step {
                 Step::Invoke
@@ -143,7 +143,7 @@ impl<O: Object, W: Write> Simulation<O, W> {
 
     fn after(&mut self, delay: u64, client: usize, step: Step<O::Call>) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + delay + 1, self.scheduled), (client, step));
+        self.queue.insert((self.now + delay + 1, self.scheduled), (client, step));
     }
 
     fn write(

@@ -9,14 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::Value;
 
 use crate::{
-    record::{first_run, interrupt_when},
     rounds::median,
+    session::{Session, anomalies, interrupt_when},
 };
 
-/// Seconds after which either gives up.
+/// Seconds after which the sweep or the schedule gives up.
 const LIMIT: f64 = 180.0;
 const SWEPT_BUDGET: &str = r#"budget.smoke = { duration = "3s" }"#;
 const RANDOM_RUN: &str = "10s";
@@ -36,7 +35,7 @@ struct System {
     name: &'static str,
     scenario: &'static str,
     is_cluster: bool,
-    /// That of its plan.
+    /// The recovery time in its plan.
     recovery: &'static str,
     flaws: &'static [&'static str],
 }
@@ -169,20 +168,11 @@ impl System {
         let (mut found, mut seconds, mut own_seed) = (Found::new(), 0.0, seed * 1_000);
         while seconds < LIMIT && !self.has_all(&found) {
             own_seed += 1;
-            let out = folder.path().join(own_seed.to_string());
-            first_run(landfall, &plan, self.scenario, own_seed, &out)?;
-            let events = fs::read_to_string(
-                out.join(format!("artifacts/{}/run-1/events.jsonl", self.scenario)),
-            )?;
-            let last: Value = serde_json::from_str(events.lines().last().context("no event")?)?;
-            seconds += last["at"].as_f64().context("no time")? / 1e9;
-            let report: Value =
-                serde_json::from_slice(&fs::read(out.join("findings/report.json"))?)?;
-            let checks =
-                report["scenarios"][0]["runs"][0]["checks"].as_array().into_iter().flatten();
-            let anomalies = checks.filter_map(|check| check["anomalies"].as_array()).flatten();
-            for anomaly in anomalies.filter_map(Value::as_str) {
-                found.entry(anomaly.into()).or_insert(seconds);
+            let session = Session::new(self.scenario)?;
+            session.run_once(landfall, &plan, own_seed)?;
+            seconds += session.seconds()?;
+            for anomaly in anomalies(&session.report()?["runs"][0]) {
+                found.entry(anomaly).or_insert(seconds);
             }
         }
         Ok(found)

@@ -2,8 +2,24 @@
 
 use std::fmt;
 
+use anyhow::Result;
+use clap::ValueEnum;
+
 pub const HEADING: &str =
     "| Measure | Landfall | Beside | Ratio | Target | Result |\n|---|---|---|---|---|---|";
+
+/// Prints the rows of the `wanted` cases, or of every case if none is named.
+pub fn print_cases<C: ValueEnum + PartialEq>(
+    wanted: &[C],
+    measure: impl Fn(&C) -> Result<Vec<Row>>,
+) -> Result<()> {
+    println!("{HEADING}");
+    for case in C::value_variants().iter().filter(|case| wanted.is_empty() || wanted.contains(case))
+    {
+        measure(case)?.iter().for_each(|row| println!("{row}"));
+    }
+    Ok(())
+}
 
 /// A symbol, and how many decimal places are shown.
 #[derive(Clone, Copy)]

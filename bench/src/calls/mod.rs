@@ -30,17 +30,13 @@ enum Case {
 
 /// A missed target is only printed. It fails if a fault was not in force while it was measured.
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let is_wanted = |case: &&Case| arguments.cases.is_empty() || arguments.cases.contains(case);
-    println!("{}", table::HEADING);
-    for case in Case::value_variants().iter().filter(is_wanted) {
+    table::print_cases(&arguments.cases, |case| {
         let agent = Agent::start(&arguments.agent)?;
-        let rows = match case {
+        match case {
             Case::Others => others::measure(&agent),
             Case::Etcd => etcd::measure(&agent),
-        };
-        rows?.iter().for_each(|row| println!("{row}"));
-    }
-    Ok(())
+        }
+    })
 }
 
 fn fail_syncs(path: Option<&str>) -> Fault {

@@ -5,7 +5,7 @@ use aya::programs::{SchedClassifier, TcAttachType, TestRun, TestRunOptions};
 use etherparse::PacketBuilder;
 use nix::net::if_::if_nametoindex;
 
-use super::wire::{Family, Host, INTERFACE, NEAR, Wire};
+use super::link::{Family, Host, INTERFACE, Link, NEAR};
 
 /// Where `struct __sk_buff` has its `ifindex`.
 const IFINDEX_OFFSET: usize = 40;
@@ -26,10 +26,10 @@ impl Hook {
     }
 
     /// The mean nanoseconds that the near end's program spends on a TCP segment to or from `peer`.
-    pub fn run(self, wire: &Wire, family: Family, peer: Host, repeat: u32) -> Result<f64> {
+    pub fn run(self, link: &Link, family: Family, peer: Host, repeat: u32) -> Result<f64> {
         let frame = self.frame(family, peer)?;
         // The kernel looks the interface up in the caller's namespace.
-        wire.near.enter(|| {
+        link.near.enter(|| {
             let index = if_nametoindex(INTERFACE)?.to_ne_bytes();
             let context = [&[0; IFINDEX_OFFSET][..], &index].concat();
             let (data_in, ctx_in) = (Some(frame.as_slice()), Some(context.as_slice()));
@@ -52,14 +52,14 @@ impl Hook {
     }
 
     fn frame(self, family: Family, peer: Host) -> Result<Vec<u8>> {
-        let [near, far] = Wire::MAC_ADDRESSES;
-        let (link, from, to) = match self {
+        let [near, far] = Link::MAC_ADDRESSES;
+        let (ethernet, from, to) = match self {
             Self::Out => (PacketBuilder::ethernet2(near, far), NEAR, peer),
             Self::In => (PacketBuilder::ethernet2(far, near), peer, NEAR),
         };
         let network = match family {
-            Family::IPv4 => link.ipv4(from.v4().octets(), to.v4().octets(), HOP_LIMIT),
-            Family::IPv6 => link.ipv6(from.v6().octets(), to.v6().octets(), HOP_LIMIT),
+            Family::IPv4 => ethernet.ipv4(from.v4().octets(), to.v4().octets(), HOP_LIMIT),
+            Family::IPv6 => ethernet.ipv6(from.v6().octets(), to.v6().octets(), HOP_LIMIT),
         };
         let mut frame = Vec::new();
         network.tcp(40_000, 2380, 1, u16::MAX).ack(1).write(&mut frame, &[0; 64])?;

@@ -3,10 +3,10 @@
 mod cases;
 mod classifier;
 mod faults;
+pub mod link;
 mod nft;
 mod tcp;
 mod udp;
-pub mod wire;
 
 use std::path::PathBuf;
 
@@ -37,17 +37,13 @@ enum Case {
 
 /// A missed target is only printed. It fails if a fault was not in force while it was measured.
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let is_wanted = |case: &&Case| arguments.cases.is_empty() || arguments.cases.contains(case);
-    println!("{}", table::HEADING);
-    for case in Case::value_variants().iter().filter(is_wanted) {
+    table::print_cases(&arguments.cases, |case| {
         let agent = Agent::start(&arguments.agent)?;
-        let rows = match case {
+        match case {
             Case::Idle => cases::idle::measure(&agent),
             Case::Rules => cases::rules::measure(&agent),
             Case::Arming => cases::arming::measure(&agent),
             Case::Delay => cases::delay::measure(&agent),
-        };
-        rows?.iter().for_each(|row| println!("{row}"));
-    }
-    Ok(())
+        }
+    })
 }

@@ -5,7 +5,7 @@ use std::{io::Write, net::IpAddr, process::Command};
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use super::wire::{self, Wire};
+use super::link::{self, Link};
 use crate::rounds::seconds;
 
 pub const ADD_TABLE: &str = "add table ip bench
@@ -33,15 +33,15 @@ fn add_drop(peer: &str) -> String {
     )
 }
 
-/// A new wire with these additions to the table at its near end.
-pub fn wire_with(additions: &str) -> Result<Wire> {
-    let (wire, mut script) = (Wire::new()?, NamedTempFile::new()?);
+/// A new link with these additions to the table at its near end.
+pub fn link_with(additions: &str) -> Result<Link> {
+    let (link, mut script) = (Link::new()?, NamedTempFile::new()?);
     write!(script, "{ADD_TABLE}{additions}")?;
-    wire.near.enter(|| wire::run(Command::new("nft").arg("--file").arg(script.path())))?;
-    Ok(wire)
+    link.near.enter(|| link::run(Command::new("nft").arg("--file").arg(script.path())))?;
+    Ok(link)
 }
 
 /// The seconds that one `nft` command takes at the near end.
-pub fn time(wire: &Wire, script: &str) -> Result<f64> {
-    wire.near.enter(|| seconds(|| wire::run(Command::new("nft").arg(script))))
+pub fn time(link: &Link, script: &str) -> Result<f64> {
+    link.near.enter(|| seconds(|| link::run(Command::new("nft").arg(script))))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use landfall_testkit::network::{allowed_cpus, pin_thread_to};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::wire::{FAR, Wire};
+use super::link::{FAR, Link};
 use crate::threads::together;
 
 const CHUNK: usize = 128 << 10;
@@ -19,8 +19,8 @@ const IO_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGE_BUFFER: usize = 16 << 20;
 
 /// Each end keeps to one CPU, since where the scheduler puts them matters more than any hook.
-pub fn throughput(wire: &Wire) -> Result<f64> {
-    let (sender, receiver) = connect(wire, None)?;
+pub fn throughput(link: &Link) -> Result<f64> {
+    let (sender, receiver) = connect(link, None)?;
     let cpus = allowed_cpus();
     let (warm_up, span) = (Duration::from_millis(30), Duration::from_millis(200));
     let ((), speed) = together(
@@ -37,18 +37,18 @@ pub fn throughput(wire: &Wire) -> Result<f64> {
 }
 
 /// With large buffers and time to fill them. The ends share the CPUs freely with the agent.
-pub fn throughput_over_long_link(wire: &Wire) -> Result<f64> {
-    let (sender, receiver) = connect(wire, Some(LARGE_BUFFER))?;
+pub fn throughput_over_long_link(link: &Link) -> Result<f64> {
+    let (sender, receiver) = connect(link, Some(LARGE_BUFFER))?;
     let (warm_up, span) = (Duration::from_millis(500), Duration::from_millis(1_500));
     Ok(together(|| send(sender, warm_up + span), || receive(receiver, warm_up))?.1)
 }
 
-fn connect(wire: &Wire, buffer: Option<usize>) -> Result<(TcpStream, TcpStream)> {
-    let listener = wire.far.enter(|| TcpListener::bind((FAR.v4(), 0)))?;
+fn connect(link: &Link, buffer: Option<usize>) -> Result<(TcpStream, TcpStream)> {
+    let listener = link.far.enter(|| TcpListener::bind((FAR.v4(), 0)))?;
     // The window's scale is settled in the handshake.
     buffer.map(|size| setsockopt(&listener, sockopt::RcvBufForce, &size)).transpose()?;
     let address = listener.local_addr()?;
-    let sender = wire.near.enter(|| TcpStream::connect_timeout(&address, IO_TIMEOUT))?;
+    let sender = link.near.enter(|| TcpStream::connect_timeout(&address, IO_TIMEOUT))?;
     buffer.map(|size| setsockopt(&sender, sockopt::SndBufForce, &size)).transpose()?;
     let (receiver, _) = listener.accept()?;
     sender.set_write_timeout(Some(IO_TIMEOUT))?;

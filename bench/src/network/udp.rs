@@ -16,7 +16,7 @@ use nix::{
     sys::socket::{MsgFlags, MultiHeaders, recvmmsg, sendmmsg, setsockopt, sockopt},
 };
 
-use super::wire::{FAR, Wire};
+use super::link::{FAR, Link};
 use crate::{
     rounds::{median, seconds},
     threads::together,
@@ -30,9 +30,9 @@ const RECEIVE_BUFFER: usize = 512 << 20;
 const SILENCE: Duration = Duration::from_millis(200);
 
 /// Nanoseconds to send a packet, which on a veth includes its whole way to the receiver's socket.
-pub fn cost(wire: &Wire) -> Result<f64> {
+pub fn cost(link: &Link) -> Result<f64> {
     const BATCHES: usize = 200;
-    let (sender, receiver) = sockets(wire)?;
+    let (sender, receiver) = sockets(link)?;
     let (mut sender, mut receiver) = (Batches::new(sender), Batches::new(receiver));
     let mut times = Vec::new();
     for _ in 0..BATCHES {
@@ -43,9 +43,9 @@ pub fn cost(wire: &Wire) -> Result<f64> {
 }
 
 /// The median milliseconds from a send to the receiver's waking, at a packet a millisecond.
-pub fn one_way_time(wire: &Wire) -> Result<f64> {
+pub fn one_way_time(link: &Link) -> Result<f64> {
     const PACKETS: usize = 300;
-    let (sender, receiver) = wire.udp_to(FAR)?;
+    let (sender, receiver) = link.udp_to(FAR)?;
     receiver.set_read_timeout(Some(Duration::from_secs(5)))?;
     let send = || {
         for _ in 0..PACKETS {
@@ -71,8 +71,8 @@ pub struct Paced {
 }
 
 /// Sends at this many packets a second, for a second.
-pub fn pace(wire: &Wire, rate: u32) -> Result<Paced> {
-    let (sender, receiver) = sockets(wire)?;
+pub fn pace(link: &Link, rate: u32) -> Result<Paced> {
+    let (sender, receiver) = sockets(link)?;
     let batches = rate / BATCH as u32;
     let is_sent = AtomicBool::new(false);
     let send = || {
@@ -106,8 +106,8 @@ pub fn pace(wire: &Wire, rate: u32) -> Result<Paced> {
     Ok(Paced { sent, received, rate: sent as f64 / span.as_secs_f64() })
 }
 
-fn sockets(wire: &Wire) -> Result<(UdpSocket, UdpSocket)> {
-    let (sender, receiver) = wire.udp_to(FAR)?;
+fn sockets(link: &Link) -> Result<(UdpSocket, UdpSocket)> {
+    let (sender, receiver) = link.udp_to(FAR)?;
     setsockopt(&receiver, sockopt::RcvBufForce, &RECEIVE_BUFFER)?;
     Ok((sender, receiver))
 }

@@ -15,7 +15,7 @@ use landfall_protocol::{
 use super::resources::Resources;
 use crate::{
     agent::Agent,
-    network::wire::{LISTED, Wire},
+    network::link::{LISTED, Link},
     table::{Row, SECONDS},
 };
 
@@ -25,7 +25,7 @@ const ROUNDS: usize = 50;
 
 /// The faults that are not on the lab node hit this, and are checked against what arrives.
 pub struct Traffic {
-    wire: Wire,
+    link: Link,
     sender: UdpSocket,
     receiver: UdpSocket,
 }
@@ -40,13 +40,13 @@ pub fn measure(program: &Path) -> Result<Vec<Row>> {
     rounds(&agent, ROUNDS - 2)?;
     let mut rows = Resources::of(pid)?.beside(&early, "5,000 cycles on a connection", "after 200");
 
-    agent.hang_up()?;
+    agent.disconnect()?;
     let early = Resources::of(pid)?;
     for _ in 0..ROUNDS {
         agent.reconnect()?;
         start_lab(&agent.connection)?;
         rounds(&agent, 1)?;
-        agent.hang_up()?;
+        agent.disconnect()?;
     }
     rows.extend(Resources::of(pid)?.beside(&early, "5,000 more on 50 connections", "before"));
     rows.push(Row::new("Those 10,000 cycles", began.elapsed().as_secs_f64(), SECONDS));
@@ -61,10 +61,10 @@ pub fn start_lab(connection: &Connection) -> Result<()> {
 
 impl Traffic {
     pub fn new() -> Result<Self> {
-        let wire = Wire::new()?;
-        let (sender, receiver) = wire.udp_to(LISTED)?;
+        let link = Link::new()?;
+        let (sender, receiver) = link.udp_to(LISTED)?;
         receiver.set_read_timeout(Some(Duration::from_secs(5)))?;
-        Ok(Self { wire, sender, receiver })
+        Ok(Self { link, sender, receiver })
     }
 
     /// 100 cycles.
@@ -83,7 +83,7 @@ impl Traffic {
                 peers: vec![IpAddr::from(LISTED.v4()).into()],
                 ..Default::default()
             };
-            let fault = agent.arm(&self.wire, effect.on(packets))?;
+            let fault = agent.arm(&self.link, effect.on(packets))?;
             self.sender.send(&[u8::from(effect == delay)])?;
             if effect == delay {
                 let mut first = [0];

@@ -1,16 +1,14 @@
-//! A serving agent that has no controller: before its first, and after one that used it well.
+//! A serving agent that has no controller: before any connects, and after 100 faults.
 
 use std::{path::Path, thread, time::Duration};
 
 use anyhow::Result;
 use nix::{time::ClockId, unistd::Pid};
 
-use super::{
-    cycles::{Traffic, start_lab},
-    resources::resident_megabytes,
-};
+use super::cycles::{Traffic, start_lab};
 use crate::{
     agent::Agent,
+    measure::resident_megabytes,
     table::{Bound, MEGABYTES, PERCENT, Row},
 };
 
@@ -18,12 +16,12 @@ const WATCHED: Duration = Duration::from_secs(10);
 
 pub fn measure(program: &Path) -> Result<Vec<Row>> {
     let mut agent = Agent::start(program)?;
-    agent.hang_up()?;
+    agent.disconnect()?;
     let fresh = watch("Idle and fresh", agent.pid())?;
     agent.reconnect()?;
     start_lab(&agent.connection)?;
     Traffic::new()?.round(&agent)?;
-    agent.hang_up()?;
+    agent.disconnect()?;
     Ok(fresh.into_iter().chain(watch("Idle after 100 faults", agent.pid())?).collect())
 }
 

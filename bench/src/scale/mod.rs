@@ -35,15 +35,9 @@ enum Case {
 
 /// A missed target is only printed. It fails if a fault did not do what was measured.
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let is_wanted = |case: &&Case| arguments.cases.is_empty() || arguments.cases.contains(case);
-    println!("{}", table::HEADING);
-    for case in Case::value_variants().iter().filter(is_wanted) {
-        let rows = match case {
-            Case::Lab => lab::measure(&arguments.landfall),
-            Case::Cycles => cycles::measure(&arguments.agent),
-            Case::Idle => idle::measure(&arguments.agent),
-        };
-        rows?.iter().for_each(|row| println!("{row}"));
-    }
-    Ok(())
+    table::print_cases(&arguments.cases, |case| match case {
+        Case::Lab => lab::measure(&arguments.landfall),
+        Case::Cycles => cycles::measure(&arguments.agent),
+        Case::Idle => idle::measure(&arguments.agent),
+    })
 }

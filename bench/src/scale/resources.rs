@@ -3,9 +3,11 @@
 use std::{fs, thread, time::Duration};
 
 use anyhow::Result;
-use procfs::process::Process;
 
-use crate::table::{Bound, COUNT, MEGABYTES, Row};
+use crate::{
+    measure::resident_megabytes,
+    table::{Bound, COUNT, MEGABYTES, Row},
+};
 
 /// The kernel frees maps and programs a grace period after their last use.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
@@ -39,9 +41,4 @@ impl Resources {
         let memory = memory.beside(early_name, early.megabytes);
         counts.chain([memory.ratio_target(Bound::AtMost(HEAP_NOISE))]).collect()
     }
-}
-
-pub fn resident_megabytes(pid: u32) -> Result<f64> {
-    let pages = Process::new(pid.cast_signed())?.statm()?.resident;
-    Ok((pages * procfs::page_size()) as f64 / 1e6)
 }

@@ -5,8 +5,8 @@ use anyhow::Result;
 use crate::{
     agent::Agent,
     network::{
+        link::{Family, Link, listed_peers},
         nft,
-        wire::{Family, Wire, listed_peers},
     },
     rounds::{interleave, seconds},
     table::{Bound, MILLISECONDS, Row},
@@ -20,17 +20,17 @@ enum Tool {
 pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
     let peers = listed_peers(Family::IPv4, 1);
     let add_rules = nft::add_rules(&peers);
-    let cycle = |wire: &Wire| seconds(|| agent.heal(agent.arm_drop(wire, &peers)?).map(drop));
-    let nft_cycle = |wire: &Wire, add, remove| Ok(nft::time(wire, add)? + nft::time(wire, remove)?);
+    let cycle = |link: &Link| seconds(|| agent.heal(agent.arm_drop(link, &peers)?).map(drop));
+    let nft_cycle = |link: &Link, add, remove| Ok(nft::time(link, add)? + nft::time(link, remove)?);
 
     // An untimed cycle shows that both do the job, and leaves the engine and the table in place.
-    let (hooked, with_table) = (Wire::new()?, nft::wire_with("")?);
+    let (hooked, with_table) = (Link::new()?, nft::link_with("")?);
     agent.heal_idle_drop(&hooked, agent.arm_drop(&hooked, &peers)?)?;
-    hooked.ensure_whole()?;
+    hooked.ensure_connected()?;
     nft::time(&with_table, &add_rules)?;
-    with_table.ensure_cut()?;
+    with_table.ensure_dropping()?;
     nft::time(&with_table, nft::REMOVE_RULES)?;
-    with_table.ensure_whole()?;
+    with_table.ensure_connected()?;
 
     let warm = interleave(101, [Tool::Landfall, Tool::Nft], |tool| match tool {
         Tool::Landfall => cycle(&hooked),
@@ -38,8 +38,8 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
     })?;
     let add_all = nft::ADD_TABLE.to_owned() + &add_rules;
     let cold = interleave(9, [Tool::Landfall, Tool::Nft], |tool| match tool {
-        Tool::Landfall => cycle(&Wire::new()?),
-        Tool::Nft => nft_cycle(&Wire::new()?, &add_all, nft::REMOVE_TABLE),
+        Tool::Landfall => cycle(&Link::new()?),
+        Tool::Nft => nft_cycle(&Link::new()?, &add_all, nft::REMOVE_TABLE),
     })?;
 
     let row = |measure, [ours, theirs]: [f64; 2]| {

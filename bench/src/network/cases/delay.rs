@@ -8,9 +8,9 @@ use landfall_protocol::{Direction, Evidence, PacketEffect, PacketSelection, nano
 use crate::{
     agent::Agent,
     network::{
+        link::{FAR, Link},
         tcp,
         udp::{self, Paced},
-        wire::{FAR, Wire},
     },
     rounds::{interleave, median},
     table::{Bound, COUNT, GIGABITS, MILLISECONDS, Row, THOUSANDS_A_SECOND},
@@ -22,10 +22,10 @@ const RATES: [u32; 5] = [100, 200, 300, 400, 600];
 const ROUNDS: usize = 5;
 
 pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
-    let (wire, bare) = (Wire::new()?, Wire::new()?);
-    let beside_bare = |measure: fn(&Wire) -> Result<f64>| -> Result<[f64; 2]> {
-        let both = || interleave(ROUNDS, [&wire, &bare], |wire| measure(wire));
-        let (figures, evidence) = delayed(agent, &wire, both)?;
+    let (link, bare) = (Link::new()?, Link::new()?);
+    let beside_bare = |measure: fn(&Link) -> Result<f64>| -> Result<[f64; 2]> {
+        let both = || interleave(ROUNDS, [&link, &bare], |link| measure(link));
+        let (figures, evidence) = delayed(agent, &link, both)?;
         ensure!(
             evidence.landed > 0 && evidence.escaped == Some(0),
             "{}",
@@ -42,19 +42,19 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
             .beside("bare, undelayed", bare_speed)
             .target(Bound::AtLeast(3.35)),
     ];
-    rows.extend(packet_rates(agent, &wire)?);
+    rows.extend(packet_rates(agent, &link)?);
     Ok(rows)
 }
 
 fn delayed<T>(
     agent: &Agent,
-    wire: &Wire,
+    link: &Link,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Evidence)> {
     let peers = vec![IpAddr::from(FAR.v4()).into()];
     let packets = PacketSelection { peers, direction: Direction::Out, ..Default::default() };
     let effect = PacketEffect::Delay { by: nanos(DELAY), jitter: 0, queue: None };
-    let fault = agent.arm(wire, effect.on(packets))?;
+    let fault = agent.arm(link, effect.on(packets))?;
     Ok((work()?, agent.heal(fault)?))
 }
 
@@ -83,9 +83,9 @@ impl Step {
     }
 }
 
-fn packet_rates(agent: &Agent, wire: &Wire) -> Result<Vec<Row>> {
+fn packet_rates(agent: &Agent, link: &Link) -> Result<Vec<Row>> {
     let step = |thousands| {
-        let (paced, evidence) = delayed(agent, wire, || udp::pace(wire, thousands * 1_000))?;
+        let (paced, evidence) = delayed(agent, link, || udp::pace(link, thousands * 1_000))?;
         Ok(Step { thousands, paced, evidence })
     };
     let round = |_| RATES.into_iter().map(step).collect();

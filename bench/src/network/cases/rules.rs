@@ -6,8 +6,8 @@ use crate::{
     agent::Agent,
     network::{
         classifier::Hook,
+        link::{FAR, Family, LISTED, Link, listed_peers},
         nft, tcp, udp,
-        wire::{FAR, Family, LISTED, Wire, listed_peers},
     },
     rounds::interleave,
     table::{Bound, GIGABITS, NANOSECONDS, Row},
@@ -24,19 +24,19 @@ pub fn measure(agent: &Agent) -> Result<Vec<Row>> {
 }
 
 fn programs_alone(agent: &Agent, family: Family) -> Result<Vec<Row>> {
-    let (one, many, idle) = (Wire::new()?, Wire::new()?, Wire::new()?);
+    let (one, many, idle) = (Link::new()?, Link::new()?, Link::new()?);
     let faults = [
         (&one, agent.arm_drop(&one, &listed_peers(family, 1))?),
         (&many, agent.arm_drop(&many, &listed_peers(family, MANY))?),
     ];
     let mut rows = Vec::new();
     for hook in HOOKS {
-        let [one, many, floor] = interleave(21, [&one, &many, &idle], |wire| {
-            if std::ptr::eq(*wire, &idle) {
+        let [one, many, floor] = interleave(21, [&one, &many, &idle], |link| {
+            if std::ptr::eq(*link, &idle) {
                 // Between faults the program returns at once, which shows the test run's own cost.
-                agent.heal(agent.arm_drop(wire, &listed_peers(family, 1))?)?;
+                agent.heal(agent.arm_drop(link, &listed_peers(family, 1))?)?;
             }
-            hook.run(wire, family, FAR, 500_000)
+            hook.run(link, family, FAR, 500_000)
         })?;
         let name = |rules| format!("`{}`, {family:?} TCP, {rules}", hook.program_name());
         rows.extend([
@@ -49,9 +49,9 @@ fn programs_alone(agent: &Agent, family: Family) -> Result<Vec<Row>> {
         ]);
     }
     // A frame or a context that the programs ignored would be fast for the wrong reason.
-    for (wire, fault) in faults {
+    for (link, fault) in faults {
         for hook in HOOKS {
-            hook.run(wire, family, LISTED, 1)?;
+            hook.run(link, family, LISTED, 1)?;
         }
         let landed = agent.heal(fault)?.landed;
         ensure!(landed == 2, "{landed} test frames were dropped, rather than a listed peer's two");
@@ -61,21 +61,21 @@ fn programs_alone(agent: &Agent, family: Family) -> Result<Vec<Row>> {
 
 fn beside_nftables(agent: &Agent) -> Result<Vec<Row>> {
     let (one_peer, many_peers) = (listed_peers(Family::IPv4, 1), listed_peers(Family::IPv4, MANY));
-    let (bare, one, many) = (Wire::new()?, Wire::new()?, Wire::new()?);
+    let (bare, one, many) = (Link::new()?, Link::new()?, Link::new()?);
     let faults =
         [(&one, agent.arm_drop(&one, &one_peer)?), (&many, agent.arm_drop(&many, &many_peers)?)];
-    let nft_one = nft::wire_with(&nft::add_rules(&one_peer))?;
-    let nft_many = nft::wire_with(&nft::add_rules(&many_peers))?;
-    let nft_set = nft::wire_with(&nft::add_set(&many_peers))?;
+    let nft_one = nft::link_with(&nft::add_rules(&one_peer))?;
+    let nft_many = nft::link_with(&nft::add_rules(&many_peers))?;
+    let nft_set = nft::link_with(&nft::add_set(&many_peers))?;
 
-    let wires = [&bare, &one, &many, &nft_one, &nft_many, &nft_set];
-    let [bare_cost, costs @ ..] = interleave(61, wires, |wire| udp::cost(wire))?;
-    let [_, hooked @ ..] = wires;
-    let speeds = interleave(15, hooked, |wire| tcp::throughput(wire))?;
-    for (wire, fault) in faults {
-        agent.heal_idle_drop(wire, fault)?;
+    let links = [&bare, &one, &many, &nft_one, &nft_many, &nft_set];
+    let [bare_cost, costs @ ..] = interleave(61, links, |link| udp::cost(link))?;
+    let [_, hooked @ ..] = links;
+    let speeds = interleave(15, hooked, |link| tcp::throughput(link))?;
+    for (link, fault) in faults {
+        agent.heal_idle_drop(link, fault)?;
     }
-    [nft_one, nft_many, nft_set].iter().try_for_each(Wire::ensure_cut)?;
+    [nft_one, nft_many, nft_set].iter().try_for_each(Link::ensure_dropping)?;
 
     let added = format!("Added to a UDP packet's {bare_cost:.0} ns");
     let measures =

@@ -48,22 +48,22 @@ pub fn listed_peers(family: Family, count: u16) -> Vec<IpAddr> {
     (0..count).map(|index| address(Host(LISTED.0 + 2 * index))).collect()
 }
 
-pub struct Wire {
+pub struct Link {
     pub near: Namespace,
     pub far: Namespace,
 }
 
-impl Wire {
+impl Link {
     /// The Ethernet addresses of the near and the far end.
     pub const MAC_ADDRESSES: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]];
 
     pub fn new() -> Result<Self> {
-        let wire = Self { near: Namespace::new(), far: Namespace::new() };
-        let far = wire.far.path();
-        let link =
+        let link = Self { near: Namespace::new(), far: Namespace::new() };
+        let far = link.far.path();
+        let add =
             format!("ip link add {INTERFACE} type veth peer {INTERFACE} netns {}", far.display());
-        wire.near.run(&link);
-        let ends = [(&wire.near, &[NEAR][..]), (&wire.far, &[FAR, LISTED])];
+        link.near.run(&add);
+        let ends = [(&link.near, &[NEAR][..]), (&link.far, &[FAR, LISTED])];
         for ((end, hosts), mac) in ends.into_iter().zip(Self::MAC_ADDRESSES) {
             for host in hosts {
                 end.run(&format!("ip address add {}/16 dev {INTERFACE}", host.v4()));
@@ -72,9 +72,9 @@ impl Wire {
             end.run(&format!("ip link set {INTERFACE} address {mac} up"));
         }
         for host in [FAR, LISTED] {
-            eventually("a first packet", || wire.reaches(host).unwrap());
+            eventually("a first packet", || link.reaches(host).unwrap());
         }
-        Ok(wire)
+        Ok(link)
     }
 
     /// A connected sender at the near end, and its receiver.
@@ -86,12 +86,12 @@ impl Wire {
     }
 
     /// Sends one packet to the listed peer, and fails if it arrives.
-    pub fn ensure_cut(&self) -> Result<()> {
+    pub fn ensure_dropping(&self) -> Result<()> {
         ensure!(!self.reaches(LISTED)?, "the drop that was measured is not in force");
         Ok(())
     }
 
-    pub fn ensure_whole(&self) -> Result<()> {
+    pub fn ensure_connected(&self) -> Result<()> {
         ensure!(self.reaches(LISTED)?, "a drop is still in force after its removal");
         Ok(())
     }
