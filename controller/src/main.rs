@@ -5,6 +5,6 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    landfall_drivers::keeper::serve_if_asked();
+    landfall_drivers::supervisor::serve_if_asked();
     landfall::dispatch(landfall::CommandLine::try_parse())
 }

@@ -6,13 +6,12 @@
 //! The items serve Landfall's controller and may change in any release.
 
 mod etcd;
-pub mod keeper;
-
 mod nats;
 mod postgres;
 mod prefixed;
 mod redis;
 mod stdio;
+pub mod supervisor;
 
 use std::{
     net::{IpAddr, SocketAddr},

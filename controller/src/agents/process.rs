@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use landfall_drivers::keeper::{Kept, Terms};
+use landfall_drivers::supervisor::{KillPolicy, Supervised};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -27,7 +27,7 @@ enum Started {
     /// It knows its controller as its parent, and ends with its stdin.
     Agent(Child),
     /// Such as ssh, which can hang where it does not read its stdin.
-    Carrier(Kept),
+    Carrier(Supervised),
 }
 
 impl Process {
@@ -39,8 +39,8 @@ impl Process {
     /// An agent's watchdog, or a connection that ssh shares with the user, has to outlive it.
     pub fn carrier(mut command: Command) -> io::Result<Self> {
         with_pipes(&mut command).stderr(Stdio::piped());
-        let terms = Terms { grace: EXIT_TIMEOUT, spares_other_groups: true };
-        Ok(Self(Mutex::new(Started::Carrier(Kept::start_with(command, terms, |_| {})?))))
+        let policy = KillPolicy { grace: EXIT_TIMEOUT, spares_other_groups: true };
+        Ok(Self(Mutex::new(Started::Carrier(Supervised::start_with(command, policy, |_| {})?))))
     }
 
     pub fn pipes(&self) -> Result<(ChildStdout, ChildStdin)> {
@@ -56,7 +56,7 @@ impl Process {
 
     pub fn kill(&self) {
         match &mut *self.started() {
-            Started::Carrier(kept) => kept.kill(),
+            Started::Carrier(supervised) => supervised.kill(),
             Started::Agent(child) => {
                 if matches!(child.try_wait(), Ok(None)) {
                     _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
@@ -74,7 +74,7 @@ impl Started {
     fn child(&mut self) -> &mut Child {
         match self {
             Self::Agent(child) => child,
-            Self::Carrier(kept) => &mut kept.keeper,
+            Self::Carrier(supervised) => &mut supervised.supervisor,
         }
     }
 }

@@ -9,14 +9,14 @@ use std::{
     time::Duration,
 };
 
-use crate::{Endpoint, keeper::Kept};
+use crate::{Endpoint, supervisor::Supervised};
 
 /// As for a line of a history.
 const LONGEST_LINE: u64 = 16 << 20;
 
 /// Dropping it kills the program and all that it started.
 pub struct Process {
-    program: Kept,
+    program: Supervised,
     /// Taken to another thread, since a write to a program that does not read never returns.
     requests: mpsc::Sender<String>,
     answers: Receiver<String>,
@@ -28,7 +28,7 @@ impl Process {
         words: &[String],
         Endpoint { folder, log, .. }: &Endpoint,
     ) -> Result<Self, String> {
-        let spawn = || -> io::Result<Kept> {
+        let spawn = || -> io::Result<Supervised> {
             let log = log.as_ref().map(|log| File::options().create(true).append(true).open(log));
             let has_path = words[0].contains('/');
             let mut command =
@@ -39,10 +39,10 @@ impl Process {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .stderr(log.transpose()?.map_or_else(Stdio::null, Stdio::from));
-            Kept::start(command)
+            Supervised::start(command)
         };
         let mut program = spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let pipes = program.keeper.stdin.take().zip(program.keeper.stdout.take());
+        let pipes = program.supervisor.stdin.take().zip(program.supervisor.stdout.take());
         let (input, output) = pipes.expect("both are pipes");
         let ((requests, to_send), (received, answers)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || relay(input, output, &to_send, &received));
@@ -58,7 +58,7 @@ impl Process {
                 // Its exit comes a moment after the end of its output.
                 thread::sleep(Duration::from_millis(50));
                 self.program.kill();
-                let ended = self.program.keeper.wait();
+                let ended = self.program.supervisor.wait();
                 let status = ended.map_or(String::new(), |status| format!(" ({status})"));
                 Err(format!("ended{status}; its stderr is in driver.log"))
             }

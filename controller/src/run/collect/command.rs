@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use landfall_drivers::keeper::Kept;
+use landfall_drivers::supervisor::Supervised;
 
 use super::Collector;
 use crate::{
@@ -56,8 +56,8 @@ impl Collector<'_> {
                 .stdin(Stdio::null())
                 .stdout(File::create(&stdout)?)
                 .stderr(File::create(&stderr)?);
-            let kept = Kept::start(process).context("it cannot be started")?;
-            let status = await_exit(kept, command.timeout, [&stdout, &stderr])?;
+            let supervised = Supervised::start(process).context("it cannot be started")?;
+            let status = await_exit(supervised, command.timeout, [&stdout, &stderr])?;
             status.code().with_context(|| format!("it died of {status}"))
         };
         let ending = run().map_err(|error| format!("{error:#}"));
@@ -67,10 +67,14 @@ impl Collector<'_> {
     }
 }
 
-fn await_exit(mut kept: Kept, timeout: Duration, outputs: [&Path; 2]) -> Result<ExitStatus> {
+fn await_exit(
+    mut supervised: Supervised,
+    timeout: Duration,
+    outputs: [&Path; 2],
+) -> Result<ExitStatus> {
     let deadline = Instant::now() + timeout;
     loop {
-        let status = kept.keeper.try_wait()?;
+        let status = supervised.supervisor.try_wait()?;
         for output in outputs {
             ensure!(fs::metadata(output)?.len() <= LONGEST_OUTPUT, "it printed over 512 MiB");
         }

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
-use landfall_drivers::keeper::{Kept, Terms};
+use landfall_drivers::supervisor::{KillPolicy, Supervised};
 use landfall_protocol::Exit;
 
 use self::{output::Output, user::Invoker};
@@ -41,12 +41,12 @@ impl SingleRun<'_> {
         recorder.record(Fact::Began { seed: self.seed, purpose, utc: utc_now() });
         let cut_short = |error| recorder.cut_short(error);
         match self.start(job, folder, &recorder) {
-            Ok((mut kept, mut output)) => {
-                self.follow(job, &mut kept, &mut output, &recorder).unwrap_or_else(cut_short);
+            Ok((mut supervised, mut output)) => {
+                self.follow(job, &mut supervised, &mut output, &recorder).unwrap_or_else(cut_short);
                 output.end_lines();
                 recorder.record(Fact::TearingDown);
                 // The verdict is settled, and dropping it ends the command in any case.
-                _ = wind_down(&mut kept, &mut output);
+                _ = wind_down(&mut supervised, &mut output);
             }
             Err(error) => cut_short(error.context(format!("{} cannot be started", job.program))),
         }
@@ -58,7 +58,7 @@ impl SingleRun<'_> {
         job: &Job,
         folder: &Path,
         recorder: &'a Recorder,
-    ) -> Result<(Kept, Output<'a>)> {
+    ) -> Result<(Supervised, Output<'a>)> {
         let artifacts = &std::path::absolute(self.files.artifact("files"))?;
         fs::create_dir_all(artifacts)?;
         let values = Placeholders { seed: self.seed, duration: self.duration, artifacts, folder };
@@ -81,21 +81,21 @@ impl SingleRun<'_> {
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         // Taken first, so that a command which lasts just as long as it is told to is not short.
         let at = recorder.now();
-        let kept = Kept::start_with(command, Terms::default(), |command| {
+        let supervised = Supervised::start_with(command, KillPolicy::default(), |command| {
             invoker.iter().for_each(|invoker| invoker.impersonate_in(command));
             command.envs(job.environment.iter().map(|(name, value)| (name, values.fill(value))));
         })?;
         let words = [vec![job.program.clone()], arguments].concat();
         let user = user::name_of(invoker.map_or_else(nix::unistd::geteuid, |it| it.uid));
         recorder.record_at(at, Fact::CommandStarted { words, user });
-        Ok((kept, Output::new([stdout, stderr], job.max_output, recorder)))
+        Ok((supervised, Output::new([stdout, stderr], job.max_output, recorder)))
     }
 
     /// Until it has exited and all that it printed is read, or else says why it has to be stopped.
     fn follow(
         &self,
         job: &Job,
-        kept: &mut Kept,
+        supervised: &mut Supervised,
         output: &mut Output,
         recorder: &Recorder,
     ) -> Result<()> {
@@ -104,7 +104,7 @@ impl SingleRun<'_> {
         loop {
             output.read()?;
             recorder.progress.note_lines(started.elapsed(), output.lines);
-            if let Some(status) = kept.keeper.try_wait()? {
+            if let Some(status) = supervised.supervisor.try_wait()? {
                 let exit = status.code().map(Exit::Code).or(status.signal().map(Exit::Signal));
                 let exit = exit.context("it has no exit status")?;
                 recorder.record(Fact::CommandEnded { exit });
@@ -124,14 +124,14 @@ impl SingleRun<'_> {
     }
 }
 
-fn wind_down(kept: &mut Kept, output: &mut Output) -> Result<()> {
+fn wind_down(supervised: &mut Supervised, output: &mut Output) -> Result<()> {
     let deadline = Instant::now() + TIME_TO_END;
-    kept.terminate();
-    while kept.keeper.try_wait()?.is_none() && Instant::now() < deadline {
+    supervised.terminate();
+    while supervised.supervisor.try_wait()?.is_none() && Instant::now() < deadline {
         output.read()?;
     }
-    kept.kill();
-    kept.keeper.wait()?;
+    supervised.kill();
+    supervised.supervisor.wait()?;
     while output.read()? {}
     output.end_lines();
     Ok(())

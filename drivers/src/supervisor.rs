@@ -1,8 +1,8 @@
 //! Starts programs that cannot outlive this process, however it ends.
 //!
-//! A parent-death signal reaches one process, and a process group misses those that leave it. So each
-//! program gets a parent of its own, its keeper, which adopts whatever the program leaves behind. The
-//! keeper is this executable again: its `main` has to begin with [`serve_if_asked`].
+//! A parent-death signal reaches one process, and a process group misses the processes that leave
+//! it. So each program gets a supervisor as its parent, which adopts the program's orphans. The
+//! supervisor is this executable again, whose `main` has to begin with [`serve_if_asked`].
 
 use std::{
     env,
@@ -26,16 +26,16 @@ use nix::{
     unistd::{ForkResult, Pid, alarm, fork, getppid, setpgid},
 };
 
-/// Without Landfall's name in it, so that `pkill -f landfall` leaves the keepers to do their work.
-const NAME: &CStr = c"process-keeper";
-/// Has a keeper kill what it keeps.
-const END: Signal = Signal::SIGUSR1;
-/// For what has left the program's group, such as the watchdog of a fault that it injected.
-const SECONDS_TO_TIDY_UP: u32 = 5;
+/// Lacks Landfall's name, so that supervisors survive `pkill -f landfall` and can clean up.
+const NAME: &CStr = c"run-supervisor";
+/// Asks a supervisor to kill its program.
+const KILL_REQUEST: Signal = Signal::SIGUSR1;
+/// For processes that left the program's group, such as the watchdog of a fault that it injected.
+const CLEANUP_SECONDS: u32 = 5;
 
-/// What a keeper kills, and when.
+/// What a supervisor kills, and when.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct KillPolicy {
     /// How long the program has to end by itself once this process is gone, in whole seconds.
     pub grace: Duration,
     /// Whether to kill only the program's process group.
@@ -44,65 +44,65 @@ pub struct Terms {
 
 /// A program in a process group of its own. All that it started is killed when it ends, when this is
 /// dropped, and when this process dies.
-pub struct Kept {
-    /// It has the program's pipes, and ends as the program did once nothing else is left. It is
-    /// not to be killed.
-    pub keeper: Child,
+pub struct Supervised {
+    /// Has the program's pipes, and exits as the program did once no other process is left. Never
+    /// kill the supervisor itself.
+    pub supervisor: Child,
 }
 
-impl Kept {
+impl Supervised {
     /// With no grace, and sparing nothing.
     pub fn start(command: Command) -> io::Result<Self> {
-        Self::start_with(command, Terms::default(), |_| {})
+        Self::start_with(command, KillPolicy::default(), |_| {})
     }
 
-    /// A `pre_exec` that `adjust` adds applies to the program and not to its keeper.
+    /// A `pre_exec` that `adjust` adds applies to the program and not to its supervisor.
     #[allow(unsafe_code, reason = "`Command` cannot put a process between itself and its program")]
     pub fn start_with(
         mut command: Command,
-        terms: Terms,
+        policy: KillPolicy,
         adjust: impl FnOnce(&mut Command),
     ) -> io::Result<Self> {
-        let (grace, spares) = (terms.grace.as_secs(), u8::from(terms.spares_other_groups));
-        let told = CString::new(format!("{} {grace} {spares}", process::id()))?;
+        let (grace, spares) = (policy.grace.as_secs(), u8::from(policy.spares_other_groups));
+        let settings = CString::new(format!("{} {grace} {spares}", process::id()))?;
         // SAFETY: it runs between fork and exec, and neither allocates nor takes a lock.
-        unsafe { command.process_group(0).pre_exec(move || split(&told)) };
+        unsafe { command.process_group(0).pre_exec(move || fork_supervisor(&settings)) };
         adjust(&mut command);
-        // For a keeper that is killed all the same. It comes last, as a change of user clears it.
+        // In case the supervisor is killed. This comes last, as a change of user clears the signal.
         // SAFETY: it makes one system call.
         unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-        Ok(Self { keeper: command.spawn()? })
+        Ok(Self { supervisor: command.spawn()? })
     }
 
     /// Sends SIGTERM to the program's group.
     pub fn terminate(&mut self) {
-        self.tell(Signal::SIGTERM);
+        self.send(Signal::SIGTERM);
     }
 
     /// Has the program killed, and does not wait for it.
     pub fn kill(&mut self) {
-        self.tell(END);
+        self.send(KILL_REQUEST);
     }
 
-    fn tell(&mut self, signal: Signal) {
-        // Only until it has been waited for is its id sure to be its own.
-        if matches!(self.keeper.try_wait(), Ok(None)) {
-            _ = kill(Pid::from_raw(self.keeper.id().cast_signed()), signal);
+    fn send(&mut self, signal: Signal) {
+        // Once the supervisor has been waited for, another process may have its id.
+        if matches!(self.supervisor.try_wait(), Ok(None)) {
+            _ = kill(Pid::from_raw(self.supervisor.id().cast_signed()), signal);
         }
     }
 }
 
-impl Drop for Kept {
+impl Drop for Supervised {
     fn drop(&mut self) {
         self.kill();
-        _ = self.keeper.wait();
+        _ = self.supervisor.wait();
     }
 }
 
-/// Forks. The child returns to become the program, and the parent becomes its keeper.
+/// Forks. The child returns to become the program, and the parent becomes its supervisor.
 #[allow(unsafe_code, reason = "nix's `execve` allocates, which a forked child must not")]
-fn split(told: &CStr) -> io::Result<()> {
-    // No signal may end the keeper, or be lost before it listens.
+fn fork_supervisor(settings: &CStr) -> io::Result<()> {
+    // No signal may end the supervisor, or be lost before it listens.
     SigSet::all().thread_block()?;
     prctl::set_child_subreaper(true)?;
     // SAFETY: this process has one thread, and both halves go on to an exec.
@@ -112,7 +112,7 @@ fn split(told: &CStr) -> io::Result<()> {
     };
     let mut id = [0; 12];
     write!(&mut id[..], "{child}")?;
-    let arguments = [NAME.as_ptr(), told.as_ptr(), id.as_ptr().cast(), ptr::null()];
+    let arguments = [NAME.as_ptr(), settings.as_ptr(), id.as_ptr().cast(), ptr::null()];
     // SAFETY: each string ends with a NUL, each list with a null, and nothing here uses the pipes.
     unsafe {
         // The program's pipes have to end when the program closes them.
@@ -124,23 +124,23 @@ fn split(told: &CStr) -> io::Result<()> {
     Err(error)
 }
 
-/// Returns only if this process was not started as a keeper.
+/// Returns only if this process was not started as a supervisor.
 pub fn serve_if_asked() {
     if env::args_os().next().is_none_or(|name| name.as_encoded_bytes() != NAME.to_bytes()) {
         return;
     }
-    let told = Vec::from_iter(env::args().skip(1)).join(" ");
-    let numbers = Vec::from_iter(told.split(' ').map_while(|word| word.parse::<i32>().ok()));
+    let settings = Vec::from_iter(env::args().skip(1)).join(" ");
+    let numbers = Vec::from_iter(settings.split(' ').map_while(|word| word.parse::<i32>().ok()));
     let [owner, grace, spares, program] = numbers[..] else { return };
     _ = prctl::set_name(NAME);
     let (owner, program) = (Pid::from_raw(owner), Pid::from_raw(program));
     let mut status = watch(owner, program, grace.cast_unsigned());
     // A group's id is not given to another while it has members.
     _ = killpg(program, Signal::SIGKILL);
-    // A keeper can kill only its own children for certain, and each death hands it the next ones.
+    // Only direct children can be killed for certain. Each death makes the next generation direct.
     let is_due = |child: &Pid| spares == 0 || *child == program;
     let mut for_others = Signal::SIGTERM;
-    alarm::set(SECONDS_TO_TIDY_UP);
+    alarm::set(CLEANUP_SECONDS);
     while reap(program, &mut status) {
         let end =
             |child: Pid| kill(child, if child == program { Signal::SIGKILL } else { for_others });
@@ -151,14 +151,15 @@ pub fn serve_if_asked() {
             for_others = Signal::SIGKILL;
         }
     }
-    end_as(status.unwrap_or(ExitStatus::from_raw(libc::SIGKILL)));
+    exit_like(status.unwrap_or(ExitStatus::from_raw(libc::SIGKILL)));
 }
 
 /// Until the program ends, with its status, or is to be killed.
 fn watch(owner: Pid, program: Pid, grace: u32) -> Option<ExitStatus> {
-    // It also comes when only the thread that started the keeper ends, so it is just a reason to look.
+    // The signal also comes when only the starting thread ends, so the loop checks the parent.
     _ = prctl::set_pdeathsig(Signal::SIGCHLD);
-    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGALRM, END]);
+    let signals =
+        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGALRM, KILL_REQUEST]);
     let (mut status, mut is_orphan) = (None, false);
     while reap(program, &mut status) && status.is_none() {
         if !is_orphan && getppid() != owner {
@@ -199,9 +200,9 @@ fn children() -> Vec<Pid> {
 }
 
 #[allow(unsafe_code, reason = "nix has no real-time signals")]
-fn end_as(status: ExitStatus) -> ! {
+fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
-        // A core of the keeper's would replace the program's.
+        // A core dump of the supervisor would replace the program's.
         _ = prctl::set_dumpable(false);
         // SAFETY: the default action is no handler, and this process has nothing left to do.
         unsafe {
