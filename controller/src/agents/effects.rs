@@ -23,6 +23,7 @@ pub struct Prepared<'a> {
     effects: Vec<(Effect, OnceLock<FaultId>)>,
     /// If they are on several hosts, how far apart those may act.
     slack: Option<Nanos>,
+    flaps: bool,
 }
 
 pub struct Armed {
@@ -42,7 +43,8 @@ impl<'a> Prepared<'a> {
         let host = |effect: &Effect| fleet.host_of(&effect.node).first_node();
         let spans_hosts = effects.windows(2).any(|pair| host(&pair[0]) != host(&pair[1]));
         let slack = spans_hosts.then(|| 2 * fleet.clock_error() + nanos(REACTION));
-        for effect in &mut effects {
+        let flaps = effects.iter().any(Effect::flaps);
+        for effect in effects.iter_mut().filter(|_| flaps) {
             if let Fault::Packets(PacketFault { effect: PacketEffect::Watch { settle }, .. }) =
                 &mut effect.fault
             {
@@ -50,7 +52,7 @@ impl<'a> Prepared<'a> {
             }
         }
         let effects = effects.into_iter().map(|effect| (effect, OnceLock::new())).collect();
-        let prepared = Self { fleet, effects, slack };
+        let prepared = Self { fleet, effects, slack, flaps };
         // Watchers come first in the list and are prepared last. One that knew of a socket which
         // closed before its sender was prepared would count that socket's goodbye as an escape.
         prepared.or_heal(fleet.on_each(|host| {
@@ -72,7 +74,7 @@ impl<'a> Prepared<'a> {
     }
 
     /// Several hosts are given one moment to wait for, so that how far away each is plays no part.
-    /// Their watchers run ahead by the slack, and so never outlast another host's drop.
+    /// Their watchers end sooner by the slack, and so never outlast another host's drop.
     pub fn arm(&self, until: Nanos) -> Result<Armed, ConnectionError> {
         // Each host gets two requests before then.
         let moment = self.slack.map(|slack| self.fleet.now() + 2 * slack);
@@ -85,9 +87,17 @@ impl<'a> Prepared<'a> {
             )
         };
         let times = self.or_heal(self.fleet.on_each(|host| match self.slack {
-            Some(slack) => arm(host, WATCHERS, slack).and_then(|_| arm(host, OTHERS, 0)),
+            // These watchers have to keep in step with the drops, so they cannot wait for them.
+            Some(slack) if self.flaps => {
+                arm(host, WATCHERS, slack).and_then(|_| arm(host, OTHERS, 0))
+            }
+            Some(_) => arm(host, OTHERS, 0),
             None => arm(host, ALL, 0),
         }))?;
+        // A watcher that began sooner would count what a late host still sends as an escape.
+        if let Some(slack) = self.slack.filter(|_| !self.flaps) {
+            self.or_heal(self.fleet.on_each(|host| arm(host, WATCHERS, slack)))?;
+        }
         let times = times.into_iter().flatten();
         let at = times.clone().min().unwrap_or_else(|| self.fleet.now());
         Ok(Armed { at, spread: self.slack.and(times.max()).map(|last| last - at) })

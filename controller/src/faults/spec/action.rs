@@ -95,6 +95,10 @@ impl Effect {
         matches!(self.fault, Fault::Packets(PacketFault { effect: PacketEffect::Watch { .. }, .. }))
     }
 
+    pub fn flaps(&self) -> bool {
+        matches!(&self.fault, Fault::Packets(fault) if fault.packets.flap.is_some())
+    }
+
     pub fn trace(&self) -> Option<&Trace> {
         if let Fault::Packets(fault) = &self.fault { fault.packets.trace.as_ref() } else { None }
     }

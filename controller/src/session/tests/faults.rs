@@ -1,6 +1,14 @@
 //! Faults begin and end as planned. The fake agent checks that each run heals all of its own.
 
+use landfall_protocol::{PacketEffect, PacketSelection};
+
 use super::*;
+use crate::{
+    agents::{Fleet, Prepared},
+    base::NodeId,
+    cluster::Host,
+    faults::Effect,
+};
 
 const NOT_PROVEN: &str = "INCONCLUSIVE-fault-not-proven";
 const THREE: Case = Case { nodes: 3, duration: "3s", ..SOUND };
@@ -119,4 +127,19 @@ fn an_agent_that_is_lost_ends_the_run_at_once() {
     let run = Case { flaw: Flaw::Lost, more, ..THREE }.expect(NOT_PROVEN, "the agent was lost");
     let cut_short = run.facts().time_of(|fact| matches!(fact, Fact::CutShort { .. }));
     assert!(cut_short.unwrap() < 700 * MILLISECOND, "{:#?}", run.timeline());
+}
+
+#[test]
+fn no_host_counts_escapes_before_every_host_drops() {
+    let nodes = [1, 2].map(|it| (NodeId::numbered(it), Host { sudo: it == 1, ..Host::default() }));
+    let environment = Box::leak(Box::new(Fake::new(Flaw::None, 0)));
+    let fleet = Fleet::connect(&nodes, 0, environment, false, drop).unwrap();
+    let effects = [PacketEffect::Watch { settle: 0 }, PacketEffect::Drop].map(|effect| {
+        nodes.each_ref().map(|(node, _)| Effect::on(node, effect.on(PacketSelection::default())))
+    });
+    let prepared = Prepared::new(&fleet, effects.into_iter().flatten().collect()).unwrap();
+    prepared.arm(Nanos::MAX / 2).unwrap();
+    let mut parts = prepared.heal().unwrap();
+    parts.sort_by_key(|part| part.evidence.armed_at);
+    assert_eq!(Vec::from_iter(parts.iter().map(|part| part.watcher)), [false, false, true, true]);
 }
