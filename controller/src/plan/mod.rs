@@ -22,9 +22,9 @@ pub mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use schemars::{JsonSchema, Schema};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::{
     audits::Reason,
@@ -184,7 +184,24 @@ impl Plan {
 
 /// For editors. It knows keys and types, and `landfall plan check` also how they fit together.
 pub fn schema() -> Schema {
-    schemars::schema_for!(Raw)
+    let settings = SchemaSettings::default().with_transform(RecursiveTransform(forbid_null));
+    settings.into_generator().into_root_schema_for::<Raw>()
+}
+
+/// TOML has no null, and the choice would hide the wanted type in a validator's message.
+fn forbid_null(schema: &mut Schema) {
+    let Some(keys) = schema.as_object_mut() else { return };
+    keys.retain(|key, value| key != "default" || !value.is_null());
+    if let Some(Value::Array(types)) = keys.get_mut("type") {
+        types.retain(|name| name != "null");
+    }
+    if let Some(Value::Array(choices)) = keys.get("anyOf")
+        && let [Value::Object(wanted), other] = choices.clone().as_slice()
+        && other["type"] == "null"
+    {
+        keys.remove("anyOf");
+        wanted.iter().for_each(|(key, value)| _ = keys.entry(key).or_insert(value.clone()));
+    }
 }
 
 /// `scenarios_from` is resolved before a plan is read, and stands for its claims and scenarios.

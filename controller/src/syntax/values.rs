@@ -22,7 +22,8 @@ use serde::{
 use super::error::PlanError;
 use crate::base::Time;
 
-/// A value with its place in the plan. It wraps the TOML crate's, which has no schema.
+// A value with its place in the plan. It wraps the TOML crate's, which has no schema.
+// A doc comment here would become the description of each such key.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline, bound = "T: JsonSchema")]
@@ -55,7 +56,7 @@ impl<T> Deref for Spanned<T> {
     }
 }
 
-/// A value with a notation of its own. A plain number needs no quotes.
+// A value with a notation of its own. A plain number needs no quotes.
 #[derive(Clone, Copy, JsonSchema)]
 #[schemars(inline, with = "serde_json::Value", bound = "", extend("type" = ["string", "integer"]))]
 pub struct Parsed<T>(pub T);
