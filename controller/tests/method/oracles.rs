@@ -21,8 +21,9 @@ fn every_oracle_holds_on_a_sound_system() {
             {{ kind = 'exits' }},
             {{ kind = 'command', run = [{LANDFALL:?}, 'check', '--json', '--model=register', '{{history}}'] }}]"
     );
+    // Fairness counts what is served after the restart, which takes seconds on a busy host.
     let scenario =
-        Toy { more: &more, smoke: "duration = '1s', seeds = 2", ..SOUND }.expect("PASS-smoke", "");
+        Toy { more: &more, smoke: "duration = '5s', seeds = 2", ..SOUND }.expect("PASS-smoke", "");
     let checks = scenario["runs"][1]["checks"].as_array().unwrap();
     assert!(
         checks.len() == 12 && checks.iter().all(|check| check["checked"].as_u64() > Some(0)),
