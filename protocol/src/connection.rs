@@ -44,7 +44,7 @@ pub trait AgentLink: Send + Sync {
     fn ping(&self);
 
     /// The signs of life so far.
-    fn pulse(&self) -> Pulse;
+    fn liveness(&self) -> Liveness;
 }
 
 /// A live connection. Dropping it makes the agent heal every fault and remove the lab.
@@ -60,7 +60,7 @@ impl Deref for Connection {
 
 /// Signs of an agent's life.
 #[derive(Clone, Copy, Default)]
-pub struct Pulse {
+pub struct Liveness {
     /// Whether its stream has ended.
     pub has_stopped: bool,
     /// Pings since the latest answer to one.

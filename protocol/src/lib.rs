@@ -24,7 +24,7 @@ mod time;
 
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
 pub use clock::{Clock, ClockFault};
-pub use connection::{AgentLink, Connection, ConnectionError, Pulse};
+pub use connection::{AgentLink, Connection, ConnectionError, Liveness};
 pub use disk::{
     Change, Damage, DiskFault, FileChange, Filesystem, Harm, SECTOR, VolumeInfo, VolumeRequest,
     VolumeSpec,

@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Pulse, Reply, Request,
+    AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Liveness, Reply, Request,
     ToAgent, VERSION, connection::Answer, frame, monotonic_now,
 };
 
@@ -27,7 +27,7 @@ type Writer = Mutex<Box<dyn Write + Send>>;
 /// so makes the agent heal every fault and remove the lab.
 pub struct StreamLink {
     writer: Arc<Writer>,
-    pulse: Arc<Mutex<Pulse>>,
+    liveness: Arc<Mutex<Liveness>>,
     /// The error once the agent is lost: a late answer must not be taken for the next request's.
     answers: Mutex<Result<Receiver<Answer>, ConnectionError>>,
 }
@@ -40,11 +40,12 @@ impl StreamLink {
     ) -> Answer<Self> {
         let (sender, answers) = mpsc::channel();
         let writer: Arc<Writer> = Arc::new(Mutex::new(Box::new(writer)));
-        let pulse = Arc::<Mutex<Pulse>>::default();
-        let connection = Self { writer, pulse: pulse.clone(), answers: Mutex::new(Ok(answers)) };
+        let liveness = Arc::<Mutex<Liveness>>::default();
+        let connection =
+            Self { writer, liveness: liveness.clone(), answers: Mutex::new(Ok(answers)) };
         thread::spawn(move || {
-            read_frames(reader, &sender, &pulse, on_event);
-            pulse.lock().has_stopped = true;
+            read_frames(reader, &sender, &liveness, on_event);
+            liveness.lock().has_stopped = true;
         });
         connection.call(Request::Hello { version: VERSION })?;
         let writer = Arc::downgrade(&connection.writer);
@@ -87,13 +88,13 @@ impl AgentLink for StreamLink {
     }
 
     fn ping(&self) {
-        self.pulse.lock().unanswered += 1;
+        self.liveness.lock().unanswered += 1;
         // If this fails, so does the reading.
         _ = send(&self.writer, &ToAgent::Ping(monotonic_now()));
     }
 
-    fn pulse(&self) -> Pulse {
-        *self.pulse.lock()
+    fn liveness(&self) -> Liveness {
+        *self.liveness.lock()
     }
 }
 
@@ -124,7 +125,7 @@ fn send_heartbeats(writer: &Weak<Writer>) {
 fn read_frames(
     reader: impl Read,
     answers: &Sender<Answer>,
-    pulse: &Mutex<Pulse>,
+    liveness: &Mutex<Liveness>,
     mut on_event: impl FnMut(Event),
 ) {
     let mut reader = BufReader::new(reader);
@@ -137,7 +138,7 @@ fn read_frames(
             Ok(Some(FromAgent::Pong { sent, at })) => {
                 let now = monotonic_now();
                 let clock = Some(ClockMap::measured(sent.min(now), at, now));
-                *pulse.lock() = Pulse { clock, ..Pulse::default() };
+                *liveness.lock() = Liveness { clock, ..Liveness::default() };
             }
             Ok(None) => return,
             Err(error) => {

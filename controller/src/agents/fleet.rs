@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use landfall_protocol::{
     Adopted, Adoption, ClockMap, Connection, ConnectionError, Event, HEARTBEAT, LEASE, Lab,
-    LabNetwork, Nanos, Pulse, Refusal, Resource, monotonic_now, nanos,
+    LabNetwork, Liveness, Nanos, Refusal, Resource, monotonic_now, nanos,
 };
 use parking_lot::Mutex;
 
@@ -120,7 +120,7 @@ impl Fleet {
             let watch = move || {
                 while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                     let remote = hosts.iter().filter(|it| it.host.is_remote());
-                    remote.filter_map(|host| host.take_pulse(origin)).for_each(&*tell);
+                    remote.filter_map(|host| host.check_liveness(origin)).for_each(&*tell);
                 }
             };
             (watching, thread::spawn(watch))
@@ -165,7 +165,7 @@ impl Fleet {
 
     /// Fails once an agent or a node is lost.
     pub fn require_whole(&self) -> Result<()> {
-        if let Some(gone) = self.hosts.iter().find(|it| it.agent.pulse().has_stopped) {
+        if let Some(gone) = self.hosts.iter().find(|it| it.agent.liveness().has_stopped) {
             gone.ask(|_| Err(ConnectionError::Lost("it closed the connection".into())))?
         }
         self.lost_node.get().map_or(Ok(()), |cause| Err(anyhow::anyhow!(cause.clone())))
@@ -249,7 +249,7 @@ impl HostAgent {
         let host = &self.host;
         request(&self.agent).map_err(|error| match error {
             _ if !host.is_remote() => error,
-            ConnectionError::Lost(_) if self.agent.pulse().unanswered >= MOST_UNANSWERED => {
+            ConnectionError::Lost(_) if self.agent.liveness().unanswered >= MOST_UNANSWERED => {
                 ConnectionError::Lost(format!("{host} was silent for {} s", 2 * LEASE.as_secs()))
             }
             ConnectionError::Lost(cause) => ConnectionError::Lost(format!("on {host}, {cause}")),
@@ -263,8 +263,8 @@ impl HostAgent {
         *self.clock.lock()
     }
 
-    fn take_pulse(&self, origin: Nanos) -> Option<AgentEvent> {
-        let Pulse { has_stopped, unanswered, clock } = self.agent.pulse();
+    fn check_liveness(&self, origin: Nanos) -> Option<AgentEvent> {
+        let Liveness { has_stopped, unanswered, clock } = self.agent.liveness();
         match unanswered {
             _ if has_stopped => {}
             MOST_UNANSWERED.. => self.agent.hang_up(),

@@ -10,7 +10,7 @@ use landfall_checker::Model;
 use landfall_drivers::{self as drivers, CallError, Client, Driver, Endpoint, Fate};
 use landfall_protocol::{
     AgentLink, ClockMap, Connection, ConnectionError, Event, Evidence, Exit, Fault, FaultId, Lab,
-    LabNode, Nanos, Pulse, Refusal, Reply, Request, Target,
+    LabNode, Liveness, Nanos, Refusal, Reply, Request, Target,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -124,7 +124,7 @@ impl Environment for Fake {
 
 impl AgentLink for Fake {
     fn call(&self, request: Request) -> Result<Reply, ConnectionError> {
-        if self.pulse().has_stopped {
+        if self.liveness().has_stopped {
             return Err(ConnectionError::Lost("it closed the connection".into()));
         }
         Ok(self.world.lock().answer(request)?)
@@ -136,9 +136,9 @@ impl AgentLink for Fake {
 
     fn ping(&self) {}
 
-    fn pulse(&self) -> Pulse {
+    fn liveness(&self) -> Liveness {
         let has_stopped = self.flaw == Flaw::Lost && self.clock.now() > 450 * MILLISECOND;
-        Pulse { has_stopped, ..Pulse::default() }
+        Liveness { has_stopped, ..Liveness::default() }
     }
 }
 
