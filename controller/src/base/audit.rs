@@ -13,6 +13,7 @@ pub const ENOUGH_IN_A_PERIOD: usize = 3;
 #[derive(
     Clone,
     Copy,
+    Debug,
     PartialEq,
     Eq,
     PartialOrd,

@@ -85,8 +85,8 @@ fn address(plan: &Cluster, node: &LabNode, agents: &dyn Agents) -> Result<IpAddr
 fn settle_addresses(nodes: &mut [LabNode], primaries: &[IpAddr]) -> Result<()> {
     let all = Vec::from_iter(nodes.iter().flat_map(|node| node.addresses.clone()));
     for (position, primary) in primaries.iter().enumerate() {
-        if let Some(twin) = primaries[..position].iter().position(|other| other == primary) {
-            let [first, second] = [twin, position].map(|node| &nodes[node].name);
+        if let Some(duplicate) = primaries[..position].iter().position(|other| other == primary) {
+            let [first, second] = [duplicate, position].map(|node| &nodes[node].name);
             let cause = format!("{first} and {second} are both at {primary}");
             bail!(UserError::new(cause, "give each an `address` of its own, on which it listens"));
         }

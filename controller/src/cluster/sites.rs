@@ -75,9 +75,9 @@ pub fn check(
             Some(_) => (&other.host, &other.service) == (&site.host, &site.service),
             None => (&other.host, other.address) == (&site.host, site.address),
         };
-        let twin = sites[..position].iter().position(is_alike);
-        let cause = format!("n{} is where n{} is", position + 1, twin.unwrap_or(0) + 1);
-        require(twin.is_none(), nodes, cause, "give each its own host, address or service")?;
+        let duplicate = sites[..position].iter().position(is_alike);
+        let cause = format!("n{} is where n{} is", position + 1, duplicate.unwrap_or(0) + 1);
+        require(duplicate.is_none(), nodes, cause, "give each its own host, address or service")?;
     }
     Ok(sites)
 }
@@ -227,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn borrowed_scenarios_run_on_the_borrowers_cluster_and_its_copy_stands_alone() {
+    fn included_scenarios_run_on_the_including_cluster_and_its_copy_stands_alone() {
         let folder = tempfile::tempdir().unwrap();
         let load = |name: &str, text: &str| {
             fs::write(folder.path().join(name), text).unwrap();

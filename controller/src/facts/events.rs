@@ -32,68 +32,34 @@ pub struct Stamped {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Fact {
-    Began {
-        seed: u64,
-        purpose: Purpose,
-        utc: String,
-    },
+    /// The first of every run.
+    Began { seed: u64, purpose: Purpose, utc: String },
     /// Every agent's times are off by at most `clock_error`.
-    LabReady {
-        nodes: Vec<LabNode>,
-        clock_error: Nanos,
-    },
+    LabReady { nodes: Vec<LabNode>, clock_error: Nanos },
     /// The same for one host, unless the nodes are in a lab.
-    HostReached {
-        host: String,
-        nodes: Vec<NodeId>,
-        clock_error: Nanos,
-    },
+    HostReached { host: String, nodes: Vec<NodeId>, clock_error: Nanos },
     /// Its times until now can be off by this much more.
-    ClockDrifted {
-        host: String,
-        by: Nanos,
-    },
+    ClockDrifted { host: String, by: Nanos },
     /// The system saw this before each key of the history.
-    KeysPrefixed {
-        prefix: String,
-    },
-    NodeStarted {
-        node: NodeId,
-        pid: u32,
-    },
-    NodeExited {
-        node: NodeId,
-        exit: Exit,
-    },
+    KeysPrefixed { prefix: String },
+    /// At first, or again.
+    NodeStarted { node: NodeId, pid: u32 },
+    /// For any reason.
+    NodeExited { node: NodeId, exit: Exit },
     /// The random faults, which follow the plan's own in number.
-    Scheduled {
-        draws: Vec<Draw>,
-    },
+    Scheduled { draws: Vec<Draw> },
     /// A fault at start-up kept the nodes from serving. The clients begin all the same.
-    NotReady {
-        cause: String,
-    },
+    NotReady { cause: String },
+    /// The times of planned faults count from here.
     WorkloadStarted,
     /// That of a command scenario.
-    CommandStarted {
-        words: Vec<String>,
-        user: String,
-    },
+    CommandStarted { words: Vec<String>, user: String },
     /// By itself.
-    CommandEnded {
-        exit: Exit,
-    },
-    Leader {
-        node: NodeId,
-        term: u64,
-    },
+    CommandEnded { exit: Exit },
+    /// By what the nodes say of themselves.
+    Leader { node: NodeId, term: u64 },
     /// `parts` are what a trigger on calls counted, and `line` what one on the log saw.
-    Triggered {
-        fault: usize,
-        node: NodeId,
-        line: Option<String>,
-        parts: Vec<Part>,
-    },
+    Triggered { fault: usize, node: NodeId, line: Option<String>, parts: Vec<Part> },
     /// `must_hit` are the nodes on which something has to land.
     FaultArmed {
         fault: usize,
@@ -103,27 +69,15 @@ pub enum Fact {
         links: Vec<Link>,
     },
     /// How long after the first host the last one armed its part.
-    Spread {
-        fault: usize,
-        spread: Nanos,
-    },
-    FaultHealed {
-        fault: usize,
-        parts: Vec<Part>,
-    },
-    FaultFailed {
-        fault: usize,
-        cause: String,
-    },
+    Spread { fault: usize, spread: Nanos },
+    /// With the evidence of each of its parts.
+    FaultHealed { fault: usize, parts: Vec<Part> },
+    /// It could not be carried out.
+    FaultFailed { fault: usize, cause: String },
     /// The controller itself did not run for this long, up to now.
-    Stalled {
-        lasted: Nanos,
-    },
+    Stalled { lasted: Nanos },
     /// Only the first few are kept.
-    DriverBroke {
-        node: NodeId,
-        cause: String,
-    },
+    DriverBroke { node: NodeId, cause: String },
     /// An oracle's own call, outside the history. Oracles are numbered from 1 too.
     Probed {
         oracle: usize,
@@ -134,39 +88,26 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reference: Option<Result<Value, CallError>>,
     },
+    /// The check of recovery follows.
     WorkloadEnded,
+    /// Every node serves, and all agree.
     Recovered,
     /// No final reads were made: a node does not serve, and the others may lag behind it.
     MayLag,
     /// The nodes have had their time to agree on this key.
-    Differed {
-        key: String,
-    },
+    Differed { key: String },
     /// `diverged` says that nodes which served went on differing. Unless `Differed` names the key,
     /// it is the one that was read last.
-    NotRecovered {
-        cause: String,
-        diverged: bool,
-    },
+    NotRecovered { cause: String, diverged: bool },
     /// An oracle's command ended with this code, or did not for this reason. Its stdout is kept
     /// under the name `output`.
-    Commanded {
-        oracle: usize,
-        step: String,
-        output: String,
-        ending: Result<i32, String>,
-    },
+    Commanded { oracle: usize, step: String, output: String, ending: Result<i32, String> },
     /// Exits from here on are a replay oracle's doing.
     Replaying,
-    Replayed {
-        oracle: usize,
-        outcome: Result<Replay, String>,
-    },
+    /// The state after a replay was compared, or could not be.
+    Replayed { oracle: usize, outcome: Result<Replay, String> },
     /// The run could not go on, or was `interrupted` from outside and so can be made again.
-    CutShort {
-        cause: String,
-        interrupted: bool,
-    },
+    CutShort { cause: String, interrupted: bool },
     /// Exits from here on are Landfall's doing.
     TearingDown,
 }

@@ -121,11 +121,8 @@ impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for Options<
         let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
         Ok(Action::on_each(&[Capability::Fail], move |placement, node| {
             let path = calls.path.as_ref().map(|path| placement.cluster.fill(path, node));
-            effect.clone().on(CallSelection {
-                path,
-                seed: placement.random.u64(..),
-                ..calls.clone()
-            })
+            let seed = placement.random.u64(..);
+            effect.clone().on(CallSelection { path, seed, ..calls.clone() })
         }))
     }
 }

@@ -185,12 +185,8 @@ fn each_named_partition_has_its_shape() {
         );
     }
     let senders = |way| {
-        list(
-            layout(&format!("kind = 'one-way'; target = 'n1'{way}"))
-                .links
-                .iter()
-                .map(|it| &it.from),
-        )
+        let links = layout(&format!("kind = 'one-way'; target = 'n1'{way}")).links;
+        list(links.iter().map(|it| &it.from))
     };
     assert_eq!(["", "; direction = 'in'"].map(senders), ["n1, n1, n1, n1", "n2, n3, n4, n5"]);
 }
@@ -347,10 +343,18 @@ fn only_a_fault_after_another_can_be_in_its_recovery_and_on_the_same_nodes() {
     assert!(after("kind = 'kill'; target = 'n1'; at = 'start-up'").is_err());
 }
 
-#[test]
-fn flags_and_keys_give_the_same_effect() {
+fn inject(flags: &str) -> anyhow::Result<Injection> {
     let command = clap::Command::new("inject").subcommands(Kind::subcommands());
     command.clone().debug_assert();
+    let matches = command.try_get_matches_from(["inject"].into_iter().chain(flags.split(' ')))?;
+    let (name, own) = matches.subcommand().unwrap();
+    Kind::injection(name, own, &idle(Cluster::default()))
+}
+
+#[test]
+fn flags_and_keys_give_the_same_effect() {
+    // A run draws its seeds, and names its peers.
+    let drawn = regex::Regex::new(r"seed: \d+|peers: \[.*?\]").unwrap();
     for (keys, flags) in [
         (
             "kind = 'fail'; syscall = 'write'; errno = 'EIO'; run = true",
@@ -376,14 +380,7 @@ fn flags_and_keys_give_the_same_effect() {
         ("kind = 'limit'; memory = '2MiB'", "limit --pid 2 --for 5s --memory 2MiB"),
         ("kind = 'stop'; signal = 'INT'; grace = '1s'", "stop --pid 2 --signal INT --grace 1s"),
     ] {
-        let matches = command
-            .clone()
-            .try_get_matches_from(["inject"].into_iter().chain(flags.split(' ')))
-            .unwrap();
-        let (name, own) = matches.subcommand().unwrap();
-        let injected = Kind::injection(name, own, &idle(Cluster::default())).unwrap().layout;
-        // A run draws its seeds, and names its peers.
-        let drawn = regex::Regex::new(r"seed: \d+|peers: \[.*?\]").unwrap();
+        let injected = inject(flags).unwrap().layout;
         let [injected, planned] = [injected, layout(&format!("target = 'n1'; {keys}"))]
             .map(|it| drawn.replace_all(&format!("{:?}", it.effects[0].fault), "").into_owned());
         assert_eq!(injected, planned);
@@ -391,19 +388,16 @@ fn flags_and_keys_give_the_same_effect() {
 }
 
 #[test]
-fn inject_requires_the_syscalls_of_a_failure_and_takes_a_stop_without_grace() {
-    let command = clap::Command::new("inject").subcommands(Kind::subcommands());
-    let parse = |line: &str| command.clone().try_get_matches_from(line.split(' '));
-    for line in ["inject fail --pid 2 --for 1s --errno EIO", "inject slow --pid 2 --for 1s --by 1s"]
-    {
-        assert!(parse(line).unwrap_err().to_string().contains("--syscall <NAME>"), "{line}");
+fn inject_requires_syscalls_takes_a_stop_without_grace_and_has_one_help() {
+    for (flags, wanted) in [
+        ("fail --pid 2 --for 1s --errno EIO", "--syscall <NAME>"),
+        ("slow --pid 2 --for 1s --by 1s", "--syscall <NAME>"),
+        ("drop --help", " Print help\n"),
+        ("clock --help", " Print help\n"),
+    ] {
+        assert!(inject(flags).err().unwrap().to_string().contains(wanted), "{flags}");
     }
-    let matches = parse("inject stop --pid 2 --grace 0s").unwrap();
-    let (name, own) = matches.subcommand().unwrap();
-    assert!(Kind::injection(name, own, &idle(Cluster::default())).unwrap().lasts.is_zero());
-    for line in ["inject drop --help", "inject clock --help"] {
-        assert!(parse(line).unwrap_err().to_string().contains(" Print help\n"), "{line}");
-    }
+    assert!(inject("stop --pid 2 --grace 0s").unwrap().lasts.is_zero());
 }
 
 #[test]

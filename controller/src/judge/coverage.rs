@@ -119,11 +119,8 @@ enum Relevance {
 /// Whether a run without a violation speaks for a claim of this category.
 fn supports(run: &JudgedRun, category: Category) -> bool {
     // No run passes unless the nodes served again.
-    category == Category::Liveness
-        || run
-            .checks
-            .iter()
-            .any(|it| is_plans_own(it) || relevance(it, None, category) > Relevance::None)
+    let bears = |it| is_plans_own(it) || relevance(it, None, category) > Relevance::None;
+    category == Category::Liveness || run.checks.iter().any(bears)
 }
 
 /// Whether one of a run's violations speaks against it. A loose check does only where the run has

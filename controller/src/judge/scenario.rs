@@ -94,7 +94,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         .or_else(|| not_attempted(planned, manifest, &runs))
         .or_else(|| violation(&runs))
         .or_else(|| shortfall(&counted))
-        .or_else(|| unfinished(planned, manifest, &runs, &counted))
+        .or_else(|| unfinished(next_run(planned, manifest, &runs), &counted))
         .unwrap_or_else(|| by_budget(planned, &counted, &audits, met));
 
     let own_runs = runs.iter().filter(|run| run.purpose != Purpose::SecondDriver);
@@ -263,13 +263,9 @@ fn shortfall<'a>(runs: &[&'a JudgedRun]) -> Option<Decision<'a>> {
     })
 }
 
-fn unfinished<'a>(
-    planned: &Scenario,
-    manifest: &Manifest,
-    runs: &[JudgedRun],
-    counted: &[&'a JudgedRun],
-) -> Option<Decision<'a>> {
-    let (seed, _) = next_run(planned, manifest, runs)?;
+/// `next` is the run that is still to be made.
+fn unfinished<'a>(next: Option<(u64, Purpose)>, counted: &[&'a JudgedRun]) -> Option<Decision<'a>> {
+    let (seed, _) = next?;
     let reason = format!("cut short: the session ended before the run with seed {seed}");
     Some(Decision { verdict: Verdict::OracleTooWeak, reason, run: counted.first().copied() })
 }

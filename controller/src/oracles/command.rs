@@ -120,7 +120,7 @@ impl Check {
 
 fn read(CommandResult { result, .. }: CommandResult) -> Result<Answered, String> {
     let (code, printed) = result?;
-    // Indented JSON, or else a last line after any chatter.
+    // Indented JSON, or else a last line after any other output.
     let last_line = printed.trim_end().lines().next_back().unwrap_or_default();
     let told: Answered = serde_json::from_str(printed)
         .or_else(|_| serde_json::from_str(last_line))

@@ -103,7 +103,7 @@ mod tests {
     /// The lines that run after the first block, with their numbers, or the line that is refused.
     fn read(rest: &str) -> Result<Vec<(usize, String)>, usize> {
         let markdown = format!("```toml landfall\nformat = 1\n```\n\n{rest}");
-        let toml = toml_of(&markdown).map_err(|mistake| mistake.line(&markdown) - 4)?;
+        let toml = toml_of(&markdown).map_err(|error| error.line(&markdown) - 4)?;
         assert_eq!(toml.lines().count(), markdown.lines().count());
         let lines = (1..).zip(toml.lines().skip(4)).filter(|(_, line)| !line.is_empty());
         Ok(lines.map(|(number, line)| (number, line.trim().into())).collect())

@@ -1,6 +1,6 @@
 //! Plans: a cluster, its claims, and the scenarios that try to falsify them.
 //!
-//! Each part has a `Raw` twin that mirrors the file and remembers places in it. Checking turns
+//! Each part has a `Raw` struct that mirrors the file and remembers places in it. Checking turns
 //! that into a type that the rest of the program can trust.
 
 mod audits;
@@ -108,7 +108,7 @@ struct Version {
 impl Plan {
     /// `name` is for errors.
     pub fn of_text(text: &str, name: &Path, home: &Path) -> Result<Self, UserError> {
-        Self::parse(text, home).map_err(|mistake| mistake.locate(name, text))
+        Self::parse(text, home).map_err(|error| error.locate(name, text))
     }
 
     /// The ids that `wanted` stands for, in the plan's order. Nothing stands for all.

@@ -257,15 +257,11 @@ impl Raw {
         Ok(arms)
     }
 
-    fn check_arm(
-        &self,
-        arm: Option<&RawArm>,
-        context: &PlanContext,
-    ) -> Result<Scenario, PlanError> {
+    fn check_arm(&self, arm: Option<&RawArm>, plan: &PlanContext) -> Result<Scenario, PlanError> {
         let commands = self.command.iter().chain(arm.and_then(|arm| arm.command.as_ref()));
         match commands.cloned().reduce(command::Raw::overlaid) {
-            Some(command) => self.with_command(command, arm, context),
-            None => self.with_cluster(arm, context),
+            Some(command) => self.with_command(command, arm, plan),
+            None => self.with_cluster(arm, plan),
         }
     }
 

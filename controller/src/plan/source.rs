@@ -11,7 +11,7 @@ pub fn decode(bytes: &[u8], path: &Path) -> Result<String, UserError> {
     if !is_markdown(path) {
         return Ok(text);
     }
-    markdown::toml_of(&text).map_err(|mistake| mistake.locate(path, &text))
+    markdown::toml_of(&text).map_err(|error| error.locate(path, &text))
 }
 
 pub fn is_markdown(path: &Path) -> bool {

@@ -243,11 +243,8 @@ fn random_faults_follow_the_seed_and_keep_apart() {
         );
         assert!(draws.chunks_exact(2).all(|pair| pair[0].choice != pair[1].choice));
         let faults = scenario.as_run(Purpose::Seed, &draws).faults;
-        assert!(
-            faults
-                .windows(2)
-                .all(|pair| pair[0].latest_end() + Duration::from_secs(1) <= pair[1].at)
-        );
+        let gap = Duration::from_secs(1);
+        assert!(faults.windows(2).all(|pair| pair[0].latest_end() + gap <= pair[1].at));
         assert!(faults.last().unwrap().latest_end() < hour);
     }
 }

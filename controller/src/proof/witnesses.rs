@@ -32,8 +32,12 @@ pub struct Sighting {
 }
 
 impl Sighting {
+    pub fn new(node: &str, at: Nanos, text: impl ToString) -> Self {
+        Self { node: node.into(), at, text: text.to_string() }
+    }
+
     pub fn of_line(log: &str, line: &LogLine) -> Self {
-        Self { node: log.into(), at: line.at, text: line.text.clone() }
+        Self::new(log, line.at, &line.text)
     }
 }
 
@@ -71,7 +75,7 @@ pub fn judge_witness(
             let (at, _, exit) = facts.exits().find(|&(at, node, exit)| {
                 *node == **log && in_time(at) && !others().any(|it| it.killed(node, at, exit))
             })?;
-            Some(Sighting { node: log.clone(), at, text: exit.to_string() })
+            Some(Sighting::new(log, at, exit))
         }
     };
 

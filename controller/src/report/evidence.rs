@@ -96,10 +96,8 @@ pub fn label(fault: &JudgedFault) -> String {
 /// A fault and its evidence on one line.
 pub fn sentence(fault: &JudgedFault) -> String {
     let Evidence { landed, escaped, by_file, armed_at, .. } = &fault.evidence;
-    let trigger = fault
-        .trigger
-        .iter()
-        .map(|trigger| format!(" (set off on {} by: {:.160})", trigger.node, trigger.text));
+    let trigger =
+        fault.trigger.iter().map(|it| format!(" (set off on {} by: {:.160})", it.node, it.text));
     let what = format!("{} {}{}", fault.kind, list(&fault.targets), String::from_iter(trigger));
     if !fault.proven {
         return format!("{}: NOT PROVEN, {}", what.trim_end(), joined(&fault.doubts, "; "));

@@ -6,26 +6,22 @@ use maud::Markup;
 pub struct Page(pub Vec<Block>);
 
 pub enum Block {
-    Heading {
-        level: usize,
-        text: String,
-        anchor: Option<String>,
-    },
+    /// A table's cell that holds the anchor becomes a link to it.
+    Heading { level: usize, text: String, anchor: Option<String> },
+    /// Plain text.
     Paragraph(String),
+    /// Never empty.
     Bullets(Vec<String>),
     /// The first row is the header.
     Table(Vec<Vec<String>>),
+    /// Shown as it is, line by line.
     Code(String),
     /// Labels and targets are the program's own, or ids, and never a user's free text.
     Links(Vec<(String, String)>),
     /// HTML alone has it.
     Figure(Markup),
     /// HTML shows only its title at first.
-    Folded {
-        level: usize,
-        title: String,
-        page: Page,
-    },
+    Folded { level: usize, title: String, page: Page },
 }
 
 impl Page {

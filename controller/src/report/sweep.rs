@@ -6,15 +6,16 @@ use crate::{
         Status,
         text::{columns, list},
     },
-    facts::Phase,
-    judge::{Action, Counts, Coverage, JudgedPoint, JudgedSweep, Site, State},
+    facts::{Manifest, Phase},
+    judge::{Action, Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, Site, State},
 };
 
 const COUNTS: [&str; 8] =
     ["", "found", "tried", "landed", "passed", "failed", "undecided", "not reached"];
 
 pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
-    let (manifest, mut page) = (&session.session, Page::default());
+    let Manifest { scenarios, started, kernel, seed, .. } = &session.session;
+    let (Coverage { seconds, labs, .. }, mut page) = (sweep, Page::default());
     page.heading(1, &format!("{}: a sweep of {}", session.status, session.name()));
     let advice = match session.status {
         Status::Fail => "Do not release until each cause is explained.",
@@ -25,13 +26,9 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
     };
     page.paragraph(&format!("{advice} In short: {}.", session.headline));
     page.paragraph(&format!(
-        "Scenario {}, swept from {} for {:.0} s on Linux {}, with the seed {}. Labs side by side: {}.",
-        list(&manifest.scenarios),
-        manifest.started,
-        sweep.seconds,
-        manifest.kernel,
-        manifest.seed,
-        sweep.labs
+        "Scenario {}, swept from {started} for {seconds:.0} s on Linux {kernel}, with the seed \
+         {seed}. Labs side by side: {labs}.",
+        list(scenarios)
     ));
     page.links([("plan", "../plan.toml".into()), ("session log", "../session-log.md".into())]);
     causes(&mut page, sweep);
@@ -55,15 +52,11 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
 pub fn summary(sweep: &Coverage) -> String {
     let rows = [COUNTS.map(str::to_uppercase)].into_iter().chain(count_rows(sweep));
     let causes = sweep.causes.iter().map(|cause| {
+        let JudgedCause { id, anomalies, trigger, scenarios, found_after, reproduce, .. } = cause;
+        let what = format!("{} after {trigger}, first in {}", list(anomalies), scenarios[0]);
+        let count = scenarios.len();
         format!(
-            "\n\n{}: {} after {}, first in {} at {:.0} s; scenarios with it: {}\n    {}",
-            cause.id,
-            list(&cause.anomalies),
-            cause.trigger,
-            cause.scenarios[0],
-            cause.found_after,
-            cause.scenarios.len(),
-            cause.reproduce
+            "\n\n{id}: {what} at {found_after:.0} s; scenarios with it: {count}\n    {reproduce}"
         )
     });
     columns(&Vec::from_iter(rows)) + &String::from_iter(causes)

@@ -46,7 +46,7 @@ pub fn good(workload: &WorkloadOptions) -> Vec<Operation> {
         while properties.reads == Reads::Consume
             && perform(&generator.read(&key)).is_ok_and(|next| !next.is_null())
         {}
-        // A lease, which is held by now, is asked for in vain instead.
+        // A lease, which is held by now, is asked for and refused instead.
         let last =
             || if properties.has_reads() { generator.read(&key) } else { generator.write(&key) };
         for request in [last(), last()] {

@@ -19,6 +19,10 @@ pub struct Arrow<End> {
 }
 
 impl<End> Arrow<End> {
+    pub fn map<T>(&self, end: impl Fn(&End) -> T) -> Arrow<T> {
+        Arrow { from: end(&self.from), to: end(&self.to), both_ways: self.both_ways }
+    }
+
     pub fn try_map<T, E>(&self, end: impl Fn(&End) -> Result<T, E>) -> Result<Arrow<T>, E> {
         Ok(Arrow { from: end(&self.from)?, to: end(&self.to)?, both_ways: self.both_ways })
     }
@@ -113,11 +117,8 @@ mod tests {
     fn cut(links: &[&str], seed: u64) -> Result<String, String> {
         let (nodes, leader) = ((1..=3).map(NodeId::numbered).collect(), Some("n1".into()));
         let state = ClusterState { nodes, leader, stopped: Vec::new() };
-        let arrow = |text: &&str| {
-            let words: Arrow<String> = text.parse()?;
-            words.try_map(|word| Ok::<_, String>(word.as_str().into()))
-        };
-        let arrows: Vec<_> = links.iter().map(arrow).collect::<Result<_, _>>()?;
+        let arrow = |text: &&str| Arrow::from_str(text).unwrap().map(|end| end.as_str().into());
+        let arrows = Vec::from_iter(links.iter().map(arrow));
         let Cut { targets, links, .. } = pick_links(&arrows, &state, &mut Rng::with_seed(seed))?;
         let links = list(links.iter().map(|(from, to)| format!("{from}>{to}")));
         Ok(format!("{}: {links}", list(targets)))

@@ -146,12 +146,7 @@ impl FaultSpec for (Division, Scope) {
         if !links.is_empty() {
             let cause = "a partition has either `groups` or `links`";
             Refusal::unless(groups.is_empty(), "links", cause, "use one fault for each")?;
-            let arrows =
-                Vec::from_iter(links.iter().map(|Parsed(Arrow { from, to, both_ways })| Arrow {
-                    from: selector(from),
-                    to: selector(to),
-                    both_ways: *both_ways,
-                }));
+            let arrows = Vec::from_iter(links.iter().map(|Parsed(arrow)| arrow.map(selector)));
             let ends =
                 Vec::from_iter(arrows.iter().map(|arrow| [arrow.from.clone(), arrow.to.clone()]));
             ends.iter().try_for_each(|ends| check_selectors("links", ends, cluster))?;

@@ -93,7 +93,7 @@ fn parse(resource: Resource, text: &str) -> Result<u64, String> {
             let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
             (percent.map(|percent| (percent * 1e4).round() as u64), "a share such as \"10%\"")
         }
-        // A bare number is more often a slip than a count of bytes.
+        // A bare number is more often a typo than a count of bytes.
         Resource::Memory => (
             parse_size::parse_size(text).ok().filter(|_| text.ends_with(char::is_alphabetic)),
             "a size such as \"64MiB\"",

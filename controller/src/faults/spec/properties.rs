@@ -55,6 +55,7 @@ pub enum Window {
 /// Which exits of a target it explains, apart from those of a stop or a restart.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exits {
+    /// No others.
     None,
     /// It kills every process of its targets.
     Kills,
@@ -64,9 +65,7 @@ pub enum Exits {
     WhileArmed,
     /// Also one at the next start, when many files are first read. `lasts` says that healing
     /// does not undo the damage.
-    AlsoAtStart {
-        lasts: bool,
-    },
+    AlsoAtStart { lasts: bool },
 }
 
 impl Properties {

@@ -21,12 +21,10 @@ pub struct Point {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "site", rename_all = "snake_case")]
 pub enum Site {
+    /// One of the role's own.
     Call(Call),
     /// Between the role and `peer`. A cut in one direction is of what the role `sends`, or else gets.
-    Link {
-        peer: Role,
-        sends: bool,
-    },
+    Link { peer: Role, sends: bool },
     /// As soon as the fault before it has ended.
     Aftermath,
 }

@@ -16,12 +16,7 @@ fn each_red_flag_bars_a_pass() {
     });
     weak("0 read, 0 write succeeded after", |facts| facts.operations.truncate(60));
     weak("R6: the shortest run had 11.0 s", |facts| {
-        replace(
-            facts,
-            |fact| matches!(fact, Fact::WorkloadEnded),
-            11 * SECOND,
-            Fact::WorkloadEnded,
-        );
+        replace(facts, |it| matches!(it, Fact::WorkloadEnded), 11 * SECOND, Fact::WorkloadEnded);
     });
     weak("did not recover: stuck", |facts| {
         let stuck = Fact::NotRecovered { cause: "stuck".into(), diverged: false };
@@ -67,11 +62,8 @@ fn a_pass_needs_each_kind_during_the_faults_unless_they_are_an_outage() {
 #[test]
 fn load_that_is_far_below_its_plan_is_a_red_flag() {
     let at = |rate: &str| {
-        play(
-            &PLAN.replace("clients = 8", &format!("clients = 8, rate = {rate}")),
-            &manifest(Tier::Smoke),
-            |_, _| {},
-        )
+        let plan = PLAN.replace("clients = 8", &format!("clients = 8, rate = {rate}"));
+        play(&plan, &manifest(Tier::Smoke), |_, _| {})
     };
     assert_verdict(&at("21"), Verdict::OracleTooWeak, "had 10 operations, of 21 planned");
     assert_eq!(at("20").verdict, Verdict::PassSmoke);

@@ -85,13 +85,8 @@ fn good_run(seed: u64, purpose: Purpose) -> Facts {
 }
 
 fn manifest(tier: Tier) -> Manifest {
-    Manifest {
-        plan: "plan.toml".into(),
-        tier,
-        seed: 5,
-        scenarios: vec!["S1".into()],
-        ..Manifest::default()
-    }
+    let (plan, scenarios) = ("plan.toml".into(), vec!["S1".into()]);
+    Manifest { plan, tier, seed: 5, scenarios, ..Manifest::default() }
 }
 
 /// Judges as many runs as the judge asks for, each spoiled according to its position.
@@ -103,12 +98,8 @@ fn play(plan: &str, manifest: &Manifest, spoil: impl Fn(usize, &mut Facts)) -> J
     while let Some((seed, purpose)) = next_run(planned, manifest, &runs) {
         let mut facts = good_run(seed, purpose);
         spoil(runs.len(), &mut facts);
-        runs.push(run(
-            planned,
-            &format!("run-{}", runs.len() + 1),
-            facts.stored(MEMORY_LIMIT),
-            &runs,
-        ));
+        let name = format!("run-{}", runs.len() + 1);
+        runs.push(run(planned, &name, facts.stored(MEMORY_LIMIT), &runs));
     }
     scenario(planned, manifest, runs)
 }
@@ -124,12 +115,8 @@ fn control(expect: &str, spoil: impl Fn(&mut Facts)) -> JudgedScenario {
 
 #[track_caller]
 fn assert_verdict(judged: &JudgedScenario, verdict: Verdict, reason: &str) {
-    assert!(
-        judged.verdict == verdict && judged.reason.contains(reason),
-        "{}: {}",
-        judged.verdict,
-        judged.reason
-    );
+    let (found, why) = (judged.verdict, &judged.reason);
+    assert!(found == verdict && why.contains(reason), "{found}: {why}");
 }
 
 fn parts(facts: &mut Facts) -> &mut Vec<Part> {

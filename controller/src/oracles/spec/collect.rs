@@ -59,11 +59,8 @@ pub fn commands_of(view: RunView<'_>, number: usize) -> impl Iterator<Item = Com
     view.facts.events.iter().filter_map(move |event| match &event.fact {
         Fact::Commanded { oracle, step, output, ending } if *oracle == number => {
             let printed = view.facts.outputs.get(output).map_or("", String::as_str);
-            Some(CommandResult {
-                step,
-                at: event.at,
-                result: ending.clone().map(|code| (code, printed)),
-            })
+            let result = ending.clone().map(|code| (code, printed));
+            Some(CommandResult { step, at: event.at, result })
         }
         _ => None,
     })
@@ -83,7 +80,7 @@ pub fn calls_of(view: RunView<'_>, number: usize) -> Vec<OwnCall<'_>> {
             let Request { op_type, key, input } = request;
             let told = result.as_ref().map_or_else(|error| error.message.clone(), brief);
             let text = format!("{op_type} {key} {}: {told}", brief(input));
-            let sighting = Sighting { node: node.to_string(), at: event.at, text };
+            let sighting = Sighting::new(node, event.at, text);
             Some(OwnCall { sighting, request, result, reference: reference.as_ref() })
         }
         _ => None,

@@ -152,12 +152,7 @@ impl<'a> RunView<'a> {
                 || (!strict && self.met_an_error(node, at, false))
         };
         let exits = self.facts.exits().filter(|(at, node, exit)| !is_explained(*at, node, *exit));
-        let sighting = |(at, node, exit): (_, &NodeId, Exit)| Sighting {
-            node: node.to_string(),
-            at,
-            text: exit.to_string(),
-        };
-        exits.map(sighting).collect()
+        exits.map(|(at, node, exit)| Sighting::new(node, at, exit)).collect()
     }
 }
 

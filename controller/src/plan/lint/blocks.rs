@@ -76,12 +76,8 @@ pub fn check(plan: &Plan, places: &Places, outline: Option<&Outline>, findings: 
 impl Findings {
     fn coverage(&mut self, id: &str, line: usize, key: &str, is_tested: bool, is_waived: bool) {
         if is_tested && is_waived {
-            self.add(
-                line,
-                Rule::Coverage,
-                format!("{id} is waived, and tested"),
-                "remove `waived`",
-            );
+            let message = format!("{id} is waived, and tested");
+            self.add(line, Rule::Coverage, message, "remove `waived`");
         } else if !is_tested && !is_waived {
             let help =
                 format!("name it in the `{key}` of one that is no control, or give `waived`");

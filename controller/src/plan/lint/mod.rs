@@ -61,10 +61,10 @@ pub fn of_text(text: &str, path: &Path, home: &Path) -> Result<Vec<Finding>, Use
     let mut findings = Findings::default();
     let outline = source::is_markdown(path).then(|| Outline::of(text));
     let toml = if outline.is_some() { markdown::toml_of(text) } else { Ok(text.into()) };
-    let mut note = |mistake: &PlanError, text: &str| {
-        findings.add(mistake.line(text), Rule::Invalid, &mistake.cause, &mistake.help);
+    let mut note = |error: &PlanError, text: &str| {
+        findings.add(error.line(text), Rule::Invalid, &error.cause, &error.help);
     };
-    let toml = toml.inspect_err(|mistake| note(mistake, text)).ok();
+    let toml = toml.inspect_err(|error| note(error, text)).ok();
     let plan =
         toml.and_then(|toml| Plan::parse(&toml, home).inspect_err(|it| note(it, &toml)).ok());
 
@@ -74,7 +74,7 @@ pub fn of_text(text: &str, path: &Path, home: &Path) -> Result<Vec<Finding>, Use
         prose::check(outline, plan.as_ref(), &mut findings);
     }
     if let Some(plan) = &plan {
-        let places = Places::of(plan).map_err(|mistake| mistake.locate(path, &plan.text))?;
+        let places = Places::of(plan).map_err(|error| error.locate(path, &plan.text))?;
         blocks::check(plan, &places, outline.as_ref(), &mut findings);
         outline.inspect(|outline| references::check(outline, plan, &places, &mut findings));
     }

@@ -216,12 +216,8 @@ fn pitfalls(part: &Part, plan: Option<&Plan>, findings: &mut Findings) {
     for pitfall in PITFALLS {
         if let Some(line) = unanswered(part, pitfall, is_rated) {
             let help = "give it a row: yes or maybe, with a hypothesis or §8; or no, with a reason";
-            findings.add(
-                line,
-                Rule::Pitfall,
-                format!("the pitfall {pitfall} is not answered"),
-                help,
-            );
+            let message = format!("the pitfall {pitfall} is not answered");
+            findings.add(line, Rule::Pitfall, message, help);
         }
     }
 }

@@ -14,7 +14,7 @@ pub struct Lease;
 
 impl Workload for Lease {
     fn properties(&self) -> Properties {
-        // A lease is held for several turns of its client, and has rivals on each node.
+        // A lease is held for several turns of its client, and has competing clients on each node.
         let usual = Properties::of(&[("acquire", 1), ("release", 1), ("renew", 4)]);
         Properties { reads: Reads::None, has_ttl: true, usual_clients_per_key: Some(3), ..usual }
     }
