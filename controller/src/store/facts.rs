@@ -66,7 +66,7 @@ fn lines<T>(
 ) -> Result<impl Iterator<Item = Result<T>>> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        opened => Some(opened.map_err(|error| UserError::in_file("cannot read", &path, error))?),
+        opened => Some(opened.map_err(|error| UserError::in_file("cannot read", path, error))?),
     };
     let lines = file.into_iter().flat_map(|file| BufReader::new(file).lines());
     Ok(lines.zip(1..).map(move |(line, number)| {
