@@ -23,7 +23,6 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-pub use crate::safety::secrets;
 use crate::{
     safety::{helper, journal, undo},
     sys::{proc, warn},

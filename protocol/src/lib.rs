@@ -17,6 +17,7 @@ mod mounts;
 mod observation;
 mod packets;
 mod process;
+pub mod secrets;
 mod service;
 mod stream;
 pub mod syscall;

@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use landfall_protocol::{Refusal, Request};
+use landfall_protocol::{
+    Refusal, Request,
+    secrets::{HIDDEN, hide_in_arguments, hide_in_text},
+};
 use parking_lot::Mutex;
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
@@ -19,10 +22,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::admission::Peer;
-use crate::{
-    safety::{HIDDEN, hide_in_arguments, hide_in_text},
-    sys::warn,
-};
+use crate::sys::warn;
 
 const MODE: u32 = 0o600;
 

@@ -6,7 +6,6 @@ pub mod host_locks;
 pub mod journal;
 mod lease;
 mod refusal;
-pub mod secrets;
 pub mod undo;
 pub mod undo_helper;
 
@@ -17,7 +16,6 @@ pub use self::{
     journal::JournalEntry,
     lease::{Lease, LeaseView, Leases},
     refusal::{shortened, to_refusal},
-    secrets::{HIDDEN, hide_in_arguments, hide_in_text},
     undo::{CreatedFolder, Undo, UndoKind, Undoable},
     undo_helper::{FreezeGuard, LeasedChange, UNDO_HELPER},
 };

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::LazyLock};
 
-use landfall_agent::secrets::{self, HIDDEN};
+use landfall_protocol::secrets::{self, HIDDEN};
 use parking_lot::RwLock;
 use regex::{Regex, RegexBuilder};
 use toml::{Table, Value};

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, path::PathBuf};
 
-use landfall_agent::secrets::hide_in_arguments;
+use landfall_protocol::secrets::hide_in_arguments;
 
 const LONGEST_DESTINATION: usize = 255;
 

@@ -9,10 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use landfall_agent::secrets::hide_in_arguments;
 use landfall_checker::Operation;
 use landfall_drivers::{CallError, Fate, Request};
-use landfall_protocol::{Event, Exit, Nanos};
+use landfall_protocol::{Event, Exit, Nanos, secrets::hide_in_arguments};
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::{ops::Range, path::Path};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use landfall_agent::secrets::hide_in_text;
+use landfall_protocol::secrets::hide_in_text;
 
 use crate::base::UserError;
 

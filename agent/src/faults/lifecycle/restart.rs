@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use landfall_protocol::{Evidence, Launch, Nanos, Refusal, monotonic_now};
+use landfall_protocol::{
+    Evidence, Launch, Nanos, Refusal, monotonic_now, secrets::hide_in_arguments,
+};
 
 use super::kill_service;
 use crate::{
     faults::{FaultContext, Injector, Mechanism, OnRestart, OneShot, read_back},
     nodes::{Incarnations, Node},
-    safety::hide_in_arguments,
     sys::{Image, identity, launch, proc},
 };
 
