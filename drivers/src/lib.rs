@@ -25,7 +25,34 @@ use serde_json::Value;
 
 /// The driver that talks to a program of the user's.
 pub const STDIO: &str = "stdio";
-const NAMES: [&str; 5] = ["etcd", "nats", "postgres", "redis", STDIO];
+
+const DRIVERS: [(&str, Constructor); 5] = [
+    ("etcd", |name, options, model| {
+        Ok(Box::new(etcd::Etcd { options: read(name, options)?, model }))
+    }),
+    ("nats", |name, options, _| Ok(Box::new(read::<nats::Nats>(name, options)?))),
+    ("postgres", |name, options, model| {
+        Ok(Box::new(postgres::Postgres { options: read(name, options)?, model }))
+    }),
+    ("redis", |name, options, model| {
+        Ok(Box::new(redis::Redis { options: read(name, options)?, model }))
+    }),
+    (STDIO, |name, options, model| Ok(Box::new(stdio::Program::new(read(name, options)?, model)?))),
+];
+
+/// Makes a driver from its name, a plan's options for it, and the model.
+type Constructor = fn(&str, Value, Model) -> Result<Box<dyn Driver>, String>;
+
+/// Why a driver cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum DriverError {
+    /// No driver has this name.
+    #[error("there is no driver {0:?}; the drivers are: {names}", names = driver_names())]
+    Unknown(String),
+    /// The driver does not take these options, or this model.
+    #[error("{0}")]
+    Unfit(String),
+}
 
 /// One operation, in the terms of a history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,31 +192,26 @@ pub trait Client: Send {
 }
 
 /// The driver of this name, set up with a plan's options for it.
-pub fn by_name(name: &str, options: Value, model: Model) -> Result<Box<dyn Driver>, String> {
-    fn read<T: DeserializeOwned>(name: &str, options: Value) -> Result<T, String> {
-        serde_json::from_value(options)
-            .map_err(|error| format!("bad options for the {name} driver: {error}"))
-    }
-    let driver: Box<dyn Driver> = match name {
-        "etcd" => Box::new(etcd::Etcd { options: read(name, options)?, model }),
-        "nats" => Box::new(read::<nats::Nats>(name, options)?),
-        "postgres" => Box::new(postgres::Postgres { options: read(name, options)?, model }),
-        "redis" => Box::new(redis::Redis { options: read(name, options)?, model }),
-        STDIO => Box::new(stdio::Program::new(read(name, options)?, model)?),
-
-        _ => {
-            return Err(format!(
-                "there is no driver {name:?}; the drivers are: {}",
-                NAMES.join(", ")
-            ));
-        }
+pub fn by_name(name: &str, options: Value, model: Model) -> Result<Box<dyn Driver>, DriverError> {
+    let Some((_, make)) = DRIVERS.into_iter().find(|(own, _)| *own == name) else {
+        return Err(DriverError::Unknown(name.into()));
     };
+    let driver = make(name, options, model).map_err(DriverError::Unfit)?;
     if driver.serves(model) {
         return Ok(driver);
     }
     let served = Model::ALL.iter().filter(|model| driver.serves(**model));
     let served = Vec::from_iter(served.map(ToString::to_string)).join(", ");
-    Err(format!("the {name} driver has no {model} workload, only: {served}"))
+    Err(DriverError::Unfit(format!("the {name} driver has no {model} workload, only: {served}")))
+}
+
+fn driver_names() -> String {
+    DRIVERS.map(|(name, _)| name).join(", ")
+}
+
+fn read<T: DeserializeOwned>(name: &str, options: Value) -> Result<T, String> {
+    serde_json::from_value(options)
+        .map_err(|error| format!("bad options for the {name} driver: {error}"))
 }
 
 /// Bytes that no client can have written are kept as text, for the checker to object to.

@@ -70,8 +70,7 @@ fn launch(node: &LabNode, lab: &Lab) -> Result<Launch> {
 }
 
 fn connect(lab: &Lab) -> Result<Vec<Box<dyn Client>>> {
-    let driver = landfall_drivers::by_name("etcd", json!({}), Model::Register)
-        .map_err(|why| anyhow!(why))?;
+    let driver = landfall_drivers::by_name("etcd", json!({}), Model::Register)?;
     let connect = |node: &LabNode| {
         let mut client = driver.client(&Endpoint::alone(node.addresses[0], Duration::from_secs(5)));
         eventually("etcd answers", || client.ready().is_ok());

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use landfall_checker::Model;
-use landfall_drivers::{Driver, by_name};
+use landfall_drivers::{Driver, DriverError, by_name};
 use landfall_protocol::Refusal;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -148,9 +148,9 @@ impl DriverChoice {
 
     fn make(&self, model: Model, spec: &'static dyn Workload) -> Result<Box<dyn Driver>, String> {
         // The drivers' crate does not know of the reference, so its list of drivers lacks it.
-        let complete = |cause: String| match cause.starts_with("there is no driver") {
-            true => format!("{cause}, {REFERENCE}"),
-            false => cause,
+        let complete = |error: DriverError| match error {
+            DriverError::Unknown(_) => format!("{error}, {REFERENCE}"),
+            DriverError::Unfit(cause) => cause,
         };
         match self.is_reference() {
             true if self.options.is_empty() => Ok(Box::new(Reference::new(spec))),
