@@ -101,7 +101,7 @@ impl<'a> Trigger<'a> {
         self.fleet.wait(timeout, || {
             firing = self.firings.try_recv().ok();
             firing.is_some()
-        });
+        })?;
         firing
     }
 

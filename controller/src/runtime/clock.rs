@@ -45,7 +45,9 @@ impl Clock for SystemClock {
     }
 
     fn wait(&self, span: Duration, is_over: &mut dyn FnMut() -> bool) -> bool {
-        !NOTIFIED.wait_while_for(&mut WAITING.lock(), |()| !is_over(), span).timed_out()
+        let waited = NOTIFIED.wait_while_for(&mut WAITING.lock(), |()| !is_over(), span);
+        // The condition variable does not ask again when its time is up.
+        !waited.timed_out() || is_over()
     }
 
     fn notify(&self) {
@@ -69,4 +71,16 @@ pub fn poll_for(timeout: Duration, mut holds: impl FnMut() -> bool) -> bool {
         thread::sleep(Duration::from_millis(2));
     }
     true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_comes_just_as_the_time_is_up_has_come() {
+        let mut answers = [false, true].into_iter();
+        assert!(SystemClock.wait(Duration::ZERO, &mut || answers.next().unwrap()));
+        assert!(!SystemClock.wait(Duration::ZERO, &mut || false));
+    }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::Write,
+    io::{self, Write},
     os::unix::fs::FileExt,
     path::Path,
 };
@@ -12,13 +12,21 @@ use anyhow::{Context, Result};
 use landfall_checker::Operation;
 
 use super::{facts::read_lines, folder::RunFiles};
-use crate::facts::{Fact, Stamped};
+use crate::{
+    base::UserError,
+    facts::{Fact, Stamped},
+};
 
 /// Adds the calls that were under way, with their outcome unknown. It can be killed and repeated.
 pub fn close_if_killed(files: &RunFiles) -> Result<()> {
     if !files.under_way().exists() {
         return Ok(());
     }
+    // The user's folder is at fault, as when it cannot be written.
+    close(files).map_err(|error| UserError::plain(format!("{error:#}")).into())
+}
+
+fn close(files: &RunFiles) -> Result<()> {
     // After sudo, the logs of drivers and oracles are root's. They are not judged.
     let logs = fs::read_dir(files.logs()).into_iter().flatten().flatten().map(|entry| entry.path());
     let logs = logs.filter(|path| File::options().write(true).open(path).is_ok());
@@ -31,7 +39,7 @@ pub fn close_if_killed(files: &RunFiles) -> Result<()> {
     })?;
     let ids = HashSet::<u64>::from_iter(recorded.iter().map(|(id, _)| *id));
     let mut last_time = recorded.iter().map(|(_, time)| *time).max().unwrap_or(0);
-    let history = File::options().append(true).create(true).open(files.history())?;
+    let history = append_to(&files.history())?;
     for slot in fs::read_dir(files.under_way())? {
         let bytes = fs::read(slot?.path())?;
         let line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
@@ -50,16 +58,16 @@ pub fn close_if_killed(files: &RunFiles) -> Result<()> {
         let at = events.iter().map(|event| event.at).fold(last_time, u64::max);
         let fact = Fact::CutShort { cause: "the controller was killed".into(), interrupted: true };
         let line = serde_json::to_string(&Stamped { at, fact })? + "\n";
-        File::options()
-            .append(true)
-            .create(true)
-            .open(files.events())?
-            .write_all(line.as_bytes())?;
+        append_to(&files.events())?.write_all(line.as_bytes())?;
     }
     Ok(fs::remove_dir_all(files.under_way())?)
 }
 
-fn drop_torn_line(path: &Path) -> std::io::Result<()> {
+fn append_to(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(path)
+}
+
+fn drop_torn_line(path: &Path) -> io::Result<()> {
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
     let (mut length, mut last) = (file.metadata()?.len(), [0]);
     while length > 0 {

@@ -31,6 +31,7 @@ pub struct Members {
     pid: Vec<u32>,
     /// A member: a cgroup v2 folder, in the same namespace as the others. Repeat it for each
     #[arg(long, group = "members", value_name = "PATH")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cgroup: Vec<String>,
     /// A member: a systemd service, in the same namespace as the others. Repeat it for each
     #[arg(long, group = "members", value_name = "NAME")]

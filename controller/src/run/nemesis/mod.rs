@@ -222,7 +222,7 @@ impl<'a> Nemesis<'a> {
             drop(turn.take());
             fired = Some(effects.or_heal(self.await_trigger(trigger, when))?);
         }
-        let _own_turn = turn.is_none().then(|| self.turn.lock());
+        let own_turn = turn.is_none().then(|| self.turn.lock());
         self.recorder.mark_fault(label, true);
         let until = self.fleet.after(fault.lasts);
         let armed = self.arm_effects(effects, until);
@@ -233,10 +233,14 @@ impl<'a> Nemesis<'a> {
             );
         }
         let (Armed { at, spread }, targets) = (armed?, layout.targets.clone());
-        self.held_down.lock().extend(fault.kind.holds_down().then(|| (number, targets.clone())));
-        self.restarting.lock().extend(
-            (fault.kind.holds_down() || fault.kind.restarts).then(|| (number, targets.clone())),
-        );
+        if fault.kind.holds_down() {
+            self.held_down.lock().insert(number, targets.clone());
+        }
+        if fault.kind.holds_down() || fault.kind.restarts {
+            self.restarting.lock().insert(number, targets.clone());
+        }
+        // A stalled terminal must not hold up another fault's heal.
+        drop((turn, own_turn));
         let (kind, must_hit, links) = (fault.kind, layout.must_hit.clone(), layout.links.clone());
         self.recorder
             .record_at(at, Fact::FaultArmed { fault: number, kind, targets, must_hit, links });
@@ -264,9 +268,7 @@ impl<'a> Nemesis<'a> {
         let (Layout { targets, healed, steps, .. }, mut parts) = (layout, Vec::new());
         let taken = self.heal(effects, healed, until).and_then(|first| {
             parts = first;
-            steps
-                .into_iter()
-                .try_for_each(|step| self.take_step(step, until).map(|more| parts.extend(more)))
+            self.take_steps(steps, until, &mut parts)
         });
         self.recorder.mark_fault(label, false);
         let was_ended = |node: &NodeId| {

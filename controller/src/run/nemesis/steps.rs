@@ -31,16 +31,29 @@ impl Nemesis<'_> {
         Ok(effects.heal()?)
     }
 
-    pub(super) fn take_step(&self, step: Step, until: Nanos) -> Result<Vec<Part>> {
-        match step {
-            Step::Run(effects) => {
-                return interrupt::require_none()
-                    .and_then(|()| self.run_effects(effects, self.turn.lock()));
+    /// Adds their evidence to `parts`, where it stays if a later step fails.
+    pub(super) fn take_steps(
+        &self,
+        steps: Vec<Step>,
+        until: Nanos,
+        parts: &mut Vec<Part>,
+    ) -> Result<()> {
+        for step in steps {
+            match step {
+                Step::Run(effects) => {
+                    interrupt::require_none()?;
+                    parts.extend(self.run_effects(effects, self.turn.lock())?);
+                }
+                Step::AwaitPlannedEnd => {
+                    // After an interrupt or a loss the run is over, and there is nothing to undo.
+                    if !self.fleet.sleep(self.fleet.time_to(until)) {
+                        break;
+                    }
+                }
+                Step::AwaitService(node, timeout) => self.await_service(&node, timeout)?,
             }
-            Step::AwaitPlannedEnd => _ = self.fleet.sleep(self.fleet.time_to(until)),
-            Step::AwaitService(node, timeout) => self.await_service(&node, timeout)?,
         }
-        Ok(Vec::new())
+        Ok(())
     }
 
     /// Ends every node as an operator would, for `meanwhile`, and starts them again.
