@@ -8,7 +8,7 @@ use landfall_protocol::{Stray, Trace};
 use crate::facts::Part;
 
 /// What one effect of a fault came to.
-pub struct Share<'a> {
+pub struct EffectResult<'a> {
     pub part: Part,
     pub trace: Option<&'a Trace>,
     /// It is no part of the fault's evidence.
@@ -16,10 +16,10 @@ pub struct Share<'a> {
 }
 
 /// The fault's parts, with the packets that crossed counted as escaped.
-pub fn count_crossings(mut shares: Vec<Share>, strays: &[Stray]) -> Vec<Part> {
-    let traces = shares.iter().enumerate().filter_map(|(at, share)| Some((share.trace?.id, at)));
-    let share_of = HashMap::<_, _>::from_iter(traces);
-    let strays = strays.iter().filter_map(|stray| Some((*share_of.get(&stray.trace)?, stray)));
+pub fn count_crossings(mut results: Vec<EffectResult>, strays: &[Stray]) -> Vec<Part> {
+    let traces = results.iter().enumerate().filter_map(|(at, result)| Some((result.trace?.id, at)));
+    let position_of = HashMap::<_, _>::from_iter(traces);
+    let strays = strays.iter().filter_map(|stray| Some((*position_of.get(&stray.trace)?, stray)));
     let (sent, received): (Vec<_>, Vec<_>) = strays.partition(|(_, stray)| stray.outbound);
     let mut by_fingerprint = HashMap::<_, Vec<_>>::new();
     for (sender, stray) in sent {
@@ -28,24 +28,24 @@ pub fn count_crossings(mut shares: Vec<Share>, strays: &[Stray]) -> Vec<Part> {
         }
     }
     for (receiver, arrived) in received {
-        let senders = shares[receiver].trace.map_or(&[][..], |trace| &trace.senders);
+        let senders = results[receiver].trace.map_or(&[][..], |trace| &trace.senders);
         let mut same =
             arrived.fingerprints.iter().filter_map(|it| by_fingerprint.get(it)).flatten();
         let crossing = same.find(|(sender, left)| {
-            senders.contains(&shares[*sender].part.node.to_string())
+            senders.contains(&results[*sender].part.node.to_string())
                 && (left.fits_ports || arrived.fits_ports)
         });
         let Some(&(sender, left)) = crossing else { continue };
-        let [from, to] = [sender, receiver].map(|at| &shares[at].part.node);
+        let [from, to] = [sender, receiver].map(|at| &results[at].part.node);
         let caveat = format!(
             "Packets that {from} sent to {} reached {to} from {}, as through a NAT.",
             left.peer, arrived.peer
         );
-        let (at, peer) = match shares[receiver].only_traces {
+        let (at, peer) = match results[receiver].only_traces {
             true => (sender, left.peer),
             false => (receiver, arrived.peer),
         };
-        let evidence = &mut shares[at].part.evidence;
+        let evidence = &mut results[at].part.evidence;
         evidence.add_escaped(arrived.packets);
         evidence.seen_instead.clear();
         *evidence.escaped_by_peer.entry(peer.to_string()).or_default() += arrived.packets;
@@ -53,9 +53,9 @@ pub fn count_crossings(mut shares: Vec<Share>, strays: &[Stray]) -> Vec<Part> {
             evidence.caveats.push(caveat);
         }
     }
-    let (traces, effects): (Vec<_>, Vec<_>) = shares.into_iter().partition(|it| it.only_traces);
-    let mut parts = Vec::from_iter(effects.into_iter().map(|share| share.part));
-    for Share { part: Part { node, evidence, .. }, .. } in traces {
+    let (traces, effects): (Vec<_>, Vec<_>) = results.into_iter().partition(|it| it.only_traces);
+    let mut parts = Vec::from_iter(effects.into_iter().map(|result| result.part));
+    for EffectResult { part: Part { node, evidence, .. }, .. } in traces {
         let lapse = evidence.lapsed_at.map(|_| "the lease lapsed".to_owned());
         let gaps = evidence.gaps.into_iter().chain(lapse).map(|gap| format!("at {node}, {gap}"));
         if let Some(first) = parts.first_mut() {
@@ -75,9 +75,13 @@ mod tests {
     fn escapes(sender: &str, only_traces: bool, fingerprint: u64, fit: [bool; 2]) -> Vec<u64> {
         let traces =
             [(0, vec![]), (1, vec![sender.into()])].map(|(id, senders)| Trace { id, senders });
-        let share = |node: &str, trace, only_traces| {
+        let result = |node: &str, trace, only_traces| {
             let evidence = Evidence::counted("test", 1, 0, 0);
-            Share { part: Part { node: node.into(), watcher: false, evidence }, trace, only_traces }
+            EffectResult {
+                part: Part { node: node.into(), watcher: false, evidence },
+                trace,
+                only_traces,
+            }
         };
         let stray = |trace: u64, packets, fingerprints| Stray {
             trace,
@@ -87,10 +91,10 @@ mod tests {
             packets,
             fingerprints,
         };
-        let shares =
-            vec![share("a", Some(&traces[0]), false), share("b", Some(&traces[1]), only_traces)];
+        let results =
+            vec![result("a", Some(&traces[0]), false), result("b", Some(&traces[1]), only_traces)];
         let parts = count_crossings(
-            shares,
+            results,
             &[stray(0, 9, vec![1, 2]), stray(1, 7, vec![fingerprint, 2 * fingerprint])],
         );
         parts.iter().map(|part| part.evidence.escaped.unwrap()).collect()

@@ -8,7 +8,7 @@ use landfall_protocol::{
 };
 
 use super::{
-    crossings::{Share, count_crossings},
+    crossings::{EffectResult, count_crossings},
     fleet::{Fleet, HostAgent},
 };
 use crate::{base::NodeId, facts::Part, faults::Effect};
@@ -44,9 +44,11 @@ impl<'a> Prepared<'a> {
         let spans_hosts = effects.windows(2).any(|pair| host(&pair[0]) != host(&pair[1]));
         let slack = spans_hosts.then(|| 2 * fleet.clock_error() + nanos(REACTION));
         let flaps = effects.iter().any(Effect::flaps);
-        for effect in effects.iter_mut().filter(|_| flaps) {
-            if let Fault::Packets(PacketFault { effect: PacketEffect::Watch { settle }, .. }) =
-                &mut effect.fault
+        for effect in &mut effects {
+            if flaps
+                && let Fault::Packets(PacketFault {
+                    effect: PacketEffect::Watch { settle }, ..
+                }) = &mut effect.fault
             {
                 *settle += 2 * slack.unwrap_or(0);
             }
@@ -81,10 +83,11 @@ impl<'a> Prepared<'a> {
         let arm = |host: &HostAgent, choice, ahead: Nanos| {
             let (ids, clock) = (self.ids(host, choice), host.clock());
             let there = |time: Nanos| clock.to_agent(time.saturating_sub(ahead));
-            let ask = || host.ask(|agent| agent.arm_at(&ids, there(until), moment.map(there)));
-            Ok::<_, ConnectionError>(
-                (!ids.is_empty()).then(ask).transpose()?.map(|at| clock.to_controller(at)),
-            )
+            if ids.is_empty() {
+                return Ok(None);
+            }
+            let armed_at = host.ask(|agent| agent.arm_at(&ids, there(until), moment.map(there)))?;
+            Ok::<_, ConnectionError>(Some(clock.to_controller(armed_at)))
         };
         let times = self.or_heal(self.fleet.on_each(|host| match self.slack {
             // These watchers have to keep in step with the drops, so they cannot wait for them.
@@ -95,7 +98,9 @@ impl<'a> Prepared<'a> {
             None => arm(host, ALL, 0),
         }))?;
         // A watcher that began sooner would count what a late host still sends as an escape.
-        if let Some(slack) = self.slack.filter(|_| !self.flaps) {
+        if let Some(slack) = self.slack
+            && !self.flaps
+        {
             self.or_heal(self.fleet.on_each(|host| arm(host, WATCHERS, slack)))?;
         }
         let times = times.into_iter().flatten();
@@ -141,27 +146,26 @@ impl<'a> Prepared<'a> {
     fn heal_everywhere(&self) -> Result<Vec<Part>, ConnectionError> {
         let heal = |host: &HostAgent, choice| {
             let (ids, clock) = (self.ids(host, choice), host.clock());
-            let healed =
-                (!ids.is_empty()).then(|| host.ask(|agent| agent.heal(&ids))).transpose()?;
+            if ids.is_empty() {
+                return Ok(Vec::new());
+            }
+            let healed = host.ask(|agent| agent.heal(&ids))?;
             let effects = self.at(host, choice).map(|(effect, _)| effect);
-            let mut shares = Vec::new();
-            for (mut evidence, effect) in healed.into_iter().flatten().zip(effects) {
+            let mut results = Vec::new();
+            for (mut evidence, effect) in healed.into_iter().zip(effects) {
                 evidence.convert_times(|time| clock.to_controller(time));
                 let part = Part { watcher: effect.watches(), node: effect.node.clone(), evidence };
-                shares.push(Share {
-                    part,
-                    trace: effect.trace(),
-                    only_traces: effect.only_traces(),
-                });
+                let (trace, only_traces) = (effect.trace(), effect.only_traces());
+                results.push(EffectResult { part, trace, only_traces });
             }
-            Ok::<_, ConnectionError>(shares)
+            Ok::<_, ConnectionError>(results)
         };
         let rounds: &[Choice] = if self.slack.is_some() { &[WATCHERS, OTHERS] } else { &[ALL] };
         // A host that is lost in the first round does not keep the others from the second.
         let rounds =
             Vec::from_iter(rounds.iter().map(|choice| self.fleet.on_each(|it| heal(it, *choice))));
-        let shares = rounds.into_iter().collect::<Result<Vec<_>, _>>()?;
-        Ok(count_crossings(shares.into_iter().flatten().flatten().collect(), &self.strays()?))
+        let results = rounds.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(count_crossings(results.into_iter().flatten().flatten().collect(), &self.strays()?))
     }
 
     fn strays(&self) -> Result<Vec<Stray>, ConnectionError> {

@@ -64,13 +64,8 @@ pub struct HostAgent {
 impl Fleet {
     /// For targets that are all on one host.
     pub fn of_one(host: &Host, verbose: bool) -> Result<Self> {
-        Self::connect(
-            &[("".into(), host.clone())],
-            monotonic_now(),
-            &RealEnvironment,
-            verbose,
-            drop,
-        )
+        let nodes = [("".into(), host.clone())];
+        Self::connect(&nodes, monotonic_now(), &RealEnvironment, verbose, drop)
     }
 
     /// `nodes` has each one's id and host.
@@ -215,10 +210,9 @@ impl Agents for Fleet {
 
     /// Connecting a UDP socket sends nothing.
     fn source_towards(&self, node: IpAddr) -> Option<IpAddr> {
-        let any: IpAddr = if node.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
+        let any: IpAddr = match node {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
         let socket = UdpSocket::bind((any, 0)).ok()?;
         socket.connect((node, 9)).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
@@ -273,9 +267,7 @@ impl HostAgent {
         let (old, new) = (self.clock(), clock?.since(origin));
         let corrected = old.corrected_by(new)?;
         *self.clock.lock() = corrected;
-        Some(AgentEvent::Drift {
-            host: self.host.to_string(),
-            by: corrected.offset.abs_diff(old.offset),
-        })
+        let by = corrected.offset.abs_diff(old.offset);
+        Some(AgentEvent::Drift { host: self.host.to_string(), by })
     }
 }

@@ -63,11 +63,10 @@ impl Agent {
             Route::Socket(socket) => socket,
             Route::Local => match require_root() {
                 Ok(()) => {
-                    let log = host
-                        .audit_log
-                        .iter()
-                        .flat_map(|log| ["--audit-log".as_ref(), log.as_os_str()]);
-                    let mode = Vec::from_iter(["stdio".as_ref()].into_iter().chain(log));
+                    let mut mode = vec![OsStr::new("stdio")];
+                    if let Some(log) = &host.audit_log {
+                        mode.extend([OsStr::new("--audit-log"), log.as_os_str()]);
+                    }
                     return Self::spawn(&mode, Origin::Private, verbose, on_event);
                 }
                 // The daemon may admit this user's group.
@@ -89,12 +88,8 @@ impl Agent {
         command.arg0("landfall").arg("agent").args(mode).args(verbose.then_some("--verbose"));
         let process = Process::agent(&mut command).context("cannot start the agent")?;
         let (reader, writer) = process.pipes()?;
-        Ok(Self {
-            connection: Connection::open(reader, writer, on_event)?,
-            process: Some(process),
-            origin,
-            ssh: None,
-        })
+        let connection = Connection::open(reader, writer, on_event)?;
+        Ok(Self { connection, process: Some(process), origin, ssh: None })
     }
 
     /// An agent without a process.

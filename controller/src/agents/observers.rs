@@ -20,11 +20,9 @@ impl<'a> Observers<'a> {
             let calls = (!matches!(target, Target::Netns(_))).then_some(Fault::Observe);
             let faults =
                 calls.into_iter().chain([PacketEffect::Observe.on(PacketSelection::default())]);
-            effects.extend(faults.map(|fault| Effect {
-                node: node.clone(),
-                target: target.clone(),
-                fault,
-            }));
+            for fault in faults {
+                effects.push(Effect { node: node.clone(), target: target.clone(), fault });
+            }
         }
         let observers = Prepared::new(fleet, effects)?;
         observers.arm(Nanos::MAX)?;

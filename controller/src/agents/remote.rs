@@ -142,10 +142,8 @@ fn introduce(
         [_, machine, ..] => {
             let (mut program, prefix) = uploadable(host, machine)?;
             writeln!(writer, "{} {prefix} {own}", program.metadata()?.len())?;
-            while io::copy(&mut (&mut program).take(1 << 18), writer)
-                .context("the upload broke off")?
-                > 0
-            {
+            let mut upload_a_piece = || io::copy(&mut (&mut program).take(1 << 18), writer);
+            while upload_a_piece().context("the upload broke off")? > 0 {
                 alive();
             }
             Origin::Temporary

@@ -59,10 +59,8 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
         bail!(UserError::new(cause, "shrink the case with that tool's own shrinker"));
     }
     if let Some(taken) = arguments.out.as_ref().filter(|path| path.exists()) {
-        bail!(UserError::new(
-            format!("{} exists already", taken.display()),
-            "give --out a new file"
-        ));
+        let cause = format!("{} exists already", taken.display());
+        bail!(UserError::new(cause, "give --out a new file"));
     }
     interrupt::listen()?;
 

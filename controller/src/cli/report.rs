@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::{Output, outcome::Outcome};
-use crate::report;
 use crate::{
     base::{Status, UserError},
     judge::JudgedScenario,
+    report,
     runtime::{note, print},
     search::Sweep,
     session::Session,

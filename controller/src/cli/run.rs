@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::report::conclude;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{Output, outcome::Outcome};
+use super::{Output, outcome::Outcome, report::conclude};
 use crate::{
     base::{Tier, UserError},
     facts::Manifest,
@@ -47,9 +46,8 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
         _ => resume(arguments)?,
     };
     let mut judged = session.judge_stored()?;
-    let stored =
-        Runner { session: &session, program: &program, options: RunOptions::new(output.verbose) }
-            .run(&mut judged);
+    let options = RunOptions::new(output.verbose);
+    let stored = Runner { session: &session, program: &program, options }.run(&mut judged);
     conclude(&session, &judged, stored, output)
 }
 
@@ -92,10 +90,8 @@ fn resume(arguments: &Arguments) -> Result<(Session, Program)> {
         || arguments.tier.is_some_and(|tier| tier != manifest.tier)
         || arguments.seed.is_some_and(|seed| seed != manifest.seed)
     {
-        bail!(UserError::new(
-            "the session began with another tier, seed or scenarios",
-            "leave those options out"
-        ));
+        let cause = "the session began with another tier, seed or scenarios";
+        bail!(UserError::new(cause, "leave those options out"));
     }
     let program = session.find_program_again(&manifest.scenarios)?;
     interrupt::listen()?;

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use crate::report;
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
 
@@ -20,6 +19,7 @@ use crate::{
     facts::Manifest,
     judge::JudgedSweep,
     plan::{Plan, Scenario},
+    report,
     run::Program,
     runtime::{interrupt, note, print},
     search::{Labs, PlanWriter, Sweep},

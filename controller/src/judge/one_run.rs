@@ -21,7 +21,7 @@ use crate::{
     proof::{JudgedFault, judge_faults},
 };
 
-/// A node's last answer, and the news of its death, take a moment to arrive.
+/// A node's last answer, and the event of its exit, take a moment to arrive.
 const DELIVERY_DELAY: Nanos = 100_000_000;
 
 #[derive(Clone, Serialize)]

@@ -138,10 +138,12 @@ fn map(page: &mut Page, sweep: &Coverage) {
 fn runs(page: &mut Page, sweep: &Coverage) {
     let mut tried = Vec::from_iter(sweep.points.iter().filter(|it| it.state != State::Untried));
     tried.sort_by_key(|point| point.scenario.clone().map(|id| (id.len(), id)));
-    let rows = tried.iter().map(|JudgedPoint { scenario, name, state, reason, news, .. }| {
-        let [id, first] = [scenario.clone(), news.first().cloned()].map(Option::unwrap_or_default);
-        [id, name.clone(), state.to_string(), format!("{reason:.300}"), first]
-    });
+    let rows =
+        tried.iter().map(|JudgedPoint { scenario, name, state, reason, new_signs, .. }| {
+            let [id, first] =
+                [scenario.clone(), new_signs.first().cloned()].map(Option::unwrap_or_default);
+            [id, name.clone(), state.to_string(), format!("{reason:.300}"), first]
+        });
     let title = format!("Every scenario: {}, each with a file of its own", tried.len());
     page.folded(3, &title, |page| {
         page.table(["id", "fault", "state", "why", "first to show"], rows)

@@ -68,13 +68,8 @@ impl<'a> Clients<'a> {
     pub fn pinned_to(&self, node: &NodeId) -> PinnedClient<'_> {
         let (client, node) = (self.cluster.client(node), node.clone());
         let process_id = self.new_process_id();
-        PinnedClient {
-            node,
-            clients: self,
-            client,
-            slot: self.recorder.slot(process_id),
-            process_id,
-        }
+        let slot = self.recorder.slot(process_id);
+        PinnedClient { node, clients: self, client, slot, process_id }
     }
 
     /// One for each client, connected, so that no operation is timed with a program's start.

@@ -99,7 +99,10 @@ impl<'a> LiveCluster<'a> {
 
     /// Unless the nodes run already.
     pub fn start(&self) -> Result<()> {
-        for node in self.plan.nodes.iter().filter(|_| self.plan.features.starts_nodes) {
+        if !self.plan.features.starts_nodes {
+            return Ok(());
+        }
+        for node in &self.plan.nodes {
             // Nothing else is inherited: a stray ETCD_* or proxy variable would change the test.
             let mut launch = self.launch_of(&self.plan.program, node)?;
             launch.environment.extend(self.plan.environment(&self.provisioned.nodes, node));
@@ -123,13 +126,13 @@ impl<'a> LiveCluster<'a> {
 
     /// `outwaits_exits` is for nodes that will be started again.
     pub fn await_ready(&self, timeout: Duration, outwaits_exits: bool) -> Result<()> {
-        let (deadline, files, features) =
-            (self.fleet.after(timeout), &self.recorder.files, self.plan.features);
+        let deadline = self.fleet.after(timeout);
+        let (files, features) = (&self.recorder.files, self.plan.features);
         let require_no_exit = || {
-            let Some((node, exit)) = self.recorder.exited().pop_first().filter(|_| !outwaits_exits)
-            else {
+            if outwaits_exits {
                 return Ok(());
-            };
+            }
+            let Some((node, exit)) = self.recorder.exited().pop_first() else { return Ok(()) };
             // This lets the node's last lines arrive.
             self.fleet.clock.pause(POLL_INTERVAL);
             let help =
@@ -161,11 +164,14 @@ impl<'a> LiveCluster<'a> {
     /// Has the keys set up, and finds them empty. Values from an earlier run would look like values
     /// that nobody wrote.
     pub fn prepare(&self, keys: &[String], generator: &Generator, timeout: Duration) -> Result<()> {
-        let (deadline, writer) =
-            (self.fleet.after(timeout), &self.leader().unwrap_or(self.plan.nodes[0].clone()));
+        let deadline = self.fleet.after(timeout);
+        let writer = &self.leader().unwrap_or(self.plan.nodes[0].clone());
         let mut client = self.client(writer);
         self.retry_until(writer, "sets up no keys", deadline, || client.prepare(keys))?;
-        for node in self.plan.nodes.iter().filter(|_| generator.properties.has_reads()) {
+        if !generator.properties.has_reads() {
+            return Ok(());
+        }
+        for node in &self.plan.nodes {
             let mut client = self.client(node);
             for key in keys {
                 let read = generator.read(key);

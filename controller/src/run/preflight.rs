@@ -38,10 +38,11 @@ impl Preflight {
         }
         elsewhere.retain(|scenario| scenario.command.is_none());
         elsewhere.retain(|scenario| {
-            let unmet = scenario
-                .unmet_requirement()
-                .map(|why| preflight.unfit.insert(scenario.id.clone(), why));
-            scenario.not_run.is_none() && unmet.is_none()
+            if let Some(why) = scenario.unmet_requirement() {
+                preflight.unfit.insert(scenario.id.clone(), why);
+                return false;
+            }
+            scenario.not_run.is_none()
         });
         while let Some(cluster) = elsewhere.first().map(|scenario| &scenario.cluster) {
             let alike = elsewhere.extract_if(.., |other| other.cluster.sites == cluster.sites);
@@ -60,14 +61,10 @@ impl Preflight {
         let needs = needs(scenarios);
         let records = fleet.on_each(|host| {
             let probes = needs.iter().map(|need| host.ask(|agent| agent.probe(*need)));
-            let (capabilities, about) =
-                (probes.collect::<Result<_, _>>()?, host.ask(|it| it.describe())?);
-            anyhow::Ok(HostRecord {
-                name: host.host.to_string(),
-                agent: host.agent.origin,
-                about,
-                capabilities,
-            })
+            let capabilities = probes.collect::<Result<_, _>>()?;
+            let about = host.ask(|agent| agent.describe())?;
+            let (name, agent) = (host.host.to_string(), host.agent.origin);
+            anyhow::Ok(HostRecord { name, agent, about, capabilities })
         })?;
         for scenario in scenarios {
             let mut reasons = Vec::from_iter(scenario.out_of_reach(&adopted));
@@ -88,7 +85,10 @@ impl Preflight {
         agent: &HostAgent,
     ) -> Result<Option<String>> {
         let host = &agent.host;
-        for name in run_by_agents(scenario).into_iter().filter(|_| host.is_remote()) {
+        if !host.is_remote() {
+            return Ok(None);
+        }
+        for name in run_by_agents(scenario) {
             let label = format!("{name} on {host}");
             if !self.builds.iter().any(|build| build.name == label && build.path.is_some()) {
                 let (found, search_path) = find_at(agent, &scenario.cluster, &name)?;
@@ -108,7 +108,9 @@ impl Preflight {
     fn note_build(&mut self, name: String, found: Option<Executable>) {
         let (path, sha256) = found.map(|found| (found.path, found.sha256)).unzip();
         let build = Build { name, path, sha256 };
-        self.builds.extend((!self.builds.contains(&build)).then_some(build));
+        if !self.builds.contains(&build) {
+            self.builds.push(build);
+        }
     }
 }
 

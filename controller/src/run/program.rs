@@ -40,17 +40,23 @@ impl Program {
         for scenario in plan.scenarios.iter().filter(is_run) {
             let (mut lacks_some, is_here) = (false, scenario.cluster.is_partly_local());
             let of_job = scenario.command.iter().flat_map(Job::programs);
-            for name in scenario.cluster.needs.iter().filter(|_| is_here).chain(of_job) {
+            let of_cluster = if is_here { &scenario.cluster.needs[..] } else { &[] };
+            for name in of_cluster.iter().chain(of_job) {
                 match locate(name, "cluster.needs", &search_path, &plan.folder) {
                     Ok(path) => drop(paths.insert(name.clone(), path)),
                     Err(_) => {
                         lacks_some = true;
-                        missing.extend((!missing.contains(name)).then(|| name.clone()));
+                        if !missing.contains(name) {
+                            missing.push(name.clone());
+                        }
                     }
                 }
             }
-            let of_nodes = commands_of_nodes(scenario).into_iter().filter(|_| is_here);
-            for (words, place) in of_nodes.chain(own_commands(scenario)).filter(|_| !lacks_some) {
+            if lacks_some {
+                continue;
+            }
+            let of_nodes = if is_here { commands_of_nodes(scenario) } else { Vec::new() };
+            for (words, place) in of_nodes.into_iter().chain(own_commands(scenario)) {
                 let Some((name, arguments)) = words.split_first() else { continue };
                 paths.insert(name.clone(), locate(name, &place, &search_path, &plan.folder)?);
                 let names = arguments.iter().map(|word| word.trim_start_matches("{folder}/"));

@@ -103,10 +103,8 @@ impl Recorder {
 
     /// Notes why the run could not go on.
     pub fn cut_short(&self, error: anyhow::Error) {
-        self.record(Fact::CutShort {
-            cause: format!("{error:#}"),
-            interrupted: interrupt::requested(),
-        });
+        let (cause, interrupted) = (format!("{error:#}"), interrupt::requested());
+        self.record(Fact::CutShort { cause, interrupted });
     }
 
     pub fn record_at(&self, at: Nanos, mut fact: Fact) {
@@ -156,10 +154,8 @@ impl Recorder {
     /// `name` is one that no other client of the run has.
     pub fn slot(&self, name: u64) -> Slot {
         let made = self.files.create_under_way(&format!("{name}.json"));
-        Slot {
-            file: made.map_err(|error| self.state.lock().notice(Err(error))).ok(),
-            line: Vec::new(),
-        }
+        let file = made.map_err(|error| self.state.lock().notice(Err(error))).ok();
+        Slot { file, line: Vec::new() }
     }
 
     /// Times `call` and adds it to the history.
@@ -199,8 +195,8 @@ impl Recorder {
         if let Err(error) = ahead.and(written) {
             self.state.lock().notice(Err(error));
         }
-        self.outcomes[usize::from(result.is_err()) + usize::from(operation.timeout_marker)]
-            .fetch_add(1, Relaxed);
+        let outcome = usize::from(result.is_err()) + usize::from(operation.timeout_marker);
+        self.outcomes[outcome].fetch_add(1, Relaxed);
         result.map(|()| operation.output).inspect_err(|error| self.note_error(node, error))
     }
 

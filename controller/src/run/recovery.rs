@@ -88,7 +88,9 @@ pub fn await_agreement(
     if may_lag {
         cluster.recorder.record(Fact::MayLag);
     }
-    diverged_on.into_iter().for_each(|key| cluster.recorder.record(Fact::Differed { key }));
+    if let Some(key) = diverged_on {
+        cluster.recorder.record(Fact::Differed { key });
+    }
     Err(Trouble { cause, diverged })
 }
 
@@ -100,10 +102,9 @@ impl FinalReads<'_> {
             return;
         }
         self.retry(|it| {
-            let leader = if let [only] = &cluster.plan.nodes[..] {
-                Some(only.clone())
-            } else {
-                cluster.leader()
+            let leader = match &cluster.plan.nodes[..] {
+                [only] => Some(only.clone()),
+                _ => cluster.leader(),
             };
             it.write(&leader.ok_or_else(|| unserved("no node leads".into()))?)
         });
@@ -141,12 +142,12 @@ impl FinalReads<'_> {
     /// Repeats a step until it succeeds or its time is up. A node that is dead, or answers no read
     /// by then, is left out from there on.
     fn retry(&mut self, step: impl Fn(&mut Self) -> Result<Value, Failure>) -> Option<Value> {
-        let (fleet, time_to_agree) =
-            (self.cluster.fleet, nanos(self.scenario.recover_within.min(TIME_TO_AGREE)));
+        let fleet = self.cluster.fleet;
+        let time_to_agree = nanos(self.scenario.recover_within.min(TIME_TO_AGREE));
         let mut deadline = self.deadline.max(fleet.after(LEAST_TIMEOUT));
         let mut differs_since = None;
         loop {
-            self.leave_out_the_dead();
+            self.leave_out_stopped_nodes();
             self.asked.first_key_value()?;
             let trouble = match step(self) {
                 Ok(value) => return Some(value),
@@ -176,7 +177,7 @@ impl FinalReads<'_> {
         }
     }
 
-    fn leave_out_the_dead(&mut self) {
+    fn leave_out_stopped_nodes(&mut self) {
         // That oracle's witness is an attempt that fails late.
         if self.scenario.has_recovery_oracle() || self.scenario.restart_after.is_some() {
             return;

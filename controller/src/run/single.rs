@@ -77,24 +77,28 @@ impl SingleRun<'_> {
         let recorder = Recorder::create(self.files, logs, progress, environment.clock());
         let recorder = Arc::new(recorder.context("cannot write to the session folder")?);
         recorder.record(Fact::Began { seed: self.seed, purpose, utc: utc_now() });
-        draws.into_iter().for_each(|draws| recorder.record(Fact::Scheduled { draws }));
-        prefix.into_iter().for_each(|prefix| recorder.record(Fact::KeysPrefixed { prefix }));
+        if let Some(draws) = draws {
+            recorder.record(Fact::Scheduled { draws });
+        }
+        if let Some(prefix) = prefix {
+            recorder.record(Fact::KeysPrefixed { prefix });
+        }
 
         let events = recorder.clone();
-        let (tell, cut_short) =
-            (move |it| events.record_event(it), |error| recorder.cut_short(error));
+        let on_event = move |event| events.record_event(event);
+        let cut_short = |error| recorder.cut_short(error);
         let mut hosts = scenario.cluster.hosts();
         for (_, host) in &mut hosts {
             host.audit_log = Some(self.files.artifact("requests.jsonl"));
         }
-        match Fleet::connect(&hosts, recorder.origin, environment, verbose, tell) {
+        match Fleet::connect(&hosts, recorder.origin, environment, verbose, on_event) {
             Ok(fleet) => {
                 SingleRun { scenario, ..*self }.with(&fleet, &recorder).unwrap_or_else(cut_short);
                 recorder.record(Fact::TearingDown);
                 let left = fleet.on_each(|host| host.ask(|agent| agent.destroy_lab()));
-                left.map(drop)
-                    .context("the nodes were not left in order")
-                    .unwrap_or_else(cut_short);
+                if let Err(error) = left.context("the nodes were not left in order") {
+                    cut_short(error);
+                }
             }
             Err(error) => cut_short(error),
         }
@@ -109,18 +113,25 @@ impl SingleRun<'_> {
             nodes: provisioned.nodes.clone(),
             clock_error: fleet.clock_error(),
         });
-        for agent in fleet.hosts().iter().filter(|_| !plan.features.private_network) {
-            let (host, nodes) = (agent.host.to_string(), agent.nodes.clone());
-            recorder.record(Fact::HostReached { host, nodes, clock_error: agent.clock().error });
+        if !plan.features.private_network {
+            for agent in fleet.hosts() {
+                let (host, clock_error) = (agent.host.to_string(), agent.clock().error);
+                recorder.record(Fact::HostReached {
+                    host,
+                    nodes: agent.nodes.clone(),
+                    clock_error,
+                });
+            }
         }
         let cluster = LiveCluster::new(self, provisioned, fleet, recorder)?;
         let observation = Observation::new(fleet, plan, self.files, self.options.by_phase);
         let nemesis = Nemesis::new(&cluster, &observation, self.seed);
         nemesis.warm_up(&self.scenario.faults)?;
         let volume = self.scenario.volume;
-        let mounts = volume
-            .filter(|_| plan.features.starts_nodes)
-            .map_or(Ok(None), |it| mount_volumes(it, &cluster))?;
+        let mounts = match volume {
+            Some(spec) if plan.features.starts_nodes => mount_volumes(spec, &cluster)?,
+            _ => None,
+        };
 
         in_lab(cluster.provisioned.client_netns.as_deref(), mounts, || {
             let clients = Clients::new(&cluster, &self.scenario.workload);
@@ -139,20 +150,16 @@ impl SingleRun<'_> {
                 fleet.on_each(|host| host.ask(|agent| agent.measure_clock()))?;
                 Ok(await_agreement(&cluster, &clients, self.scenario, deadline))
             };
-            let recovered = beside(
-                fleet.clock,
-                |done| note_stalls(recorder, done),
-                || nemesis.supervised(self.scenario.restart_after, under_test),
-            )
-            .1?;
+            let supervised = || nemesis.supervised(self.scenario.restart_after, under_test);
+            let recovered = beside(fleet.clock, |done| note_stalls(recorder, done), supervised).1?;
             interrupt::require_none()?;
             fleet.require_whole()?;
-            let state = recovered.inspect(|_| recorder.record(Fact::Recovered)).map_err(
-                |Trouble { cause, diverged }| {
-                    recorder.record(Fact::NotRecovered { cause, diverged })
-                },
-            );
-            collector.finish(&nemesis, &clients, state.ok().as_ref())?;
+            let (fact, state) = match recovered {
+                Ok(state) => (Fact::Recovered, Some(state)),
+                Err(Trouble { cause, diverged }) => (Fact::NotRecovered { cause, diverged }, None),
+            };
+            recorder.record(fact);
+            collector.finish(&nemesis, &clients, state.as_ref())?;
             interrupt::require_none()?;
             fleet.require_whole()
         })
@@ -175,9 +182,10 @@ impl SingleRun<'_> {
             let keys = [clients.generator.keys(), vec![PROBE_KEY.into()]].concat();
             let prepared = ready.and_then(|()| cluster.prepare(&keys, &clients.generator, timeout));
             cluster.fleet.require_whole()?;
-            let is_the_faults = was_armed && !interrupt::requested() && !recorder.driver_broke();
+            let is_due_to_a_fault =
+                was_armed && !interrupt::requested() && !recorder.driver_broke();
             match prepared {
-                Err(error) if is_the_faults => {
+                Err(error) if is_due_to_a_fault => {
                     recorder.record(Fact::NotReady { cause: format!("{error:#}") });
                     Ok(())
                 }
@@ -194,24 +202,23 @@ impl SingleRun<'_> {
         nemesis: &Nemesis<'a>,
         collector: Collector,
     ) -> Result<Nanos> {
-        let (cluster @ LiveCluster { fleet, recorder, .. }, scenario) =
-            (nemesis.cluster, self.scenario);
-        let sessions = clients.connected();
+        let (cluster, scenario) = (nemesis.cluster, self.scenario);
+        let LiveCluster { fleet, recorder, .. } = cluster;
+        let connected = clients.connected();
         recorder.record(Fact::WorkloadStarted);
         let (started, clock) = (fleet.now(), fleet.clock);
         let follow_leader = |done: &Done| loop {
             cluster.leader();
-            recorder
-                .progress
-                .advance(Duration::from_nanos(fleet.now() - started), recorder.outcomes());
+            let elapsed = Duration::from_nanos(fleet.now() - started);
+            recorder.progress.advance(elapsed, recorder.outcomes());
             if !done.outlasts(WATCH_INTERVAL) {
                 break;
             }
         };
         let load = |done: &Done| {
             let run_clients = |_: &Done| {
-                side_by_side(clock, sessions.into_iter().zip(0..), |(it, number)| {
-                    clients.run(it, number, self.seed, done)
+                side_by_side(clock, connected.into_iter().zip(0..), |(client, number)| {
+                    clients.run(client, number, self.seed, done)
                 })
             };
             beside(clock, run_clients, || {

@@ -51,8 +51,8 @@ impl Session {
     pub fn open(root: &Path) -> Result<Self> {
         let folder = Folder::open(root)?;
         let version: Option<Version> = folder.read("session.json")?;
-        if let Some(Version { format }) =
-            version.filter(|version| !(1..=FORMAT).contains(&version.format))
+        if let Some(Version { format }) = version
+            && !(1..=FORMAT).contains(&format)
         {
             let cause =
                 format!("this release reads sessions of formats 1 to {FORMAT}, not {format}");
@@ -87,9 +87,8 @@ impl Session {
     fn adopt(&mut self, id: &str, audit: &str, reason: &str) -> Result<(), UserError> {
         let audit = AuditId::settled_by(audit, reason)?;
         let ids = self.plan.select(&[id.into()])?;
-        for scenario in
-            Arc::make_mut(&mut self.plan).scenarios.iter_mut().filter(|it| ids.contains(&it.id))
-        {
+        let all = &mut Arc::make_mut(&mut self.plan).scenarios;
+        for scenario in all.iter_mut().filter(|it| ids.contains(&it.id)) {
             scenario.settled.insert(audit, reason.trim().into());
         }
         Ok(())

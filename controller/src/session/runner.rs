@@ -25,9 +25,9 @@ impl Runner<'_> {
         self.session.write_reports(judged)?;
         for (position, scenario) in self.session.scenarios().enumerate() {
             let mut has_run = false;
-            while let Some(next) =
-                next_run(scenario, &self.session.manifest, &judged[position].runs)
-                    .filter(|_| !interrupt::requested())
+            while !interrupt::requested()
+                && let Some(next) =
+                    next_run(scenario, &self.session.manifest, &judged[position].runs)
             {
                 if !std::mem::replace(&mut has_run, true) {
                     note(format!("{}  {}", scenario.id, scenario.name));

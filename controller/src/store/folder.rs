@@ -110,11 +110,11 @@ impl Folder {
             // What is listed has to be readable for the user, also after a later kill.
             self.access.give_contents(&self.path(&folder));
             for entry in fs::read_dir(self.path(&folder)).into_iter().flatten() {
-                let (entry, cannot_read) =
-                    (entry?, |path: &Path| format!("cannot read {}", path.display()));
+                let entry = entry?;
                 if entry.file_type()?.is_file() && entry.file_name() != REQUESTS {
                     let path = entry.path();
-                    let contents = Contents::of(&path).with_context(|| cannot_read(&path))?;
+                    let contents = Contents::of(&path)
+                        .with_context(|| format!("cannot read {}", path.display()))?;
                     listed.insert(format!("{folder}/{}", entry.file_name().display()), contents);
                 }
             }
@@ -166,18 +166,14 @@ impl Folder {
             read => read.map_err(|error| UserError::in_file("cannot read", &path, error))?,
         };
         let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-        Ok(Some(parsed.map_err(|error| {
-            UserError::plain(format!("{} is damaged: {error}", path.display()))
-        })?))
+        let damaged = |error| UserError::plain(format!("{} is damaged: {error}", path.display()));
+        Ok(Some(parsed.map_err(damaged)?))
     }
 
     /// Runs are numbered from 1.
     pub fn run(&self, scenario: &str, number: usize) -> RunFiles {
-        RunFiles {
-            root: self.root.clone(),
-            access: self.access,
-            name: format!("{scenario}/run-{number}"),
-        }
+        let name = format!("{scenario}/run-{number}");
+        RunFiles { root: self.root.clone(), access: self.access, name }
     }
 }
 

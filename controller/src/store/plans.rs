@@ -24,11 +24,9 @@ pub fn is_private(path: &Path) -> bool {
 fn read_bytes(path: &Path) -> Result<Vec<u8>, UserError> {
     let name = path.display();
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
-        |error| {
-            UserError::new(format!("cannot read {name}: {error}"), "give the path of a TOML plan")
-        },
-    )?;
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let help = "give the path of a TOML plan";
+    read.map_err(|error| UserError::new(format!("cannot read {name}: {error}"), help))?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(UserError::new(format!("{name} is over 1 MiB"), "split the plan in several"));
     }
@@ -66,8 +64,6 @@ pub fn lint_plan(path: &Path) -> Result<(PathBuf, Vec<lint::Finding>)> {
         load_plan(path)?;
         return lint_plan(&path.with_file_name("").join(name.get_ref()));
     }
-    Ok((
-        path.into(),
-        lint::of_text(&source::text_of(&read_bytes(path)?, path)?, path, &folder_of(path)?)?,
-    ))
+    let text = source::text_of(&read_bytes(path)?, path)?;
+    Ok((path.into(), lint::of_text(&text, path, &folder_of(path)?)?))
 }

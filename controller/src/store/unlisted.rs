@@ -115,14 +115,12 @@ impl LastReport {
         expected.extend(is_command.then(|| files.log(COMMAND_LOG)));
         let reported = self.0.get(&files.name);
         let operations = lines(&files.history()).count();
+        // A command's exit code can cut its run short too.
+        let lacks_its_cut =
+            reported.is_some_and(|it| it.cut_short.is_some()) && !is_cut_short && !is_command;
         let has_lost_events = match files.under_way().exists() {
             true => expected.is_empty() && operations > 0,
-            // A command's exit code can cut its run short too.
-            false => {
-                !ends
-                    || reported
-                        .is_some_and(|it| it.cut_short.is_some() && !is_cut_short && !is_command)
-            }
+            false => !ends || lacks_its_cut,
         };
         require_none(expected.into_iter().filter_map(gone))?;
         require_none(
@@ -156,29 +154,26 @@ impl LastReport {
             };
             for lost in violations.iter().filter(|violation| !is_found(&violation.anomaly)) {
                 let own = || scenario.oracles.iter().filter(|it| it.kind.to_string() == *oracle);
+                let runs_a_command = own().any(|it| {
+                    matches!(it.collects(), Some(Collect::OnNodes { .. } | Collect::Checker { .. }))
+                });
                 let sources = match lost.sightings.first() {
                     _ if run.command.is_some() => vec![files.log(COMMAND_LOG)],
                     Some(sighting) if own().any(|it| it.properties().looks_at == Subject::Logs) => {
                         vec![files.log(&sighting.node)]
                     }
-                    _ if own().any(|it| {
-                        matches!(
-                            it.collects(),
-                            Some(Collect::OnNodes { .. } | Collect::Checker { .. })
-                        )
-                    }) =>
-                    {
-                        outputs.clone()
-                    }
+                    _ if runs_a_command => outputs.clone(),
                     _ => Vec::new(),
                 };
                 flaws.extend(lacks(&sources, &lost.anomaly));
             }
         }
-        let is_calm =
+        let has_no_alarm =
             run.audits.iter().any(|it| it.id == AuditId::R7 && !it.open && it.settled_by.is_none());
-        let alarm =
-            reported.audits.iter().find(|audit| is_calm && audit.id == AuditId::R7 && audit.open);
+        let alarm = reported
+            .audits
+            .iter()
+            .find(|audit| has_no_alarm && audit.id == AuditId::R7 && audit.open);
         if let Some((node, _)) = alarm.and_then(|audit| audit.evidence.split_once(" printed ")) {
             let log = files.log(if run.command.is_some() { COMMAND_LOG } else { node });
             flaws.extend(lacks(&[log], "alarming line"));

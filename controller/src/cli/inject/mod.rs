@@ -74,8 +74,8 @@ pub fn run(
     let (when, host) = (when.check()?, LazyHost::new(agent.host()?, output.verbose));
     let mut injection = Kind::injection(&name, &flags, &host)?;
     let effects = std::mem::take(&mut injection.layout.effects);
-    match carry_out(host.fleet()?, when, effects, injection.lasts).map_err(anyhow::Error::downcast)
-    {
+    let carried_out = carry_out(host.fleet()?, when, effects, injection.lasts);
+    match carried_out.map_err(anyhow::Error::downcast) {
         Ok(parts) => show(injection, &parts, output.json),
         Err(Ok(NeverFired(cause))) => show_unarmed(cause, output.json),
         Err(Err(error)) => Err(error),
@@ -118,7 +118,7 @@ fn show_unarmed(cause: String, as_json: bool) -> Result<Outcome> {
     } else {
         print(format!("not proven  {cause}"));
     }
-    Ok(Outcome::holds_if(false))
+    Ok(Outcome::Inconclusive)
 }
 
 fn show(
@@ -127,8 +127,8 @@ fn show(
     as_json: bool,
 ) -> Result<Outcome> {
     // A partition is proven by the same rules as in a run.
-    let (Layout { targets, must_hit, links, .. }, is_partition) =
-        (&layout, !layout.links.is_empty());
+    let Layout { targets, must_hit, links, .. } = &layout;
+    let is_partition = !links.is_empty();
     let whole =
         if is_partition { combine(parts) } else { parts.last().map(|it| it.evidence.clone()) };
     let mut evidence = whole.context("the agent gave no evidence")?;
@@ -147,9 +147,8 @@ fn show(
     } else {
         let mut rows = evidence_rows(kind, &evidence);
         if is_partition {
-            rows.extend(
-                [["targets".into(), list(targets)]].into_iter().chain(link_rows(links, parts)),
-            );
+            rows.push(["targets".into(), list(targets)]);
+            rows.extend(link_rows(links, parts));
         }
         rows.extend(doubts.iter().map(|doubt| ["not proven".into(), doubt.clone()]));
         print(columns(&rows));

@@ -80,10 +80,9 @@ impl Options {
         let source = if let Some(name) = self.when_function {
             Source::Calls(whose, Condition::function(name, nth)?)
         } else if !self.when_syscall.is_empty() {
-            Source::Calls(
-                whose,
-                Condition::syscall(self.when_syscall, self.when_path, nth, self.when_before)?,
-            )
+            let call =
+                Condition::syscall(self.when_syscall, self.when_path, nth, self.when_before)?;
+            Source::Calls(whose, call)
         } else if whose.is_some() || nth.is_some() {
             let cause = "--when-nth, --when-pid and --when-cgroup are about calls";
             bail!(UserError::new(cause, "add --when-syscall or --when-function"));
@@ -106,10 +105,8 @@ impl When {
         let mut watched = Vec::new();
         for target in if whose.is_empty() { targets } else { whose } {
             if matches!(target, Target::Netns(_)) {
-                bail!(UserError::new(
-                    "a namespace makes no calls",
-                    "add --when-pid or --when-cgroup"
-                ));
+                let help = "add --when-pid or --when-cgroup";
+                bail!(UserError::new("a namespace makes no calls", help));
             }
             if watched.iter().all(|(_, known, _)| known != target) {
                 watched.push((target.to_string().into(), target.clone(), condition.clone()));
@@ -139,8 +136,9 @@ impl When {
             }
             has_come || interrupt::requested()
         });
-        Ok(has_come
-            .then_some(())
-            .ok_or_else(|| NeverFired(trigger::never_fired(self.within, &[])))?)
+        if !has_come {
+            bail!(NeverFired(trigger::never_fired(self.within, &[])));
+        }
+        Ok(())
     }
 }

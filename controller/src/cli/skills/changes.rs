@@ -72,9 +72,9 @@ pub fn resolve_folder_of(path: &Path) -> PathBuf {
 
 pub fn make_all_or_none(changes: &[Change]) -> Result<()> {
     for (done, Change { path, before, after }) in changes.iter().enumerate() {
-        let Err(error) = turn(path, before, after) else { continue };
+        let Err(error) = apply(path, before, after) else { continue };
         let earlier = changes[..done].iter().rev();
-        let stuck = earlier.filter(|it| turn(&it.path, &it.after, &it.before).is_err());
+        let stuck = earlier.filter(|it| apply(&it.path, &it.after, &it.before).is_err());
         let outcome = match list(stuck.map(|it| it.path.display())) {
             stuck if stuck.is_empty() => "nothing was changed".into(),
             stuck => format!("these could not be put back: {stuck}"),
@@ -85,7 +85,7 @@ pub fn make_all_or_none(changes: &[Change]) -> Result<()> {
     Ok(())
 }
 
-fn turn(path: &Path, from: &Entry, to: &Entry) -> io::Result<()> {
+fn apply(path: &Path, from: &Entry, to: &Entry) -> io::Result<()> {
     match (from, to) {
         (Entry::Folder, Entry::Absent) => fs::remove_dir(path),
         (_, Entry::Absent) => fs::remove_file(path),

@@ -55,8 +55,8 @@ pub fn run(command: Command, output: Output) -> Result<Outcome> {
 fn carry_out(command: Command, output: Output) -> Result<Outcome> {
     let home = &home()?;
     // Two at once would each record only their own changes. Some filesystems have no locks.
-    let turn = File::open(home).with_context(|| format!("cannot open {}", home.display()))?;
-    _ = turn.lock();
+    let lock_file = File::open(home).with_context(|| format!("cannot open {}", home.display()))?;
+    _ = lock_file.lock();
     let mut installer = Installer::new(home)?;
     let skills = match command {
         Command::Install { from, project } => {
@@ -64,8 +64,8 @@ fn carry_out(command: Command, output: Output) -> Result<Outcome> {
             let project = project.as_deref().map_or(Ok(home.clone()), folder)?;
             installer.install(&source, &project.join("AGENTS.md"))?;
             if !installer.obstacles.is_empty() {
-                let (causes, cures) = in_words(&installer.obstacles);
-                bail!(UserError::new(format!("nothing was changed, because\n{causes}"), cures));
+                let (causes, helps) = in_words(&installer.obstacles);
+                bail!(UserError::new(format!("nothing was changed, because\n{causes}"), helps));
             }
             Some(source.folder)
         }
@@ -98,12 +98,14 @@ fn folder(path: &Path) -> Result<PathBuf> {
 
 /// A line for each, and each help once.
 fn in_words(obstacles: &[Obstacle]) -> (String, String) {
-    let mut cures = Vec::new();
+    let mut helps = Vec::new();
     for Obstacle { help, .. } in obstacles {
-        cures.extend((!cures.contains(&help)).then_some(help));
+        if !helps.contains(&help) {
+            helps.push(help);
+        }
     }
     let causes = obstacles.iter().map(|it| format!("  {} {}", it.path.display(), it.reason));
-    (joined(causes, "\n"), joined(cures, "; "))
+    (joined(causes, "\n"), joined(helps, "; "))
 }
 
 fn as_json(skills: Option<&Path>, changed: &[Change], kept: &[Obstacle]) -> String {

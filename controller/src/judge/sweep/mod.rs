@@ -52,7 +52,8 @@ pub struct JudgedPoint {
     pub motive: Option<Motive>,
     pub reason: String,
     /// What its run was the first to show.
-    pub news: Vec<String>,
+    #[serde(rename = "news")]
+    pub new_signs: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -46,8 +46,8 @@ impl Collector<'_> {
         let fill = |word: &String| {
             cluster.plan.fill_for_checker(word, &cluster.provisioned.nodes, node, history)
         };
-        let (stdout, stderr) =
-            (self.cluster.recorder.files.output(&output), self.cluster.recorder.files.log(&output));
+        let files = &cluster.recorder.files;
+        let (stdout, stderr) = (files.output(&output), files.log(&output));
         let run = || {
             let mut process = std::process::Command::new(&cluster.program.paths[&command.words[0]]);
             process

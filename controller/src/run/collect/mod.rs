@@ -27,11 +27,8 @@ pub struct Collector<'a> {
 impl Collector<'_> {
     /// Each with its oracle's number.
     fn wanted(self) -> impl Iterator<Item = (Collect, usize)> {
-        self.scenario
-            .oracles
-            .iter()
-            .zip(1..)
-            .filter_map(|(oracle, number)| Some((oracle.collects()?, number)))
+        let numbered = self.scenario.oracles.iter().zip(1..);
+        numbered.filter_map(|(oracle, number)| Some((oracle.collects()?, number)))
     }
 
     /// Makes the oracles' own calls until `done`.
@@ -59,13 +56,8 @@ impl Collector<'_> {
                         ("history", self.cluster.recorder.files.history()),
                     ];
                     for (step, history) in histories {
-                        self.execute(
-                            number,
-                            step,
-                            &command,
-                            &nodes[0],
-                            &std::path::absolute(history)?,
-                        );
+                        let history = std::path::absolute(history)?;
+                        self.execute(number, step, &command, &nodes[0], &history);
                     }
                 }
                 _ => {}

@@ -35,20 +35,19 @@ impl Collector<'_> {
     pub(super) fn mirror(self, oracle: usize, reference: &DriverChoice, done: &Done) {
         let workload = WorkloadOptions { keys: 1, ..self.scenario.workload.clone() };
         let (reference, mut random) = (workload.make(reference), Rng::with_seed(self.seed));
-        for (in_turn, round) in
-            self.cluster.plan.nodes.iter().cycle().zip(0..).take_while(|_| !done.is_set())
-        {
+        let rounds = self.cluster.plan.nodes.iter().cycle().zip(0..);
+        for (next_node, round) in rounds.take_while(|_| !done.is_set()) {
             let leader = self.cluster.driver.writes_only_on_leader().then(|| self.cluster.leader());
-            let node = &leader.flatten().unwrap_or(in_turn.clone());
+            let node = &leader.flatten().unwrap_or(next_node.clone());
             let generator = Generator::new(&workload, &format!("d{oracle}-{round}-"));
-            let (mut system, mut twin) =
-                (self.cluster.client(node), self.cluster.endpoints[node].client_of(&*reference));
+            let mut system = self.cluster.client(node);
+            let mut mirror = self.cluster.endpoints[node].client_of(&*reference);
             let (keys, mut state) = (generator.keys(), ClientState::new(random.fork(), false));
-            let is_set_up = system.prepare(&keys).and_then(|()| twin.prepare(&keys)).is_ok();
+            let is_set_up = system.prepare(&keys).and_then(|()| mirror.prepare(&keys)).is_ok();
             for _ in (0..CALLS_A_ROUND).take_while(|_| is_set_up && !done.is_set()) {
                 let request = generator.next(&mut state);
                 let result = system.call(&request);
-                let expected = result.is_ok().then(|| twin.call(&request));
+                let expected = result.is_ok().then(|| mirror.call(&request));
                 // Where the two may have parted, later differences would mean nothing.
                 let is_in_step = match &result {
                     Ok(_) => expected.as_ref().is_some_and(Result::is_ok),

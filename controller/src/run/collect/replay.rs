@@ -53,9 +53,8 @@ impl Collector<'_> {
                 compared += 1;
                 let deadline = deadline.max(fleet.after(LEAST_TIMEOUT));
                 loop {
-                    let found =
-                        self.cluster
-                            .retry_until(node, "serves no read", deadline, || client.call(&read))?;
+                    let call = || client.call(&read);
+                    let found = self.cluster.retry_until(node, "serves no read", deadline, call)?;
                     let replayed = self.scenario.workload.spec.canonical(found);
                     if replayed == *live {
                         break;

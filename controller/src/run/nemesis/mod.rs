@@ -34,9 +34,9 @@ pub struct Nemesis<'a> {
     recorder: &'a Recorder,
     pub observation: &'a Observation<'a>,
     seed: u64,
-    /// A fault holds it from preparing to arming. If its request to arm had to wait behind those
-    /// of another, the wait would come out of its length.
-    turn: Mutex<()>,
+    /// A fault holds this lock from preparing to arming. If its request to arm had to wait behind
+    /// those of another, the wait would come out of its length.
+    requests: Mutex<()>,
     /// By fault, the nodes that are to stay down for now.
     held_down: Mutex<BTreeMap<usize, Vec<NodeId>>>,
     /// By fault, the nodes that it will start again by itself.
@@ -52,13 +52,13 @@ struct Pending<'a> {
     trigger: Option<Trigger<'a>>,
 }
 
-type Turn<'a> = MutexGuard<'a, ()>;
+type RequestGuard<'a> = MutexGuard<'a, ()>;
 
 impl<'a> Nemesis<'a> {
     pub fn new(cluster: &'a LiveCluster<'a>, observation: &'a Observation<'a>, seed: u64) -> Self {
-        let ((turn, held_down, restarting), LiveCluster { fleet, recorder, .. }) =
-            (Default::default(), cluster);
-        Self { cluster, fleet, recorder, observation, seed, turn, held_down, restarting }
+        let LiveCluster { fleet, recorder, .. } = cluster;
+        let (requests, held_down, restarting) = Default::default();
+        Self { cluster, fleet, recorder, observation, seed, requests, held_down, restarting }
     }
 
     /// A namespace's first network fault is slow to prepare. One that is never armed takes that
@@ -68,19 +68,13 @@ impl<'a> Nemesis<'a> {
             &self.cluster.provisioned;
         let needed =
             faults.iter().any(|fault| fault.action.needs.capabilities.contains(&Capability::Drop));
+        if !needed || *naming != Naming::Address || *may_cross_a_nat {
+            return Ok(());
+        }
         let peers = client_addresses.iter().map(|address| (*address).into()).collect();
-        let watch = PacketEffect::Watch { settle: 0 }.on(PacketSelection {
-            peers,
-            direction: Direction::In,
-            ..Default::default()
-        });
-        for node in self
-            .cluster
-            .plan
-            .nodes
-            .iter()
-            .filter(|_| needed && *naming == Naming::Address && !may_cross_a_nat)
-        {
+        let packets = PacketSelection { peers, direction: Direction::In, ..Default::default() };
+        let watch = PacketEffect::Watch { settle: 0 }.on(packets);
+        for node in &self.cluster.plan.nodes {
             Prepared::new(self.fleet, vec![Effect::on(node, watch.clone())])
                 .and_then(Prepared::heal)
                 .with_context(|| format!("cannot set {node} up for network faults"))?;
@@ -92,7 +86,7 @@ impl<'a> Nemesis<'a> {
     pub fn run_at_start_up(&self, faults: &'a [Fault]) -> Result<bool> {
         let mut pending = Vec::new();
         for (fault, number) in faults.iter().zip(1..).filter(|it| it.0.moment == Moment::StartUp) {
-            pending.extend(self.prepare(fault, number, &[])?.map(|(ready, _turn)| ready));
+            pending.extend(self.prepare(fault, number, &[])?.map(|(ready, _guard)| ready));
         }
         self.cluster.start()?;
         let carry_out = |ready| self.carry_out(ready, None, |_| Ok(()));
@@ -103,8 +97,8 @@ impl<'a> Nemesis<'a> {
 
     /// Returns when every fault is healed. A fault that fails is a fact; a lost agent is an error.
     pub fn run(&self, faults: &'a [Fault], started: Nanos) -> Result<()> {
-        let (ended, clock) =
-            (&Vec::from_iter(faults.iter().map(|_| AtomicBool::new(false))), self.fleet.clock);
+        let clock = self.fleet.clock;
+        let ended = &Vec::from_iter(faults.iter().map(|_| AtomicBool::new(false)));
         let end = |index: usize| {
             ended[index].store(true, Relaxed);
             clock.notify();
@@ -135,12 +129,15 @@ impl<'a> Nemesis<'a> {
 
     /// Each fault after the one at `first` is in the recovery from the one before it.
     fn run_chain(&self, faults: &'a [Fault], first: usize, end: impl Fn(usize)) -> Result<()> {
-        let (mut next, mut turn) = self.prepare(&faults[first], first + 1, &[])?.unzip();
+        let (mut next, mut guard) = self.prepare(&faults[first], first + 1, &[])?.unzip();
         while let Some(pending) = next.take() {
             let number = pending.number;
-            self.carry_out(pending, turn.take(), |targets| {
-                if let Some(follower) = faults.get(number).filter(|_| !interrupt::requested()) {
-                    next = self.prepare(follower, number + 1, targets)?.map(|(ready, _turn)| ready);
+            self.carry_out(pending, guard.take(), |targets| {
+                if let Some(follower) = faults.get(number)
+                    && !interrupt::requested()
+                {
+                    next =
+                        self.prepare(follower, number + 1, targets)?.map(|(ready, _guard)| ready);
                 }
                 Ok(())
             })?;
@@ -165,15 +162,15 @@ impl<'a> Nemesis<'a> {
         fault: &'a Fault,
         number: usize,
         followed: &[NodeId],
-    ) -> Result<Option<(Pending<'a>, Turn<'_>)>> {
+    ) -> Result<Option<(Pending<'a>, RequestGuard<'_>)>> {
         let prepared =
             fault.lay_out(self.cluster, number, followed, self.seed).and_then(|mut layout| {
-                let turn = self.turn.lock();
+                let guard = self.requests.lock();
                 let effects = Prepared::new(self.fleet, std::mem::take(&mut layout.effects))?;
                 let trigger =
                     fault.when.as_ref().map(|when| self.set_trigger(when, &layout.targets));
                 let trigger = effects.or_heal(trigger.transpose())?;
-                Ok((Pending { fault, number, layout, effects, trigger }, turn))
+                Ok((Pending { fault, number, layout, effects, trigger }, guard))
             });
         self.on_record(number, prepared)
     }
@@ -198,13 +195,13 @@ impl<'a> Nemesis<'a> {
     fn carry_out(
         &self,
         mut pending: Pending<'a>,
-        turn: Option<Turn>,
+        guard: Option<RequestGuard>,
         before_start: impl FnOnce(&[NodeId]) -> Result<()>,
     ) -> Result<bool> {
-        let (number, label) =
-            (pending.number, format!("{}:{}", pending.number, pending.fault.kind));
+        let number = pending.number;
+        let label = format!("{number}:{}", pending.fault.kind);
         let armed = self
-            .arm(&mut pending, turn, &label)
+            .arm(&mut pending, guard, &label)
             .inspect_err(|_| self.recorder.mark_fault(&label, false));
         let Some(until) = self.on_record(number, armed)? else { return Ok(false) };
         let finished = self.finish(pending, until, &label, before_start);
@@ -214,23 +211,26 @@ impl<'a> Nemesis<'a> {
         self.on_record(number, finished).map(|_| true)
     }
 
-    /// Returns its planned end. Other faults get their turns while it waits for its trigger.
-    fn arm(&self, pending: &mut Pending<'a>, mut turn: Option<Turn>, label: &str) -> Result<Nanos> {
+    /// Returns its planned end. Other faults can take the lock while it waits for its trigger.
+    fn arm(
+        &self,
+        pending: &mut Pending<'a>,
+        mut guard: Option<RequestGuard>,
+        label: &str,
+    ) -> Result<Nanos> {
         let Pending { fault, number, layout, effects, trigger } = pending;
         let (number, mut fired) = (*number, None);
         if let Some((trigger, when)) = trigger.take().zip(fault.when.as_ref()) {
-            drop(turn.take());
+            drop(guard.take());
             fired = Some(effects.or_heal(self.await_trigger(trigger, when))?);
         }
-        let own_turn = turn.is_none().then(|| self.turn.lock());
+        let own_guard = guard.is_none().then(|| self.requests.lock());
         self.recorder.mark_fault(label, true);
         let until = self.fleet.after(fault.lasts);
         let armed = self.arm_effects(effects, until);
         if let Some((trigger, Firing { node, at, line })) = fired {
-            self.recorder.record_at(
-                at,
-                Fact::Triggered { fault: number, node, line, parts: trigger.release()? },
-            );
+            let parts = trigger.release()?;
+            self.recorder.record_at(at, Fact::Triggered { fault: number, node, line, parts });
         }
         let (Armed { at, spread }, targets) = (armed?, layout.targets.clone());
         if fault.kind.holds_down() {
@@ -240,7 +240,7 @@ impl<'a> Nemesis<'a> {
             self.restarting.lock().insert(number, targets.clone());
         }
         // A stalled terminal must not hold up another fault's heal.
-        drop((turn, own_turn));
+        drop((guard, own_guard));
         let (kind, must_hit, links) = (fault.kind, layout.must_hit.clone(), layout.links.clone());
         self.recorder
             .record_at(at, Fact::FaultArmed { fault: number, kind, targets, must_hit, links });
@@ -252,7 +252,7 @@ impl<'a> Nemesis<'a> {
 
     fn await_trigger(&self, trigger: Trigger<'a>, when: &When) -> Result<(Trigger<'a>, Firing)> {
         let Some(firing) = trigger.wait(when.within) else {
-            let _turn = self.turn.lock();
+            let _guard = self.requests.lock();
             bail!(trigger::never_fired(when.within, &trigger.release()?))
         };
         Ok((trigger, firing))
@@ -283,20 +283,22 @@ impl<'a> Nemesis<'a> {
         self.observation.begin(Phase::Restart)?;
         before_start(&targets)?;
 
-        let (turn, stopped, mut held) =
-            (self.turn.lock(), self.cluster.stopped(), self.held_down.lock());
-        held.remove(&number);
-        down.retain(|node| {
-            stopped.contains(node)
-                && !held.values().flatten().any(|it| it == node)
-                && !interrupt::requested()
-        });
-        drop(held);
+        let guard = self.requests.lock();
+        let free = self.release_nodes(number);
+        down.retain(|node| free.contains(node) && !interrupt::requested());
         if fault.kind.exits != Exits::Kills {
-            return self.restart(&down, turn);
+            return self.restart(&down, guard);
         }
         Ok(down.iter().try_for_each(|node| {
             self.fleet.host_of(node).ask(|agent| agent.start_node(node, None))
         })?)
+    }
+
+    /// Ends a fault's hold on its nodes, and returns the stopped nodes that no other fault holds.
+    fn release_nodes(&self, fault: usize) -> Vec<NodeId> {
+        let (mut stopped, mut held) = (self.cluster.stopped(), self.held_down.lock());
+        held.remove(&fault);
+        stopped.retain(|node| !held.values().any(|nodes| nodes.contains(node)));
+        stopped
     }
 }

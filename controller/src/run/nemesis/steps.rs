@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use landfall_protocol::{Fault, Nanos, Stop, nanos};
 
-use super::{Nemesis, Turn};
+use super::{Nemesis, RequestGuard};
 use crate::{
     agents::{Armed, Prepared},
     base::NodeId,
@@ -27,7 +27,7 @@ impl Nemesis<'_> {
             Healed::WhenOver => effects.await_end(Duration::MAX)?,
             Healed::WhenOverOrAtPlannedEnd => effects.await_end(self.fleet.time_to(until))?,
         }
-        let _turn = self.turn.lock();
+        let _guard = self.requests.lock();
         Ok(effects.heal()?)
     }
 
@@ -42,7 +42,7 @@ impl Nemesis<'_> {
             match step {
                 Step::Run(effects) => {
                     interrupt::require_none()?;
-                    parts.extend(self.run_effects(effects, self.turn.lock())?);
+                    parts.extend(self.run_effects(effects, self.requests.lock())?);
                 }
                 Step::AwaitPlannedEnd => {
                     // After an interrupt or a loss the run is over, and there is nothing to undo.
@@ -58,46 +58,37 @@ impl Nemesis<'_> {
 
     /// Ends every node as an operator would, for `meanwhile`, and starts them again.
     pub fn with_all_stopped(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (all, stop) = (
-            &self.cluster.plan.nodes,
-            Stop { signal: Stop::SIGNAL.into(), grace: nanos(Stop::GRACE) },
-        );
-        self.run_effects(
-            all.iter().map(|node| Effect::on(node, Fault::Stop(stop.clone()))).collect(),
-            self.turn.lock(),
-        )?;
+        let all = &self.cluster.plan.nodes;
+        let stop = Stop { signal: Stop::SIGNAL.into(), grace: nanos(Stop::GRACE) };
+        self.run_effects(on_each(all, &Fault::Stop(stop)), self.requests.lock())?;
         meanwhile()?;
-        self.restart(all, self.turn.lock())
+        self.restart(all, self.requests.lock())
     }
 
     /// Unlike a plain start, this also ends the processes that a node left behind.
-    pub(super) fn restart(&self, nodes: &[NodeId], turn: Turn) -> Result<()> {
+    pub(super) fn restart(&self, nodes: &[NodeId], guard: RequestGuard) -> Result<()> {
         if !nodes.is_empty() {
-            self.run_effects(
-                nodes.iter().map(|node| Effect::on(node, Fault::Restart)).collect(),
-                turn,
-            )?;
+            self.run_effects(on_each(nodes, &Fault::Restart), guard)?;
         }
         Ok(())
     }
 
     /// Arms effects that end by themselves, and waits for that.
-    fn run_effects(&self, effects: Vec<Effect>, turn: Turn) -> Result<Vec<Part>> {
+    fn run_effects(&self, effects: Vec<Effect>, guard: RequestGuard) -> Result<Vec<Part>> {
         let prepared = Prepared::new(self.fleet, effects)?;
         self.arm_effects(&prepared, self.fleet.now())?;
-        drop(turn);
+        drop(guard);
         self.heal(prepared, Healed::WhenOver, Nanos::MAX)
     }
 
     /// Notes what the nodes run from now on, for a later fault that is to change or undo it.
     pub(super) fn arm_effects(&self, effects: &Prepared, until: Nanos) -> Result<Armed> {
         let armed = effects.arm(until)?;
-        self.cluster.launches.lock().extend(effects.iter().filter_map(
-            |Effect { node, fault, .. }| match fault {
-                Fault::Relaunch(launch) => Some((node.clone(), launch.clone())),
-                _ => None,
-            },
-        ));
+        for Effect { node, fault, .. } in effects.iter() {
+            if let Fault::Relaunch(launch) = fault {
+                self.cluster.launches.lock().insert(node.clone(), launch.clone());
+            }
+        }
         Ok(armed)
     }
 
@@ -107,19 +98,17 @@ impl Nemesis<'_> {
             Some(exit) => bail!("{node} {exit} after its restart, so the roll went no further"),
             None => Ok(()),
         };
-        let Err(error) = self.cluster.retry(
-            node,
-            self.fleet.after(timeout),
-            || client.ready(),
-            require_no_exit,
-        )?
-        else {
-            return Ok(());
-        };
+        let deadline = self.fleet.after(timeout);
+        let served = self.cluster.retry(node, deadline, || client.ready(), require_no_exit)?;
+        let Err(error) = served else { return Ok(()) };
         bail!(
             "{node} did not serve within {} of its restart ({}), so the roll went no further",
             humantime::format_duration(timeout),
             error.message
         )
     }
+}
+
+fn on_each(nodes: &[NodeId], fault: &Fault) -> Vec<Effect> {
+    nodes.iter().map(|node| Effect::on(node, fault.clone())).collect()
 }

@@ -1,6 +1,6 @@
 //! Starts nodes again that have ended by themselves, as a service manager would.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, slice, time::Duration};
 
 use anyhow::Result;
 use landfall_protocol::nanos;
@@ -32,15 +32,13 @@ impl Nemesis<'_> {
                 for (node, (down_since, restarts)) in &mut nodes {
                     let now = self.fleet.now();
                     *down_since = self.is_left_down(node).then(|| down_since.unwrap_or(now));
-                    if down_since.is_some_and(|since| now - since >= nanos(pause))
-                        && *restarts < MOST_RESTARTS
-                    {
+                    let is_due = down_since.is_some_and(|since| now - since >= nanos(pause));
+                    if is_due && *restarts < MOST_RESTARTS {
                         // A fault may have taken the node meanwhile.
-                        let turn = self.turn.lock();
-                        self.restart(
-                            self.is_left_down(node).then(|| (*node).clone()).as_slice(),
-                            turn,
-                        )?;
+                        let guard = self.requests.lock();
+                        if self.is_left_down(node) {
+                            self.restart(slice::from_ref(*node), guard)?;
+                        }
                         (*down_since, *restarts) = (None, *restarts + 1);
                     }
                 }

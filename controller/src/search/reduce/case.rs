@@ -125,14 +125,10 @@ impl Case {
     }
 
     pub fn size(&self) -> Size {
+        let under_fault: Duration = self.faults.iter().map(|fault| time(fault, "for")).sum();
         Size {
             faults: self.faults.len(),
-            fault_seconds: self
-                .faults
-                .iter()
-                .map(|fault| time(fault, "for"))
-                .sum::<Duration>()
-                .as_secs_f64(),
+            fault_seconds: under_fault.as_secs_f64(),
             nodes: self.nodes,
             clients: self.clients,
             seconds: self.duration.as_secs_f64(),

@@ -79,14 +79,13 @@ impl<'a> Reducer<'a> {
     /// Writes the smallest plan that it finds.
     pub fn reduce(mut self, out: Option<&Path>) -> Result<Reduction> {
         // Its runs are not the scenario's, and an earlier reduction's would get in their way.
-        _ = fs::remove_dir_all(
-            self.session.folder.path(&format!("artifacts/{}/reduction", self.failed.id)),
-        );
+        let artifacts = self.session.folder.path(&format!("artifacts/{}", self.failed.id));
+        _ = fs::remove_dir_all(artifacts.join("reduction"));
         let (mut kept, mut refused) = (vec![self.original.clone()], Vec::<Step>::new());
         // Less load or fewer nodes can miss a limit on speed by themselves.
-        let mut accusers = self.witness.checks.iter().filter(|check| !check.violations.is_empty());
+        let mut violated = self.witness.checks.iter().filter(|check| !check.violations.is_empty());
         let is_about_speed =
-            accusers.any(|check| check.properties.is_some_and(|it| it.is_statistical()));
+            violated.any(|check| check.properties.is_some_and(|it| it.is_statistical()));
         let is_fair =
             |step: &Step| !(is_about_speed && matches!(step, Step::HalveClients | Step::DropNode));
         let mut undecided = Vec::new();
@@ -105,10 +104,14 @@ impl<'a> Reducer<'a> {
             }
             let outcome = self.try_case(&smaller)?;
             undecided.retain(|earlier| *earlier != step);
-            undecided.extend((outcome == Retest::Undecided).then(|| step.clone()));
+            if outcome == Retest::Undecided {
+                undecided.push(step.clone());
+            }
             if outcome == Retest::Recurs {
-                // The faults that are left have other positions now.
-                refused.retain(|_| !matches!(step, Step::DropFaults(_)));
+                if matches!(step, Step::DropFaults(_)) {
+                    // The faults that are left have other positions now.
+                    refused.clear();
+                }
                 kept.push(smaller);
             } else {
                 refused.push(step);
@@ -135,16 +138,13 @@ impl<'a> Reducer<'a> {
             is_minimal = false;
         };
 
-        let own = self.session.folder.path(&format!("artifacts/{}/reduced.toml", self.failed.id));
+        let own = artifacts.join("reduced.toml");
         let path = out.unwrap_or(&own);
         let (text, file) = (case.text()?, self.session.folder.access.replace(path));
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|error| UserError::in_file("cannot write", path, error))?;
-        let reproduce = format!(
-            "landfall run {} --seed {}",
-            shell_word(&path.display().to_string()),
-            self.witness.seed
-        );
+        let file = path.display().to_string();
+        let reproduce = format!("landfall run {} --seed {}", shell_word(&file), self.witness.seed);
         Ok(Reduction {
             before: self.original.size(),
             after: case.size(),
@@ -200,10 +200,8 @@ impl<'a> Reducer<'a> {
 
     fn run(&mut self, scenario: &Scenario, duration: Duration) -> Result<JudgedRun> {
         self.runs += 1;
-        let (files, began) = (
-            &self.session.folder.run(&format!("{}/reduction", self.failed.id), self.runs),
-            Instant::now(),
-        );
+        let files = &self.session.folder.run(&format!("{}/reduction", self.failed.id), self.runs);
+        let began = Instant::now();
         let (program, seed, options) = (&self.program, self.witness.seed, self.options);
         SingleRun { program, scenario, duration, seed, files, options }.run(Purpose::Seed)?;
         let baselines = Vec::from_iter(

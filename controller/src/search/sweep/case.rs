@@ -17,7 +17,7 @@ use crate::{
 pub struct Case {
     pub session: Session,
     pub judged: JudgedScenario,
-    pub news: Novelty,
+    pub novelty: Novelty,
 }
 
 pub fn name(number: usize) -> String {
@@ -44,7 +44,7 @@ impl Case {
         };
         let session = Session { folder: sweep.folder.clone(), plan: plan.into(), manifest };
         let judged = session.judge_stored()?.remove(0);
-        Ok(Self { session, judged, news: Novelty::default() })
+        Ok(Self { session, judged, novelty: Novelty::default() })
     }
 
     pub fn scenario(&self) -> &Scenario {
@@ -77,8 +77,9 @@ impl Case {
         });
         let points = Vec::from_iter(attempt.points());
         let hits = points.iter().rev().zip(faults.iter().rev());
-        let mut strays = hits.filter_map(|(point, fault)| stray(point, fault, nodes?));
-        match strays.next() {
+        let mut other_files =
+            hits.filter_map(|(point, fault)| other_file_hit(point, fault, nodes?));
+        match other_files.next() {
             _ if faults.is_empty() || faults.iter().any(|fault| !fault.proven) => {
                 (State::NotReached, reason.clone())
             }
@@ -91,11 +92,12 @@ impl Case {
 }
 
 /// A class's glob is wider than the class, so it is the file that was hit which counts.
-fn stray<'a>(point: &Point, fault: &'a JudgedFault, nodes: &[LabNode]) -> Option<&'a String> {
+fn other_file_hit<'a>(
+    point: &Point,
+    fault: &'a JudgedFault,
+    nodes: &[LabNode],
+) -> Option<&'a String> {
     let call = point.call()?;
-    fault
-        .caught_on
-        .iter()
-        .chain(fault.evidence.by_file.keys())
-        .find(|file| !is_of_class(call, file, nodes))
+    let mut files = fault.caught_on.iter().chain(fault.evidence.by_file.keys());
+    files.find(|file| !is_of_class(call, file, nodes))
 }

@@ -38,8 +38,8 @@ impl Sweep {
     fn judged_points(&self) -> Vec<JudgedPoint> {
         let made = self.record.entries.iter().zip(&self.cases);
         let made = made.filter_map(|(entry, case)| Some((entry.attempt.as_ref()?, case)));
-        let by_attempt =
-            HashMap::<_, _>::from_iter(made.clone().map(|it| (&it.0.0, (&it.0.1, it.1))));
+        let by_attempt = made.clone().map(|((attempt, motive), case)| (attempt, (motive, case)));
+        let by_attempt = HashMap::<_, _>::from_iter(by_attempt);
         let pairs = made.map(|((attempt, _), _)| attempt.clone()).filter(|it| it.after.is_some());
         let judge = |attempt: Attempt| {
             let (motive, case) = by_attempt.get(&attempt).copied().unzip();
@@ -52,7 +52,7 @@ impl Sweep {
                 scenario: case.map(|case| case.judged.id.clone()),
                 motive: motive.cloned(),
                 reason,
-                news: case.map(|case| case.news.signs.clone()).unwrap_or_default(),
+                new_signs: case.map(|case| case.novelty.signs.clone()).unwrap_or_default(),
             }
         };
         self.points().iter().cloned().map(Attempt::from).chain(pairs).map(judge).collect()
@@ -104,19 +104,19 @@ impl Sweep {
             None => vec!["no point is known".into()],
         });
         headline.extend((undecided > 0).then(|| format!("undecided: {undecided}")));
-        headline
-            .extend((uncovered_kinds > 0).then(|| format!("kinds not covered: {uncovered_kinds}")));
+        if uncovered_kinds > 0 {
+            headline.push(format!("kinds not covered: {uncovered_kinds}"));
+        }
         let lacks = BTreeSet::from_iter(self.cases.iter().skip(1).filter_map(Case::lack));
         headline.extend(lacks.iter().map(|lack| format!("points were left out, since {lack}")));
         let unreached = self.record.discovery.iter().flat_map(|it| &it.out_of_reach).flatten();
         let unreached = Some(joined(unreached, ", ")).filter(|work| !work.is_empty());
         headline.extend(unreached.iter().map(|work| format!("out of reach: {work}")));
-        let has_holes = !lacks.is_empty() || unreached.is_some();
+        let has_left_out_work = !lacks.is_empty() || unreached.is_some();
         let is_unsettled = !observed.verdict.is_pass() && !observed.verdict.is_fail();
-        headline.extend(
-            is_unsettled
-                .then(|| format!("the observed run is {}: {}", observed.verdict, observed.reason)),
-        );
+        if is_unsettled {
+            headline.push(format!("the observed run is {}: {}", observed.verdict, observed.reason));
+        }
 
         let status = if !causes.is_empty() {
             Status::Fail
@@ -124,7 +124,7 @@ impl Sweep {
             Status::Blocked
         } else if covered == 0 {
             Status::Inconclusive
-        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled || has_holes {
+        } else if undecided > 0 || uncovered_kinds > 0 || is_unsettled || has_left_out_work {
             Status::DoneWithConcerns
         } else {
             Status::Done

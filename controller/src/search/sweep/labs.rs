@@ -23,7 +23,7 @@ use crate::{
 
 const LONGEST_REDUCTION: Duration = Duration::from_secs(120);
 /// Reruns wait for at most one part in so many of the budget.
-const SCOUTING_SHARE: u32 = 4;
+const RERUN_DELAY_DIVISOR: u32 = 4;
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// For a lab that has nothing to do until another one is done.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -44,12 +44,12 @@ pub struct Labs<'a> {
 struct Schedule<'a> {
     sweep: &'a mut Sweep,
     began: Instant,
-    /// The sweep's seconds before this sitting.
+    /// The sweep's seconds before this invocation.
     earlier: f64,
     deadline: Instant,
     /// Failures wait for their reruns until then, while there is an untried kind.
-    scouting_ends: Instant,
-    /// What labs have taken in this sitting, and what they are still at.
+    reruns_wait_until: Instant,
+    /// What labs have taken in this invocation, and what they are still at.
     taken: BTreeSet<(usize, Task)>,
     under_way: BTreeSet<usize>,
     /// How long each first run took.
@@ -77,13 +77,13 @@ impl Labs<'_> {
         let ends = sweep.cases.iter().filter_map(|case| case.first_run()?.1.events.last());
         let costs = ends.map(|event| Duration::from_nanos(event.at)).collect();
         let (deadline, reported_at) = (began + self.budget, began);
-        let scouting_ends = began + self.budget / SCOUTING_SHARE;
+        let reruns_wait_until = began + self.budget / RERUN_DELAY_DIVISOR;
         let schedule = Schedule {
             sweep,
             began,
             earlier,
             deadline,
-            scouting_ends,
+            reruns_wait_until,
             taken,
             under_way,
             costs,
@@ -97,7 +97,7 @@ impl Labs<'_> {
                 .collect::<Result<()>>()
         });
         let mut schedule = schedule.lock();
-        schedule.keep_time();
+        schedule.update_seconds();
         worked.and(schedule.sweep.save())
     }
 
@@ -164,7 +164,9 @@ impl Labs<'_> {
                 None if is_alone => return Ok(()),
                 None => _ = SystemClock.pause(IDLE_WAIT),
             }
-            next.iter().for_each(|(number, _)| _ = shared.lock().under_way.remove(number));
+            if let Some((number, _)) = next {
+                shared.lock().under_way.remove(&number);
+            }
         }
     }
 
@@ -181,7 +183,7 @@ impl Labs<'_> {
             let reducer =
                 Reducer::new(&session, &judged, left.min(LONGEST_REDUCTION), self.options(false))?;
             let reduction = reducer.reduce(None)?;
-            // One that was cut short is left for the next sitting.
+            // One that was cut short is left for the next invocation.
             if reduction.confirmed[1] > 0 && !interrupt::requested() {
                 session.note_reduction(&judged.id, &reduction)?;
                 let told = match reduction.confirmed[0] {
@@ -205,13 +207,12 @@ impl Labs<'_> {
             return Ok(false);
         };
         let options = self.options(number == 0 && purpose.is_test());
-        let judged = Runner { session: &session, program: self.program, options }.add_run(
-            scenario,
-            runs,
-            (seed, purpose),
-        )?;
+        let runner = Runner { session: &session, program: self.program, options };
+        let judged = runner.add_run(scenario, runs, (seed, purpose))?;
         let mut schedule = shared.lock();
-        schedule.costs.extend((purpose == Purpose::Seed).then(|| began.elapsed()));
+        if purpose == Purpose::Seed {
+            schedule.costs.push(began.elapsed());
+        }
         schedule.update(number, judged).map(|()| true)
     }
 
@@ -229,7 +230,7 @@ impl Schedule<'_> {
         !self.is_broken && !interrupt::requested() && Instant::now() + usual < self.deadline
     }
 
-    /// An earlier sitting may have left a case unfinished.
+    /// An earlier invocation may have left a case unfinished.
     fn take(&mut self, writer: &PlanWriter) -> Result<Option<(usize, Task)>> {
         let sweep = &*self.sweep;
         let open = |task| {
@@ -239,14 +240,16 @@ impl Schedule<'_> {
         let mut work = open(Task::Try).next();
         if work.is_none() {
             let next = order::next(sweep.points(), &sweep.made(), sweep.session.manifest.seed);
-            let is_scouting = matches!(next, Some((_, Motive::UntriedKind)))
-                && Instant::now() < self.scouting_ends;
-            let causes = if is_scouting { Vec::new() } else { sweep.causes() };
+            let reruns_wait = matches!(next, Some((_, Motive::UntriedKind)))
+                && Instant::now() < self.reruns_wait_until;
+            let causes = if reruns_wait { Vec::new() } else { sweep.causes() };
             let leads = |number: usize| {
                 causes.iter().any(|it| it.members[0] == sweep.cases[number].judged.id)
             };
             work = open(Task::FollowUp).find(|(number, _)| leads(*number));
-            if let Some(next) = next.filter(|_| work.is_none()) {
+            if work.is_none()
+                && let Some(next) = next
+            {
                 let number = self.sweep.add(writer, Some(next))?;
                 let case = &self.sweep.cases[number];
                 if let Some(lack) = case.lack() {
@@ -266,14 +269,14 @@ impl Schedule<'_> {
     }
 
     fn update(&mut self, number: usize, judged: JudgedScenario) -> Result<()> {
-        self.keep_time();
+        self.update_seconds();
         self.sweep.session.folder.write([report::scenario_file(&judged)])?;
         let case = &mut self.sweep.cases[number];
         let (had_run, had_failed) = (case.first_run().is_some(), case.judged.verdict.is_fail());
         case.judged = judged;
         let is_new_failure = case.judged.verdict.is_fail() && !had_failed;
         if !had_run && case.first_run().is_some() {
-            self.sweep.take_in(number)?;
+            self.sweep.note_novelty(number)?;
         }
         if !had_run || is_new_failure {
             self.announce(number);
@@ -300,14 +303,15 @@ impl Schedule<'_> {
     }
 
     fn tell(&self, id: &str, text: &str) {
-        note(format!(
-            "{:>7.1} s  {id:4}  {text}",
-            self.earlier + self.began.elapsed().as_secs_f64()
-        ));
+        note(format!("{:>7.1} s  {id:4}  {text}", self.seconds()));
     }
 
-    fn keep_time(&mut self) {
-        self.sweep.record.seconds = self.earlier + self.began.elapsed().as_secs_f64();
+    fn update_seconds(&mut self) {
+        self.sweep.record.seconds = self.seconds();
+    }
+
+    fn seconds(&self) -> f64 {
+        self.earlier + self.began.elapsed().as_secs_f64()
     }
 }
 

@@ -9,11 +9,10 @@ mod coverage;
 mod discovery;
 mod labs;
 mod novelty;
-mod order;
-mod record;
-
 mod observed_calls;
+mod order;
 mod plan_writer;
+mod record;
 #[cfg(test)]
 mod tests;
 
@@ -67,7 +66,10 @@ impl Sweep {
             |(number, entry): (usize, &Entry)| Case::open(&session, number, &entry.plan_sha256);
         let cases = record.entries.iter().enumerate().map(open).collect::<Result<_>>()?;
         let mut sweep = Self { session, record, cases, seen: Seen::default() };
-        sweep.in_order_of_judging().into_iter().try_for_each(|number| sweep.take_in(number))?;
+        sweep
+            .in_order_of_judging()
+            .into_iter()
+            .try_for_each(|number| sweep.note_novelty(number))?;
         Ok(sweep)
     }
 
@@ -94,7 +96,7 @@ impl Sweep {
         let all = self.record.entries.iter().zip(&self.cases).filter_map(|(entry, case)| {
             let (attempt, motive) = entry.attempt.as_ref()?;
             let (state, _) = case.state(attempt);
-            Some(Made { id: &case.judged.id, attempt, motive, state, news: &case.news })
+            Some(Made { id: &case.judged.id, attempt, motive, state, novelty: &case.novelty })
         });
         all.collect()
     }
@@ -133,14 +135,15 @@ impl Sweep {
     }
 
     /// Notes what is new in a case's first run.
-    fn take_in(&mut self, number: usize) -> Result<()> {
+    fn note_novelty(&mut self, number: usize) -> Result<()> {
         let (case, entry) = (&self.cases[number], &mut self.record.entries[number]);
         let Some((position, run)) = case.first_run() else { return Ok(()) };
         entry.judged_after.get_or_insert(self.record.seconds);
         let files = self.session.folder.run(&case.judged.id, position);
         let call = entry.attempt.as_ref().and_then(|(attempt, _)| attempt.point.call());
         let subject = call.map(Call::subject).unwrap_or_default();
-        self.cases[number].news = self.seen.take_in(run, &load_facts(&files)?, &files, &subject);
+        self.cases[number].novelty =
+            self.seen.note_novelty(run, &load_facts(&files)?, &files, &subject);
         Ok(())
     }
 

@@ -28,20 +28,20 @@ pub struct Novelty {
 
 impl Seen {
     /// `subject` is what the run's fault was on, since an exit is new for each.
-    pub fn take_in(
+    pub fn note_novelty(
         &mut self,
         run: &JudgedRun,
         facts: &Facts,
         files: &RunFiles,
         subject: &str,
     ) -> Novelty {
-        let mut news = Novelty::default();
+        let mut novelty = Novelty::default();
         for (at, node, exit) in facts.exits() {
             if !run.faults.iter().any(|fault| fault.killed(node, at, exit)) {
-                news.has_exit = true;
-                news.signs.extend(
-                    self.0.insert(format!("{exit} {subject}")).then(|| format!("{node} {exit}")),
-                );
+                novelty.has_exit = true;
+                if self.0.insert(format!("{exit} {subject}")) {
+                    novelty.signs.push(format!("{node} {exit}"));
+                }
             }
         }
         // A run has only some of these, and none if its plan turns observing off.
@@ -51,19 +51,19 @@ impl Seen {
             let of_targets = phase.calls(|node| run.faults.iter().any(|fault| fault.hits(node)));
             for (key, (call, _)) in phase.calls(|_| true) {
                 if self.0.insert(call.subject()) {
-                    news.signs.push(call.subject());
+                    novelty.signs.push(call.subject());
                     let own = of_targets.contains_key(&key);
-                    news.calls.extend(own.then_some(Call { phase: Phase::Restart, ..call }));
+                    novelty.calls.extend(own.then_some(Call { phase: Phase::Restart, ..call }));
                 }
             }
         }
         let end = facts.end();
         for line in facts.logs.values().flatten().filter(|line| line.at < end) {
             let is_new = self.0.insert(pattern(&line.text));
-            news.signs.extend(is_new.then(|| format!("logged: {:.160}", line.text)));
+            novelty.signs.extend(is_new.then(|| format!("logged: {:.160}", line.text)));
         }
-        news.signs.truncate(SIGNS_KEPT);
-        news
+        novelty.signs.truncate(SIGNS_KEPT);
+        novelty
     }
 }
 

@@ -9,7 +9,7 @@ pub const FILE: &str = "sweep.json";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct SweepRecord {
-    /// Over all sittings.
+    /// Over all invocations of `landfall sweep`.
     pub seconds: f64,
     /// How many ran side by side in the last of those.
     pub labs: usize,

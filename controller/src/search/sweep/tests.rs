@@ -47,15 +47,15 @@ fn points() -> Vec<Point> {
 /// A whole sweep in which all passes, and only `novel` shows something new.
 fn sweep(seed: u64, novel: &Point) -> Vec<(Attempt, Motive)> {
     let calls = vec![call(Phase::Restart, "fsync", "repair", 1)];
-    let news =
+    let novelty =
         [Novelty::default(), Novelty { signs: vec!["a file".into()], calls, has_exit: true }];
     let (points, mut all) = (points(), Vec::<(Attempt, Motive)>::new());
     loop {
         let made = all.iter().map(|(attempt, motive)| {
             let is_novel = *attempt == novel.clone().into();
-            let (id, news) =
-                (if is_novel { "novel" } else { "dull" }, &news[usize::from(is_novel)]);
-            Made { id, attempt, motive, state: State::Passed, news }
+            let (id, novelty) =
+                (if is_novel { "novel" } else { "dull" }, &novelty[usize::from(is_novel)]);
+            Made { id, attempt, motive, state: State::Passed, novelty }
         });
         match order::next(&points, &Vec::from_iter(made), seed) {
             Some(next) => all.push(next),

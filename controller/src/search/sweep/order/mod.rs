@@ -36,7 +36,7 @@ pub struct Made<'a> {
     pub motive: &'a Motive,
     /// Untried while it is under way.
     pub state: State,
-    pub news: &'a Novelty,
+    pub novelty: &'a Novelty,
 }
 
 pub fn next(points: &[Point], made: &[Made], seed: u64) -> Option<(Attempt, Motive)> {
@@ -60,7 +60,7 @@ impl Known<'_> {
     }
 
     /// Another action on the same calls tells more than another occurrence.
-    fn crowding(&self, point: &Point) -> (usize, usize) {
+    fn tries_nearby(&self, point: &Point) -> (usize, usize) {
         let near = |other: &Point| other.is_near(point);
         (self.tries(|other| near(other) && other.action == point.action), self.tries(near))
     }

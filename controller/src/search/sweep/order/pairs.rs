@@ -31,7 +31,7 @@ impl Search for PairsAndRest {
         });
         let pair = pair.map(|pair| (pair, Motive::Pair));
         let remaining =
-            untried.iter().copied().min_by_key(|point| (known.crowding(point), point.phase()));
+            untried.iter().copied().min_by_key(|point| (known.tries_nearby(point), point.phase()));
         let remaining = remaining.map(|point| (point.clone().into(), Motive::Remaining));
         if known.count(&Motive::Pair) <= known.count(&Motive::Remaining) {
             pair.or(remaining)
@@ -44,23 +44,24 @@ impl Search for PairsAndRest {
 /// A pair begins with a point that passed by itself: the first of its kind, or one that led to new calls.
 pub fn pairs(points: &[Point], made: &[Made]) -> Vec<Attempt> {
     let (mut kinds, mut pairs) = (HashSet::new(), Vec::new());
-    for Made { attempt, news, .. } in made.iter().filter(|one| one.state == State::Passed) {
+    for Made { attempt, novelty, .. } in made.iter().filter(|one| one.state == State::Passed) {
         let first = &attempt.point;
         if attempt.after.is_some() || first.phase() != Phase::Steady {
             continue;
         }
         let second = |site, action| Point { role: Role::Any, site, action };
-        let on_new_calls = news.calls.iter().flat_map(|call| {
+        let on_new_calls = novelty.calls.iter().flat_map(|call| {
             Action::ON_CALLS.map(|action| second(Site::Call(call.clone()), action))
         });
         let mut seconds = Vec::from_iter(on_new_calls);
         if kinds.insert(first.kind()) {
-            let restarts = first.action.is_crash() || news.has_exit;
-            let in_recovery = points.iter().filter(|it| restarts && it.phase() == Phase::Restart);
-            seconds.extend(in_recovery.cloned());
-            seconds.extend(
-                (!first.action.is_crash()).then(|| second(Site::Aftermath, Action::PowerLoss)),
-            );
+            let restarts = first.action.is_crash() || novelty.has_exit;
+            if restarts {
+                seconds.extend(points.iter().filter(|it| it.phase() == Phase::Restart).cloned());
+            }
+            if !first.action.is_crash() {
+                seconds.push(second(Site::Aftermath, Action::PowerLoss));
+            }
         }
         pairs
             .extend(seconds.into_iter().map(|point| Attempt { point, after: Some(first.clone()) }));
