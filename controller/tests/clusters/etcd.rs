@@ -70,8 +70,9 @@ fn the_example_gives_its_four_verdicts_with_their_evidence() {
 #[ignore = "needs root and etcd"]
 fn an_ipv6_cluster_passes_a_partition_and_a_kill() {
     let dir = TestDir::new();
+    // Two followers can be silent for longer than this, and their link would then have no hit.
     let faults = r#"
-        { kind = "partition", groups = [["follower"], ["others"]], at = "500ms", for = "1s" },
+        { kind = "partition", groups = [["follower"], ["leader"]], at = "500ms", for = "1s" },
         { kind = "kill", target = "n2", at = "2s", for = "1s", witness = { exit = true } }"#;
     let plan = etcd_plan("5s", faults).replace("nodes = 3", "nodes = 3\nip = \"v6\"");
     let run = Running::start(dir.command(&plan).arg("--json")).finish();
