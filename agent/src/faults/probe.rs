@@ -39,6 +39,7 @@ pub struct ProbeLab {
     nodes: Nodes,
     exits: mpsc::Receiver<Exit>,
     triggers: mpsc::Receiver<()>,
+    lines: mpsc::Receiver<()>,
 }
 
 impl ProbeLab {
@@ -61,13 +62,15 @@ impl ProbeLab {
 
     fn new() -> Result<Self> {
         let ((exit_sender, exits), (trigger_sender, triggers)) = (mpsc::channel(), mpsc::channel());
+        let (line_sender, lines) = mpsc::channel();
         let on_event = move |event| match event {
             Event::Exited { exit, .. } => _ = exit_sender.send(exit),
             Event::Triggered { .. } => _ = trigger_sender.send(()),
+            Event::Log { .. } => _ = line_sender.send(()),
             _ => {}
         };
         let nodes = Nodes::new(process::id(), Arc::new(on_event));
-        let mut lab = Self { faults: FaultTable::default(), nodes, exits, triggers };
+        let mut lab = Self { faults: FaultTable::default(), nodes, exits, triggers, lines };
         lab.recreate(LabNetwork::Bridge, &[]).map(|()| lab)
     }
 
@@ -89,10 +92,13 @@ impl ProbeLab {
         self.nodes.add_volume(NODE, spec)
     }
 
-    /// Starts the test process on the node.
+    /// Starts the test process on the node, and waits for its first line. A start returns during
+    /// the exec, when the program may not be mapped yet.
     pub fn start_victim(&self) -> Result<()> {
         let (program, arguments) = (helper::program(), helper::arguments(&VICTIM.mode()));
-        self.nodes.start(NODE, Some(Launch { program, arguments, environment: Default::default() }))
+        let launch = Launch { program, arguments, environment: Default::default() };
+        self.nodes.start(NODE, Some(launch))?;
+        self.lines.recv_timeout(Self::TIMEOUT).context("the test process did not start")
     }
 
     pub fn await_exit(&self) -> Result<Exit> {
@@ -133,6 +139,7 @@ impl ProbeLab {
 fn victim() -> Result<()> {
     let file = File::create("synced")?;
     let created = file.metadata()?.modified()?;
+    println!("started");
     // The lab ends this process sooner. On a slow host, setting the fault up can take most of this.
     for _ in 0..Duration::from_mins(1).as_millis() {
         if let Err(error) = landfall_probe_sync(&file) {
