@@ -140,6 +140,7 @@ fn no_host_counts_escapes_before_every_host_drops() {
     let prepared = Prepared::new(&fleet, effects.into_iter().flatten().collect()).unwrap();
     prepared.arm(Nanos::MAX / 2).unwrap();
     let mut parts = prepared.heal().unwrap();
+    assert!(parts.iter().all(|part| part.evidence.armed_at < part.evidence.ended_at), "not armed");
     parts.sort_by_key(|part| part.evidence.armed_at);
     assert_eq!(Vec::from_iter(parts.iter().map(|part| part.watcher)), [false, false, true, true]);
 }
