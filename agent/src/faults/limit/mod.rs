@@ -139,7 +139,8 @@ impl Watch {
         evidence.series.landed = vec![0; SLICES as usize];
         let cgroup_id = identity(&self.scope.cgroup.0).ok();
         for tick in 1.. {
-            let goes_on = wakeup.wait(None, Some(TICK));
+            // Known before the counters are read, so that their last reading is from after the end.
+            let is_last = !wakeup.wait(None, Some(TICK)) || !self.lease.is_live();
             let check_members = tick % TICKS_BETWEEN_MEMBER_CHECKS == 0;
             let looked =
                 self.meter.new_hits().and_then(|hits| Ok((hits, self.problem(check_members)?)));
@@ -149,18 +150,17 @@ impl Watch {
             }
             let ((hits, problem), now) = (looked?, monotonic_now().min(record.end));
             stats::add_hits(&mut evidence, &record, now, hits);
-            let is_last = !goes_on || !self.lease.is_live();
             if (check_members || is_last)
                 && let Some(escapee) = self.scope.escapee()?
             {
                 evidence.gaps.push(format!("{escapee} left the cgroup that was limited"));
                 break;
             }
-            // Looked at after the settings, which the helper restores when the lease is over.
             if is_last {
                 break;
             }
-            if let Some(problem) = problem {
+            // Looked at after the settings, which the helper restores when the lease is over.
+            if let Some(problem) = problem.filter(|_| self.lease.is_live()) {
                 evidence.gaps.push(problem);
                 break;
             }
