@@ -10,6 +10,7 @@ pub mod files;
 pub mod lease;
 pub mod lineage;
 pub mod packet;
+pub mod syncs;
 
 #[cfg(feature = "user")]
 #[expect(unsafe_code, reason = "aya copies map values as bytes")]
@@ -48,6 +49,8 @@ mod pod {
         crate::calls::Timing,
         crate::files::Automaton,
         crate::files::FileRecord,
-        crate::files::FileSource
+        crate::files::FileSource,
+        crate::syncs::Setup,
+        crate::syncs::Tally
     );
 }

@@ -5,6 +5,7 @@ mod calls;
 mod cases;
 mod clock;
 mod compare;
+mod crashes;
 mod judge;
 mod lists;
 mod measure;
@@ -36,6 +37,10 @@ enum Command {
     Calls(calls::Arguments),
     /// Measure what a clock fault adds to a read, and print a table; needs root and libfaketime
     Clock(clock::Arguments),
+    /// Measure the journalled volume and its crash states, and print a table; needs root and the servers
+    Crashes(crashes::Arguments),
+    /// Print the time and the memory that a journal of this many megabytes takes
+    Journal { megabytes: u64 },
     /// Run the example plans on real systems, and print their detection rates; needs root and the servers
     Record(record::Arguments),
     /// Time a sweep's findings beside a random schedule's; needs root and the servers
@@ -62,6 +67,8 @@ fn main() -> Result<()> {
         Command::Network(arguments) => network::run(&arguments),
         Command::Calls(arguments) => calls::run(&arguments),
         Command::Clock(arguments) => clock::run(&arguments),
+        Command::Crashes(arguments) => crashes::run(&arguments),
+        Command::Journal { megabytes } => crashes::growth::one_journal(megabytes),
         Command::ReadClock => clock::read(),
         Command::Record(arguments) => record::run(&arguments),
         Command::Sweep(arguments) => sweep::run(&arguments),

@@ -29,6 +29,7 @@ pub const GIGABITS: Unit = Unit(" Gbit/s", 2);
 pub const MILLISECONDS: Unit = Unit(" ms", 3);
 pub const NANOSECONDS: Unit = Unit(" ns", 0);
 pub const A_SECOND: Unit = Unit("/s", 0);
+pub const FEW_A_SECOND: Unit = Unit("/s", 2);
 pub const MEGABYTES: Unit = Unit(" MB", 2);
 pub const SECONDS: Unit = Unit(" s", 1);
 pub const COUNT: Unit = Unit("", 0);

@@ -39,11 +39,26 @@ class Server(socketserver.TCPServer):
     request_queue_size = 128
 
 
+def recover() -> None:
+    """Reads the log up to its first damaged line. That line was never synced, so never acknowledged."""
+    length = 0
+    with LOG.open("ab+") as log:
+        log.seek(0)
+        for line in log:
+            # A power loss can cut a line short, or leave zeroes in a part of it.
+            if not line.endswith(b"\n") or b"\0" in line:
+                break
+            values.update([json.loads(line)])
+            length += len(line)
+        log.truncate(length)
+        os.fsync(log)
+    # A new file's name is durable only once its folder is synced.
+    folder = os.open(LOG.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
 if __name__ == "__main__":
-    LOG.touch()
-    # What follows the last newline was never acknowledged.
-    whole = LOG.read_bytes().rpartition(b"\n")
-    os.truncate(LOG, len(whole[0] + whole[1]))
-    values.update(json.loads(line) for line in whole[0].splitlines())
+    recover()
     print(f"serving {len(values)} keys", flush=True)
     Server((sys.argv[1], 7000), Handler).serve_forever()

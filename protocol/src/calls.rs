@@ -49,6 +49,11 @@ pub enum CallEffect {
         /// How much it takes at most. By default, half.
         bytes: Option<u64>,
     },
+    /// A read gives only the start of what was asked for.
+    ShortRead {
+        /// How much it gives at most. By default, half.
+        bytes: Option<u64>,
+    },
     /// A trigger. The thread that makes the call waits until this fault is healed, and the agent
     /// sends [`crate::Event::Triggered`]. It hits one call.
     Hold {
@@ -110,6 +115,18 @@ impl CallSelection {
     pub fn every(name: &str) -> Self {
         Self { syscalls: vec![name.into()], ..Self::default() }
     }
+
+    /// Checks all but the syscalls, and returns what matches a file's whole path.
+    pub fn check(&self) -> Result<Option<Glob>, Refusal> {
+        counted_from_one("nth", self.nth).and(counted_from_one("count", self.count))?;
+        probability(self.probability)?;
+        self.path.as_deref().map(glob).transpose()
+    }
+
+    /// How many calls to hit at most, if not all.
+    pub fn most(&self) -> Option<u64> {
+        self.count.or(self.nth.and(Some(1)))
+    }
 }
 
 impl CallEffect {
@@ -128,7 +145,7 @@ impl CallEffect {
             Self::Fail { run, .. } => !run.unwrap_or(selection.is_sync(call)),
             Self::Slow { .. } => !syscall::returns_plainly(call),
             Self::Hold { before } => before,
-            Self::Lie | Self::Short { .. } => true,
+            Self::Lie | Self::Short { .. } | Self::ShortRead { .. } => true,
         }
     }
 
@@ -139,6 +156,7 @@ impl CallEffect {
         selection: &Selection,
     ) -> Option<(&'static str, &'static str)> {
         let writes = [syscall::WRITE, syscall::COPY, &[Sysno::sendto]].concat().contains(&call);
+        let reads = [syscall::READ, syscall::COPY, &[Sysno::recvfrom]].concat().contains(&call);
         match self {
             _ if !syscall::returns(call) => Some(("has no result", "name another syscall")),
             Self::Lie if !syscall::SYNC.contains(&call) => {
@@ -146,6 +164,9 @@ impl CallEffect {
             }
             Self::Short { .. } if !writes => {
                 Some(("cannot be cut short", "name write, one of its calls, or sendto"))
+            }
+            Self::ShortRead { .. } if !reads => {
+                Some(("is no read to cut short", "name read, one of its calls, or recvfrom"))
             }
             _ if !self.acts_before(call, selection) && !syscall::returns_plainly(call) => {
                 Some(("cannot be caught once it has run", "catch it before it runs"))
@@ -159,8 +180,7 @@ impl CallFault {
     /// Checks every field, and that they fit together.
     pub fn parse(&self) -> Result<ParsedCalls, Refusal> {
         let Self { effect, calls } = self;
-        counted_from_one("nth", calls.nth).and(counted_from_one("count", calls.count))?;
-        probability(calls.probability)?;
+        let path = calls.check()?;
         let named = syscall::named(&calls.syscalls).map_err(|no| no.about("syscall"))?;
         let selection = Selection { named };
         if let Some((call, (why, help))) = selection
@@ -192,23 +212,17 @@ impl CallFault {
                 let fits = (1..=nanos(LONGEST_HOLD)).contains(&by);
                 Refusal::unless(fits, "by", "calls cannot be slowed by that much", help)?;
             }
-            CallEffect::Short { bytes } => {
+            CallEffect::Short { bytes } | CallEffect::ShortRead { bytes } => {
                 Refusal::unless(
                     bytes != Some(0),
                     "bytes",
-                    "a short write takes something",
+                    "a short call takes something",
                     "give 1 or more",
                 )?;
             }
             _ => {}
         }
-        Ok(ParsedCalls {
-            selection,
-            after,
-            before,
-            errno,
-            path: calls.path.as_deref().map(glob).transpose()?,
-        })
+        Ok(ParsedCalls { selection, after, before, errno, path })
     }
 }
 

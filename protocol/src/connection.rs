@@ -7,9 +7,9 @@ use std::{
 };
 
 use crate::{
-    Adopted, Adoption, Capability, Cleanup, ClockMap, Event, Evidence, Executable, Fault, FaultId,
-    HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply, Request, Resource, Stray,
-    Target, VolumeInfo, VolumeRequest, stream::StreamLink,
+    Adopted, Adoption, Capability, Cleanup, ClockMap, CrashReply, CrashRequest, Event, Evidence,
+    Executable, Fault, FaultId, HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply,
+    Request, Resource, Stray, Target, VolumeInfo, VolumeRequest, stream::StreamLink,
 };
 
 /// Why a request gave no result.
@@ -138,6 +138,11 @@ impl Connection {
     /// See [`Request::Volumes`].
     pub fn volumes(&self, request: VolumeRequest) -> Answer<Vec<VolumeInfo>> {
         call!(self, Request::Volumes(request), Reply::Volumes(volumes) => volumes)
+    }
+
+    /// See [`Request::Crashes`].
+    pub fn crashes(&self, node: &str, request: CrashRequest) -> Answer<CrashReply> {
+        call!(self, Request::Crashes { node: node.into(), request }, Reply::Crashes(reply) => reply)
     }
 
     /// See [`Request::StartNode`].

@@ -10,20 +10,23 @@ use globset::GlobSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Capability, Refusal, calls::checked_glob};
+use crate::{CallSelection, Capability, Persistence, Refusal, calls::checked_glob};
 
 const MIB: u64 = 1 << 20;
+const USUAL_JOURNAL: u64 = 256 * MIB;
 const MAX_DAMAGES: u32 = 32;
 
 /// The smallest unit that a disk writes whole.
 pub const SECTOR: u64 = 512;
 
-/// The filesystems that can be shut down without a flush.
+/// The filesystems whose power can be cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Filesystem {
-    /// Made by `mkfs.ext4`.
+    /// Landfall's own, which records every change and every sync.
     #[default]
+    Journalled,
+    /// Made by `mkfs.ext4`.
     Ext4,
     /// Made by `mkfs.xfs`.
     Xfs,
@@ -33,6 +36,7 @@ impl Filesystem {
     /// What a host needs for volumes of this kind.
     pub fn capability(self) -> Capability {
         match self {
+            Self::Journalled => Capability::JournalledVolume,
             Self::Ext4 => Capability::Ext4Volume,
             Self::Xfs => Capability::XfsVolume,
         }
@@ -41,6 +45,7 @@ impl Filesystem {
     /// The fewest bytes that a volume can have.
     pub fn smallest(self) -> u64 {
         match self {
+            Self::Journalled => MIB,
             Self::Ext4 => 16 * MIB,
             Self::Xfs => 300 * MIB,
         }
@@ -68,22 +73,45 @@ pub struct VolumeSpec {
     pub filesystem: Filesystem,
     /// In bytes, without the filesystem's log.
     pub size: u64,
-}
-
-impl Default for VolumeSpec {
-    fn default() -> Self {
-        Self { filesystem: Filesystem::default(), size: 1024 * MIB }
-    }
+    /// For a journalled volume. By default, that of POSIX.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistence: Option<Persistence>,
+    /// For a journalled volume: how many bytes its journal may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journal: Option<u64>,
 }
 
 impl VolumeSpec {
-    /// Refuses a size that the filesystem cannot have.
+    /// One of the usual size.
+    pub fn of(filesystem: Filesystem) -> Self {
+        Self { filesystem, size: 1024 * MIB, persistence: None, journal: None }
+    }
+
+    /// Whether it has a journal, and so crash states.
+    pub fn is_journalled(self) -> bool {
+        self.filesystem == Filesystem::Journalled
+    }
+
+    /// How many bytes its journal may take.
+    pub fn journal_bound(self) -> u64 {
+        self.journal.unwrap_or(USUAL_JOURNAL)
+    }
+
+    /// Refuses what the filesystem cannot have.
     pub fn check(self) -> Result<Self, Refusal> {
-        let Self { filesystem, size } = self;
+        let Self { filesystem, size, persistence, journal } = self;
         if size < filesystem.smallest() {
-            let cause = format!("{size} bytes are too few for an {filesystem} volume");
+            let cause = format!("{size} bytes are too few for a volume with this filesystem");
             let help = format!("give it at least {}MiB", filesystem.smallest() / MIB);
             return Err(Refusal::bad_request(cause, help));
+        }
+        if !self.is_journalled() && (persistence.is_some() || journal.is_some()) {
+            let cause = format!("a real {filesystem} volume takes no `persistence` or `journal`");
+            return Err(Refusal::bad_request(cause, "leave out either these or `filesystem`"));
+        }
+        if self.journal_bound() < MIB {
+            let cause = format!("{} bytes are too few for a journal", self.journal_bound());
+            return Err(Refusal::bad_request(cause, "give it at least 1MiB"));
         }
         Ok(self)
     }
@@ -133,7 +161,7 @@ pub struct VolumeInfo {
 }
 
 /// A fault on a lab node's data folder, or on a [`crate::Target::Folder`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "effect", rename_all = "snake_case")]
 pub enum DiskFault {
     /// Kill the target's processes, and discard what they have not synced. Those that are armed
@@ -141,13 +169,39 @@ pub enum DiskFault {
     PowerLoss {
         /// The volume's folder, for a target that is a process or a cgroup.
         volume: Option<PathBuf>,
+        /// Decides which unsynced changes a journalled volume loses.
+        #[serde(default)]
+        seed: u64,
     },
     /// Make the volume's device fail every write of data.
-    WritebackFailure,
+    WritebackFailure {
+        /// On a journalled volume, only for files that match this glob.
+        #[serde(default)]
+        path: Option<String>,
+    },
+    /// Have a journalled volume's disk store writes wrongly, and report success.
+    BadWrites {
+        /// What becomes of a write.
+        harm: WriteHarm,
+        /// Which writes. Its `syscalls` are not used.
+        writes: CallSelection,
+    },
     /// Take all of the volume's free space.
     Full,
     /// Change bytes in files.
     Damage(Damage),
+}
+
+/// The ways in which a disk can get a write wrong without saying so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteHarm {
+    /// None of it is stored.
+    Lost,
+    /// Only its first sectors are stored.
+    Torn,
+    /// It is stored at another place in its file.
+    Misdirected,
 }
 
 /// How to damage which files.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FileChange, Nanos, Observation};
 
+const CHANGES_LISTED: usize = 32;
+
 /// The record of one fault. Always `matched = landed + spared + escaped`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,6 +65,9 @@ pub struct Evidence {
     /// What a disk fault did to files.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<FileChange>,
+    /// What chose the state that a power loss left of a journalled volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crash_seed: Option<u64>,
     /// Landings by process.
     pub by_process: BTreeMap<String, u64>,
     /// Landings by thread.
@@ -118,6 +123,14 @@ impl Evidence {
     pub fn add_escaped(&mut self, count: u64) {
         self.matched += count;
         *self.escaped.get_or_insert(0) += count;
+    }
+
+    /// Cuts `changes` down to what fits a frame, and says so.
+    pub fn limit_changes(&mut self) {
+        let unlisted = self.changes.drain(self.changes.len().min(CHANGES_LISTED)..).len();
+        let files = if unlisted == 1 { "file" } else { "files" };
+        self.caveats
+            .extend((unlisted > 0).then(|| format!("{unlisted} unlisted {files} changed too")));
     }
 
     /// How many events are known to have escaped, if any are.

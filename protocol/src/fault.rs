@@ -106,7 +106,10 @@ pub enum Capability {
     /// Delay and alter packets, which takes them through the agent.
     #[strum(to_string = "delay and alter packets")]
     Detour,
-    /// Make ext4 volumes, and cut their power.
+    /// Make journalled volumes, and cut their power.
+    #[strum(to_string = "journalled volumes")]
+    JournalledVolume,
+    /// The same with ext4.
     #[strum(to_string = "ext4 volumes")]
     Ext4Volume,
     /// The same with XFS.
@@ -143,7 +146,7 @@ pub enum Capability {
 
 impl Capability {
     /// Every capability.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Lab,
         Self::Drop,
         Self::Detour,
@@ -156,6 +159,7 @@ impl Capability {
         Self::LimitCpu,
         Self::LimitMemory,
         Self::LimitIo,
+        Self::JournalledVolume,
         Self::Ext4Volume,
         Self::XfsVolume,
     ];

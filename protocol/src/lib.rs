@@ -6,6 +6,7 @@
 mod calls;
 mod clock;
 mod connection;
+mod crash;
 mod disk;
 mod evidence;
 mod fault;
@@ -26,9 +27,10 @@ mod time;
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
 pub use clock::{Clock, ClockFault};
 pub use connection::{AgentLink, Connection, ConnectionError, Liveness};
+pub use crash::{CrashReply, CrashRequest, CrashState, CutClass, Loss, Persistence, StateSummary};
 pub use disk::{
     Change, Damage, DiskFault, FileChange, Filesystem, Harm, SECTOR, VolumeInfo, VolumeRequest,
-    VolumeSpec,
+    VolumeSpec, WriteHarm,
 };
 pub use evidence::{Evidence, Series};
 pub use fault::{Capability, Fault, Target, probability};

@@ -9,8 +9,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Adopted, Adoption, Capability, Evidence, Executable, Fault, HostInfo, Nanos, Resource, Stray,
-    Target, VolumeInfo, VolumeRequest,
+    Adopted, Adoption, Capability, CrashReply, CrashRequest, Evidence, Executable, Fault, HostInfo,
+    Nanos, Resource, Stray, Target, VolumeInfo, VolumeRequest,
 };
 
 /// Names a fault within one connection.
@@ -99,6 +99,13 @@ pub enum Request {
     Addresses(Target),
     /// Make, sync, remove or list volumes.
     Volumes(VolumeRequest),
+    /// Work out, load or save a crash state.
+    Crashes {
+        /// The lab node whose volume it is of.
+        node: String,
+        /// What to do.
+        request: CrashRequest,
+    },
     /// Do the slow part of a fault, without any effect yet.
     Prepare {
         /// Whom to hit.
@@ -148,6 +155,8 @@ pub enum Reply {
     Addresses(Vec<IpAddr>),
     /// For `Volumes`.
     Volumes(Vec<VolumeInfo>),
+    /// For `Crashes`.
+    Crashes(CrashReply),
     /// For `Prepare`.
     Prepared(FaultId),
     /// For `Over`.
@@ -342,6 +351,11 @@ pub enum Event {
         /// Why.
         cause: String,
     },
+    /// The process that serves a node's journalled volume has died, and the data with it.
+    VolumeLost {
+        /// The node.
+        node: String,
+    },
     /// A trigger has caught its call, and holds the thread until it is healed.
     Triggered {
         /// The trigger.
@@ -359,7 +373,7 @@ impl Event {
             | Self::Log { at, .. }
             | Self::Exited { at, .. }
             | Self::Triggered { at, .. } => *at = convert(*at),
-            Self::Lost { .. } => {}
+            Self::Lost { .. } | Self::VolumeLost { .. } => {}
         }
     }
 }

@@ -9,11 +9,12 @@ const ADYA: &str = "adya@0.1.0";
 const AGENT: &str = "--agent=target/release/landfall-agent";
 const LANDFALL: &str = "--landfall=target/release/landfall";
 /// Those that need root, each with the programs that it drives.
-const AS_ROOT: [(&str, &[&str]); 8] = [
+const AS_ROOT: [(&str, &[&str]); 9] = [
     ("network", &[AGENT]),
     ("calls", &[AGENT]),
     ("clock", &[AGENT]),
     ("agent", &[AGENT, LANDFALL]),
+    ("crashes", &[LANDFALL]),
     ("recorder", &[LANDFALL]),
     ("judge", &[LANDFALL]),
     ("record", &[LANDFALL]),

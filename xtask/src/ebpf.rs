@@ -11,7 +11,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::bpf_toolchain::Toolchain;
 
-const PROGRAMS: [&str; 3] = ["calls", "observe", "packet"];
+const PROGRAMS: [&str; 4] = ["calls", "observe", "packet", "syncs"];
 const TARGET: &str = "bpfel-unknown-none";
 const BUILT_WITH: &str = "agent/bpf/rustc-release";
 

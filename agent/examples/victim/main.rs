@@ -11,7 +11,7 @@ mod ways;
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufRead, IoSlice, Write},
+    io::{self, BufRead, IoSlice, IoSliceMut, Write},
     net::UdpSocket,
     os::{
         fd::OwnedFd,
@@ -57,6 +57,14 @@ fn make(call: &str, mut file: &File, path: &str, nth: u64) -> io::Result<usize> 
         "write" => file.write(b"12345678"),
         "writev" => file.write_vectored(&[IoSlice::new(b"123"), IoSlice::new(b"45678")]),
         "read" => file.read_at(&mut [0; 8], 0),
+        "readv" => {
+            let (mut first, mut rest) = ([0; 3], [0; 5]);
+            Ok(rustix::io::preadv(
+                file,
+                &mut [IoSliceMut::new(&mut first), IoSliceMut::new(&mut rest)],
+                0,
+            )?)
+        }
         "create" => File::create(format!("{path}.{nth}")).map(|_| 0),
         "rename" => fs::rename(path, format!("{path}.moved")).map(|()| 0),
         // Connecting a datagram socket sends nothing.

@@ -39,10 +39,15 @@ pub fn make(call: &str, path: &str) -> io::Result<usize> {
         ("pages", "") => file.write(&Pages([1; _]).0),
         ("event", "") => Ok(nix::unistd::write(nix::sys::eventfd::EventFd::new()?, DATA)?),
         ("map", how) => map(how, &file),
+        ("aio", "direct") => aio("direct", &open(libc::O_DIRECT | libc::O_DSYNC)?),
         ("aio", what) => aio(what, &file),
         ("ring", "dsync") => ring("write", &open(libc::O_DSYNC)?),
         ("ring", what) => ring(what, &file),
         ("syncfs", "") => rustix::fs::syncfs(file).map(|()| 0).map_err(Into::into),
+        ("everything", "") => {
+            rustix::fs::sync();
+            Ok(0)
+        }
         ("32", "bit") => {
             const GETPID: u32 = 20;
             // SAFETY: the call changes only its result's register.
@@ -55,6 +60,11 @@ pub fn make(call: &str, path: &str) -> io::Result<usize> {
 
 fn checked(result: isize) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// For a result that holds its own error.
+fn completed(result: i64) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
 }
 
 fn write_once(mut file: File) -> io::Result<usize> {
@@ -113,11 +123,13 @@ fn aio(what: &str, file: &File) -> io::Result<usize> {
     unsafe {
         let mut request: libc::iocb = std::mem::zeroed();
         request.aio_fildes = file.as_raw_fd() as u32;
-        request.aio_lio_opcode =
-            ["read", "write", "sync"].iter().position(|it| *it == what).unwrap() as u16;
-        if what != "sync" {
-            (request.aio_buf, request.aio_nbytes) = (buffer.as_mut_ptr() as u64, 8);
-        }
+        let page = Pages([1; _]);
+        (request.aio_lio_opcode, request.aio_buf, request.aio_nbytes) = match what {
+            "read" => (0, buffer.as_mut_ptr() as u64, 8),
+            "write" => (1, buffer.as_mut_ptr() as u64, 8),
+            "direct" => (1, page.0.as_ptr() as u64, 4096),
+            _ => (2, 0, 0),
+        };
         let mut twin = request;
         let list = [&raw mut request, &raw mut twin];
         checked(libc::syscall(libc::SYS_io_setup, 2, &raw mut context) as isize)?;
@@ -130,7 +142,7 @@ fn aio(what: &str, file: &File) -> io::Result<usize> {
         }
         libc::syscall(libc::SYS_io_destroy, context);
     }
-    Ok(events[1][2].try_into().unwrap())
+    completed(events[1][2])
 }
 
 fn ring(what: &str, file: &File) -> io::Result<usize> {
@@ -158,7 +170,7 @@ fn ring(what: &str, file: &File) -> io::Result<usize> {
     loop {
         _ = ring.submit_and_wait(1);
         if let Some(completion) = ring.completion().next() {
-            return Ok(completion.result().try_into().unwrap());
+            return completed(completion.result().into());
         }
     }
 }

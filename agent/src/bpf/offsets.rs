@@ -9,10 +9,12 @@ use landfall_agent_common::{
     files::FileOffsets,
     lineage::Lineage,
     packet::{TrackingOffsets, owners::SocketOffsets},
+    syncs::{self, Convention},
 };
+use landfall_protocol::syscall::Sysno;
 
 use super::btf::Btf;
-use crate::arch::kernel_names::{SYSCALL_ARGUMENTS, SYSCALL_NUMBER};
+use crate::arch::kernel_names::{COMPAT_SYNCS, SYSCALL_ARGUMENTS, SYSCALL_NUMBER};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
@@ -24,6 +26,8 @@ pub struct Offsets {
     /// The ways from a packet to its socket and to its tracked connection.
     pub sockets: SocketOffsets,
     pub tracking: TrackingOffsets,
+    /// It has no device yet.
+    pub syncs: syncs::Setup,
 }
 
 pub fn get() -> Result<&'static Offsets> {
@@ -109,5 +113,15 @@ pub fn get() -> Result<&'static Offsets> {
         }
         _ => TrackingOffsets::default(),
     };
-    Ok(FOUND.get_or_init(|| Offsets { scope, layout, sockets, tracking }))
+    let convention = |(sync, syncfs, register)| {
+        offset("pt_regs", register).map(|descriptor| Convention { sync, syncfs, descriptor })
+    };
+    let native = (Sysno::sync as u32, Sysno::syncfs as u32, SYSCALL_ARGUMENTS[0]);
+    let syncs = syncs::Setup {
+        conventions: [convention(native)?, convention(COMPAT_SYNCS)?],
+        superblock: offset("dentry", "d_sb")?,
+        device_field: offset("super_block", "s_dev")?,
+        device: 0,
+    };
+    Ok(FOUND.get_or_init(|| Offsets { scope, layout, sockets, tracking, syncs }))
 }

@@ -24,6 +24,7 @@ use crate::{
 pub static PACKET: &[u8] = aya::include_bytes_aligned!("../../bpf/packet.o");
 pub static CALLS: &[u8] = aya::include_bytes_aligned!("../../bpf/calls.o");
 pub static OBSERVE: &[u8] = aya::include_bytes_aligned!("../../bpf/observe.o");
+pub static SYNCS: &[u8] = aya::include_bytes_aligned!("../../bpf/syncs.o");
 
 /// Dropping it detaches and unloads the programs.
 pub struct Loaded {

@@ -8,7 +8,7 @@ use crate::{
     nodes::Downtime,
     safety::{UNDO_HELPER, UndoKind},
     tracer::TRACER,
-    volume::Volume,
+    volume::{VOLUME_SERVER, Volume},
 };
 
 pub fn mechanism(fault: &Fault) -> Result<Box<dyn Mechanism>> {
@@ -24,7 +24,7 @@ pub fn probe(capability: Capability) -> Result<Probe> {
 
 pub fn run_helper(name: &str) -> Result<()> {
     let own = FAMILIES.iter().flat_map(|family| family.helpers).copied();
-    let mut all = [UNDO_HELPER, TRACER, KILLER, VICTIM].into_iter().chain(own);
+    let mut all = [UNDO_HELPER, TRACER, KILLER, VICTIM, VOLUME_SERVER].into_iter().chain(own);
     let found = all.find(|helper| helper.name == name);
     (found.with_context(|| format!("there is no helper {name}"))?.run)()
 }

@@ -2,15 +2,21 @@
 
 use std::{env, path::Path, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use landfall_protocol::{
-    Executable, HostInfo, Nanos, Refusal, Reply, Request, Target, VolumeInfo, VolumeRequest,
-    monotonic_now,
+    CrashReply, CrashRequest, Executable, HostInfo, Nanos, Refusal, Reply, Request, Target,
+    VolumeInfo, VolumeRequest, monotonic_now,
 };
 use nix::unistd::syncfs;
 
 use super::registry;
-use crate::{faults::FaultTable, nodes::Nodes, safety::journal, sys::executable, volume::Volume};
+use crate::{
+    faults::FaultTable,
+    nodes::Nodes,
+    safety::journal,
+    sys::executable,
+    volume::{SyncWatch, Volume},
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -50,6 +56,7 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
             Reply::Addresses(nodes.netns(&target)?.addresses()?)
         }
         Request::Volumes(request) => Reply::Volumes(on_volumes(nodes, request)?),
+        Request::Crashes { node, request } => Reply::Crashes(on_crashes(nodes, &node, request)?),
         Request::StartNode { node, launch } => nodes.start(&node, launch).map(|()| Reply::Done)?,
         Request::DestroyLab => {
             faults.state.network.forget_lab();
@@ -79,7 +86,7 @@ fn on_volumes(nodes: &mut Nodes, request: VolumeRequest) -> Result<Vec<VolumeInf
         Ok(Volume::at(folder)?.ok_or(unknown)?)
     };
     let volumes = match request {
-        VolumeRequest::ForNode { node, spec } => vec![nodes.add_volume(&node, spec)?],
+        VolumeRequest::ForNode { node, spec } => return Ok(vec![nodes.add_volume(&node, spec)?]),
         VolumeRequest::Create { folder, spec } => {
             nodes.require_host_mounts()?;
             let _lock = nodes.locks.on_folder(&folder)?;
@@ -93,8 +100,16 @@ fn on_volumes(nodes: &mut Nodes, request: VolumeRequest) -> Result<Vec<VolumeInf
             vec![volume]
         }
         VolumeRequest::SyncNode(node) => {
-            let folder = nodes.folder(&Target::Node(node))?;
-            return on_volumes(nodes, VolumeRequest::Sync(folder));
+            let target = &Target::Node(node);
+            if let Some(volume) = nodes.journalled(target) {
+                return Ok(vec![volume.sync().and_then(|()| volume.info())?]);
+            }
+            let synced = on_volumes(nodes, VolumeRequest::Sync(nodes.folder(target)?))?;
+            // No sync up to this one has saved anything that is under test.
+            if let Ok((_, node)) = nodes.lab_node(target) {
+                node.syncs.lock().as_mut().map(SyncWatch::look).transpose()?;
+            }
+            return Ok(synced);
         }
         VolumeRequest::Remove(folder) => {
             nodes.require_host_mounts()?;
@@ -106,6 +121,19 @@ fn on_volumes(nodes: &mut Nodes, request: VolumeRequest) -> Result<Vec<VolumeInf
         VolumeRequest::List => Volume::all()?,
     };
     volumes.iter().map(Volume::info).collect()
+}
+
+fn on_crashes(nodes: &Nodes, name: &str, request: CrashRequest) -> Result<CrashReply> {
+    let node = nodes.in_lab(name)?;
+    let none = || Refusal::bad_request(format!("{name} has no journalled volume"), "give it one");
+    let volume = node.journalled.get().ok_or_else(none)?;
+    match request {
+        CrashRequest::Halt => node.halt().map(|()| CrashReply::Done),
+        CrashRequest::Load(_) if node.cgroup.is_populated() => {
+            bail!(Refusal::bad_request(format!("{name} is running"), "halt it first"))
+        }
+        request => volume.on_crashes(request),
+    }
 }
 
 fn describe_host() -> Result<HostInfo> {

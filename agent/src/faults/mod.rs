@@ -6,6 +6,7 @@ mod factory;
 mod injector;
 mod killer;
 mod mechanism;
+mod on_volume;
 mod probe;
 mod rearming;
 mod table;
@@ -23,6 +24,7 @@ pub use self::{
     injector::{Injector, OneShot, counted, lost_track_of, read_back},
     killer::{KILLER, Killer},
     mechanism::{Family, FaultContext, Mechanism, OnRestart, process_locks},
+    on_volume::OnVolume,
     probe::{CLOCK_JUMP, CapabilityProbe, ProbeLab, VICTIM},
     table::FaultTable,
 };

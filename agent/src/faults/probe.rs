@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use landfall_protocol::{
     Capability, Event, Evidence, Exit, LEASE, LabNetwork, Launch, Probe, Resource, Target,
-    VolumeSpec, monotonic_now, nanos,
+    VolumeInfo, VolumeSpec, monotonic_now, nanos,
 };
 
 use super::{mechanism::Mechanism, table::FaultTable};
@@ -20,7 +20,6 @@ use crate::{
     nodes::{Node, Nodes},
     safety::{HelperProgram, helper, to_refusal},
     sys::{Netns, landfall_probe_sync},
-    volume::Volume,
 };
 
 const NODE: &str = "probe";
@@ -88,7 +87,7 @@ impl ProbeLab {
         Ok(&self.nodes.lab_node(&Target::Node(NODE.into()))?.0.clients)
     }
 
-    pub fn add_volume(&mut self, spec: VolumeSpec) -> Result<Volume> {
+    pub fn add_volume(&mut self, spec: VolumeSpec) -> Result<VolumeInfo> {
         self.nodes.add_volume(NODE, spec)
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use landfall_protocol::{
-    Adopted, Adoption, LabNetwork, Launch, Refusal, Resource, Target, VolumeSpec,
+    Adopted, Adoption, LabNetwork, Launch, Refusal, Resource, Target, VolumeInfo, VolumeSpec,
 };
 
 use super::{
@@ -20,7 +20,7 @@ use crate::{
     safety::{HostLock, HostLocks, Leases},
     sys::{Netns, warn},
     target::Processes,
-    volume::Volume,
+    volume::Journalled,
 };
 
 /// Each service takes a few threads and a helper process.
@@ -56,10 +56,10 @@ impl Nodes {
         Ok(self.lab.insert(Lab::create(names, network, limits, &self.events)?).describe())
     }
 
-    pub fn add_volume(&mut self, node: &str, spec: VolumeSpec) -> Result<Volume> {
-        let folder = self.in_lab(node)?.description.data.clone();
-        let lock = self.locks.on_folder(&folder)?;
-        let volume = self.lab.as_mut().expect("it has the node").add_volume(&folder, spec)?;
+    pub fn add_volume(&mut self, node: &str, spec: VolumeSpec) -> Result<VolumeInfo> {
+        let node = self.in_lab(node)?.clone();
+        let lock = self.locks.on_folder(&node.description.data)?;
+        let volume = self.lab.as_mut().expect("it has the node").add_volume(&node, spec)?;
         self.volume_locks.push(lock);
         Ok(volume)
     }
@@ -146,6 +146,10 @@ impl Nodes {
             bail!(Refusal::bad_request(cause, "aim this fault at a lab node"));
         };
         Ok((lab, self.in_lab(name)?))
+    }
+
+    pub fn journalled(&self, target: &Target) -> Option<&Arc<Journalled>> {
+        self.lab_node(target).ok()?.1.journalled.get()
     }
 
     pub fn service(&self, target: &Target) -> Option<&ExternalNode> {

@@ -75,6 +75,10 @@ impl Helper {
         Ok(helper)
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         // A write fails only if the helper is dead, and then no answer comes.
         _ = frame::write(
@@ -123,7 +127,12 @@ impl HelperEnd {
         while !self.has_input(FreezeTimer::LIMIT / 10) {
             timer.postpone()?;
         }
-        Ok(frame::read::<()>(&mut self.input)?.is_some())
+        Ok(self.next_request::<()>()?.is_some())
+    }
+
+    /// `None` once the agent has closed the channel, or died.
+    pub fn next_request<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        frame::read(&mut self.input)
     }
 
     /// Waits for a request, or for the end of the channel.

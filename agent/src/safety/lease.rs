@@ -16,8 +16,12 @@ impl LeaseView {
         Ok(Self(Map::Array(MapData::from_id(map)?).try_into()?))
     }
 
+    pub fn record(&self) -> Record {
+        self.0.get(&0, 0).unwrap_or_default()
+    }
+
     pub fn is_live(&self) -> bool {
-        self.0.get(&0, 0).is_ok_and(|record| record.phase(monotonic_now()) == Phase::Live)
+        self.record().phase(monotonic_now()) == Phase::Live
     }
 
     /// Whether it was armed, and has passed its deadline.

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const RWF_ATOMIC: u32 = 0x40;
+const VECTORS: [Sysno; 6] =
+    [Sysno::readv, Sysno::preadv, Sysno::preadv2, Sysno::writev, Sysno::pwritev, Sysno::pwritev2];
 
 /// What to set when a call returns. Programs count on a syscall to leave its arguments alone.
 pub struct SavedRegisters(Vec<(Register, u64)>);
@@ -106,7 +108,7 @@ pub fn take_back_position(tid: u32, call: &Call) -> bool {
         || (!syscall::COPY.contains(&call.syscall) && rewind().is_some())
 }
 
-/// The position of the argument that says how much a call is to write.
+/// The position of the argument that says how much a call is to read or write.
 fn length_position(syscall: Sysno) -> usize {
     match syscall {
         Sysno::sendfile => 3,
@@ -115,55 +117,86 @@ fn length_position(syscall: Sysno) -> usize {
     }
 }
 
-/// For a copy that was shortened and has just run: whether it ran out of data before the cut.
-/// Programs ask for more than the source holds.
-pub fn ended_before_cut(tid: u32, call: &Call) -> bool {
-    let register = Register::ARGUMENTS[length_position(call.syscall)];
-    let is_short = |it: Registers| it.get(Register::Result) < it.get(register);
-    syscall::COPY.contains(&call.syscall) && Registers::of(tid).is_ok_and(is_short)
+/// Whether a call that is to be shortened takes its data in or gives it out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transfer {
+    Read,
+    Write,
 }
 
-/// Cuts a write down to `bytes`, or a vector to its first buffer, if the kernel could have done so.
-pub fn shorten(tid: u32, call: &Call, bytes: Option<u64>) -> Rewrite {
+/// For a call that was shortened and has just run: whether it ran out of data before the cut.
+/// Programs ask for more than a source holds.
+pub fn ended_before_cut(tid: u32, call: &Call) -> bool {
+    let Ok(registers) = Registers::of(tid) else { return false };
+    let asked = registers.get(Register::ARGUMENTS[length_position(call.syscall)]);
+    let is_still_a_vector = VECTORS.iter().any(|it| *it as u64 == registers.get(Register::Syscall));
+    let asked = match is_still_a_vector {
+        true => {
+            files::buffers(tid, call.arguments[1], asked).iter().flatten().map(|it| it[1]).sum()
+        }
+        false => asked,
+    };
+    let only_writes = syscall::WRITE.contains(&call.syscall) || call.syscall == Sysno::sendto;
+    !only_writes && registers.get(Register::Result) < asked
+}
+
+/// Cuts a call down to `bytes`, or a vector to its first buffer, if the kernel could have done so.
+pub fn shorten(tid: u32, call: &Call, transfer: Transfer, bytes: Option<u64>) -> Rewrite {
     let position = length_position(call.syscall);
     let (length, register) = (call.arguments[position], Register::ARGUMENTS[position]);
-    if files::write_flags(call) & RWF_ATOMIC != 0 {
+    let waits_for_all =
+        call.syscall == Sysno::recvfrom && call.arguments[3] & libc::MSG_WAITALL as u64 != 0;
+    if files::write_flags(call) & RWF_ATOMIC != 0 || waits_for_all {
         Rewrite::Spared
-    } else if matches!(call.syscall, Sysno::writev | Sysno::pwritev | Sysno::pwritev2) {
-        shorten_vector(tid, call, bytes).unwrap_or(Rewrite::Spared)
+    } else if VECTORS.contains(&call.syscall) {
+        shorten_vector(tid, call, transfer, bytes).unwrap_or(Rewrite::Spared)
     } else {
-        let fewer = cut(tid, call, length, bytes.unwrap_or(length / 2));
+        let fewer = cut(tid, call, transfer, length, bytes.unwrap_or(length / 2));
         fewer.map_or(Rewrite::Spared, |fewer| rewrite(tid, &[(register, fewer)]))
     }
 }
 
-/// The most that a write of `length` bytes can stop at, up to `wanted`.
-fn cut(tid: u32, call: &Call, length: u64, wanted: u64) -> Option<u64> {
-    let written = call.arguments[syscall::descriptor(call.syscall).unwrap_or(0)];
+/// The most that a call for `length` bytes can stop at, up to `wanted`.
+fn cut(tid: u32, call: &Call, transfer: Transfer, length: u64, wanted: u64) -> Option<u64> {
+    let file = call.arguments[syscall::descriptor(call.syscall).unwrap_or(0)];
     let source = syscall::source_descriptor(call.syscall).map(|at| call.arguments[at]);
     let source_unit = source.and_then(|source| write_unit::unit(tid, source, length));
-    let unit = write_unit::unit(tid, written, length)?.max(source_unit.unwrap_or(1));
+    // Only a write to a pipe is atomic for being small.
+    let size = if transfer == Transfer::Read && source.is_none() { u64::MAX } else { length };
+    let unit = write_unit::unit(tid, file, size)?.max(source_unit.unwrap_or(1));
     Some(wanted - wanted % unit).filter(|fewer| (1..length).contains(fewer))
 }
 
-fn shorten_vector(tid: u32, call: &Call, bytes: Option<u64>) -> Option<Rewrite> {
-    let [_, vector, count, offset, ..] = call.arguments;
+fn shorten_vector(
+    tid: u32,
+    call: &Call,
+    transfer: Transfer,
+    bytes: Option<u64>,
+) -> Option<Rewrite> {
+    let [_, vector, count, offset, _, flags] = call.arguments;
     let buffers = files::buffers(tid, vector, count)?;
     let length = buffers.iter().try_fold(0_u64, |sum, [_, length]| sum.checked_add(*length))?;
     let first = buffers.iter().position(|[_, length]| *length > 0)?;
     let [address, first_length] = buffers[first];
-    if cut(tid, call, length, first_length) == Some(first_length) {
+    let is_too_long = transfer == Transfer::Read && bytes.is_some_and(|most| most < first_length);
+    if !is_too_long && cut(tid, call, transfer, length, first_length) == Some(first_length) {
         return Some(rewrite(tid, &[(Register::ThirdArgument, first as u64 + 1)]));
     }
     // The vector is the program's memory, so part of a buffer takes the call's plain form.
-    let fewer = cut(tid, call, length, bytes.unwrap_or(length / 2).min(first_length))?;
-    if files::write_flags(call) != 0 || threads::is_sandboxed(tid) {
-        let reason = "a vector write with flags or under seccomp cannot be cut inside a buffer";
+    let fewer = cut(tid, call, transfer, length, bytes.unwrap_or(length / 2).min(first_length))?;
+    let takes_flags = matches!(call.syscall, Sysno::preadv2 | Sysno::pwritev2);
+    if (takes_flags && flags as u32 != 0) || threads::is_sandboxed(tid) {
+        let reason = "a vector call with flags or under seccomp cannot be cut inside a buffer";
         return Some(Rewrite::Impossible(reason));
     }
-    let has_offset =
-        call.syscall == Sysno::pwritev || (call.syscall == Sysno::pwritev2 && offset != u64::MAX);
-    let plain = if has_offset { Sysno::pwrite64 } else { Sysno::write };
+    let has_offset = matches!(call.syscall, Sysno::preadv | Sysno::pwritev)
+        || (takes_flags && offset != u64::MAX);
+    let plain = match (transfer, has_offset) {
+        (Transfer::Read, false) => Sysno::read,
+        (Transfer::Read, true) => Sysno::pread64,
+        (Transfer::Write, false) => Sysno::write,
+        (Transfer::Write, true) => Sysno::pwrite64,
+    };
     let changes = [
         (Register::Syscall, plain as u64),
         (Register::SecondArgument, address),

@@ -7,7 +7,7 @@ use landfall_protocol::{CallEffect, Nanos, monotonic_now};
 
 use super::{
     JobId,
-    alter::{self, Rewrite, SavedRegisters, Skip},
+    alter::{self, Rewrite, SavedRegisters, Skip, Transfer},
     files,
     job::Job,
     threads::Threads,
@@ -166,7 +166,14 @@ impl Effects {
             }
             CallEffect::Lie => return self.settle(0, job, stop),
             CallEffect::Short { bytes } => {
-                return self.rewrite(job, (stop, file), |call| alter::shorten(tid, call, bytes));
+                return self.rewrite(job, (stop, file), |call| {
+                    alter::shorten(tid, call, Transfer::Write, bytes)
+                });
+            }
+            CallEffect::ShortRead { bytes } => {
+                return self.rewrite(job, (stop, file), |call| {
+                    alter::shorten(tid, call, Transfer::Read, bytes)
+                });
             }
             _ if job.ended_at.is_some() => return Outcome::Spared,
             CallEffect::Slow { by } => {

@@ -46,12 +46,14 @@ struct Selector {
 
 /// Which matching calls a fault hits.
 pub fn choice(CallFault { effect, calls }: &CallFault) -> Choice {
+    let usual = choice_among(calls);
+    if matches!(effect, CallEffect::Hold { .. }) { Choice { most: 1, ..usual } } else { usual }
+}
+
+pub fn choice_among(calls: &CallSelection) -> Choice {
     Choice {
         first: calls.nth.unwrap_or(1),
-        most: match effect {
-            CallEffect::Hold { .. } => 1,
-            _ => calls.count.unwrap_or(if calls.nth.is_some() { 1 } else { u64::MAX }),
-        },
+        most: calls.most().unwrap_or(u64::MAX),
         seed: calls.seed,
         threshold: chance::threshold(calls.probability),
     }

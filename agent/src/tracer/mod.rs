@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{clock::Skew, effects::Effects, job::Job, threads::Threads};
 pub use self::{
-    job::choice,
+    job::{choice, choice_among},
     stats::JobStats,
     supervisor::{JobHandle, OnFire, Tracers},
 };

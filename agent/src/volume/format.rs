@@ -11,11 +11,12 @@ use anyhow::{Context, Result, bail, ensure};
 use landfall_protocol::{Filesystem, Refusal};
 use nix::mount::{self, MsFlags};
 
-pub fn log_size(filesystem: Filesystem) -> u64 {
+pub fn log_size(filesystem: Filesystem) -> Result<u64> {
     match filesystem {
-        Filesystem::Ext4 => 16 << 20,
+        Filesystem::Ext4 => Ok(16 << 20),
         // The least that mkfs.xfs takes.
-        Filesystem::Xfs => 64 << 20,
+        Filesystem::Xfs => Ok(64 << 20),
+        Filesystem::Journalled => bail!(only_for_nodes()),
     }
 }
 
@@ -28,6 +29,7 @@ pub fn make(filesystem: Filesystem, data: &Path, log: &Path) -> Result<()> {
             mkfs(filesystem, &format!("-F -b 4096 -m 0 -E nodiscard -J device={log} {data}"))
         }
         Filesystem::Xfs => mkfs(filesystem, &format!("-f -K -l logdev={log} {data}")),
+        Filesystem::Journalled => bail!(only_for_nodes()),
     }
 }
 
@@ -36,10 +38,16 @@ pub fn mount(filesystem: Filesystem, data: &Path, log: &Path, folder: &Path) -> 
         // A new image reads as zeroes, and the host's mke2fs.conf must not make errors panic.
         Filesystem::Ext4 => format!("journal_path={},noinit_itable,errors=continue", log.display()),
         Filesystem::Xfs => format!("logdev={}", log.display()),
+        Filesystem::Journalled => bail!(only_for_nodes()),
     };
     let (kind, flags) = (filesystem.to_string(), MsFlags::MS_NODEV | MsFlags::MS_NOSUID);
     mount::mount(Some(data), folder, Some(kind.as_str()), flags, Some(options.as_str()))
         .with_context(|| format!("cannot mount {filesystem} at {}", folder.display()))
+}
+
+fn only_for_nodes() -> Refusal {
+    let cause = "a journalled volume is only for a node that Landfall starts";
+    Refusal::bad_request(cause, "make an ext4 or xfs volume, or run the program from a plan")
 }
 
 /// The arguments hold no user's text, and no space but between them.

@@ -1,4 +1,5 @@
-//! Volumes: filesystems on loop devices, which the agent makes so that it may break them.
+//! Volumes: filesystems that the agent makes so that it may break them. `journalled` has its own
+//! kind, and the rest is about real ones on loop devices.
 //!
 //! ```text
 //! ext4 or XFS ─┬─ data device ── gate device ── data image
@@ -10,7 +11,9 @@
 
 mod device;
 mod format;
+mod journalled;
 mod mounted;
+mod syncs;
 
 pub mod users;
 
@@ -33,7 +36,11 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 use self::device::Loop;
-pub use self::mounted::Mounted;
+pub use self::{
+    journalled::{FileEffect, FileFault, Journalled, Operation, VOLUME_SERVER},
+    mounted::Mounted,
+    syncs::SyncWatch,
+};
 use crate::{
     safety::{JournalEntry, Undoable, journal},
     sys::{PrivateMounts, mounts, unless_gone, wait_for, wait_until},
@@ -68,7 +75,7 @@ impl Volume {
         among: Option<&PrivateMounts>,
     ) -> Result<(Self, JournalEntry)> {
         let (spec, folder) = (spec.check()?, require_empty(folder)?);
-        let log_size = format::log_size(spec.filesystem);
+        let log_size = format::log_size(spec.filesystem)?;
         require_room(spec.size.saturating_add(log_size))?;
         let covered = fs::metadata(&folder)?;
         let home = format!("{IMAGE_FOLDER_PREFIX}{:016x}", fastrand::u64(..)).into();

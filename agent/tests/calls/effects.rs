@@ -158,6 +158,32 @@ fn a_short_write_writes_what_it_says() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_short_read_gives_less_and_is_spared_where_the_file_ends_first() {
+    let (agent, mut victim) = (Agent::start(), Victim::start());
+    for (bytes, call, contents, given, landed) in [
+        (None, "read", "12345678", 4, 10),
+        (Some(1), "read", "12345678", 1, 10),
+        (None, "readv", "12345678", 3, 10),
+        (Some(2), "readv", "12345678", 2, 10),
+        (Some(6), "read", "12", 2, 0),
+        (None, "readv", "12", 2, 0),
+        (Some(1), "read", "", 0, 0),
+    ] {
+        fs::write(victim.path("input"), contents).unwrap();
+        let short = CallEffect::ShortRead { bytes }.on(calls_on("read", "input"));
+        let fault = agent.arm(victim.target(), short);
+        assert_eq!(victim.call(10, call, "input"), [(given, 10)].into());
+        let evidence = agent.heal(fault);
+        assert_eq!(
+            (evidence.landed, evidence.spared),
+            (landed, 10 - landed),
+            "{call} of {bytes:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_write_that_no_kernel_would_cut_is_spared() {
     let (agent, mut victim) = (Agent::start(), Victim::start());
     // The victim's answers are shorter than this.

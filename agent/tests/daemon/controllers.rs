@@ -84,7 +84,7 @@ fn a_limit_that_one_controller_holds_is_refused_to_another() {
 #[ignore = "needs root"]
 fn volumes_that_one_controller_owns_or_faults_are_refused_to_another() {
     let (owner, stranger, folder) = (Agent::start(), Agent::start(), tempfile::tempdir().unwrap());
-    let spec = VolumeSpec { filesystem: Filesystem::Ext4, size: Filesystem::Ext4.smallest() };
+    let spec = VolumeSpec { size: Filesystem::Ext4.smallest(), ..VolumeSpec::of(Filesystem::Ext4) };
     let assert_refused = |folder: &Path| {
         for request in [VolumeRequest::Remove, VolumeRequest::Sync] {
             assert!(cause(stranger.connection.volumes(request(folder.into()))).ends_with(CLAIMED));
@@ -102,7 +102,10 @@ fn volumes_that_one_controller_owns_or_faults_are_refused_to_another() {
     let folder = folder.path();
     stranger.connection.volumes(VolumeRequest::Create { folder: folder.into(), spec }).unwrap();
     let mut file = fs::File::create(folder.join("table")).unwrap();
-    let fault = owner.arm(Target::Folder(folder.into()), Fault::Disk(DiskFault::WritebackFailure));
+    let fault = owner.arm(
+        Target::Folder(folder.into()),
+        Fault::Disk(DiskFault::WritebackFailure { path: None }),
+    );
     assert_refused(folder);
     let written = file.write_all(&[1; 4_096]).and_then(|()| file.sync_data());
     assert_eq!(written.unwrap_err().raw_os_error(), Some(libc::EIO));

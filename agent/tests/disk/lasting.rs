@@ -34,7 +34,8 @@ fn a_failed_writeback_is_reported_once_and_its_data_is_gone() {
         let file = File::create(&path).unwrap();
         (0..4).for_each(|block| assert_eq!(write_and_sync(&file, block, b'o'), None));
 
-        let fault = agent.arm(volume.target(), Fault::Disk(DiskFault::WritebackFailure));
+        let fault =
+            agent.arm(volume.target(), Fault::Disk(DiskFault::WritebackFailure { path: None }));
         for block in 0..8 {
             assert_eq!(write_and_sync(&file, block, b'n'), Some(libc::EIO));
             file.sync_data().expect("a retry succeeds, having nothing left to write");
@@ -61,7 +62,7 @@ fn a_failed_writeback_is_reported_once_and_its_data_is_gone() {
 fn a_writeback_failure_without_writes_is_not_proven_and_bars_a_second() {
     let agent = Agent::start();
     let volume = Volume::new(&agent, Filesystem::Ext4);
-    let failure = || Fault::Disk(DiskFault::WritebackFailure);
+    let failure = || Fault::Disk(DiskFault::WritebackFailure { path: None });
     let first = agent.arm(volume.target(), failure());
     let second = agent.connection.prepare(volume.target(), failure()).unwrap();
     let refusal = agent.connection.arm(&[second], u64::MAX).unwrap_err();
@@ -77,7 +78,7 @@ fn a_write_that_reaches_the_disk_during_a_writeback_failure_has_escaped() {
     let agent = Agent::start();
     let volume = Volume::new(&agent, Filesystem::Ext4);
     let file = File::create(volume.folder().join("table")).unwrap();
-    let fault = agent.arm(volume.target(), Fault::Disk(DiskFault::WritebackFailure));
+    let fault = agent.arm(volume.target(), Fault::Disk(DiskFault::WritebackFailure { path: None }));
     let device = file.metadata().unwrap().dev();
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     let gate = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/loop/backing_file"));
@@ -139,7 +140,8 @@ fn they_end_when_the_agent_is_killed_or_frozen() {
             assert!(agent.heal(fault).lapsed_at.is_some());
         }
     };
-    let faults = [(DiskFault::Full, libc::ENOSPC), (DiskFault::WritebackFailure, libc::EIO)];
+    let faults =
+        [(DiskFault::Full, libc::ENOSPC), (DiskFault::WritebackFailure { path: None }, libc::EIO)];
     std::thread::scope(|scope| {
         for (fault, errno) in &faults {
             for sent in [Signal::SIGKILL, Signal::SIGSTOP] {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod damage;
+mod journalled;
 mod lasting;
 mod namespaces;
 mod power;

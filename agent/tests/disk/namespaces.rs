@@ -65,7 +65,7 @@ fn a_labs_volume_is_not_copied_into_other_namespaces() {
     let file = as_its_lab_sees(&volume).join("file");
     File::create(&file).unwrap().sync_all().unwrap();
     fs::write(&file, "unsynced").unwrap();
-    let loss = Fault::Disk(DiskFault::PowerLoss { volume: None });
+    let loss = Fault::Disk(DiskFault::PowerLoss { volume: None, seed: 0 });
     assert_proven(&agent.heal(agent.arm(Target::Node("a".into()), loss)));
     assert_eq!(fs::read(file).unwrap(), b"");
 }
@@ -99,7 +99,7 @@ fn an_unused_copy_of_a_hosts_volume_stops_neither_a_power_loss_nor_its_removal()
     let (early, bystander) = (lines.nth(9), Bystander::start(":", &[]));
     assert!(bystander.has_mounted(path));
 
-    let loss = Fault::Disk(DiskFault::PowerLoss { volume: Some(path.into()) });
+    let loss = Fault::Disk(DiskFault::PowerLoss { volume: Some(path.into()), seed: 0 });
     let evidence = agent.heal(agent.arm(Target::Process(writer.0.id()), loss));
     let (acknowledged, _) = parse(&lines.last().or(early).unwrap().unwrap());
     assert_only_synced_data_is_left(path, acknowledged, &evidence);
@@ -137,7 +137,7 @@ fn a_labs_gate_is_opened_when_the_agent_and_its_helper_are_killed() {
     let gate = fs::read_to_string(about(&device).join("loop/backing_file")).unwrap();
     let is_closed = || fs::read(about(gate.trim_end().as_ref()).join("ro")).unwrap() == b"1\n";
 
-    agent.arm(Target::Node("a".into()), Fault::Disk(DiskFault::WritebackFailure));
+    agent.arm(Target::Node("a".into()), Fault::Disk(DiskFault::WritebackFailure { path: None }));
     assert!(is_closed() && file.write_all(b"lost").and_then(|()| file.sync_data()).is_err());
     signal(agent.helper("disk-helper"), Signal::SIGKILL);
     signal(agent.pid(), Signal::SIGKILL);

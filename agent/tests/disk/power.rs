@@ -104,7 +104,7 @@ fn every_node_stands_still_before_the_first_loses_power() {
     while listen() < names.len() {}
 
     let faults = names.clone().map(|node| {
-        let fault = Fault::Disk(DiskFault::PowerLoss { volume: None });
+        let fault = Fault::Disk(DiskFault::PowerLoss { volume: None, seed: 0 });
         agent.connection.prepare(Target::Node(node), fault).unwrap()
     });
     agent.connection.arm(&faults, 0).unwrap();
@@ -115,7 +115,9 @@ fn every_node_stands_still_before_the_first_loses_power() {
     for event in agent.events.try_iter() {
         match event {
             Event::Started { node, .. } => restarted.push(node),
-            Event::Triggered { .. } | Event::Lost { .. } => unreachable!("{event:?}"),
+            Event::Triggered { .. } | Event::Lost { .. } | Event::VolumeLost { .. } => {
+                unreachable!("{event:?}")
+            }
             Event::Log { node, .. } | Event::Exited { node, .. } if restarted.contains(&node) => {}
             Event::Log { node, line, .. } => drop(latest.insert(node, parse(&line))),
             Event::Exited { exit, .. } => exits.push(exit),

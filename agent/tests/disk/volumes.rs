@@ -22,7 +22,7 @@ use crate::support::{Agent, victim::Victim};
 pub const FILESYSTEMS: [Filesystem; 2] = [Filesystem::Ext4, Filesystem::Xfs];
 
 pub fn smallest(filesystem: Filesystem) -> VolumeSpec {
-    VolumeSpec { filesystem, size: filesystem.smallest() }
+    VolumeSpec { size: filesystem.smallest(), ..VolumeSpec::of(filesystem) }
 }
 
 /// A volume that outlasts its agent, as `landfall volume create` makes it.
@@ -53,7 +53,7 @@ impl Volume {
     }
 
     pub fn power_loss(&self) -> Fault {
-        Fault::Disk(DiskFault::PowerLoss { volume: Some(self.folder().into()) })
+        Fault::Disk(DiskFault::PowerLoss { volume: Some(self.folder().into()), seed: 0 })
     }
 }
 
@@ -175,9 +175,9 @@ fn no_filesystem_but_the_agents_own_is_shut_down_or_filled() {
             let image = scratch.path().join(format!("{}.img", cause.len()));
             let _mount = if is_loop { Mount::ext4(folder, &image) } else { Mount::tmpfs(folder) };
             for (target, fault) in [
-                (victim.target(), DiskFault::PowerLoss { volume: Some(folder.into()) }),
+                (victim.target(), DiskFault::PowerLoss { volume: Some(folder.into()), seed: 0 }),
                 (Target::Folder(folder.into()), DiskFault::Full),
-                (Target::Folder(folder.into()), DiskFault::WritebackFailure),
+                (Target::Folder(folder.into()), DiskFault::WritebackFailure { path: None }),
             ] {
                 let refusal = agent.refusal(target, Fault::Disk(fault));
                 assert!(refusal.contains(cause), "{refusal}");

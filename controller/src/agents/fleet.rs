@@ -96,6 +96,11 @@ impl Fleet {
                 if let Event::Lost { node, cause } = &event {
                     lost_node.get_or_init(|| format!("{node} was lost: {cause}"));
                 }
+                if let Event::VolumeLost { node } = &event {
+                    lost_node.get_or_init(|| {
+                        format!("the process that serves the volume of {node} died or froze")
+                    });
+                }
                 if listeners.offer(&first, &event) {
                     environment.clock().notify();
                 }

@@ -11,6 +11,10 @@ pub fn seconds(time: Nanos) -> String {
     format!("{:.1} s", time as f64 / 1e9)
 }
 
+pub fn precise(time: Nanos) -> String {
+    format!("{:.4} s", time as f64 / 1e9)
+}
+
 pub fn milliseconds(time: Nanos) -> String {
     format!("{:.2} ms", time as f64 / 1e6)
 }

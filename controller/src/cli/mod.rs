@@ -14,6 +14,7 @@ mod reduce;
 mod report;
 mod run;
 mod skills;
+mod state;
 mod sweep;
 mod volume;
 
@@ -64,6 +65,8 @@ enum Command {
     Report(report::Arguments),
     /// Shrink a FAIL to a smaller plan that still has it
     Reduce(reduce::Arguments),
+    /// Write a failing crash state into a folder, to start the server on it by hand
+    State(state::Arguments),
     /// Start a plan, check one, or print their schema
     #[command(subcommand)]
     Plan(plan::Command),
@@ -107,6 +110,7 @@ pub fn dispatch(parsed: Result<CommandLine, clap::Error>) -> ExitCode {
         Command::Sweep(arguments) => sweep::run(&arguments, output),
         Command::Report(arguments) => report::run(&arguments, output),
         Command::Reduce(arguments) => reduce::run(&arguments, output),
+        Command::State(arguments) => state::run(&arguments, output),
         Command::Plan(command) => plan::run(command, output),
         Command::Skills(command) => skills::run(command, output),
         Command::Check(arguments) => check::run(&arguments, output),

@@ -27,7 +27,7 @@ enum Command {
     Create {
         folder: PathBuf,
         /// ext4 or xfs
-        #[arg(long, default_value_t, value_name = "NAME")]
+        #[arg(long, default_value_t = Filesystem::Ext4, value_name = "NAME")]
         filesystem: Filesystem,
         /// By default 1GiB
         #[arg(long, value_name = "BYTES")]
@@ -44,8 +44,9 @@ enum Command {
 pub fn run(Arguments { command, agent }: Arguments, output: Output) -> Result<Outcome> {
     let (request, done) = match command {
         Command::Create { folder, filesystem, size } => {
-            let size = size.map_or(VolumeSpec::default().size, |Bytes(size)| size);
-            let spec = VolumeSpec { filesystem, size }.check().map_err(UserError::from)?;
+            let usual = VolumeSpec::of(filesystem);
+            let size = size.map_or(usual.size, |Bytes(size)| size);
+            let spec = VolumeSpec { size, ..usual }.check().map_err(UserError::from)?;
             (VolumeRequest::Create { folder: absolute(folder)?, spec }, None)
         }
         Command::Sync { folder } => (VolumeRequest::Sync(absolute(folder)?), Some("synced")),

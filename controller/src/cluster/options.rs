@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, path::Path, time::Duration};
 
-use landfall_protocol::{Filesystem, LabNetwork, VolumeSpec};
+use landfall_protocol::{Filesystem, LabNetwork, Persistence, VolumeSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -192,21 +192,29 @@ impl RawCluster {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
-    expecting = "a table such as { filesystem = \"ext4\", size = \"1GiB\" }"
+    expecting = "a table such as { persistence = \"ext4\", size = \"1GiB\" }"
 )]
 #[schemars(rename = "volume")]
 struct RawVolume {
-    /// By default ext4.
-    #[serde(default)]
-    filesystem: Filesystem,
+    /// By default Landfall's own, which has a journal.
+    filesystem: Option<Filesystem>,
     /// Such as 2GiB.
     size: Option<Parsed<Bytes>>,
+    /// What a power loss may do to a journalled volume. By default all that POSIX allows.
+    persistence: Option<Persistence>,
+    /// How much memory its journal may take. By default 256MiB.
+    journal: Option<Parsed<Bytes>>,
 }
 
 impl RawVolume {
     fn check(raw: Spanned<Self>) -> Result<VolumeSpec, PlanError> {
-        let Self { filesystem, size } = *raw.get_ref();
-        let size = size.map_or(VolumeSpec::default().size, |Parsed(Bytes(size))| size);
-        raw.blame(VolumeSpec { filesystem, size }.check())
+        let Self { filesystem, size, persistence, journal } = *raw.get_ref();
+        let [size, journal] = [size, journal].map(|given| given.map(|Parsed(Bytes(it))| it));
+        let usual = VolumeSpec::of(filesystem.unwrap_or_default());
+        // One that is asked for by name is never swapped for a real one.
+        let is_named = filesystem == Some(Filesystem::Journalled);
+        let persistence = persistence.or(is_named.then(Persistence::default));
+        let size = size.unwrap_or(usual.size);
+        raw.blame(VolumeSpec { size, persistence, journal, ..usual }.check())
     }
 }

@@ -106,6 +106,16 @@ pub enum Fact {
     Replaying,
     /// The state after a replay was compared, or could not be.
     Replayed { oracle: usize, outcome: Result<Replay, String> },
+    /// The nodes are killed, and started on other crash states. What they do goes into trials.
+    Exploring,
+    /// The run had a power loss on journalled volumes, and there is no use in other crash states.
+    NotExplored { cause: String },
+    /// What the state of this trial has lost. If it `is_saved`, its files are among the artifacts.
+    StateExplained { trial: usize, losses: Vec<String>, is_minimal: bool, is_saved: bool },
+    /// How many states the search tried, and why it could not go on, if it could not.
+    Explored { states: usize, cut_short: Option<String> },
+    /// A node's volume is gone, so what the run shows is not the system's doing.
+    VolumeLost { node: NodeId },
     /// The run could not go on, or was `interrupted` from outside and so can be made again.
     CutShort { cause: String, interrupted: bool },
     /// Exits from here on are Landfall's doing.
@@ -223,6 +233,14 @@ impl fmt::Display for Fact {
             Self::Replaying => "stopping the nodes, for a replay".into(),
             Self::Replayed { outcome: Ok(_), .. } => "the replayed state has been read".into(),
             Self::Replayed { outcome: Err(cause), .. } => format!("no replay: {cause}"),
+            Self::Exploring => "recovering other crash states".into(),
+            Self::NotExplored { cause } => format!("no other crash states, since {cause}"),
+            Self::StateExplained { .. } => "a crash state has failed".into(),
+            Self::Explored { states, cut_short: None } => format!("{states} crash states tried"),
+            Self::Explored { cut_short: Some(cause), .. } => {
+                format!("no more crash states: {cause}")
+            }
+            Self::VolumeLost { node } => format!("the volume of {node} was lost"),
             Self::NotRecovered { cause, .. } => format!("not recovered: {cause}"),
             Self::CutShort { cause, .. } => format!("cut short: {cause}"),
             Self::TearingDown => "cleaning up".into(),

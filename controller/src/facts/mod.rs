@@ -1,11 +1,13 @@
 //! What a session and its runs recorded, as data.
 
+mod crashes;
 mod events;
 mod manifest;
 mod observed;
 mod run;
 
 pub use self::{
+    crashes::{Aim, Recovery, Trial, Trouble},
     events::{COMMAND_LOG, Difference, Draw, Fact, LogLine, Part, Replay, Stamped},
     manifest::{Build, FORMAT, HostRecord, Manifest, Origin},
     observed::{Observations, Observed, Phase},

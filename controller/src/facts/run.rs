@@ -6,7 +6,10 @@ use landfall_checker::{Error, History, Operation, Row};
 use landfall_protocol::{Exit, LabNode, Nanos};
 use serde::Serialize;
 
-use super::events::{Fact, LogLine, Stamped};
+use super::{
+    crashes::Trial,
+    events::{Fact, LogLine, Stamped},
+};
 use crate::base::NodeId;
 
 #[derive(Clone, Default)]
@@ -16,6 +19,7 @@ pub struct Facts {
     pub logs: BTreeMap<String, Vec<LogLine>>,
     /// What oracles' commands printed.
     pub outputs: BTreeMap<String, String>,
+    pub trials: Vec<Trial>,
 }
 
 impl Facts {
@@ -83,7 +87,7 @@ impl Facts {
 
     /// When the nodes stopped being under test.
     pub fn end(&self) -> Nanos {
-        self.time_of(|fact| matches!(fact, Fact::TearingDown | Fact::Replaying))
+        self.time_of(|fact| matches!(fact, Fact::TearingDown | Fact::Replaying | Fact::Exploring))
             .unwrap_or(Nanos::MAX)
     }
 

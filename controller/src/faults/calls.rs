@@ -40,6 +40,11 @@ pub const KINDS: &[Kind] = &[
         &HANDLING,
         "Make its writes take only the start of their data",
     ),
+    Kind::of::<Options<ShortRead>>(
+        &["short-read"],
+        &HANDLING,
+        "Make its reads give only the start of what they ask for",
+    ),
 ];
 
 #[derive(Args, Deserialize, JsonSchema)]
@@ -74,6 +79,13 @@ struct ShortWrite {
 }
 
 #[derive(Args, Deserialize, JsonSchema)]
+struct ShortRead {
+    /// How much a read gives at most [default: half of what it asks for]
+    #[arg(long, value_name = "N")]
+    bytes: Option<u64>,
+}
+
+#[derive(Args, Deserialize, JsonSchema)]
 struct Selection {
     /// A syscall such as fsync, or a class such as sync, write, read or open; can be repeated
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
@@ -99,6 +111,7 @@ effects! {
     Slow { by } => Self::Slow { by: by.nanos() },
     Lie {} => Self::Lie,
     ShortWrite { bytes } => Self::Short { bytes },
+    ShortRead { bytes } => Self::ShortRead { bytes },
 }
 
 fn fault(effect: CallEffect, selection: Selection) -> Result<CallFault, Refusal> {
@@ -107,6 +120,7 @@ fn fault(effect: CallEffect, selection: Selection) -> Result<CallFault, Refusal>
         _ if !syscall.is_empty() => syscall,
         CallEffect::Lie => vec!["sync".into()],
         CallEffect::Short { .. } => vec!["write".into()],
+        CallEffect::ShortRead { .. } => vec!["read".into()],
         _ => return Err(Kind::needs("`syscall`")),
     };
     let probability = probability.unwrap_or(1.0);

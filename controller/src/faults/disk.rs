@@ -7,21 +7,25 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
-use landfall_protocol::{Damage, DiskFault, Fault, Harm, Refusal, Target};
+use landfall_protocol::{
+    CallSelection, Damage, DiskFault, Fault, Harm, Refusal, Target, WriteHarm,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::spec::{
     Action, Availability, Exits, FaultContext, FaultSpec, Inject, InjectHost, Injection, Key, Kind,
-    Length, Processes, Properties, Seed,
+    Length, Placement, Processes, Properties, Seed, VolumeNeed,
 };
 use crate::{
-    base::{Bytes, Time},
+    base::{Bytes, NodeId, Time},
     cluster::check_template,
     syntax::Parsed,
 };
 
 const HANDLING: Properties = Properties::of("fault-handling");
+const POWER_LOSS: Properties = Properties { loses_power: true, ..Properties::CRASH };
+const BAD_WRITES: Properties = Properties { exits: Exits::AlsoAtStart { lasts: true }, ..HANDLING };
 const DAMAGE: Properties =
     Properties { length: Key::Optional, exits: Exits::AlsoAtStart { lasts: false }, ..HANDLING };
 const WRITEBACK: Properties = Properties {
@@ -40,7 +44,7 @@ const FULL: Properties = Properties {
 pub const KINDS: &[Kind] = &[
     Kind::of::<(PowerLoss,)>(
         &["power-loss"],
-        &Properties::CRASH,
+        &POWER_LOSS,
         "Kill processes, and discard all that they have not synced to their volume",
     ),
     Kind::of::<(WritebackFailure, Volume)>(
@@ -61,13 +65,20 @@ pub const KINDS: &[Kind] = &[
         &DAMAGE,
         "Overwrite a block in a file with another",
     ),
+    Kind::planned::<(LostWrite, Writes)>(&["lost-write"], &BAD_WRITES),
+    Kind::planned::<(TornWrite, Writes)>(&["torn-write"], &BAD_WRITES),
+    Kind::planned::<(MisdirectedWrite, Writes)>(&["misdirected-write"], &BAD_WRITES),
 ];
 
 #[derive(Args, Deserialize, JsonSchema)]
 struct PowerLoss {}
 
 #[derive(Args, Deserialize, JsonSchema)]
-struct WritebackFailure {}
+struct WritebackFailure {
+    /// Only files that match, such as 'base/*'. It needs a journalled volume
+    #[arg(skip)]
+    path: Option<String>,
+}
 
 #[derive(Args, Deserialize, JsonSchema)]
 struct DiskFull {}
@@ -114,6 +125,27 @@ struct Places {
     count: Option<u32>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct LostWrite {}
+
+#[derive(Deserialize, JsonSchema)]
+struct TornWrite {}
+
+#[derive(Deserialize, JsonSchema)]
+struct MisdirectedWrite {}
+
+#[derive(Deserialize, JsonSchema)]
+struct Writes {
+    /// Only writes to files that match, such as '*.wal'
+    path: Option<String>,
+    /// Only the Nth matching write, or with a count, writes from the Nth on
+    nth: Option<u64>,
+    /// At most N writes
+    count: Option<u64>,
+    /// The share to hit, from 0 to 1
+    probability: Option<f64>,
+}
+
 #[derive(Args)]
 struct DataFolder {
     /// A program's data folder. Nothing outside it is touched
@@ -126,7 +158,7 @@ struct DataFolder {
 
 effects! {
     DiskFault:
-    WritebackFailure {} => Self::WritebackFailure,
+    WritebackFailure { path } => Self::WritebackFailure { path },
     DiskFull {} => Self::Full,
 }
 
@@ -136,6 +168,13 @@ effects! {
     Truncate {} => Self::once(Harm::Truncate, ""),
     TornBlock { block } => of_blocks(Harm::TornBlock, block),
     MisdirectedBlock { block } => of_blocks(Harm::MisdirectedBlock, block),
+}
+
+effects! {
+    WriteHarm:
+    LostWrite {} => Self::Lost,
+    TornWrite {} => Self::Torn,
+    MisdirectedWrite {} => Self::Misdirected,
 }
 
 fn of_blocks(harm: Harm, block: Option<Parsed<Bytes>>) -> Damage {
@@ -150,15 +189,25 @@ fn damage(usual: Damage, places: Places, restore: bool) -> Result<Damage, Refusa
     damage.check().map(|_| damage)
 }
 
-fn on_volume(fault: DiskFault) -> Result<Action, Refusal> {
-    let mut action = Action::on_each(&[], move |_, _| Fault::Disk(fault.clone()));
-    action.needs.volume = true;
-    Ok(action)
+fn on_volume(
+    need: VolumeNeed,
+    fault: impl Fn(&mut Placement, &NodeId) -> DiskFault + Send + Sync + 'static,
+) -> Action {
+    let mut action =
+        Action::on_each(&[], move |placement, node| Fault::Disk(fault(placement, node)));
+    action.needs.volume = Some(need);
+    action.needs.own_nodes = (need == VolumeNeed::Journalled)
+        .then_some("it needs a journalled volume, which only nodes that Landfall starts can have");
+    action
 }
 
 impl FaultSpec for (PowerLoss,) {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
-        on_volume(DiskFault::PowerLoss { volume: None })
+        // All targets get one seed, since a loss does most harm where every replica has it.
+        Ok(on_volume(VolumeNeed::Any, |placement, _| DiskFault::PowerLoss {
+            volume: None,
+            seed: placement.random.clone().u64(..),
+        }))
     }
 }
 
@@ -167,14 +216,36 @@ impl Inject for (PowerLoss,) {
 
     fn injection(self, aim: Self::Aim, kind: Kind, _: &dyn InjectHost) -> Result<Injection> {
         let (processes, Volume { volume }) = aim;
-        let fault = DiskFault::PowerLoss { volume: Some(absolute(volume)?) };
+        let fault = DiskFault::PowerLoss { volume: Some(absolute(volume)?), seed: 0 };
         Injection::single(kind, processes.target()?, Fault::Disk(fault), Duration::ZERO)
     }
 }
 
 impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema> FaultSpec for (E, Volume) {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
-        on_volume(self.0.into())
+        let fault = self.0.into();
+        let DiskFault::WritebackFailure { path: Some(path) } = fault else {
+            return Ok(on_volume(VolumeNeed::Any, move |_, _| fault.clone()));
+        };
+        check_template("path", &path, &[]).and(landfall_protocol::glob(&path))?;
+        Ok(on_volume(VolumeNeed::Journalled, move |placement, node| DiskFault::WritebackFailure {
+            path: Some(placement.cluster.fill(&path, node)),
+        }))
+    }
+}
+
+impl<E: Into<WriteHarm> + DeserializeOwned + JsonSchema> FaultSpec for (E, Writes) {
+    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+        let (harm, Writes { path, nth, count, probability }) = (self.0.into(), self.1);
+        path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        let probability = probability.unwrap_or(1.0);
+        let writes = CallSelection { path, nth, count, probability, ..CallSelection::default() };
+        writes.check()?;
+        Ok(on_volume(VolumeNeed::Journalled, move |placement, node| {
+            let path = writes.path.as_ref().map(|path| placement.cluster.fill(path, node));
+            let seed = placement.random.u64(..);
+            DiskFault::BadWrites { harm, writes: CallSelection { path, seed, ..writes.clone() } }
+        }))
     }
 }
 

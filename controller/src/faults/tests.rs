@@ -239,7 +239,9 @@ fn a_scenario_gets_volumes_if_the_cluster_or_a_fault_asks() {
         plan.scenarios[0].volume.map(|spec| format!("{} {}", spec.filesystem, spec.size >> 20))
     };
     assert_eq!(size("kind = 'bit-flip'; path = '{data}/{name}.db'"), None);
-    assert_eq!(size("kind = 'power-loss'").unwrap(), "ext4 1024");
+    assert_eq!(size("kind = 'power-loss'").unwrap(), "journalled 1024");
+    let limit = "kind = 'limit'; iops = 5; cluster.volume = { size = '2GiB' }";
+    assert_eq!(size(limit).unwrap(), "ext4 2048");
     let asked = "kind = 'kill'; cluster.volume = { filesystem = 'xfs', size = '400MiB' }";
     assert_eq!(size(asked).unwrap(), "xfs 400");
 }
@@ -249,7 +251,18 @@ fn a_mistake_in_a_disk_fault_points_at_its_key() {
     for (keys, cause) in [
         ("kind = 'power-loss'; !path = 'wal'", "no meaning for power-loss"),
         ("kind = 'power-loss'; !cluster.volume = { filesystem = 'zfs' }", "unknown variant `zfs`"),
-        ("kind = 'power-loss'; !cluster.volume = { size = '1MiB' }", "too few for an ext4"),
+        (
+            "kind = 'power-loss'; !cluster.volume = { size = '1KiB' }",
+            "bytes are too few for a volume",
+        ),
+        ("kind = 'power-loss'; !cluster.volume = { journal = '1KiB' }", "too few for a journal"),
+        ("kind = 'power-loss'; !cluster.volume = { persistence = 'xfs' }", "unknown variant `xfs`"),
+        (
+            "kind = 'power-loss'; !cluster.volume = { filesystem = 'xfs', persistence = 'ext4' }",
+            "takes no `persistence`",
+        ),
+        ("kind = 'lost-write'; !nth = 0", "is 0"),
+        ("kind = 'writeback-failure'; !path = '[a'", "not a glob"),
         ("kind = 'power-loss'; !cluster.volume = 'xfs'", "a table such as"),
         ("!kind = 'disk-full'", "needs a `witness`"),
         ("!kind = 'bit-flip'", "needs `path`"),

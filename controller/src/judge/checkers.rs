@@ -42,7 +42,7 @@ pub fn judge(
 }
 
 /// A set has one rule, which a plan calls `no-lost-ack`.
-fn options(workload: &WorkloadOptions, level: Consistency) -> Options {
+pub fn options(workload: &WorkloadOptions, level: Consistency) -> Options {
     let options = Options::new(workload.model);
     if workload.model.levels().is_empty() { options } else { options.consistency(level) }
 }

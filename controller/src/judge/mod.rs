@@ -5,6 +5,7 @@ mod audits;
 mod checkers;
 mod command;
 mod coverage;
+pub mod crash_states;
 mod finding;
 mod one_run;
 mod scenario;

@@ -10,6 +10,7 @@ use super::{
     audits::{self, Audit},
     checkers,
     command::{self, CommandRun},
+    crash_states,
     timeline::Timeline,
 };
 use crate::{
@@ -166,8 +167,11 @@ impl JudgedRun {
         self.checks.iter().flat_map(|check| &check.anomalies)
     }
 
+    /// Those of a crash state come first, since they say which changes were lost.
     pub fn violations(&self) -> impl Iterator<Item = &Violation> {
-        self.checks.iter().flat_map(|check| &check.violations)
+        let all = self.checks.iter().flat_map(|check| &check.violations);
+        let (of_states, others): (Vec<_>, Vec<_>) = all.partition(|it| it.crash_state.is_some());
+        of_states.into_iter().chain(others)
     }
 
     fn read_output(&mut self, planned: &Scenario, job: &Job, facts: &Facts) {
@@ -221,6 +225,10 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     let (mut checks, mut check_errors) = (Vec::new(), Vec::new());
     for result in of_checkers.chain(judge_oracles(&scenario.oracles, view)) {
         result.map_or_else(|error| check_errors.push(error), |check| checks.push(check));
+    }
+    checks.extend(crash_states::judge(&scenario, &facts));
+    if facts.time_of(|fact| matches!(fact, Fact::VolumeLost { .. })).is_some() {
+        checks.clear();
     }
     let is_baseline = purpose == Purpose::Baseline && cut_short.is_none();
     let by_oracle =

@@ -19,9 +19,9 @@ mod spec;
 
 use self::spec::OracleKind;
 pub use self::spec::{
-    Calibration, Check, Collect, Ending, Figures, OracleCommand, OracleContext, OracleTable,
-    Period, PlannedOracle, Properties, RunView, Sample, Subject, Violation, slices, span_of,
-    windows,
+    Calibration, Check, Collect, CrashWitness, Ending, Ext4Comparison, Figures, OracleCommand,
+    OracleContext, OracleTable, Period, PlannedOracle, Properties, RunView, Sample, Subject,
+    Violation, slices, span_of, windows,
 };
 
 const KINDS: &[OracleKind] = &[

@@ -7,6 +7,7 @@ mod audits;
 mod budget;
 mod claims;
 mod command;
+mod crash_states;
 pub mod excerpt;
 mod fuzzing;
 pub mod include;

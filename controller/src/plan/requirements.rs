@@ -1,9 +1,9 @@
 //! What a scenario takes of its hosts and nodes, and why some cannot run it.
 
-use landfall_protocol::{Adopted, Capability, Probe};
+use landfall_protocol::{Adopted, Capability, Filesystem, Probe, Refusal, VolumeSpec};
 
 use super::scenario::Scenario;
-use crate::{cluster::Cluster, oracles::Collect};
+use crate::{cluster::Cluster, faults::VolumeNeed, oracles::Collect};
 
 impl Scenario {
     pub fn capabilities(&self) -> impl Iterator<Item = Capability> {
@@ -12,6 +12,35 @@ impl Scenario {
         let effects =
             self.possible_faults().flat_map(|fault| &fault.action.needs.capabilities).copied();
         effects.chain(triggers).chain([Capability::Lab]).chain(volume)
+    }
+
+    /// The plan's own, or else the one that its faults need, if any.
+    pub(super) fn volume_for_faults(&self) -> Result<Option<VolumeSpec>, Refusal> {
+        let needing = |need| self.possible_faults().find(|it| it.action.needs.volume == Some(need));
+        let needs_any = self.possible_faults().any(|fault| fault.action.needs.volume.is_some());
+        let usual = needs_any.then(|| VolumeSpec::of(Filesystem::Journalled));
+        let Some(mut spec) = self.cluster.volume.or(usual) else { return Ok(None) };
+        // Nodes that run already are on the volumes that their user has made.
+        let starts_nodes = self.cluster.features.starts_nodes;
+        let is_open = spec.is_journalled() && spec.persistence.is_none() && spec.journal.is_none();
+        if is_open && (needing(VolumeNeed::Real).is_some() || !starts_nodes) {
+            spec.filesystem = Filesystem::Ext4;
+        }
+        let (unmet, sort) = match spec.is_journalled() {
+            true => (needing(VolumeNeed::Real), "a real filesystem"),
+            false => {
+                (needing(VolumeNeed::Journalled).filter(|_| starts_nodes), "a journalled volume")
+            }
+        };
+        if let Some(fault) = unmet {
+            let cause =
+                format!("its {} needs {sort}, and its volume is {}", fault.kind, spec.filesystem);
+            return Err(Refusal::bad_request(
+                cause,
+                "change cluster.volume, or give that fault a scenario of its own",
+            ));
+        }
+        spec.check().map(Some)
     }
 
     /// The first capability that it needs and the host lacks, with what to do about it.

@@ -17,6 +17,7 @@ use super::{
     budget::{self, Budgets},
     claims::Claim,
     command::{self, Job},
+    crash_states::{self, StateBudget},
     random::{self, Random},
 };
 use crate::{
@@ -54,6 +55,7 @@ pub struct Scenario {
     /// What each node's data folder is on, if not on the host's own filesystem.
     pub volume: Option<VolumeSpec>,
     pub budgets: Budgets,
+    pub crash_states: StateBudget,
     pub recover_within: Duration,
     /// How long a node that has ended by itself stays down, if not for good.
     pub restart_after: Option<Duration>,
@@ -121,6 +123,13 @@ impl Scenario {
         self.oracle_properties().any(|oracle| oracle.recovery_bound.is_some())
     }
 
+    /// Whether a run of it may go on to recover other crash states.
+    pub fn explores(&self) -> bool {
+        self.volume.is_some_and(VolumeSpec::is_journalled)
+            && self.faults.iter().any(|fault| fault.kind.loses_power)
+            && !self.crash_states.is_empty()
+    }
+
     /// Every fault that a run of it may have.
     pub fn possible_faults(&self) -> impl Iterator<Item = &Fault> {
         self.faults.iter().chain(self.random.iter().flat_map(|random| &random.choices))
@@ -168,6 +177,8 @@ pub struct Raw {
     checkers: Option<Spanned<Vec<Consistency>>>,
     /// How long it runs, and how often.
     budget: budget::Raw,
+    /// How many other states are recovered after a power loss on every node.
+    crash_states: Option<crash_states::Raw>,
     /// How long the nodes may take to serve and agree at the end.
     recover_within: Option<Spanned<Time>>,
     /// A node that ends by itself is started again after this.
@@ -284,6 +295,7 @@ impl Raw {
             random: None,
             volume: None,
             budgets: self.budget.clone().check()?,
+            crash_states: self.crash_states.clone().unwrap_or_default().check()?,
             recover_within: Duration::ZERO,
             restart_after: None,
             baseline: None,
@@ -314,6 +326,7 @@ impl Raw {
             ("fault", !self.fault.is_empty()),
             ("random", self.random.is_some()),
             ("baseline", self.baseline.runs.is_some() || self.baseline.cluster.is_some()),
+            ("crash_states", self.crash_states.is_some()),
             ("recover_within", self.recover_within.is_some()),
             ("restart_after", self.restart_after.is_some()),
         ] {
@@ -390,8 +403,7 @@ impl Raw {
             baseline,
             ..bare
         };
-        let needs_volume = scenario.possible_faults().any(|fault| fault.action.needs.volume);
-        scenario.volume = scenario.cluster.volume.or(needs_volume.then(VolumeSpec::default));
+        scenario.volume = id.blame(scenario.volume_for_faults())?;
         Ok(scenario)
     }
 

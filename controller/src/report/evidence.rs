@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     base::{
         Link, NodeId,
-        text::{breakdown, joined, list, milliseconds, seconds},
+        text::{breakdown, joined, list, milliseconds, precise, seconds},
     },
     facts::Part,
     faults::Kind,
@@ -195,10 +195,6 @@ pub fn operations(session: &JudgedSession) -> String {
         }
     }
     csv
-}
-
-pub fn precise(time: Nanos) -> String {
-    format!("{:.4} s", time as f64 / 1e9)
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use landfall_protocol::Probe;
 
-use super::{evidence::precise, page::Page};
+use super::page::Page;
 use crate::{
-    base::text::joined,
+    base::text::{joined, precise},
     facts::{Fact, HostRecord},
     judge::JudgedSession,
 };

@@ -1,5 +1,6 @@
 //! Renders judgements. Nothing is decided here.
 
+mod crash_state;
 mod evidence;
 mod figures;
 mod html;
@@ -92,7 +93,13 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
                 rows.insert(0, evidence::OPERATION_HEADER.map(String::from));
             }
             let told = joined(violation.explanation.last().filter(|_| needs_words), "");
-            let lines = [told, columns(&rows), joined(&violation.sightings, "\n")];
+            let state = violation.crash_state.iter().flat_map(|state| {
+                let command = crash_state::command(&folder.to_string_lossy(), &judged.id);
+                let sentences = crash_state::sentences(state, &violation.anomaly);
+                sentences.into_iter().chain(state.is_saved.then_some(command))
+            });
+            let lines =
+                [told, columns(&rows), joined(&violation.sightings, "\n"), joined(state, "\n")];
             details.extend(lines.iter().flat_map(|it| it.lines()).map(|it| format!("      {it}")));
         }
     }

@@ -1,12 +1,13 @@
 //! What is said of one scenario or arm: in the report of its deciding run, and in its own file of all.
 
 use super::{
-    evidence::{OPERATION_HEADER, evidence_rows, link_rows, operation_rows, precise},
+    crash_state,
+    evidence::{OPERATION_HEADER, evidence_rows, link_rows, operation_rows},
     figures,
     page::Page,
 };
 use crate::{
-    base::text::{joined, list, milliseconds, seconds, shell_word},
+    base::text::{joined, list, milliseconds, precise, seconds, shell_word},
     facts::Outcomes,
     judge::{Audit, CommandRun, Finding, JudgedRun, JudgedScenario, Reduction},
     proof::JudgedFault,
@@ -211,6 +212,16 @@ fn counterexamples(page: &mut Page, run: &JudgedRun, most: usize) {
         let show = |page: &mut Page| {
             page.figure(figures::counterexample(violation));
             page.paragraph(&violation.explanation.join(" "));
+            if let Some(state) = &violation.crash_state {
+                page.bullets(crash_state::sentences(state, &violation.anomaly));
+                if state.is_saved {
+                    let scenario = run.name.rsplit_once('/').map_or("", |(id, _)| id);
+                    page.paragraph(
+                        "In the session's folder, this writes out the nodes' files in that state:",
+                    );
+                    page.code(&crash_state::command(".", scenario));
+                }
+            }
             page.table(OPERATION_HEADER, operation_rows(violation, run));
             if !violation.sightings.is_empty() {
                 page.code(&joined(&violation.sightings, "\n"));

@@ -1,6 +1,7 @@
 //! The clients: each stays on one node, and every call that it makes goes into the history.
 
 use std::{
+    collections::BTreeMap,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
@@ -72,6 +73,10 @@ impl<'a> Clients<'a> {
         PinnedClient { node, clients: self, client, slot, process_id }
     }
 
+    pub fn one_for_each_node(&self) -> BTreeMap<NodeId, PinnedClient<'_>> {
+        self.cluster.plan.nodes.iter().map(|node| (node.clone(), self.pinned_to(node))).collect()
+    }
+
     /// One for each client, connected, so that no operation is timed with a program's start.
     pub fn connected(&self) -> Vec<PinnedClient<'_>> {
         let nodes = self.cluster.plan.nodes.iter().cycle().take(self.workload.clients as usize);
@@ -141,6 +146,12 @@ impl<'a> Clients<'a> {
 }
 
 impl PinnedClient<'_> {
+    /// Asks whether its node serves, as a new process. Its last call may yet be cut off by a crash.
+    pub fn start_over(&mut self) -> Result<(), CallError> {
+        self.process_id = self.clients.new_process_id();
+        self.client.ready()
+    }
+
     pub fn call(&mut self, request: &Request) -> Result<Value, CallError> {
         let (recorder, call) = (self.clients.recorder, || self.client.call(request));
         let result =

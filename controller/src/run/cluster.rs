@@ -223,6 +223,11 @@ impl<'a> LiveCluster<'a> {
         }
     }
 
+    /// For nodes that go back to an earlier state, and so to an earlier term.
+    pub fn forget_leader(&self) {
+        self.status.lock().recorded = None;
+    }
+
     /// The node that claims to lead in the highest term. A change goes on record.
     pub fn leader(&self) -> Option<NodeId> {
         let mut status = self.status.lock();

@@ -3,6 +3,7 @@
 mod clients;
 mod cluster;
 mod collect;
+mod crash_lab;
 mod job;
 mod nemesis;
 mod observation;
@@ -17,6 +18,7 @@ mod volumes;
 use std::time::SystemTime;
 
 pub use self::{
+    crash_lab::{ClusterCrash, CrashLab},
     preflight::Preflight,
     program::Program,
     single::{RunOptions, SingleRun},

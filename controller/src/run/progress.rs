@@ -43,6 +43,7 @@ impl Progress {
                 | Fact::ClockDrifted { .. }
                 | Fact::Spread { .. }
                 | Fact::Probed { .. }
+                | Fact::StateExplained { .. }
                 | Fact::WorkloadEnded
                 | Fact::TearingDown
         );
@@ -54,6 +55,10 @@ impl Progress {
     pub fn advance(&self, elapsed: Duration, [ok, failed, unknown]: [u64; 3]) {
         self.bar.set_position(elapsed.as_millis() as u64);
         self.bar.set_message(format!("{ok} ok, {failed} failed, {unknown} unknown"));
+    }
+
+    pub fn note_states(&self, states: usize) {
+        self.bar.set_message(format!("{states} crash states"));
     }
 
     pub fn note_lines(&self, elapsed: Duration, lines: u64) {

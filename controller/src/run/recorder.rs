@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::FileExt,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result};
@@ -19,13 +19,14 @@ use super::progress::Progress;
 use crate::{
     agents::AgentEvent,
     base::{NodeId, text::joined},
-    facts::{Fact, LogLine, Stamped},
+    facts::{Fact, LogLine, Stamped, Trial},
     runtime::{Clock, interrupt},
     store::{Appended, RunFiles},
 };
 
 /// A driver that breaks tends to do so on every call.
 const BREAKAGES_KEPT: u64 = 10;
+const MOST_DIVERTED_LINES: usize = 4_096;
 
 pub struct Recorder {
     pub progress: Progress,
@@ -41,6 +42,8 @@ pub struct Recorder {
     /// The labels of the active faults, as one.
     epoch: RwLock<Option<String>>,
     state: Mutex<State>,
+    /// The nodes are on crash states, so what they do is no part of the run's own record.
+    is_diverting: AtomicBool,
 }
 
 struct State {
@@ -51,6 +54,15 @@ struct State {
     active_faults: BTreeSet<String>,
     exited: BTreeMap<NodeId, Exit>,
     tearing_down: bool,
+    diverted: Diverted,
+    trials: Option<Appended>,
+}
+
+/// What has happened on one crash state.
+#[derive(Default)]
+pub struct Diverted {
+    pub operations: Vec<Operation>,
+    pub lines: Vec<(NodeId, Nanos, String)>,
 }
 
 /// Where one client writes each call down before making it, over the one before.
@@ -77,6 +89,8 @@ impl Recorder {
             active_faults: BTreeSet::new(),
             exited: BTreeMap::new(),
             tearing_down: false,
+            diverted: Diverted::default(),
+            trials: None,
         };
         Ok(Self {
             progress,
@@ -89,6 +103,7 @@ impl Recorder {
             breakages: 0.into(),
             epoch: RwLock::default(),
             state: Mutex::new(state),
+            is_diverting: false.into(),
         })
     }
 
@@ -117,7 +132,19 @@ impl Recorder {
             Fact::NodeStarted { node, .. } => _ = state.exited.remove(node),
             Fact::NodeExited { node, exit } => _ = state.exited.insert(node.clone(), *exit),
             Fact::TearingDown => state.tearing_down = true,
+            Fact::Exploring => self.is_diverting.store(true, Relaxed),
             _ => {}
+        }
+        let is_of_nodes = matches!(
+            stamped.fact,
+            Fact::NodeStarted { .. }
+                | Fact::NodeExited { .. }
+                | Fact::Leader { .. }
+                | Fact::MayLag
+                | Fact::Differed { .. }
+        );
+        if is_of_nodes && self.is_diverting.load(Relaxed) {
+            return;
         }
         let line = serde_json::to_string(&stamped).map_err(io::Error::from);
         let written = line.and_then(|line| state.events.append((line + "\n").as_bytes()));
@@ -141,6 +168,16 @@ impl Recorder {
             }
             // What waited for the one, or is cut short by the other, puts it on record.
             AgentEvent::Event(Event::Triggered { .. } | Event::Lost { .. }) => {}
+            AgentEvent::Event(Event::VolumeLost { node }) => {
+                self.record(Fact::VolumeLost { node: node.into() })
+            }
+            AgentEvent::Event(Event::Log { node, at, line }) if self.is_diverting.load(Relaxed) => {
+                let lines = &mut self.state.lock().diverted.lines;
+                if lines.len() == MOST_DIVERTED_LINES {
+                    lines.drain(..MOST_DIVERTED_LINES / 2);
+                }
+                lines.push((node.into(), at, line));
+            }
             AgentEvent::Event(Event::Log { node, at, line }) => {
                 let line = format!("{}\n", LogLine { at, text: line });
                 let mut state = self.state.lock();
@@ -149,6 +186,24 @@ impl Recorder {
                 state.notice(written);
             }
         }
+    }
+
+    /// Since the last call.
+    pub fn take_diverted(&self) -> Diverted {
+        std::mem::take(&mut self.state.lock().diverted)
+    }
+
+    pub fn record_trial(&self, trial: &Trial) {
+        let mut state = self.state.lock();
+        let mut append = || {
+            let file = match &mut state.trials {
+                Some(file) => file,
+                none => none.insert(Appended::create(&self.files, self.files.trials())?),
+            };
+            file.append((serde_json::to_string(trial)? + "\n").as_bytes())
+        };
+        let written = append();
+        state.notice(written);
     }
 
     /// `name` is one that no other client of the run has.
@@ -179,9 +234,10 @@ impl Recorder {
             invoke_ts: self.now(),
             ..Operation::default()
         };
+        let is_diverted = self.is_diverting.load(Relaxed);
         let ahead = slot.fill(&operation).and_then(|slot| match &slot.file {
-            Some(file) => file.write_all_at(&slot.line, 0),
-            None => Ok(()),
+            Some(file) if !is_diverted => file.write_all_at(&slot.line, 0),
+            _ => Ok(()),
         });
         let result = call();
         let complete_ts = self.now();
@@ -191,7 +247,12 @@ impl Recorder {
         operation.fault_epoch = operation.fault_epoch.take().or_else(|| self.epoch());
         operation.error = result.as_ref().err().map(|error| error.message.clone());
         let result = result.map(|output| operation.output = output);
-        let written = slot.fill(&operation).and_then(|slot| self.history.append(&slot.line));
+        let written = if is_diverted {
+            self.state.lock().diverted.operations.push(operation.clone());
+            Ok(())
+        } else {
+            slot.fill(&operation).and_then(|slot| self.history.append(&slot.line))
+        };
         if let Err(error) = ahead.and(written) {
             self.state.lock().notice(Err(error));
         }
@@ -236,8 +297,12 @@ impl Recorder {
     pub fn finish(&self) -> Result<()> {
         self.progress.finish();
         let mut state = self.state.lock();
-        let loss =
-            state.logs.values().chain([&state.events, &self.history]).find_map(Appended::loss);
+        let loss = state
+            .logs
+            .values()
+            .chain([&state.events, &self.history])
+            .chain(&state.trials)
+            .find_map(Appended::loss);
         let Some(failure) = state.first_failure.take().or(loss.map(io::Error::other)) else {
             return Ok(fs::remove_dir_all(self.files.under_way())?);
         };

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     base::{NodeId, text::brief},
-    facts::Fact,
+    facts::{Fact, Trouble},
     faults::ClusterView,
     plan::Scenario,
     workloads::Reads,
@@ -37,12 +37,6 @@ pub const TIME_TO_AGREE: Duration = Duration::from_secs(5);
 /// Each key with what all nodes hold.
 pub type State = Vec<(String, Value)>;
 
-/// What was still wrong at the deadline.
-pub struct Trouble {
-    pub cause: String,
-    pub diverged: bool,
-}
-
 /// Why a step failed.
 struct Failure {
     cause: String,
@@ -52,13 +46,13 @@ struct Failure {
     silent: Option<NodeId>,
 }
 
-struct FinalReads<'a> {
+struct FinalReads<'a, 'b> {
     cluster: &'a LiveCluster<'a>,
     clients: &'a Clients<'a>,
     scenario: &'a Scenario,
     deadline: Nanos,
     /// For the nodes that are still asked.
-    asked: BTreeMap<NodeId, PinnedClient<'a>>,
+    asked: BTreeMap<NodeId, &'a mut PinnedClient<'b>>,
     /// The writes that were acknowledged, each with its output.
     probes: Vec<(Request, Value)>,
     /// The first divergence, or else the first trouble.
@@ -68,11 +62,11 @@ struct FinalReads<'a> {
 pub fn await_agreement(
     cluster: &LiveCluster,
     clients: &Clients,
+    pinned: &mut BTreeMap<NodeId, PinnedClient>,
     scenario: &Scenario,
     deadline: Nanos,
 ) -> Result<State, Trouble> {
-    let asked =
-        cluster.plan.nodes.iter().map(|node| (node.clone(), clients.pinned_to(node))).collect();
+    let asked = pinned.iter_mut().map(|(node, client)| (node.clone(), client)).collect();
     let (probes, trouble) = Default::default();
     let mut phase = FinalReads { cluster, clients, scenario, deadline, asked, probes, trouble };
     phase.take_writes();
@@ -91,10 +85,10 @@ pub fn await_agreement(
     if let Some(key) = diverged_on {
         cluster.recorder.record(Fact::Differed { key });
     }
-    Err(Trouble { cause, diverged })
+    Err(Trouble { cause, diverged, may_lag, last_lines: Vec::new() })
 }
 
-impl FinalReads<'_> {
+impl FinalReads<'_, '_> {
     fn take_writes(&mut self) {
         let cluster = self.cluster;
         if !cluster.driver.writes_only_on_leader() {

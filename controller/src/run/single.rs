@@ -10,19 +10,20 @@ use super::{
     clients::Clients,
     cluster::LiveCluster,
     collect::Collector,
+    crash_lab::CrashLab,
     nemesis::Nemesis,
     observation::Observation,
     program::Program,
     progress::Progress,
     recorder::Recorder,
-    recovery::{PROBE_KEY, TIME_TO_AGREE, Trouble, await_agreement},
+    recovery::{PROBE_KEY, TIME_TO_AGREE, await_agreement},
     utc_now,
     volumes::{mount_volumes, sync_volumes},
 };
 use crate::{
     agents::{Environment, Fleet, RealEnvironment},
     base::{NodeId, Purpose},
-    facts::{Fact, Phase},
+    facts::{Fact, Phase, Trouble},
     faults::{ClusterView, Moment},
     plan::Scenario,
     runtime::{Done, beside, interrupt, join, side_by_side},
@@ -44,6 +45,9 @@ pub struct SingleRun<'a> {
     pub options: RunOptions,
 }
 
+/// Chooses and judges the crash states that are recovered after a run, which is not for a run to do.
+pub type Explore<'a> = &'a (dyn Fn(&SingleRun, &mut CrashLab) -> Result<()> + Sync);
+
 #[derive(Clone, Copy)]
 pub struct RunOptions {
     pub environment: &'static dyn Environment,
@@ -63,7 +67,7 @@ impl RunOptions {
 
 impl SingleRun<'_> {
     /// Whatever goes wrong in the run is one of its facts. It fails only if those cannot be kept.
-    pub fn run(&self, purpose: Purpose) -> Result<()> {
+    pub fn run(&self, purpose: Purpose, explore: Explore) -> Result<()> {
         let random = self.scenario.random.as_ref().filter(|_| purpose.has_faults());
         let draws = random.map(|random| random.draw(self.seed, self.duration));
         let mut scenario = self.scenario.as_run(purpose, draws.as_deref().unwrap_or_default());
@@ -93,7 +97,9 @@ impl SingleRun<'_> {
         }
         match Fleet::connect(&hosts, recorder.origin, environment, verbose, on_event) {
             Ok(fleet) => {
-                SingleRun { scenario, ..*self }.with(&fleet, &recorder).unwrap_or_else(cut_short);
+                SingleRun { scenario, ..*self }
+                    .with(&fleet, &recorder, explore)
+                    .unwrap_or_else(cut_short);
                 recorder.record(Fact::TearingDown);
                 let left = fleet.on_each(|host| host.ask(|agent| agent.destroy_lab()));
                 if let Err(error) = left.context("the nodes were not left in order") {
@@ -105,7 +111,7 @@ impl SingleRun<'_> {
         recorder.finish()
     }
 
-    fn with(&self, fleet: &Fleet, recorder: &Recorder) -> Result<()> {
+    fn with(&self, fleet: &Fleet, recorder: &Recorder, explore: Explore) -> Result<()> {
         let plan = &self.scenario.cluster;
         let limits = self.scenario.faults.iter().filter_map(|fault| fault.action.needs.limit);
         let provisioned = plan.provision(&Vec::from_iter(limits), fleet)?;
@@ -148,7 +154,8 @@ impl SingleRun<'_> {
                 interrupt::require_none()?;
                 fleet.require_whole()?;
                 fleet.on_each(|host| host.ask(|agent| agent.measure_clock()))?;
-                Ok(await_agreement(&cluster, &clients, self.scenario, deadline))
+                let pinned = &mut clients.one_for_each_node();
+                Ok(await_agreement(&cluster, &clients, pinned, self.scenario, deadline))
             };
             let supervised = || nemesis.supervised(self.scenario.restart_after, under_test);
             let recovered = beside(fleet.clock, |done| note_stalls(recorder, done), supervised).1?;
@@ -156,10 +163,15 @@ impl SingleRun<'_> {
             fleet.require_whole()?;
             let (fact, state) = match recovered {
                 Ok(state) => (Fact::Recovered, Some(state)),
-                Err(Trouble { cause, diverged }) => (Fact::NotRecovered { cause, diverged }, None),
+                Err(Trouble { cause, diverged, .. }) => {
+                    (Fact::NotRecovered { cause, diverged }, None)
+                }
             };
             recorder.record(fact);
             collector.finish(&nemesis, &clients, state.as_ref())?;
+            if self.scenario.explores() {
+                explore(self, &mut CrashLab::new(&cluster, &clients, self.scenario))?;
+            }
             interrupt::require_none()?;
             fleet.require_whole()
         })

@@ -1,6 +1,7 @@
 //! A session folder with its plan and options read, new or from an earlier run, and the loop
 //! that runs, judges and reports until each verdict is settled.
 
+mod explorer;
 mod manifest;
 mod runner;
 #[cfg(test)]
@@ -11,7 +12,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-pub use self::{manifest::manifest_for, runner::Runner};
+pub use self::{explorer::explore, manifest::manifest_for, runner::Runner};
 use crate::{
     base::{AuditId, UserError, secrets},
     facts::{FORMAT, Manifest},

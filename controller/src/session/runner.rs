@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Session;
+use super::{Session, explore};
 use crate::{
     base::Purpose,
     judge::{JudgedRun, JudgedScenario, next_run},
@@ -56,7 +56,12 @@ impl Runner<'_> {
         let single = SingleRun { program, scenario, duration, seed, files, options };
         match &scenario.command {
             Some(job) => single.run_job(job, &session.plan.folder, purpose)?,
-            None => single.run(purpose)?,
+            None => {
+                let states =
+                    runs.iter().flat_map(JudgedRun::violations).flat_map(|it| &it.crash_state);
+                let reduces = !states.into_iter().any(|state| state.is_saved);
+                single.run(purpose, &|run, lab| explore(run, lab, reduces))?;
+            }
         }
         runs.push(session.judge_next(scenario, &runs)?);
         session.judge_scenario(scenario, runs)

@@ -19,6 +19,7 @@ pub fn load_facts(files: &RunFiles) -> Result<Facts> {
     let mut facts = Facts {
         events: read_lines(&files.events(), |line| Ok(serde_json::from_str(line)?))?,
         calls: read_calls(&files.history())?,
+        trials: read_lines(&files.trials(), |line| Ok(serde_json::from_str(line)?))?,
         ..Facts::default()
     };
     facts.events.sort_by_key(|event| event.at);

@@ -1,6 +1,7 @@
 //! The layout of a session folder.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -18,13 +19,16 @@ use super::{
     unlisted::LastReport,
 };
 use crate::{
-    base::{UserError, secrets},
+    base::{NodeId, UserError, secrets},
     facts::Phase,
     report::ReportFile,
 };
 
 /// The audit log of a run's private agent. Only root can read it until the session ends.
 const REQUESTS: &str = "requests.jsonl";
+
+/// What comes before and after a node's name, for its files in a failing crash state.
+const CRASH_STATE: (&str, &str) = ("state-", ".tar.gz");
 
 pub struct Folder {
     root: PathBuf,
@@ -101,6 +105,22 @@ impl Folder {
 
     pub fn lists(&self, files: &RunFiles) -> bool {
         self.inventory().contains_key(&format!("artifacts/{}/events.jsonl", files.name))
+    }
+
+    /// By scenario or arm, the archive of each node in its failing crash state.
+    pub fn crash_states(&self) -> BTreeMap<String, BTreeMap<NodeId, PathBuf>> {
+        let mut saved = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for path in self.inventory().keys() {
+            let parse = || {
+                let (run, file) = path.strip_prefix("artifacts/")?.rsplit_once('/')?;
+                let node = file.strip_prefix(CRASH_STATE.0)?.strip_suffix(CRASH_STATE.1)?;
+                Some((run.rsplit_once('/')?.0, Some(node).filter(|it| !it.starts_with('.'))?))
+            };
+            if let Some((scenario, node)) = parse() {
+                saved.entry(scenario.into()).or_default().insert(node.into(), self.path(path));
+            }
+        }
+        saved
     }
 
     /// Enters a finished run's files in the inventory. Folders among them are a command's own.
@@ -230,6 +250,15 @@ impl RunFiles {
 
     pub fn history(&self) -> PathBuf {
         self.artifact("history.jsonl")
+    }
+
+    /// The crash states that were recovered.
+    pub fn trials(&self) -> PathBuf {
+        self.artifact("states.jsonl")
+    }
+
+    pub fn crash_state(&self, node: &str) -> PathBuf {
+        self.artifact(&format!("{}{node}{}", CRASH_STATE.0, CRASH_STATE.1))
     }
 
     /// Holds each client's latest call from before it is made, and each file's length. It is removed

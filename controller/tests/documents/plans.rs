@@ -80,7 +80,8 @@ fn snippets() -> Vec<String> {
 fn whole_plans() -> Vec<PathBuf> {
     let markdown =
         files("md").into_iter().filter(|(_, it)| !blocks(it, "toml landfall").is_empty());
-    let toml = files("toml").into_iter().filter(|(path, _)| path.parent() != Some(root()));
+    let is_plan = |path: &Path| path.parent() != Some(root()) && !path.ends_with("Cargo.toml");
+    let toml = files("toml").into_iter().filter(|(path, _)| is_plan(path));
     markdown.chain(toml).map(|(path, _)| path).collect()
 }
 

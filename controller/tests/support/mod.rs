@@ -58,6 +58,10 @@ impl Running {
         panic!("landfall ended without a line with {what}");
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn signal(&self, sent: Signal) {
         signal(self.process.id(), sent);
     }

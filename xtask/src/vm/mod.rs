@@ -46,6 +46,8 @@ const BRIEF: &[&str] = &[
     "power::a_process_keeps_what_it_synced",
     "namespaces::a_labs_volume",
     "lasting::a_failed_writeback",
+    "journalled::syncs::every_way_to_sync",
+    "journalled::faults::an_error_reaches",
     "limits::a_cpu_limit",
     "limits::a_memory_limit",
 ];

@@ -1,11 +1,13 @@
 //! Faults on the syscalls of a running program, by the cheapest mechanism that this kernel has.
 //!
+//! - A journalled volume fails a request for one of its files.
 //! - A security hook fails a call in the kernel, but only some calls have a fitting hook.
 //! - A trap stops a thread for the tracer once a selected call has run. Other calls stay in the kernel.
 //! - Stepping stops a thread at every call, and is the only other way to keep one from running.
 
 mod automaton;
 mod bypass;
+mod files;
 mod function;
 mod hooked;
 mod observe;
@@ -17,7 +19,7 @@ use anyhow::Result;
 use landfall_protocol::{CallEffect, CallFault, Evidence, Fault, FunctionCall, Target};
 
 use self::{hooked::Hooked, programs::Programs, traced::Traced};
-use super::{Family, FaultContext, Injector, Mechanism, OnRestart, process_locks};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, OnVolume, process_locks};
 use crate::{nodes::Nodes, safety::LockSet};
 
 pub const FAMILY: Family = Family {
@@ -49,8 +51,7 @@ impl Mechanism for CallFault {
     /// `nth` and `count` go on counting across a restart.
     fn carry_over(&mut self, before: &Evidence) {
         let calls = &mut self.calls;
-        let most = calls.count.or(calls.nth.and(Some(1)));
-        calls.count = most.map(|most| most.saturating_sub(before.landed));
+        calls.count = calls.most().map(|most| most.saturating_sub(before.landed));
         calls.nth = calls.nth.map(|nth| nth.saturating_sub(before.matched).max(1));
     }
 
@@ -60,6 +61,11 @@ impl Mechanism for CallFault {
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
         let (target, parsed) = (context.processes()?, self.parse()?);
+        if let Some(volume) = context.nodes.journalled(context.target)
+            && let Some(fault) = files::for_volume((self, &parsed), volume, &target)?
+        {
+            return OnVolume::boxed(volume, fault);
+        }
         let mut programs = Programs::load(&target, Some((self, &parsed)))?;
 
         if hooked::attach(&mut programs, &target, self, &parsed) {

@@ -1,32 +1,37 @@
 //! Faults on a volume, and on the files in a folder.
 
+mod crash;
 mod damage;
 mod filler;
+mod freeze;
 mod helper;
 mod outage;
 mod places;
 mod power;
 mod probe;
+mod reach;
 mod writeback;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use landfall_protocol::{DiskFault, Fault, Refusal, Target};
+use landfall_protocol::{CallSelection, DiskFault, Fault, Refusal, Target};
 
 use self::{
+    crash::Crash,
     damage::Damaged,
+    freeze::Freeze,
     helper::{DISK_HELPER, HelperFault, Task},
     outage::{Outage, Shutdown},
     power::PowerLoss,
     writeback::GateToOpen,
 };
-use super::{Family, FaultContext, Injector, Mechanism, OnRestart, OneShot};
+use super::{Family, FaultContext, Injector, Mechanism, OnRestart, OnVolume, OneShot};
 use crate::{
     nodes::Nodes,
     safety::{LockSet, UndoKind},
     target::Folder,
-    volume::Volume,
+    volume::{FileEffect, FileFault, Operation, Volume},
 };
 
 pub const FAMILY: Family = Family {
@@ -36,6 +41,7 @@ pub const FAMILY: Family = Family {
     },
     probes: probe::PROBES,
     undo_kinds: &[
+        UndoKind::of::<Freeze>(),
         UndoKind::of::<Outage>(),
         UndoKind::of::<Shutdown>(),
         UndoKind::of::<GateToOpen>(),
@@ -49,7 +55,7 @@ impl Mechanism for DiskFault {
     /// A volume has one gate, and a power loss freezes processes.
     fn locks(&self, nodes: &Nodes, target: &Target) -> Result<LockSet> {
         let mut locks = LockSet::default();
-        if let Self::PowerLoss { volume } = self {
+        if let Self::PowerLoss { volume, .. } = self {
             locks.add_folder(&volume.clone().map_or_else(|| nodes.folder(target), Ok)?);
             nodes.processes(target)?.add_locks(&mut locks)?;
         } else {
@@ -68,16 +74,32 @@ impl Mechanism for DiskFault {
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
         let FaultContext { nodes, target, .. } = context;
+        if let Some(volume) = nodes.journalled(target) {
+            if let DiskFault::PowerLoss { volume: None, seed } = *self {
+                return Ok(Box::new(Crash::new(volume.clone(), nodes.processes(target)?, seed)?));
+            }
+            if let Some(fault) = on_files(self) {
+                return OnVolume::boxed(volume, fault);
+            }
+        }
         Ok(match self.clone() {
-            DiskFault::PowerLoss { volume } => {
+            DiskFault::PowerLoss { volume, .. } => {
                 let folder = volume.map_or_else(|| nodes.folder(target), Ok)?;
                 let volume = volume_at(&folder, MAKE_A_VOLUME)?;
                 if volume.is_on_host() {
                     nodes.require_host_mounts()?;
                 }
-                Box::new(PowerLoss::new(volume, nodes.processes(target)?)?)
+                Box::new(PowerLoss::new(
+                    volume,
+                    nodes.processes(target)?,
+                    context.lab_node().cloned(),
+                )?)
             }
-            DiskFault::WritebackFailure => {
+            DiskFault::WritebackFailure { path: Some(_) } | DiskFault::BadWrites { .. } => {
+                let cause = format!("{target} has no journalled volume");
+                bail!(Refusal::bad_request(cause, "aim this fault at a node that has one"))
+            }
+            DiskFault::WritebackFailure { path: None } => {
                 let help = format!("use `fail` on `sync` with EIO, or {MAKE_A_VOLUME}");
                 HelperFault::boxed(Task::FailWrites(volume_at(&nodes.folder(target)?, &help)?))?
             }
@@ -97,6 +119,22 @@ impl Mechanism for DiskFault {
             }
         })
     }
+}
+
+/// What a journalled volume is to do for a fault, if it has a part in it.
+fn on_files(fault: &DiskFault) -> Option<FileFault> {
+    let (effect, operations, selection) = match fault.clone() {
+        DiskFault::WritebackFailure { path } => {
+            let files = CallSelection { path, ..CallSelection::default() };
+            (FileEffect::FailWriteback, vec![Operation::Write, Operation::Sync], files)
+        }
+        DiskFault::BadWrites { harm, writes } => {
+            (FileEffect::Harm(harm), vec![Operation::Write], writes)
+        }
+        DiskFault::Full => (FileEffect::Full, Vec::new(), CallSelection::default()),
+        DiskFault::PowerLoss { .. } | DiskFault::Damage(_) => return None,
+    };
+    Some(FileFault { effect, operations, selection })
 }
 
 fn volume_at(folder: &Path, help: &str) -> Result<Volume> {

@@ -13,7 +13,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{self as protocol, LabNetwork, LabNode, Refusal, Resource, VolumeSpec};
+use landfall_protocol::{
+    self as protocol, Event, LabNetwork, LabNode, Refusal, Resource, VolumeInfo, VolumeSpec,
+};
 
 use self::limits::LimitCgroups;
 pub use self::node::Node;
@@ -21,7 +23,7 @@ use super::logs::EventSink;
 use crate::{
     safety::{CreatedFolder, JournalEntry, journal},
     sys::{Netns, PrivateMounts},
-    volume::Volume,
+    volume::{Journalled, SyncWatch, Volume},
 };
 
 const MAX_NODES: usize = 128;
@@ -103,14 +105,27 @@ impl Lab {
     }
 
     /// Call it on the thread that starts the nodes and ends the lab.
-    pub fn add_volume(&mut self, folder: &Path, spec: VolumeSpec) -> Result<Volume> {
+    pub fn add_volume(&mut self, node: &Node, spec: VolumeSpec) -> Result<VolumeInfo> {
+        let (LabNode { name, data, .. }, events) = (node.description.clone(), node.events.clone());
+        if node.journalled.get().is_some() {
+            bail!(Refusal::bad_request(format!("{name} has a volume already"), "use that one"));
+        }
         // On a host, the plan's commands come in over ssh and have to find the data.
         if self.mounts.is_none() && self.network != LabNetwork::Host {
             self.mounts = Some(PrivateMounts::enter()?);
         }
-        let (volume, entry) = Volume::create(folder, spec, self.mounts.as_ref())?;
+        if spec.is_journalled() {
+            let on_loss = move || events(Event::VolumeLost { node: name });
+            let volume =
+                Journalled::create(&data, spec, &node.cgroup, self.mounts.is_none(), on_loss)?;
+            return node.journalled.get_or_init(|| volume.into()).info();
+        }
+        let (volume, entry) = Volume::create(&data, spec, self.mounts.as_ref())?;
         self.volumes.push(entry);
-        Ok(volume)
+        let mut syncs = SyncWatch::start(&node.cgroup)?;
+        syncs.follow(volume.require_mounted()?.data.number)?;
+        *node.syncs.lock() = Some(syncs);
+        volume.info()
     }
 
     pub fn describe(&self) -> protocol::Lab {
@@ -131,6 +146,7 @@ impl Lab {
         self.cgroup.undo()?;
         self.nodes.iter().for_each(|node| node.await_last_events());
         self.limit_cgroups.remove()?;
+        self.nodes.iter().filter_map(|node| node.journalled.get()).for_each(|it| it.close());
         self.volumes.iter_mut().try_for_each(JournalEntry::undo)?;
         self.folder.undo()
     }

@@ -2,7 +2,7 @@
 
 use std::{
     process::Child,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::{
     nodes::logs::{EventSink, LogSink},
     sys::{Cgroup, Image, Netns, Placement, StartMode, Started, launch, wait_until},
+    volume::{Journalled, SyncWatch},
 };
 
 pub struct Node {
@@ -23,6 +24,10 @@ pub struct Node {
     /// The node's cgroups in version 1 hierarchies, where it can be limited.
     pub v1_cgroups: Vec<Cgroup>,
     pub events: EventSink,
+    /// Its volume, if that is a journalled one.
+    pub journalled: OnceLock<Arc<Journalled>>,
+    /// On a real volume, a stranger can save what a power loss should take.
+    pub syncs: Mutex<Option<SyncWatch>>,
     state: Mutex<State>,
     /// Each fault that traces the node has a clone.
     traced_starts: Arc<()>,
@@ -37,8 +42,18 @@ struct State {
 
 impl Node {
     pub fn new(description: LabNode, netns: Netns, cgroup: Cgroup, events: EventSink) -> Self {
-        let (v1_cgroups, state, traced_starts) = Default::default();
-        Self { description, netns, cgroup, v1_cgroups, events, state, traced_starts }
+        let (v1_cgroups, journalled, syncs, state, traced_starts) = Default::default();
+        Self {
+            description,
+            netns,
+            cgroup,
+            v1_cgroups,
+            events,
+            journalled,
+            syncs,
+            state,
+            traced_starts,
+        }
     }
 
     /// For as long as the result is kept, a start waits for the tracer to find it.
@@ -82,6 +97,11 @@ impl Node {
     /// The process that was started last, which may have ended.
     pub fn last_pid(&self) -> Option<u32> {
         self.state.lock().pid
+    }
+
+    /// Kills it, and returns once its last events are sent.
+    pub fn halt(&self) -> Result<()> {
+        self.cgroup.kill().map(|()| self.await_last_events())
     }
 
     /// After the node's processes have ended, waits until their last events are sent.

@@ -13,6 +13,7 @@ use crate::{
     cluster::check_template,
     faults::spec::{
         Action, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind, Length, Processes,
+        VolumeNeed,
     },
     syntax::{Kinds, Parsed},
 };
@@ -69,7 +70,8 @@ impl FaultSpec for (Amount,) {
             let path = path.as_ref().map(|path| data.join(cluster.fill(path, node)));
             Fault::Limit(Limit { resource, amount, path })
         });
-        (action.needs.volume, action.needs.limit) = (needs_volume, Some(resource));
+        (action.needs.volume, action.needs.limit) =
+            (needs_volume.then_some(VolumeNeed::Real), Some(resource));
         Ok(action)
     }
 }

@@ -86,7 +86,7 @@ fn restarting(
     action.taxdc = changes.then_some(if program.is_some() { "upgrade" } else { "config" });
     action.needs.own_nodes = changes
         .then_some("it restarts a node with another `start` or `env`, which its manager decides");
-    (action.stop, action.needs.program) = (stop, program);
+    (action.stop, action.needs.program, action.relaunches) = (stop, program, changes);
     Ok(action)
 }
 

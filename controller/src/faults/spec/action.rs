@@ -23,6 +23,8 @@ pub struct Action {
     pub taxdc: Option<&'static str>,
     /// A node counts as hit when its packets were hit at their other end.
     pub hits_at_either_end: bool,
+    /// Its targets run another program or other settings from then on.
+    pub relaunches: bool,
     pub(super) lay_out: Arc<LayOut>,
 }
 
@@ -32,8 +34,8 @@ type LayOut = dyn Fn(&mut Placement) -> Result<Layout> + Send + Sync;
 #[derive(Clone, Default)]
 pub struct Needs {
     pub capabilities: Vec<Capability>,
-    /// Each data folder has to be on a volume.
-    pub volume: bool,
+    /// What each data folder has to be on.
+    pub volume: Option<VolumeNeed>,
     /// The agent has to reach the nodes' files.
     pub files: bool,
     /// A cgroup on which this can be limited.
@@ -42,6 +44,14 @@ pub struct Needs {
     pub program: Option<String>,
     /// Why it is only for nodes that Landfall starts.
     pub own_nodes: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum VolumeNeed {
+    Any,
+    Journalled,
+    /// One that has a block device.
+    Real,
 }
 
 /// A fault with its nodes picked.
@@ -149,7 +159,14 @@ impl Action {
     ) -> Self {
         let needs = Needs { capabilities: capabilities.into(), ..Needs::default() };
         let lay_out = Arc::new(lay_out);
-        Self { needs, stop: None, taxdc: None, hits_at_either_end: false, lay_out }
+        Self {
+            needs,
+            stop: None,
+            taxdc: None,
+            hits_at_either_end: false,
+            relaunches: false,
+            lay_out,
+        }
     }
 
     /// One effect on each target, for as long as the plan says.

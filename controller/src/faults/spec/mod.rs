@@ -11,7 +11,9 @@ mod when;
 mod witness;
 
 pub use self::{
-    action::{Action, ClusterView, Effect, Healed, Layout, Placement, Step, command_log},
+    action::{
+        Action, ClusterView, Effect, Healed, Layout, Placement, Step, VolumeNeed, command_log,
+    },
     flags::{InjectHost, Injection, Length, Owner, Processes, Seed, cgroup, compose, netns},
     invocation::Invocation,
     kind::{FaultContext, FaultSpec, FaultTable, Inject, Kind},

@@ -13,6 +13,8 @@ pub struct Properties {
     pub exits: Exits,
     /// It ends its targets and starts them again by itself.
     pub restarts: bool,
+    /// Its targets lose what they have not synced.
+    pub loses_power: bool,
     /// It runs a program, whose output is kept as a log.
     pub has_output: bool,
     /// What its counts cannot prove takes a witness. This describes one.
@@ -79,6 +81,7 @@ impl Properties {
             window: Window::WhileArmed,
             exits: Exits::None,
             restarts: false,
+            loses_power: false,
             has_output: false,
             needs_witness: None,
             overflow_is_not_held: false,

@@ -2,6 +2,7 @@
 
 mod audits;
 mod claims;
+mod crash_states;
 mod faults;
 mod oracles;
 mod verdicts;
@@ -15,7 +16,7 @@ use serde_json::Value;
 use super::*;
 use crate::{
     base::{Link, NodeId, Purpose, Status, Tier, Verdict},
-    facts::{Calls, Fact, LogLine, MEMORY_LIMIT, Manifest, Part, Stamped},
+    facts::{Calls, Fact, LogLine, MEMORY_LIMIT, Manifest, Part, Stamped, Trial},
     faults::tests::kind,
     plan::tests::{PLAN, lab_nodes, parsed},
 };
@@ -30,12 +31,14 @@ struct Facts {
     operations: Vec<Operation>,
     logs: BTreeMap<String, Vec<LogLine>>,
     outputs: BTreeMap<String, String>,
+    trials: Vec<Trial>,
 }
 
 impl Facts {
     fn stored(self, memory_limit: u64) -> crate::facts::Facts {
-        let Self { events, operations, logs, outputs } = self;
-        crate::facts::Facts { events, calls: Calls::of(operations, memory_limit), logs, outputs }
+        let Self { events, operations, logs, outputs, trials } = self;
+        let calls = Calls::of(operations, memory_limit);
+        crate::facts::Facts { events, calls, logs, outputs, trials }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a checker or an oracle made of one run.
 
 use landfall_checker::{Consistency, Dependency, Model, Operation, Report, Row, Validity};
+use landfall_protocol::{Nanos, Persistence};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -59,6 +60,36 @@ pub struct Violation {
     /// Log lines, exits, and calls outside the history.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sightings: Vec<Sighting>,
+    /// If the nodes showed it on a crash state, and not in the run itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crash_state: Option<CrashWitness>,
+}
+
+/// The crash state in which a violation was found.
+#[derive(Clone, Serialize)]
+pub struct CrashWitness {
+    /// When in the run the power fails.
+    pub cut: Nanos,
+    /// The rest is about a second power loss, in or after the recovery from the first.
+    pub is_second_crash: bool,
+    pub persistence: Persistence,
+    /// How many pieces of changes it has lost, and which, in sentences.
+    pub lost: usize,
+    pub losses: Vec<String>,
+    /// The violation is gone if any of those pieces is kept.
+    pub is_minimal: bool,
+    pub ext4: Ext4Comparison,
+    /// `landfall state` can write it into a folder.
+    pub is_saved: bool,
+}
+
+/// Whether the model of ext4 has the same violation at the same cut.
+#[derive(Clone, Copy, Serialize)]
+#[serde(tag = "result", rename_all = "kebab-case")]
+pub enum Ext4Comparison {
+    Shown,
+    NotShown { states: usize },
+    NotTried,
 }
 
 impl Check {
@@ -141,6 +172,7 @@ impl From<Report> for Check {
             operations: found.operations,
             cycle: found.cycle,
             sightings: Vec::new(),
+            crash_state: None,
         });
         let Report { model, checked, recorded, ignored, .. } = report;
         let summary =
@@ -164,8 +196,16 @@ impl From<Report> for Check {
 
 impl Violation {
     pub fn new(anomaly: Anomaly, explanation: impl Into<String>) -> Self {
-        let (key, operations, cycle, sightings) = Default::default();
-        Self { anomaly, key, explanation: vec![explanation.into()], operations, cycle, sightings }
+        let (key, operations, cycle, sightings, crash_state) = Default::default();
+        Self {
+            anomaly,
+            key,
+            explanation: vec![explanation.into()],
+            operations,
+            cycle,
+            sightings,
+            crash_state,
+        }
     }
 
     pub fn shown_by<'a>(mut self, operations: impl IntoIterator<Item = Row<'a>>) -> Self {

@@ -7,7 +7,7 @@ mod statistics;
 mod view;
 
 pub use self::{
-    check::{Calibration, Check, Violation},
+    check::{Calibration, Check, CrashWitness, Ext4Comparison, Violation},
     collect::{Collect, CommandResult, NEVER_AGREED, OracleCommand, calls_of, commands_of},
     kind::{
         Oracle, OracleContext, OracleKind, OracleTable, PlannedOracle, Properties, Subject,

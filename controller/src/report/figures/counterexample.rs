@@ -7,8 +7,9 @@ use maud::{Markup, html};
 
 use super::{WIDTH, at, clipped};
 use crate::{
+    base::text::precise,
     oracles::Violation,
-    report::evidence::{brief, call_of, precise, result_of},
+    report::evidence::{brief, call_of, result_of},
 };
 
 const ROW: f64 = 40.0;

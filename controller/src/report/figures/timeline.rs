@@ -176,7 +176,8 @@ impl Chart<'_> {
 
     fn events(&self, lane: &str) -> Markup {
         let mut events = self.run.events.iter();
-        let end = events.find(|it| matches!(it.fact, Fact::TearingDown | Fact::Replaying));
+        let end = events
+            .find(|it| matches!(it.fact, Fact::TearingDown | Fact::Replaying | Fact::Exploring));
         let facts = self.run.events.iter().filter_map(|event| {
             let (node, class, sign) = match &event.fact {
                 Fact::Leader { node, .. } => (node, "leader", "★"),

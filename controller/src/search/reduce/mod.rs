@@ -19,7 +19,7 @@ use crate::{
     plan::Scenario,
     run::{Program, RunOptions, SingleRun},
     runtime::{interrupt, note},
-    session::Session,
+    session::{Session, explore},
     store::load_facts,
 };
 
@@ -203,7 +203,8 @@ impl<'a> Reducer<'a> {
         let files = &self.session.folder.run(&format!("{}/reduction", self.failed.id), self.runs);
         let began = Instant::now();
         let (program, seed, options) = (&self.program, self.witness.seed, self.options);
-        SingleRun { program, scenario, duration, seed, files, options }.run(Purpose::Seed)?;
+        SingleRun { program, scenario, duration, seed, files, options }
+            .run(Purpose::Seed, &|run, lab| explore(run, lab, false))?;
         let baselines = Vec::from_iter(
             self.failed.runs.iter().filter(|run| run.purpose == Purpose::Baseline).cloned(),
         );

@@ -23,6 +23,8 @@ const BRIEF: Duration = Duration::from_millis(200);
 /// Longer than a fault is brief, so that a fault in the recovery is set up by then.
 const RESTART_AFTER: Duration = Duration::from_millis(500);
 const OBSERVED_RESTART: Duration = Duration::from_millis(1_500);
+/// For each point, since a sweep has many points with a power loss.
+const CRASH_STATES_WITHIN: Duration = Duration::from_secs(2);
 const LONGEST_CUT: Duration = Duration::from_secs(10);
 
 pub struct PlanWriter {
@@ -45,6 +47,8 @@ impl PlanWriter {
             excerpt.scenario.insert("oracle".into(), oracles.into());
         }
         excerpt.scenario.entry("restart_after").or_insert(time(RESTART_AFTER));
+        let brief_search = table([("within", time(CRASH_STATES_WITHIN))]);
+        excerpt.scenario.entry("crash_states").or_insert(brief_search.into());
         let steady = swept.budgets.up_to(Tier::Smoke).1.duration;
         Ok(Self { excerpt, steady, nodes: swept.cluster.nodes.len() })
     }

@@ -1,0 +1,300 @@
+//! The explorer. After a run's workload, it recovers many crash states from the same journals, and
+//! judges each as it goes. It stops at the first that fails.
+
+mod explain;
+mod pool;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
+
+use anyhow::Result;
+use fastrand::Rng;
+use landfall_protocol::{CutClass, Loss, Nanos, Persistence, StateSummary, nanos};
+
+use self::pool::{Candidates, Pool};
+use crate::{
+    base::NodeId,
+    facts::{Aim, Fact, Facts, Recovery, Trial},
+    judge::crash_states::{Scope, Showing, judge_trial, margin, scope},
+    plan::Scenario,
+    run::{ClusterCrash, CrashLab, SingleRun},
+    store::load_facts,
+};
+
+/// The search has run out of states after this many in a row that were not new.
+const MOST_BARREN_LOOKS: usize = 2_000;
+/// States are gathered for this long before the first is tried.
+const FIRST_GATHERING: Nanos = 300_000_000;
+/// From then on they are gathered for one part in so many of the time that trying them takes.
+const GATHERING_DIVISOR: Nanos = 8;
+/// Hosts that are cut apart need a quiet moment, and a second crash can find none at first.
+const MOST_SECOND_CUTS: usize = 16;
+
+/// `reduces` says whether a failing state is also reduced, tried under ext4, and saved.
+pub fn explore(run: &SingleRun, lab: &mut CrashLab, reduces: bool) -> Result<()> {
+    let facts = &load_facts(run.files)?;
+    let scope = match scope(run.scenario, facts) {
+        Ok(scope) => scope,
+        Err(cause) => {
+            lab.record(Fact::NotExplored { cause: cause.into() });
+            return Ok(());
+        }
+    };
+    lab.record(Fact::Exploring);
+    let is_ack = |row: &landfall_checker::Row| {
+        row.succeeded() && run.scenario.workload.properties().is_write(*row)
+    };
+    let mut acks =
+        Vec::from_iter(facts.operations().filter(is_ack).filter_map(|row| row.complete_ts()));
+    acks.sort_unstable();
+    let (most, time) = run.scenario.crash_states.for_run(run.duration);
+    let mut explorer = Explorer {
+        scenario: run.scenario,
+        facts,
+        persistence: run.scenario.volume.and_then(|it| it.persistence).unwrap_or_default(),
+        margin: if lab.has_several_clocks() { margin(facts) } else { 0 },
+        acks,
+        seen: HashMap::new(),
+        random: Rng::with_seed(run.seed),
+        trials: 0,
+        searched: 0,
+        most,
+        deadline: lab.now().saturating_add(nanos(time)),
+        lab,
+    };
+    let explored = explorer.search(&scope).and_then(|failure| match failure {
+        Some(failure) => explorer.explain(failure, reduces),
+        None => Ok(()),
+    });
+    let (states, cut_short) = (explorer.searched, explored.err().map(|error| format!("{error:#}")));
+    lab.require_whole()?;
+    lab.record(Fact::Explored { states, cut_short });
+    Ok(())
+}
+
+struct Explorer<'a, 'b> {
+    lab: &'a mut CrashLab<'b>,
+    scenario: &'a Scenario,
+    facts: &'a Facts,
+    persistence: Persistence,
+    /// How far from any change a cut has to be.
+    margin: Nanos,
+    /// When each write was acknowledged, in order.
+    acks: Vec<Nanos>,
+    /// Each state by its digest, with the most acknowledgements that it has been held to.
+    seen: HashMap<u64, usize>,
+    random: Rng,
+    trials: usize,
+    /// The trials whose aim was the search, and how many there may be.
+    searched: usize,
+    most: usize,
+    deadline: Nanos,
+}
+
+/// A state that the agents have worked out.
+#[derive(Clone)]
+struct State {
+    crash: ClusterCrash,
+    nodes: BTreeMap<NodeId, StateSummary>,
+}
+
+struct Failure {
+    state: State,
+    /// Its trial's number.
+    trial: usize,
+    showing: Showing,
+    /// The recovery that it is a second crash of, if it is one.
+    earlier: Option<Recovery>,
+}
+
+impl State {
+    fn lost(&self) -> usize {
+        self.nodes.values().map(|node| node.lost).sum()
+    }
+
+    fn digest(&self) -> u64 {
+        hash(Vec::from_iter(self.nodes.values().map(|node| node.digest)))
+    }
+
+    /// Whichever node has which part of it.
+    fn shape(&self) -> u64 {
+        hash(BTreeSet::from_iter(self.nodes.values().map(|node| node.shape)))
+    }
+
+    fn suspicion(&self) -> u8 {
+        self.nodes.values().map(|node| node.suspicion).max().unwrap_or(0)
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+impl Explorer<'_, '_> {
+    fn search(&mut self, scope: &Scope) -> Result<Option<Failure>> {
+        self.lab.halt()?;
+        let (earliest, classes) = self.lab.cuts(0, &scope.span, self.random.u64(..))?;
+        if !self.passes_control(earliest.max(self.facts.workload().start), &classes)? {
+            return Ok(None);
+        }
+        for (cut, seed) in &scope.lived {
+            // The nodes stood still then, so no margin is needed.
+            let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, Loss::of_seed(*seed)) };
+            let state = self.lab.look(&crash, 0)?.map(|nodes| State { crash, nodes });
+            if let Some(state) = state.filter(|it| self.has_budget() && self.is_new(it))
+                && let Some(failure) = self.try_state(state)?
+            {
+                return Ok(Some(failure));
+            }
+        }
+        let (mut candidates, mut pool) = (Candidates::new(classes), Pool::default());
+        let mut time_to_gather = FIRST_GATHERING;
+        while self.has_budget() {
+            self.gather(&mut candidates, &mut pool, time_to_gather)?;
+            let (Some(state), began) = (pool.take(), self.lab.now()) else { break };
+            if let Some(failure) = self.try_state(state)? {
+                return Ok(Some(failure));
+            }
+            time_to_gather = (self.lab.now() - began) / GATHERING_DIVISOR;
+        }
+        Ok(None)
+    }
+
+    /// For this long, and longer if the pool is still empty.
+    fn gather(&mut self, candidates: &mut Candidates, pool: &mut Pool, time: Nanos) -> Result<()> {
+        let (until, mut barren) = (self.lab.now() + time, 0);
+        while (self.lab.now() < until || pool.is_empty()) && barren < MOST_BARREN_LOOKS {
+            let Some((cut, loss)) = candidates.next() else { break };
+            let crash = self.crash(0, cut.saturating_sub(self.margin), loss);
+            barren += 1;
+            if let Some(state) =
+                self.look(crash)?.filter(|it| pool.has_room_for(it) && self.is_new(it))
+            {
+                pool.add(state);
+                barren = 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// A slow cluster still gets one state.
+    fn has_budget(&self) -> bool {
+        self.searched < self.most && (self.searched == 0 || self.lab.now() < self.deadline)
+    }
+
+    /// If nodes keep data elsewhere, an early state meets that data from the run's end.
+    fn passes_control(&mut self, from: Nanos, classes: &[CutClass]) -> Result<bool> {
+        let mut cuts = Vec::from_iter(
+            classes.iter().flat_map(|it| &it.times).map(|at| at.saturating_sub(self.margin)),
+        );
+        cuts.retain(|at| *at > from);
+        cuts.sort_unstable();
+        for cut in [from].into_iter().chain(cuts) {
+            let mut crash = self.crash(0, cut, Loss::Everything);
+            let all = || Vec::from_iter(std::iter::once(0..usize::MAX));
+            crash.kept = self.scenario.cluster.nodes.iter().map(|it| (it.clone(), all())).collect();
+            if let Some(state) = self.look(crash)? {
+                return Ok(self.try_again(Aim::Control, &state, None)?.violations().is_empty());
+            }
+        }
+        Ok(false)
+    }
+
+    /// Takes note of it too.
+    fn is_new(&mut self, state: &State) -> bool {
+        let acks = self.acks.partition_point(|at| *at <= state.crash.cut);
+        let is_new = self.seen.get(&state.digest()).is_none_or(|most| acks > *most);
+        if is_new {
+            self.seen.insert(state.digest(), acks);
+        }
+        is_new
+    }
+
+    fn try_state(&mut self, state: State) -> Result<Option<Failure>> {
+        let began = self.lab.now();
+        let mut recoveries = vec![self.recover(&state, None)?];
+        let second = if recoveries[0].trouble.is_none() { self.second_crash(began)? } else { None };
+        if let Some(second) = &second {
+            recoveries.push(self.recover(second, recoveries.first())?);
+        }
+        self.searched += 1;
+        let trial = Trial { aim: Aim::Search, recoveries };
+        let showing = self.judge(&trial);
+        let mut failure = match (&showing, second) {
+            (Showing::Failed { crashes: 2, .. }, Some(state)) => Failure {
+                state,
+                trial: self.trials,
+                showing,
+                earlier: trial.recoveries.into_iter().next(),
+            },
+            (Showing::Failed { .. }, _) => {
+                Failure { state, trial: self.trials, showing, earlier: None }
+            }
+            _ => return Ok(None),
+        };
+        if failure.showing.needs_confirming() {
+            self.lab.replace_clients();
+            failure.showing =
+                self.try_again(Aim::Confirm, &failure.state, failure.earlier.as_ref())?;
+            failure.trial = self.trials;
+        }
+        Ok(Some(failure).filter(|it| !it.showing.violations().is_empty()))
+    }
+
+    /// Half of them come after the recovery's last read, and the others in the midst of it.
+    fn second_crash(&mut self, began: Nanos) -> Result<Option<State>> {
+        let end = self.lab.now() + self.margin;
+        let classes = match self.random.bool() {
+            true => self.lab.cuts(1, &(began..=end), self.random.u64(..))?.1,
+            false => Vec::new(),
+        };
+        for attempt in 1..=MOST_SECOND_CUTS {
+            let class = self.random.choice(&classes).filter(|_| attempt < MOST_SECOND_CUTS);
+            let cut = class
+                .and_then(|it| self.random.choice(&it.times))
+                .map_or(end, |at| at.saturating_sub(self.margin));
+            let loss = Loss::of_seed(self.random.u64(..));
+            let crash = self.crash(1, cut, loss);
+            if let Some(state) = self.look(crash)? {
+                return Ok(Some(state));
+            }
+        }
+        anyhow::bail!("the journal of a recovery could not be cut")
+    }
+
+    /// With no crash after it.
+    fn try_again(
+        &mut self,
+        aim: Aim,
+        state: &State,
+        earlier: Option<&Recovery>,
+    ) -> Result<Showing> {
+        let recoveries =
+            earlier.cloned().into_iter().chain([self.recover(state, earlier)?]).collect();
+        Ok(self.judge(&Trial { aim, recoveries }))
+    }
+
+    fn recover(&mut self, state: &State, earlier: Option<&Recovery>) -> Result<Recovery> {
+        let first_cut = earlier.map_or(state.crash.cut, |first| first.cut);
+        self.lab.recover(&state.crash, state.lost(), first_cut < self.facts.workload().start)
+    }
+
+    /// Puts it on record too.
+    fn judge(&mut self, trial: &Trial) -> Showing {
+        self.trials += 1;
+        self.lab.record_trial(trial, self.searched);
+        judge_trial(self.scenario, self.facts, &trial.recoveries)
+    }
+
+    fn crash(&mut self, journal: usize, cut: Nanos, loss: Loss) -> ClusterCrash {
+        let (persistence, seed) = (self.persistence, self.random.u64(..));
+        ClusterCrash { journal, cut, persistence, loss, seed, kept: BTreeMap::new() }
+    }
+
+    fn look(&self, crash: ClusterCrash) -> Result<Option<State>> {
+        self.lab.require_whole()?;
+        Ok(self.lab.look(&crash, self.margin)?.map(|nodes| State { crash, nodes }))
+    }
+}

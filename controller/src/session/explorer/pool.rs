@@ -1,0 +1,74 @@
+//! Chooses the next crash state. Working one out costs far less than starting a server on it, so
+//! many are gathered for each that is tried, and the one of the least tried shape goes next.
+
+use std::collections::{HashMap, VecDeque};
+
+use landfall_protocol::{CutClass, Loss, Nanos};
+
+use super::State;
+
+/// A shape that is common needs no more in store.
+const MOST_OF_A_SHAPE: usize = 64;
+
+/// The cuts and sorts of loss to look at, without end.
+pub struct Candidates {
+    classes: Vec<CutClass>,
+    step: usize,
+}
+
+impl Candidates {
+    pub fn new(classes: Vec<CutClass>) -> Self {
+        Self { classes, step: 0 }
+    }
+
+    /// Goes round the classes, the best first. Each round has other cuts and other losses.
+    pub fn next(&mut self) -> Option<(Nanos, Loss)> {
+        let (round, index) =
+            (self.step.checked_div(self.classes.len())?, self.step % self.classes.len());
+        self.step += 1;
+        let times = &self.classes[index].times;
+        // The third term keeps a cut from meeting the same losses in each pass.
+        let loss =
+            Loss::ALL[(round + index + round / (times.len() * Loss::ALL.len())) % Loss::ALL.len()];
+        Some((times[(round + round / Loss::ALL.len()) % times.len()], loss))
+    }
+}
+
+/// States that have not been tried.
+#[derive(Default)]
+pub struct Pool {
+    /// In the order in which they were first seen.
+    shapes: Vec<Shape>,
+    places: HashMap<u64, usize>,
+}
+
+#[derive(Default)]
+struct Shape {
+    tries: usize,
+    states: VecDeque<State>,
+}
+
+impl Pool {
+    pub fn has_room_for(&self, state: &State) -> bool {
+        self.places
+            .get(&state.shape())
+            .is_none_or(|it| self.shapes[*it].states.len() < MOST_OF_A_SHAPE)
+    }
+
+    pub fn add(&mut self, state: State) {
+        let place = *self.places.entry(state.shape()).or_insert(self.shapes.len());
+        self.shapes.resize_with(self.shapes.len().max(place + 1), Shape::default);
+        self.shapes[place].states.push_back(state);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shapes.iter().all(|shape| shape.states.is_empty())
+    }
+
+    pub fn take(&mut self) -> Option<State> {
+        let stocked = self.shapes.iter_mut().filter(|shape| !shape.states.is_empty());
+        let shape = stocked.min_by_key(|it| (it.tries, u8::MAX - it.states[0].suspicion()))?;
+        shape.tries += 1;
+        shape.states.pop_front()
+    }
+}
