@@ -37,6 +37,8 @@ pub enum Loss {
     Tail,
     /// All writes, and no length, so that appended bytes read as zeroes.
     Data,
+    /// All lengths, so that a file is shorter than what was written in it says.
+    Lengths,
     /// Every change of a name, and nothing else.
     Names,
     /// All but one, which overtakes them.
@@ -47,13 +49,14 @@ pub enum Loss {
 
 impl Loss {
     /// Every sort.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Everything,
         Self::OneSector,
         Self::OneName,
         Self::Contents,
         Self::Tail,
         Self::Data,
+        Self::Lengths,
         Self::Names,
         Self::AllButOne,
         Self::Random,
@@ -61,7 +64,7 @@ impl Loss {
 
     /// That of a power loss after which the run goes on. Half of all seeds lose everything.
     pub fn of_seed(seed: u64) -> Self {
-        Self::ALL[(seed % 16).saturating_sub(7) as usize]
+        Self::ALL[(seed % 18).saturating_sub(8) as usize]
     }
 }
 
@@ -72,6 +75,8 @@ pub struct CrashState {
     pub journal: usize,
     /// The time up to which the journal counts.
     pub cut: Nanos,
+    /// The cut is that of the volume's own power loss which is nearest to that time.
+    pub is_at_loss: bool,
     /// The rules.
     pub persistence: Persistence,
     /// What is lost.
@@ -145,7 +150,7 @@ pub enum CrashReply {
 }
 
 /// What tells crash states apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateSummary {
     /// The same for states that hold the same files.
     pub digest: u64,
@@ -153,6 +158,8 @@ pub struct StateSummary {
     pub lost: usize,
     /// The same for states that have lost and kept the same sorts of change to the same sorts of file.
     pub shape: u64,
+    /// A number for each sort of loss that shows in its files, such as a torn write to a log.
+    pub harms: Vec<u64>,
     /// Higher if the program has synced something else since a lost change, or a later one was kept.
     pub suspicion: u8,
 }

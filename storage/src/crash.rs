@@ -57,6 +57,7 @@ fn choose(pieces: &[Piece], loss: Loss, random: &mut Rng) -> Vec<bool> {
         Loss::Names => each(&is_name),
         Loss::Contents => each(&|piece| !is_name(piece)),
         Loss::Data => each(&is_data),
+        Loss::Lengths => each(&|piece| matches!(piece.effect, Effect::Length { .. })),
         Loss::OneName => only(pick_recent(&among(&is_name), random)),
         Loss::OneSector => {
             // A write whose end arrives without its start is the most deceptive.

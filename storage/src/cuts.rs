@@ -2,7 +2,7 @@
 //! snapshot, then gets as many tries as the thousands of appends around it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     ops::RangeInclusive,
 };
@@ -29,15 +29,17 @@ enum Step {
     Other,
 }
 
-/// A step, and the class of its file's name.
-type Shape = (Step, u64);
+/// A step, the class of its file's name, and whether that file has been resized since its last sync.
+type Shape = (Step, u64, bool);
+const NO_STEP: Shape = (Step::Other, 0, false);
 
 impl Journal {
     /// The last moment before each change within `span`, by class and in a seeded order. A later
     /// moment has the same disk as an earlier one, and more acknowledgements.
     pub fn cuts(&self, span: RangeInclusive<Nanos>, seed: u64) -> Vec<CutClass> {
-        let mut namer = Namer { tree: &self.base.durable, classes: HashMap::new() };
-        let (mut classes, mut before) = (BTreeMap::<_, Vec<Nanos>>::new(), (Step::Other, 0));
+        let mut namer =
+            Namer { tree: &self.base.durable, classes: HashMap::new(), resized: HashSet::new() };
+        let (mut classes, mut before) = (BTreeMap::<_, Vec<Nanos>>::new(), NO_STEP);
         let mut add = |before: Shape, after: Shape, at| {
             classes.entry((rank(before.0, after.0), hash((before, after)))).or_default().push(at);
         };
@@ -49,7 +51,7 @@ impl Journal {
             before = after;
         }
         if *span.end() >= self.earliest() {
-            add(before, (Step::Other, 0), *span.end());
+            add(before, NO_STEP, *span.end());
         }
         let (each, mut random) =
             (MOST_CUTS / classes.len().clamp(1, MOST_CLASSES), Rng::with_seed(seed));
@@ -85,6 +87,7 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
 struct Namer<'a> {
     tree: &'a Tree,
     classes: HashMap<Id, u64>,
+    resized: HashSet<Id>,
 }
 
 impl<'a> Namer<'a> {
@@ -94,21 +97,29 @@ impl<'a> Namer<'a> {
             Change::Name(naming) => {
                 let class = class_of(naming.to.as_ref().or(naming.from.as_ref()));
                 self.classes.insert(naming.id, class);
-                return Some((Step::Name(naming.verb), class));
+                return Some((Step::Name(naming.verb), class, false));
             }
             Change::Edit(id, Edit::Write { offset, data }) => {
                 (Step::Write { can_tear: offset % SECTOR + data.len() as u64 > SECTOR }, id)
             }
             Change::Edit(id, Edit::Resize(_) | Edit::Punch(_)) => (Step::Resize, id),
             Change::Sync { id, .. } | Change::FailWriteback(id) => (Step::Sync, id),
-            Change::SyncAll => return Some((Step::Sync, 0)),
+            Change::SyncAll => {
+                self.resized.clear();
+                return Some((Step::Sync, 0, false));
+            }
             Change::Restart(tree) => {
-                (self.tree, self.classes) = (tree, HashMap::new());
-                return Some((Step::Other, 0));
+                (self.tree, self.classes, self.resized) = (tree, HashMap::new(), HashSet::new());
+                return Some(NO_STEP);
             }
             _ => return None,
         };
         let first = || class_of(self.tree.get(*id).and_then(|inode| inode.place.as_ref()));
-        Some((step, *self.classes.entry(*id).or_insert_with(first)))
+        let was_resized = match step {
+            Step::Resize => !self.resized.insert(*id),
+            Step::Sync => self.resized.remove(id),
+            _ => self.resized.contains(id),
+        };
+        Some((step, *self.classes.entry(*id).or_insert_with(first), was_resized))
     }
 }

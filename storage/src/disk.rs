@@ -63,7 +63,7 @@ pub(crate) struct UnsyncedEdit {
     pub is_strangers: bool,
 }
 
-/// How far ext4 has to commit its log for a sync of one inode.
+/// How far ext4 has to commit its log for a sync of one file. For a folder it commits all.
 #[derive(Clone, Copy, Default)]
 struct Commits {
     for_fdatasync: Position,
@@ -148,7 +148,10 @@ impl Disk {
         let mut names = Vec::from_iter(self.in_folder.get(&id).into_iter().flatten().copied());
         let Commits { for_fdatasync, for_fsync } =
             self.commits.get(&id).copied().unwrap_or_default();
-        self.committed = self.committed.max(if data_only { for_fdatasync } else { for_fsync });
+        self.committed = match self.durable.get(id).is_some_and(Inode::is_folder) {
+            true => self.position,
+            false => self.committed.max(if data_only { for_fdatasync } else { for_fsync }),
+        };
         if self.persistence == Persistence::Ext4 {
             names.extend(self.names.range(..=self.committed).map(|(position, _)| *position));
         }
@@ -207,7 +210,6 @@ impl Disk {
         for (place, _) in naming.assignments() {
             needs.extend(self.last_on.insert(place.clone(), position));
             self.in_folder.entry(place.folder).or_default().insert(position);
-            self.note_metadata(place.folder, true);
         }
         // Only an empty folder can be removed or replaced.
         let removed = match naming.verb {

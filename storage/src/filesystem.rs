@@ -153,12 +153,12 @@ impl FileSystem {
 
     /// The numbers of a file's pages that have unsynced writes.
     pub fn dirty_pages(&mut self, id: Id) -> BTreeSet<u64> {
-        self.journal.cut(Nanos::MAX).dirty_pages(id)
+        self.journal.latest().dirty_pages(id)
     }
 
     /// Has programs see what the disk holds of a file, or is about to.
     pub fn evict(&mut self, id: Id) {
-        if let Some(contents) = self.journal.cut(Nanos::MAX).contents_of(id) {
+        if let Some(contents) = self.journal.latest().clone().contents_of(id) {
             self.tree.update(id, |inode| inode.contents = contents);
         }
     }

@@ -113,6 +113,15 @@ impl<'a> Splitter<'a> {
         self.names.insert(position, piece);
     }
 
+    /// Whether the file has since been renamed over another, for good.
+    fn has_replaced_since(&self, id: Id, position: Position) -> bool {
+        let renamed = self.disk.files.get(&id).and_then(|file| file.renamed.as_ref());
+        renamed.is_some_and(|(at, naming)| {
+            let replaces = naming.verb == Verb::Rename && naming.displaced.is_some();
+            replaces && (position..=self.disk.committed).contains(at)
+        })
+    }
+
     fn add_edit(&mut self, id: Id, unsynced: &'a UnsyncedEdit) {
         let (position, first) = (unsynced.position, self.pieces.len());
         let mut file = self.files.remove(&id).unwrap_or_else(|| {
@@ -170,8 +179,10 @@ impl<'a> Splitter<'a> {
             if appends {
                 let needs = file.last_length.into_iter().chain(self.last_logged).collect();
                 let effect = Effect::Length { id, from: file.length, to: part.end };
-                (file.length, file.last_length) =
-                    (part.end, Some(self.push(position, effect, needs)));
+                let piece = self.push(position, effect, needs);
+                self.pieces[piece].is_certain =
+                    self.is_ext4 && self.has_replaced_since(id, position);
+                (file.length, file.last_length) = (part.end, Some(piece));
             }
         }
     }

@@ -14,6 +14,8 @@ use crate::{
 
 /// A write that is torn in more places counts as torn in this many.
 const MOST_RUNS: usize = 3;
+/// So that a summary fits one frame.
+const MOST_HARMS: usize = 1_024;
 
 impl Crash<'_> {
     /// `tree` is this crash's own.
@@ -33,6 +35,15 @@ impl Crash<'_> {
             };
             let place = place.or_else(|| self.disk.durable.get(id)?.place.as_ref());
             let class = *classes.entry(id).or_insert_with(|| class_of(place));
+            let is_name = matches!(piece.effect, Effect::Name(_));
+            let shows = if is_name {
+                place.is_some_and(|it| tree.get(it.folder).is_some())
+            } else {
+                tree.get(id).is_some()
+            };
+            if !shows {
+                continue;
+            }
             let own = runs.entry((piece.position, sort, class)).or_default();
             if own.last() != Some(is_lost) && own.len() < MOST_RUNS {
                 own.push(*is_lost);
@@ -40,6 +51,9 @@ impl Crash<'_> {
         }
         let sorts =
             BTreeSet::from_iter(runs.into_iter().map(|((_, sort, class), it)| (sort, class, it)));
+        let harms = sorts.iter().filter(|(.., runs)| runs.contains(&true));
+        let harms = harms.map(|(sort, class, runs)| hash((sort, class, runs.len() > 1)));
+        let harms = BTreeSet::from_iter(harms).into_iter().take(MOST_HARMS).collect();
         let first_lost = self.is_lost.iter().position(|is_lost| *is_lost);
         let outlived_a_sync =
             first_lost.is_some_and(|it| self.pieces[it].position < self.disk.last_sync);
@@ -48,6 +62,7 @@ impl Crash<'_> {
             digest: tree.digest(),
             lost: self.lost(),
             shape: hash((sorts, outlived_a_sync)),
+            harms,
             suspicion: 2 * u8::from(outlived_a_sync) + u8::from(was_overtaken),
         }
     }

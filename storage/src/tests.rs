@@ -193,6 +193,13 @@ fn on_ext4_the_sync_of_an_overwrite_commits_nothing_else() {
 }
 
 #[test]
+fn on_ext4_the_sync_of_any_folder_saves_all_names_and_the_length_of_a_replacement() {
+    assert_eq!(states(Ext4, "mkdir d; create d/a; fsync "), ["d/a= d="]);
+    let script = "create a; sync; create t; write t 0 nn; rename t a; fsync ";
+    assert_eq!(states(Ext4, script), ["a=02", "a=n2"]);
+}
+
+#[test]
 fn a_stranger_saves_its_own_changes_and_nothing_else() {
     assert_eq!(
         states(Posix, "!create a; !write a 0 s; write a 0 t; !fsync a; !sync"),

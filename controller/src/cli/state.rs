@@ -28,13 +28,19 @@ pub struct Arguments {
     /// Which scenario or arm, if several have a failing crash state
     #[arg(long, value_name = "ID")]
     scenario: Option<String>,
+    /// Which of its failing states, if it has several
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    number: usize,
     /// A new or empty folder, which gets a data folder for each node
     #[arg(long, value_name = "FOLDER")]
     to: PathBuf,
 }
 
-pub fn run(Arguments { folder, scenario, to }: &Arguments, output: Output) -> Result<Outcome> {
-    let mut saved = Session::open(folder)?.folder.crash_states();
+pub fn run(
+    Arguments { folder, scenario, number, to }: &Arguments,
+    output: Output,
+) -> Result<Outcome> {
+    let mut saved = Session::open(folder)?.folder.crash_states(*number);
     let all = list(saved.keys());
     saved.retain(|id, _| {
         scenario.as_ref().is_none_or(|it| it == id || id.split('/').next() == Some(it))
@@ -42,7 +48,7 @@ pub fn run(Arguments { folder, scenario, to }: &Arguments, output: Output) -> Re
     let (1, Some((_, archives))) = (saved.len(), saved.pop_first()) else {
         bail!(match all.is_empty() {
             true => UserError::new(
-                format!("{} holds no failing crash state", folder.display()),
+                format!("{} holds no failing crash state {number}", folder.display()),
                 "one is saved when a scenario with a power loss on every node fails on a journalled volume",
             ),
             false => UserError::new(

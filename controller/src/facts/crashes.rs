@@ -21,12 +21,20 @@ pub enum Aim {
     /// An early state that has lost nothing. If it fails, the others would say nothing.
     Control,
     Search,
-    /// The same again, because the nodes did not serve.
+    /// A failing state again, with new clients. Only such a trial is a witness, since a slow host or
+    /// a client that remembers a later state can fail any other.
     Confirm,
     /// A failing state with fewer losses.
     Reduce,
     /// The cut of a failing state, under the model of ext4.
     Compare,
+}
+
+impl Aim {
+    /// Whether the nodes get all of `recover_within`. A hang would cost that at every step.
+    pub fn is_patient(self) -> bool {
+        matches!(self, Self::Control | Self::Confirm)
+    }
 }
 
 /// One start of all nodes on one crash state.
@@ -44,13 +52,17 @@ pub struct Recovery {
 }
 
 /// Why the nodes did not all serve and agree.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Trouble {
     pub cause: String,
     /// Nodes that served went on differing.
     pub diverged: bool,
     /// The nodes that serve may be behind one that does not, so no key was read.
     pub may_lag: bool,
+    /// A node had ended.
+    pub has_exit: bool,
+    /// The nodes were given less than `recover_within`, and used it up.
+    pub is_hasty: bool,
     /// The end of the nodes' output, each line with its time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_lines: Vec<(NodeId, Nanos, String)>,

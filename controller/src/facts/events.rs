@@ -110,8 +110,15 @@ pub enum Fact {
     Exploring,
     /// The run had a power loss on journalled volumes, and there is no use in other crash states.
     NotExplored { cause: String },
-    /// What the state of this trial has lost. If it `is_saved`, its files are among the artifacts.
-    StateExplained { trial: usize, losses: Vec<String>, is_minimal: bool, is_saved: bool },
+    /// What the state of this trial has lost, and the one before it if it is a second crash.
+    /// If it `is_saved`, its files are among the artifacts.
+    StateExplained {
+        trial: usize,
+        losses: Vec<String>,
+        earlier_losses: Vec<String>,
+        is_minimal: bool,
+        is_saved: bool,
+    },
     /// How many states the search tried, and why it could not go on, if it could not.
     Explored { states: usize, cut_short: Option<String> },
     /// A node's volume is gone, so what the run shows is not the system's doing.

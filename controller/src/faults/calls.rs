@@ -17,6 +17,7 @@ use crate::{
 };
 
 const HANDLING: Properties = Properties::of("fault-handling");
+const LIE: Properties = Properties { fakes_syncs: true, ..HANDLING };
 const TIMING: Properties = Properties::of("timing");
 const FAIL: Properties =
     Properties { availability: Availability::MayStop, exits: Exits::AfterAnError, ..HANDLING };
@@ -30,11 +31,7 @@ pub const KINDS: &[Kind] = &[
         "Make a running program's syscalls report an error",
     ),
     Kind::of::<Options<Slow>>(&["slow"], &TIMING, "Make its syscalls return late"),
-    Kind::of::<Options<Lie>>(
-        &["lie"],
-        &HANDLING,
-        "Make its sync calls report success without running",
-    ),
+    Kind::of::<Options<Lie>>(&["lie"], &LIE, "Make its sync calls report success without running"),
     Kind::of::<Options<ShortWrite>>(
         &["short-write"],
         &HANDLING,

@@ -129,8 +129,11 @@ fn refutes(run: &JudgedRun, category: Category) -> bool {
     let best = run.checks.iter().map(|check| relevance(check, None, category));
     let best = best.fold(Relevance::Loose, Relevance::max);
     run.checks.iter().any(|check| {
-        let bears =
-            |anomaly| is_plans_own(check) || relevance(check, Some(anomaly), category) >= best;
+        // A crash state has the model and the level of the checker that failed it.
+        let is_checked = check.model.is_some() && of_checker(check).contains(&category);
+        let bears = |anomaly| {
+            is_plans_own(check) || is_checked || relevance(check, Some(anomaly), category) >= best
+        };
         check.anomalies.iter().any(bears)
     })
 }

@@ -180,7 +180,9 @@ fn blame(
     } else if clean >= SECOND_DRIVER_RUNS {
         let gone = format!("is gone in {clean} runs with the second");
         (Blame::Harness, format!("It recurs with the first driver, and {gone}."))
-    } else if shown.anomalies().all(Anomaly::is_of_nodes) {
+    } else if shown.anomalies().all(Anomaly::is_of_nodes)
+        || shown.violations().flat_map(|it| &it.crash_state).any(|state| state.has_exit)
+    {
         let evidence =
             "It recurs, and the nodes' own output or exit shows it, with no driver in between.";
         (Blame::Sut, evidence.into())

@@ -76,6 +76,8 @@ pub struct JudgedRun {
 pub struct Roles {
     faults: Vec<JudgedFault>,
     leaders: Vec<(Nanos, NodeId, u64)>,
+    /// Later operations are on crash states, whose leaders are not on record.
+    end: Nanos,
 }
 
 impl Roles {
@@ -89,7 +91,8 @@ impl Roles {
     pub fn term_led(&self, operation: &Operation) -> Option<u64> {
         let (_, leader, term) =
             self.leaders.iter().rfind(|(since, ..)| *since <= operation.invoke_ts)?;
-        (operation.node_seen.as_deref() == Some(leader)).then_some(*term)
+        (operation.node_seen.as_deref() == Some(leader) && operation.invoke_ts < self.end)
+            .then_some(*term)
     }
 
     pub fn leader_changed(&self) -> bool {
@@ -207,7 +210,7 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     let faults = judge_faults(&scenario.faults, &facts);
     let leaders = facts.leaders().filter(|_| facts.nodes().len() > 1);
     let leaders = leaders.map(|(at, node, term)| (at, node.clone(), term)).collect();
-    let roles = Roles { faults: faults.clone(), leaders };
+    let roles = Roles { faults: faults.clone(), leaders, end: facts.end() };
     let figures = Vec::from_iter(earlier.iter().map(|run| &run.figures));
     let view =
         RunView { workload: &scenario.workload, facts: &facts, faults: &faults, earlier: &figures };
@@ -227,8 +230,9 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         result.map_or_else(|error| check_errors.push(error), |check| checks.push(check));
     }
     checks.extend(crash_states::judge(&scenario, &facts));
-    if facts.time_of(|fact| matches!(fact, Fact::VolumeLost { .. })).is_some() {
+    if let Some(lost) = facts.events.iter().find(|it| matches!(it.fact, Fact::VolumeLost { .. })) {
         checks.clear();
+        cut_short.get_or_insert(lost.fact.to_string());
     }
     let is_baseline = purpose == Purpose::Baseline && cut_short.is_none();
     let by_oracle =

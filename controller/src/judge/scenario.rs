@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{
     audits::{self, Audit},
+    crash_states,
     finding::{self, Blame, Finding},
     one_run::JudgedRun,
     schedule::{Retests, first_violation, left_out, made_for, missing, next_run},
@@ -301,7 +302,11 @@ fn by_budget<'a>(
         Some(_) => format!("a count of {}", counts.fold(0, u64::saturating_add)),
         None => format!("{operations} operations"),
     };
-    let passed = format!("no violation in {extent} over {lasted}; {faults}");
+    let states = match runs.iter().map(|run| crash_states::count(&run.checks)).sum() {
+        0_u64 => String::new(),
+        count => format!("; crash states recovered: {count}"),
+    };
+    let passed = format!("no violation in {extent} over {lasted}; {faults}{states}");
     let is_serious = planned.claims.iter().any(|claim| claim.category.is_serious());
     if tier == Tier::Smoke {
         decision(Verdict::PassSmoke, passed)

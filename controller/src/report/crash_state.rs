@@ -9,20 +9,26 @@ use crate::{
 
 /// What the power loss did, whether ext4 could do that too, and whose fault it is.
 pub fn sentences(state: &CrashWitness, anomaly: &Anomaly) -> Vec<String> {
-    let CrashWitness { persistence, lost, losses, is_minimal, ext4, .. } = state;
+    let CrashWitness { persistence, lost, losses, earlier_losses, is_minimal, ext4, .. } = state;
     let which = match state.is_second_crash {
-        true => "The nodes recover from the first power loss, and the power fails again. That",
+        true => "The nodes recover from that, and the power fails again. The second loss",
         false => "The power loss",
     };
-    let mut lines = vec![match (lost, is_minimal) {
+    let mut lines =
+        Vec::from_iter(state.is_second_crash.then(|| match earlier_losses.is_empty() {
+            true => "The power fails a first time.".into(),
+            false => format!("The first power loss did this, under the {persistence} model:"),
+        }));
+    lines.extend(earlier_losses.iter().cloned());
+    lines.push(match (lost, is_minimal) {
         (0, _) => format!("{which} needs to lose nothing: a crash at that instant is enough."),
         (_, true) => format!("{which} needs to do only this, under the {persistence} model:"),
         (_, false) => {
             format!("{which} did this, under the {persistence} model. Less may be enough:")
         }
-    }];
+    });
     lines.extend(losses.iter().cloned());
-    if *lost == 0 {
+    if *lost == 0 && earlier_losses.is_empty() {
         return lines;
     }
     lines.extend(match ext4 {
@@ -49,6 +55,10 @@ pub fn sentences(state: &CrashWitness, anomaly: &Anomaly) -> Vec<String> {
 }
 
 /// Writes the state into a folder.
-pub fn command(session: &str, scenario: &str) -> String {
-    format!("landfall state {} --scenario {scenario} --to crash-state", shell_word(session))
+pub fn command(session: &str, scenario: &str, state: &CrashWitness) -> String {
+    let which = match state.number {
+        1 => "--to crash-state".into(),
+        number => format!("--number {number} --to crash-state-{number}"),
+    };
+    format!("landfall state {} --scenario {scenario} {which}", shell_word(session))
 }

@@ -84,9 +84,18 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
         details.push(format!("{}: {}{blame}", judged.id, judged.reason));
         let proven = judged.faults.iter().filter(|fault| fault.proven && is_few);
         details.extend(proven.map(|fault| format!("    {}", evidence::sentence(fault))));
-        if let Some(run) = judged.deciding()
-            && let Some(violation) = run.violations().next()
-        {
+        let Some(run) = judged.deciding() else { continue };
+        // The first violation, and the first on each further crash state.
+        let mut shown = Vec::from_iter(run.violations());
+        shown.dedup_by(|next, last| {
+            let [next, last] = [next, last].map(|it| it.crash_state.as_ref().map(|it| it.number));
+            next.is_none() || next == last
+        });
+        for violation in shown {
+            let further = violation.crash_state.iter().filter(|state| state.number > 1);
+            details.extend(
+                further.map(|it| format!("    Crash state {}: {}", it.number, violation.anomaly)),
+            );
             let mut rows = evidence::operation_rows(violation, run);
             let needs_words = rows.is_empty() || violation.key.is_null();
             if !rows.is_empty() {
@@ -94,7 +103,7 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
             }
             let told = joined(violation.explanation.last().filter(|_| needs_words), "");
             let state = violation.crash_state.iter().flat_map(|state| {
-                let command = crash_state::command(&folder.to_string_lossy(), &judged.id);
+                let command = crash_state::command(&folder.to_string_lossy(), &judged.id, state);
                 let sentences = crash_state::sentences(state, &violation.anomaly);
                 sentences.into_iter().chain(state.is_saved.then_some(command))
             });

@@ -201,12 +201,13 @@ fn fault_details(page: &mut Page, fault: &JudgedFault) {
     });
 }
 
-/// At most so many of each anomaly.
+/// At most so many of each anomaly, in the run itself and on each crash state.
 fn counterexamples(page: &mut Page, run: &JudgedRun, most: usize) {
     let mut shown = Vec::new();
     for violation in run.violations() {
-        shown.push(&violation.anomaly);
-        if shown.iter().filter(|anomaly| ***anomaly == violation.anomaly).count() > most {
+        let sort = (&violation.anomaly, violation.crash_state.as_ref().map(|state| state.number));
+        shown.push(sort);
+        if shown.iter().filter(|it| **it == sort).count() > most {
             continue;
         }
         let show = |page: &mut Page| {
@@ -219,7 +220,7 @@ fn counterexamples(page: &mut Page, run: &JudgedRun, most: usize) {
                     page.paragraph(
                         "In the session's folder, this writes out the nodes' files in that state:",
                     );
-                    page.code(&crash_state::command(".", scenario));
+                    page.code(&crash_state::command(".", scenario, state));
                 }
             }
             page.table(OPERATION_HEADER, operation_rows(violation, run));

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     io::Write,
     ops::{Range, RangeInclusive},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -23,7 +24,7 @@ use crate::{
     base::NodeId,
     facts::{Fact, Recovery, Trial, Trouble},
     plan::Scenario,
-    runtime::{interrupt, side_by_side},
+    runtime::{Done, beside, interrupt, side_by_side},
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -32,7 +33,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// a later state may never be served, and so they are replaced after this long.
 const KEPT_CLIENTS_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a node that has ended, in a plan that starts such nodes again.
-const MOST_RESTARTS: u32 = 2;
+const MOST_RESTARTS: u32 = 5;
+const RESTART_INTERVAL: Duration = Duration::from_millis(10);
+/// Nodes that need more than this, beyond so many times their slowest recovery, are suspected of hanging.
+const SPARE_TIME: Duration = Duration::from_millis(500);
+const SLOWDOWN: u32 = 3;
 const LINES_KEPT: usize = 6;
 
 /// One crash state of every node, at one instant on the controller's clock.
@@ -40,6 +45,8 @@ const LINES_KEPT: usize = 6;
 pub struct ClusterCrash {
     pub journal: usize,
     pub cut: Nanos,
+    /// The run had a power loss then. All nodes stood still, so the clocks' error does not matter.
+    pub is_at_loss: bool,
     pub persistence: Persistence,
     pub loss: Loss,
     pub seed: u64,
@@ -54,6 +61,8 @@ pub struct CrashLab<'a> {
     /// As they are at the start, so that a time names the same cut throughout.
     clocks: BTreeMap<NodeId, ClockMap>,
     pinned: BTreeMap<NodeId, PinnedClient<'a>>,
+    /// Of the recoveries that succeeded.
+    slowest: Duration,
 }
 
 /// Unwraps the reply that belongs to a request.
@@ -72,7 +81,14 @@ impl<'a> CrashLab<'a> {
         let nodes = cluster.plan.nodes.iter();
         let clocks =
             nodes.map(|node| (node.clone(), cluster.fleet.host_of(node).clock())).collect();
-        Self { cluster, clients, scenario, clocks, pinned: BTreeMap::new() }
+        Self {
+            cluster,
+            clients,
+            scenario,
+            clocks,
+            pinned: BTreeMap::new(),
+            slowest: Duration::ZERO,
+        }
     }
 
     pub fn now(&self) -> Nanos {
@@ -157,12 +173,13 @@ impl<'a> CrashLab<'a> {
         Ok(all)
     }
 
-    /// Puts each node's files in the session.
-    pub fn save(&self, crash: &ClusterCrash) -> Result<()> {
+    /// Puts each node's files in the session. The run's findings are numbered from 1.
+    pub fn save(&self, crash: &ClusterCrash, number: usize) -> Result<()> {
         self.load(crash)?;
         let files = &self.cluster.recorder.files;
         for node in &self.cluster.plan.nodes {
-            let (mut archive, mut length) = (files.access.replace(&files.crash_state(node))?, 0);
+            let (mut archive, mut length) =
+                (files.access.replace(&files.crash_state(number, node))?, 0);
             loop {
                 expect!(self.ask(node, CrashRequest::Archive(length))?, CrashReply::Bytes(page));
                 let page = BASE64_STANDARD.decode(page)?;
@@ -177,32 +194,31 @@ impl<'a> CrashLab<'a> {
     }
 
     /// Starts the nodes on the state, has them take a write, and reads every key. `lost` is for the
-    /// record. `sets_up` is for a state from before the driver had set its keys up.
+    /// record. `sets_up` is for a state from before the driver had set its keys up. Unless it `is_patient`,
+    /// the nodes get only a few times as long as they have needed before.
     pub fn recover(
         &mut self,
         crash: &ClusterCrash,
         lost: usize,
         sets_up: bool,
+        is_patient: bool,
     ) -> Result<Recovery> {
         let LiveCluster { recorder, fleet, .. } = self.cluster;
         self.load(crash)?;
         recorder.take_diverted();
         self.cluster.forget_leader();
         self.cluster.start()?;
-        let deadline = fleet.after(self.scenario.recover_within);
-        let trouble = match self.await_service(deadline, sets_up)? {
-            Some(cause) => {
-                Some(Trouble { cause, diverged: false, may_lag: true, last_lines: Vec::new() })
-            }
-            None => await_agreement(
-                self.cluster,
-                self.clients,
-                &mut self.pinned,
-                self.scenario,
-                deadline,
-            )
-            .err(),
-        };
+        let (cluster, gave_up) =
+            (self.cluster, AtomicBool::new(self.scenario.restart_after.is_none()));
+        let (began, most) = (fleet.now(), self.scenario.recover_within);
+        let limit = if is_patient { most } else { most.min(SPARE_TIME + SLOWDOWN * self.slowest) };
+        let supervise = |done: &Done| restart_ended_nodes(cluster, done, &gave_up);
+        let (supervised, trouble) =
+            beside(fleet.clock, supervise, || self.try_nodes(limit, sets_up, &gave_up));
+        let (trouble, took) = (supervised.and(trouble)?, Duration::from_nanos(fleet.now() - began));
+        if trouble.is_none() {
+            self.slowest = self.slowest.max(took);
+        }
         let (mut stopped, nodes) = (recorder.exited(), &self.cluster.plan.nodes);
         // This also lets their last lines arrive.
         self.halt()?;
@@ -210,11 +226,12 @@ impl<'a> CrashLab<'a> {
         ensure!(!recorder.driver_broke(), "the driver went wrong");
         let diverted = recorder.take_diverted();
         let trouble = trouble.map(|trouble| {
+            let (has_exit, is_hasty) = (!stopped.is_empty(), took >= limit && limit < most);
             let node = stopped.pop_first().map_or(nodes[0].clone(), |(node, _)| node);
             let mut last_lines = diverted.lines;
             last_lines.retain(|(writer, _, text)| *writer == node && !text.trim().is_empty());
             last_lines.drain(..last_lines.len().saturating_sub(LINES_KEPT));
-            Trouble { last_lines, ..trouble }
+            Trouble { has_exit, is_hasty, last_lines, ..trouble }
         });
         let ClusterCrash { cut, persistence, loss, .. } = *crash;
         Ok(Recovery { cut, persistence, loss, lost, operations: diverted.operations, trouble })
@@ -224,11 +241,30 @@ impl<'a> CrashLab<'a> {
         self.pinned = self.clients.one_for_each_node();
     }
 
-    /// Says why not, if a node does not serve.
-    fn await_service(&mut self, deadline: Nanos, sets_up: bool) -> Result<Option<String>> {
+    fn try_nodes(
+        &mut self,
+        limit: Duration,
+        sets_up: bool,
+        gave_up: &AtomicBool,
+    ) -> Result<Option<Trouble>> {
+        let deadline = self.cluster.fleet.after(limit);
+        if let Some(cause) = self.await_service(limit, sets_up, gave_up)? {
+            return Ok(Some(Trouble { cause, may_lag: true, ..Trouble::default() }));
+        }
+        Ok(await_agreement(self.cluster, self.clients, &mut self.pinned, self.scenario, deadline)
+            .err())
+    }
+
+    /// Says why not, if a node does not serve. Once `gave_up` is set, one that has ended stays down.
+    fn await_service(
+        &mut self,
+        limit: Duration,
+        sets_up: bool,
+        gave_up: &AtomicBool,
+    ) -> Result<Option<String>> {
         let LiveCluster { recorder, fleet, plan, .. } = self.cluster;
-        let (began, mut restarts) = (fleet.now(), 0);
-        let mut replace_at = fleet.after(KEPT_CLIENTS_TIMEOUT);
+        let (began, deadline) = (fleet.now(), fleet.after(limit));
+        let mut replace_at = fleet.after(KEPT_CLIENTS_TIMEOUT.min(limit / 2));
         loop {
             if self.pinned.is_empty() || fleet.now() >= replace_at {
                 replace_at = if self.pinned.is_empty() { replace_at } else { Nanos::MAX };
@@ -245,16 +281,13 @@ impl<'a> CrashLab<'a> {
             }
             let Err((node, error)) = ready else { return Ok(None) };
             recorder.note_error(&node, &error);
-            if let Some((node, exit)) = recorder.exited().pop_first() {
-                if self.scenario.restart_after.is_none() || restarts == MOST_RESTARTS {
-                    return Ok(Some(format!("{node} {exit} at its start")));
-                }
-                restarts += 1;
-                self.ask(&node, CrashRequest::Halt)?;
-                fleet.host_of(&node).ask(|agent| agent.start_node(&node, None))?;
+            if gave_up.load(Relaxed)
+                && let Some((node, exit)) = recorder.exited().pop_first()
+            {
+                return Ok(Some(format!("{node} {exit} at its start")));
             }
             if fleet.now() >= deadline || recorder.driver_broke() {
-                let limit = humantime::format_duration(self.scenario.recover_within);
+                let limit = humantime::format_duration(limit);
                 return Ok(Some(format!(
                     "{node} did not serve within {limit} ({})",
                     error.message
@@ -271,9 +304,17 @@ impl<'a> CrashLab<'a> {
     }
 
     fn state_of(&self, crash: &ClusterCrash, node: &NodeId) -> CrashState {
-        let ClusterCrash { journal, cut, persistence, loss, seed, .. } = *crash;
+        let ClusterCrash { journal, cut, is_at_loss, persistence, loss, seed, .. } = *crash;
         let (cut, kept) = (self.clocks[node].to_agent(cut), crash.kept.get(node).cloned());
-        CrashState { journal, cut, persistence, loss, seed, kept: kept.unwrap_or_default() }
+        CrashState {
+            journal,
+            cut,
+            is_at_loss,
+            persistence,
+            loss,
+            seed,
+            kept: kept.unwrap_or_default(),
+        }
     }
 
     fn ask(&self, node: &NodeId, request: CrashRequest) -> Result<CrashReply> {
@@ -296,4 +337,22 @@ impl<'a> CrashLab<'a> {
         });
         Ok(replies.into_iter().collect::<Result<Vec<_>>>()?.concat())
     }
+}
+
+/// As a service manager would, but at once. Sets `gave_up` when one node has ended too often.
+fn restart_ended_nodes(cluster: &LiveCluster, done: &Done, gave_up: &AtomicBool) -> Result<()> {
+    let mut restarts = BTreeMap::<NodeId, u32>::new();
+    while !gave_up.load(Relaxed) && done.outlasts(RESTART_INTERVAL) {
+        let Some((node, _)) = cluster.recorder.exited().pop_first() else { continue };
+        let count = restarts.entry(node.clone()).or_default();
+        *count += 1;
+        if *count > MOST_RESTARTS {
+            gave_up.store(true, Relaxed);
+        } else {
+            let host = cluster.fleet.host_of(&node);
+            host.ask(|agent| agent.crashes(&node, CrashRequest::Halt))?;
+            host.ask(|agent| agent.start_node(&node, None))?;
+        }
+    }
+    Ok(())
 }

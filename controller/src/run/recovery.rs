@@ -85,7 +85,7 @@ pub fn await_agreement(
     if let Some(key) = diverged_on {
         cluster.recorder.record(Fact::Differed { key });
     }
-    Err(Trouble { cause, diverged, may_lag, last_lines: Vec::new() })
+    Err(Trouble { cause, diverged, may_lag, ..Trouble::default() })
 }
 
 impl FinalReads<'_, '_> {

@@ -10,6 +10,7 @@ mod tests;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
+use landfall_protocol::Filesystem;
 use serde::Deserialize;
 
 pub use self::{explorer::explore, manifest::manifest_for, runner::Runner};
@@ -60,13 +61,18 @@ impl Session {
             bail!(UserError::new(cause, "use a release that reads it"));
         }
         let manifest: Manifest = folder.read("session.json")?.context("session.json is gone")?;
-        let plan = load_plan_copy(&folder.path("plan.toml"), &manifest.plan_home)?;
+        let mut plan = load_plan_copy(&folder.path("plan.toml"), &manifest.plan_home)?;
         // Limits that were moved after the run would judge nothing.
         if sha256(plan.text.as_bytes())? != manifest.plan_sha256 {
             let cause = format!("{} has changed since the run", folder.path("plan.toml").display());
             bail!(UserError::new(cause, "put it back; to settle an audit, use `report --settle`"));
         }
         secrets::learn(&plan.text);
+        if manifest.format == 1 {
+            // Its runs had no journalled volume.
+            let volumes = plan.scenarios.iter_mut().filter_map(|it| it.volume.as_mut());
+            volumes.filter(|it| it.is_journalled()).for_each(|it| it.filesystem = Filesystem::Ext4);
+        }
         folder.check_inventory(manifest.format > 1)?;
         let mut session = Self { folder: folder.into(), plan: plan.into(), manifest };
         for (id, reasons) in session.folder.read::<Settlements>(SETTLED)?.unwrap_or_default() {

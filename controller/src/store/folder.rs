@@ -27,7 +27,7 @@ use crate::{
 /// The audit log of a run's private agent. Only root can read it until the session ends.
 const REQUESTS: &str = "requests.jsonl";
 
-/// What comes before and after a node's name, for its files in a failing crash state.
+/// What comes before a finding's number and after a node's name, for its files in a failing crash state.
 const CRASH_STATE: (&str, &str) = ("state-", ".tar.gz");
 
 pub struct Folder {
@@ -107,13 +107,14 @@ impl Folder {
         self.inventory().contains_key(&format!("artifacts/{}/events.jsonl", files.name))
     }
 
-    /// By scenario or arm, the archive of each node in its failing crash state.
-    pub fn crash_states(&self) -> BTreeMap<String, BTreeMap<NodeId, PathBuf>> {
+    /// By scenario or arm, the archive of each node in the failing crash state of this number.
+    pub fn crash_states(&self, number: usize) -> BTreeMap<String, BTreeMap<NodeId, PathBuf>> {
         let mut saved = BTreeMap::<_, BTreeMap<_, _>>::new();
         for path in self.inventory().keys() {
             let parse = || {
                 let (run, file) = path.strip_prefix("artifacts/")?.rsplit_once('/')?;
                 let node = file.strip_prefix(CRASH_STATE.0)?.strip_suffix(CRASH_STATE.1)?;
+                let node = node.strip_prefix(&format!("{number}-"))?;
                 Some((run.rsplit_once('/')?.0, Some(node).filter(|it| !it.starts_with('.'))?))
             };
             if let Some((scenario, node)) = parse() {
@@ -257,8 +258,8 @@ impl RunFiles {
         self.artifact("states.jsonl")
     }
 
-    pub fn crash_state(&self, node: &str) -> PathBuf {
-        self.artifact(&format!("{}{node}{}", CRASH_STATE.0, CRASH_STATE.1))
+    pub fn crash_state(&self, number: usize, node: &str) -> PathBuf {
+        self.artifact(&format!("{}{number}-{node}{}", CRASH_STATE.0, CRASH_STATE.1))
     }
 
     /// Holds each client's latest call from before it is made, and each file's length. It is removed

@@ -1,6 +1,6 @@
 //! `landfall sweep`, on a server with a flaw that only one moment of its recovery shows, and on Redis.
 
-use std::{env, fs, os::unix::fs::symlink, process::Command};
+use std::{fs, process::Command};
 
 use nix::sys::signal::Signal;
 use regex::Regex;
@@ -15,10 +15,12 @@ const REDIS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/sweep/redi
 /// Interrupted once it has printed a line that matches each of these patterns.
 fn sweep_until(dir: &TestDir, plan: &str, options: &str, patterns: &[&str]) -> Finished {
     let mut command = Command::new(LANDFALL);
-    // A test can put stand-ins for programs in its folder.
-    command.env("PATH", format!("{}:{}", dir.folder.path().display(), env::var("PATH").unwrap()));
     command.current_dir(&dir.folder).args(["sweep", plan, "--out=out", "--json"]);
-    let mut running = Running::start(command.args(options.split(' ')));
+    interrupt_after(command.args(options.split(' ')), patterns)
+}
+
+fn interrupt_after(command: &mut Command, patterns: &[&str]) -> Finished {
+    let mut running = Running::start(command);
     let mut wanted = Vec::from_iter(patterns.iter().map(|it| Regex::new(it).unwrap()));
     running.await_line_where(&format!("each of {patterns:?}"), |line| {
         wanted.retain(|pattern| !pattern.is_match(line));
@@ -58,7 +60,9 @@ fn assert_sound_map(report: &Value) {
 #[ignore = "needs root"]
 fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
     let dir = TestDir::new();
-    fs::write(dir.path("plan.toml"), toy_to_sweep("careless")).unwrap();
+    // The explorer's second crashes would find it at any power loss.
+    let plan = toy_to_sweep("careless") + "\ncrash_states.count = 0";
+    fs::write(dir.path("plan.toml"), plan).unwrap();
     let first = sweep_until(&dir, "plan.toml", "--seed=1 --jobs=1", &[" P1 "]).json();
     let is_found = |phase: &str, syscall: &str, file: &str| {
         let is_it =
@@ -134,10 +138,16 @@ fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
 fn a_sweep_names_the_points_that_its_host_cannot_try() {
     let dir = TestDir::new();
     fs::write(dir.path("plan.toml"), toy_to_sweep("none")).unwrap();
-    symlink("/bin/false", dir.path("mkfs.ext4")).unwrap();
-    let sweep = sweep_until(&dir, "plan.toml", "--seed=1 --jobs=1", &["left out, since"]);
+    let script = r#"mount --bind /dev/null /dev/fuse && mount -o remount,bind,nodev /dev/fuse &&
+        exec "$0" sweep plan.toml --out=out --json --seed=1 --jobs=1"#;
+    let mut command = Command::new("unshare");
+    command.current_dir(&dir.folder).args(["--mount", "sh", "-c", script, LANDFALL]);
+    let sweep = interrupt_after(&mut command, &["left out, since"]);
     assert_eq!(sweep.code, Some(3), "{}", sweep.stdout);
     let headline = sweep.json()["headline"].to_string();
     assert!(headline.contains("points were left out, since this host lacks"), "{headline}");
-    assert!(headline.contains("mkfs.ext4 failed") && !headline.contains("install"), "{headline}");
+    assert!(
+        headline.contains("cannot open /dev/fuse") && headline.contains("real filesystem"),
+        "{headline}"
+    );
 }

@@ -96,7 +96,9 @@ fn a_store_that_never_syncs_is_not_saved_by_a_stranger() {
 #[ignore = "needs root"]
 fn the_correct_store_passes_a_thousand_states() {
     let dir = TestDir::new();
-    assert_passes(&dir, &plan("store.py", &["none"], "crash_states.count = 1000"), 1_000);
+    // A shorter run does not have that many different ones.
+    let plan = plan("store.py", &["none"], "crash_states.count = 1000").replace("1500ms", "6s");
+    assert_passes(&dir, &plan, 1_000);
     let trials = dir.lines("artifacts/S1/run-1/states.jsonl");
     let lossy = trials.iter().filter(|trial| trial["recoveries"][0]["lost"] != 0);
     assert!(lossy.count() > 500 && trials[1..].iter().all(|it| it["recoveries"][1].is_object()));
@@ -166,4 +168,13 @@ fn the_example_server_survives_even_a_crash_in_its_first_start() {
     let dir = TestDir::new();
     assert_passes(&dir, &plan, 60);
     assert_eq!(states_of(&dir)["summary"], "60 of 60 states under the posix model recovered twice");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_power_is_not_cut_while_a_sync_lies() {
+    let lie =
+        r#"{ kind = "lie", target = "n1", path = "{data}/*", at = "1300ms", for = "150ms" }, {"#;
+    let plan = plan("store.py", &["none"], "crash_states.count = 40");
+    assert_passes(&TestDir::new(), &plan.replace("fault = [{", &format!("fault = [{lie}")), 40);
 }

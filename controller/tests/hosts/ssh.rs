@@ -70,6 +70,9 @@ fn the_etcd_example_runs_on_three_hosts_however_each_is_reached() {
         assert!(during.contains(&times[0]) && times[1] < time_of("workload_ended"), "{part}");
     }
     assert!(number(&hosts[2]["clock_error"]) >= 2_000_000, "half its round trip: {hosts:?}");
+    let scenarios = report["scenarios"].as_array().unwrap();
+    let power_loss = scenarios.iter().find(|it| it["id"] == "S5").unwrap()["reason"].to_string();
+    assert!(power_loss.contains("crash states recovered"), "{power_loss}");
     for host in site.hosts() {
         assert_eq!(leftovers(host), "");
         assert!(!host.listens_on(2379));

@@ -33,13 +33,13 @@ def compact(is_restart):
 def serve():
     global flaw
     is_restart = server.LOG.exists()
-    server.LOG.touch()
     if flaw.endswith("-once"):
         marker = Path(arguments[1])
         flaw = "none" if marker.exists() else flaw.removesuffix("-once")
         marker.touch()
-    if flaw != "forgetful":
-        server.values.update(json.loads(line) for line in server.LOG.read_text().splitlines())
+    server.recover()
+    if flaw == "forgetful":
+        server.values.clear()
     if flaw in ("compacting", "careless"):
         compact(is_restart)
     if flaw == "locking":

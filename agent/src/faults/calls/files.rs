@@ -29,11 +29,13 @@ pub fn for_volume(
         (CallEffect::Short { bytes }, _) => FileEffect::Short(*bytes),
         _ => return Ok(None),
     };
+    // After an error the kernel would go on showing the old names.
+    let runs_and_fails = matches!(effect, FileEffect::Fail { run: Some(true), .. });
     let operation = |class: &String| match class.trim().to_ascii_lowercase().as_str() {
         "write" => Some(Operation::Write),
         "sync" => Some(Operation::Sync),
-        "rename" => Some(Operation::Rename),
-        "unlink" => Some(Operation::Unlink),
+        "rename" if !runs_and_fails => Some(Operation::Rename),
+        "unlink" if !runs_and_fails => Some(Operation::Unlink),
         _ => None,
     };
     let Some(operations) = fault.calls.syscalls.iter().map(operation).collect() else {

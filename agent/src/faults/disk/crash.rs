@@ -51,7 +51,7 @@ impl Injector for Crash {
         let Evidence { gaps, caveats, .. } = self.reach()?.check(has_files)?;
         self.volume.collect_mapped_pages()?;
         let (cut, still_frozen) =
-            (monotonic_now(), self.frozen.as_ref().filter(|it| !it.2.has_acted()));
+            (self.volume.now()?, self.frozen.as_ref().filter(|it| !it.2.has_acted()));
         ensure!(still_frozen.is_some(), "the agent was frozen, so the power loss was called off");
         let armed_at = still_frozen.map_or(cut, |(at, ..)| *at);
         let killed = self.freeze.kill()?;

@@ -14,7 +14,7 @@ use crate::{
 const REMEMBERED_FOR: Nanos = 1_000_000_000;
 
 pub struct Callers {
-    target: Cgroup,
+    pub target: Cgroup,
     is_stranger: HashMap<u32, bool>,
     since: Nanos,
 }

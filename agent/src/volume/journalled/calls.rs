@@ -23,6 +23,8 @@ pub struct Write<'a> {
     pub data: &'a [u8],
     /// The kernel writes a mapped page back.
     pub is_of_mapping: bool,
+    /// That mapping is a stranger's.
+    pub is_strangers_page: bool,
     pub is_direct: bool,
 }
 
@@ -105,6 +107,9 @@ impl Live {
 
     fn fate_of_write(&mut self, write: &Write) -> Fate {
         let Write { tid, id, offset, .. } = *write;
+        if write.is_strangers_page {
+            return Fate::default();
+        }
         if !self.faults.concern(Operation::Write) {
             self.mount.last_writes.clear();
             return Fate::default();
@@ -137,7 +142,7 @@ impl Live {
         };
         let (end, length) = (write.range().end, write.data.len() as u64);
         let may_go_on =
-            end.is_multiple_of(PAGE) && (length < PAGE || length > LONGEST_WRITE - PAGE);
+            end.is_multiple_of(PAGE) && !(PAGE..=LONGEST_WRITE - PAGE).contains(&length);
         if may_go_on && !write.is_of_mapping {
             self.mount
                 .last_writes
@@ -176,11 +181,12 @@ impl Live {
                 .with_space(tid, path, |files, at| files.edit_apart(id, &cached, stored, at));
         }
         // A real filesystem has set the page's space aside before the first store.
-        let stamp = self.stamp(0);
+        let stamp = Stamp { is_strangers: write.is_strangers_page, ..self.stamp(0) };
         self.files.edit_apart(id, &cached, stored, stamp)?;
-        if let Some((since, last)) = &mut self.mount.settling {
-            self.files.sync_late(id, *since..=stamp.at, stamp);
-            *last = stamp.at;
+        let settling = self.mount.settling.as_mut().filter(|_| !stamp.is_strangers);
+        if let Some(settling) = settling.filter(|it| !it.complete.contains(&id)) {
+            self.files.sync_late(id, settling.since..=stamp.at, stamp);
+            settling.last = stamp.at;
         }
         Ok(())
     }
@@ -220,14 +226,19 @@ impl Live {
         (tid, id, handle): (u32, Id, u64),
         data_only: bool,
         effect: Option<FileEffect>,
+        was_held: bool,
     ) -> Result<(), Errno> {
         let stamp = self.stamp(tid);
+        self.mount.settling.iter_mut().for_each(|settling| _ = settling.complete.insert(id));
         match effect {
             Some(FileEffect::Lie | FileEffect::Fail { run: Some(false), .. }) => {}
             Some(FileEffect::FailWriteback) => {
                 self.mount.stale.entry(id).or_default().extend(self.files.dirty_pages(id));
                 self.files.fail_writeback(id, stamp);
                 *self.mount.failed_writebacks.entry(id).or_default() += 1;
+            }
+            _ if was_held && self.callers.target.is_frozen() => {
+                self.mount.syncs_at_thaw.push((id, data_only));
             }
             _ => self.files.sync(id, data_only, stamp),
         }
@@ -256,13 +267,9 @@ impl Live {
             false => Fate::default(),
         };
         let stamp = self.stamp(tid);
-        let run = || change(&mut self.files, places, stamp);
         let result = match effect {
-            Some((FileEffect::Fail { errno, run: runs }, _)) => {
-                (runs == Some(true)).then(run);
-                Err(Errno::from_raw(errno))
-            }
-            _ => run(),
+            Some((FileEffect::Fail { errno, .. }, _)) => Err(Errno::from_raw(errno)),
+            _ => change(&mut self.files, places, stamp),
         };
         (result, delays)
     }

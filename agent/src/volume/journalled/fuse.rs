@@ -20,6 +20,7 @@ use fuser::{
     ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs,
     ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
 };
+use landfall_protocol::monotonic_now;
 use landfall_storage::{Attributes, Edit, FileSystem, Id, Inode, PAGE, Place, ROOT, Renaming};
 use libc::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, S_ISGID, S_ISUID, S_IXGRP};
 use nix::errno::Errno;
@@ -122,10 +123,11 @@ impl Live {
         self.refer_to(id)
     }
 
-    fn open(&mut self, id: Id) -> FileHandle {
+    fn open(&mut self, tid: u32, id: Id) -> FileHandle {
+        let is_strangers = self.callers.is_stranger(tid, monotonic_now());
         let failed_writebacks = self.mount.failed_writebacks.get(&id).copied().unwrap_or(0);
         self.mount.last_handle += 1;
-        let handle = Handle { failed_writebacks, ..Handle::default() };
+        let handle = Handle { is_strangers, failed_writebacks, ..Handle::default() };
         self.mount.handles.insert(self.mount.last_handle, handle);
         FileHandle(self.mount.last_handle)
     }
@@ -188,7 +190,7 @@ impl Fuse {
     fn add_open_file(&self, request: &Request, at: Place, new: Attributes, reply: ReplyCreate) {
         let mut live = self.0.lock();
         send!(reply, live.make(request.pid(), at, new, &[]), status => {
-            reply.created(CACHED_FOR, &status, GENERATION, live.open(status.ino.0), OPENED);
+            reply.created(CACHED_FOR, &status, GENERATION, live.open(request.pid(), status.ino.0), OPENED);
         });
     }
 }
@@ -401,8 +403,15 @@ impl Filesystem for Fuse {
         self.0.answer(&mut live, (tid, delays), move |_| send!(reply, result, () => reply.ok()));
     }
 
-    fn open(&self, _: &Request, INodeNo(id): INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        let handle = self.0.lock().open(id);
+    fn open(
+        &self,
+        request: &Request,
+        INodeNo(id): INodeNo,
+        _: OpenFlags,
+        _: bool,
+        reply: ReplyOpen,
+    ) {
+        let handle = self.0.lock().open(request.pid(), id);
         reply.opened(handle, OPENED);
     }
 
@@ -425,7 +434,7 @@ impl Filesystem for Fuse {
         &self,
         request: &Request,
         INodeNo(id): INodeNo,
-        _: FileHandle,
+        FileHandle(handle): FileHandle,
         offset: u64,
         data: &[u8],
         how: WriteFlags,
@@ -445,10 +454,19 @@ impl Filesystem for Fuse {
         }
         let is_of_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
         let is_direct = flags & libc::O_DIRECT != 0 && !is_of_mapping;
-        // Whoever has the kernel write a page back, it holds the target's stores.
+        // Whoever has the kernel write a page back, it holds the stores of whoever mapped it.
+        let is_strangers_page =
+            is_of_mapping && live.mount.handles.get(&handle).is_some_and(|it| it.is_strangers);
         let tid = if is_of_mapping { 0 } else { tid };
-        let (result, delays) =
-            live.write(&Write { tid, id, offset, data, is_of_mapping, is_direct });
+        let (result, delays) = live.write(&Write {
+            tid,
+            id,
+            offset,
+            data,
+            is_of_mapping,
+            is_strangers_page,
+            is_direct,
+        });
         let answer = move |_: &mut Live| send!(reply, result, bytes => reply.written(bytes as u32));
         self.0.answer(&mut live, (tid, delays), answer);
     }
@@ -477,14 +495,15 @@ impl Filesystem for Fuse {
     ) {
         let (mut live, tid) = (self.0.lock(), request.pid());
         let Fate { effect, delays } = live.fate_of_sync(tid, inode.0);
+        let (effect, was_held) = (effect.map(|it| it.0), !delays.is_empty());
         self.0.answer(&mut live, (tid, delays), move |live| {
-            let result = live.sync((tid, inode.0, handle.0), data_only, effect.map(|it| it.0));
+            let result = live.sync((tid, inode.0, handle.0), data_only, effect, was_held);
             send!(reply, result, () => reply.ok());
         });
     }
 
-    fn opendir(&self, _: &Request, INodeNo(id): INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let handle = self.0.lock().open(id);
+    fn opendir(&self, request: &Request, INodeNo(id): INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let handle = self.0.lock().open(request.pid(), id);
         reply.opened(handle, FopenFlags::empty());
     }
 

@@ -1,7 +1,7 @@
 //! The state of a volume that is being served, and what falls due without a request.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     ffi::OsString,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -41,6 +41,8 @@ pub struct Live {
     pub spec: VolumeSpec,
     /// The journals before that of `files`, the run's first.
     pub earlier: Vec<Journal>,
+    /// When it has lost power.
+    pub losses: Vec<Nanos>,
     pub built: Option<Built>,
     pub faults: Faults,
     pub callers: Callers,
@@ -64,15 +66,27 @@ pub struct Mount {
     pub stale: HashMap<Id, BTreeSet<u64>>,
     /// By thread, while a fault on writes is set up.
     pub last_writes: HashMap<u32, LastWrite>,
-    /// When the target's `sync` returned, and when it or one of its pages was last seen.
-    pub settling: Option<(Nanos, Nanos)>,
+    pub settling: Option<Settling>,
+    /// Slow syncs that were answered only so that their callers could freeze. If the power fails
+    /// first, they have saved nothing.
+    pub syncs_at_thaw: Vec<(Id, bool)>,
     held: Vec<Held>,
     connection: Option<OwnedFd>,
+}
+
+/// The time after the target's `sync` in which its mapped pages still arrive.
+pub struct Settling {
+    pub since: Nanos,
+    /// When it or one of its pages was last seen.
+    pub last: Nanos,
+    /// The files that have been synced by themselves since, which waits for their pages.
+    pub complete: HashSet<Id>,
 }
 
 /// An open file or folder.
 #[derive(Default)]
 pub struct Handle {
+    pub is_strangers: bool,
     /// How many of its file's failed writebacks it has been told of.
     pub failed_writebacks: u64,
     /// A folder's entries as they were when their listing began.
@@ -141,6 +155,7 @@ impl Live {
             folder: folder.into(),
             spec,
             earlier: Vec::new(),
+            losses: Vec::new(),
             built: None,
             faults: Faults::default(),
             syncs: SyncWatch::start(&target)?,
@@ -159,11 +174,17 @@ impl Live {
     pub fn stamp(&mut self, tid: u32) -> Stamp {
         let (at, time) = (monotonic_now(), SystemTime::now());
         let own = self.syncs.look().expect("its map is always readable").own;
+        // It returned after the last look. Any later time could hide it from a cut.
+        let earlier = Stamp { at: self.looked_at, time, is_strangers: false };
+        if !self.mount.syncs_at_thaw.is_empty() && !self.callers.target.is_frozen() {
+            for (id, data_only) in self.mount.syncs_at_thaw.drain(..) {
+                self.files.sync(id, data_only, earlier);
+            }
+        }
         if own > 0 {
-            // It returned after the last look. Any later time could hide it from a cut.
-            self.files.sync_all(Stamp { at: self.looked_at, time, is_strangers: false });
-            let since = self.mount.settling.map_or(self.looked_at, |(since, _)| since);
-            self.mount.settling = Some((since, at));
+            self.files.sync_all(earlier);
+            let since = self.mount.settling.as_ref().map_or(self.looked_at, |it| it.since);
+            self.mount.settling = Some(Settling { since, last: at, complete: HashSet::new() });
             self.faults.count_whole_syncs(own);
         }
         self.looked_at = at;
@@ -201,7 +222,7 @@ impl Live {
         let now = self.stamp(0).at;
         let Mount { settling, connection, held, .. } = &mut self.mount;
         let is_busy = || connection.as_ref().is_some_and(|it| wait_readable(it, Duration::ZERO));
-        settling.take_if(|(_, last)| now > *last + LAST_PAGE_AFTER && !is_busy());
+        settling.take_if(|it| now > it.last + LAST_PAGE_AFTER && !is_busy());
         let is_due = |held: &mut Held| {
             held.until(&self.faults) <= now || self.callers.is_wanted_back(held.tid)
         };

@@ -119,6 +119,11 @@ impl Journalled {
         self.for_each_file(|file| _ = file.sync_data())
     }
 
+    /// A time that is after every entry of the journal, and before every one to come.
+    pub fn now(&self) -> Result<Nanos> {
+        self.ask(&Order::Now)
+    }
+
     /// The node has to be dead. The evidence says what was lost.
     pub fn lose_power(&self, at: Nanos, seed: u64) -> Result<Evidence> {
         self.ask(&Order::LosePower { at, seed })

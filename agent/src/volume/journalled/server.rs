@@ -10,7 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fuser::{BackgroundSession, Config, Session, SessionACL};
 use landfall_protocol::{CrashReply, CrashRequest, Nanos, VolumeSpec};
 use landfall_storage::{Attributes, Tree};
@@ -40,6 +40,7 @@ pub struct Assignment {
 pub enum Order {
     Device,
     SyncAll,
+    Now,
     LosePower { at: Nanos, seed: u64 },
     AddFault(FileFault, u32),
     RemoveFault(u64),
@@ -98,7 +99,11 @@ impl Server {
         let shared = self.shared.clone();
         match order {
             Order::Device => agent.answer(Ok(self.device)),
-            Order::SyncAll => agent.answer(Ok(shared.lock().sync_all())),
+            Order::SyncAll => {
+                shared.lock().sync_all();
+                agent.answer(Ok(()));
+            }
+            Order::Now => agent.answer(Ok(shared.lock().stamp(0).at - 1)),
             Order::LosePower { at, seed } => {
                 agent.answer(self.remount(|live| Ok(live.lose_power(at, seed))));
             }
@@ -128,6 +133,8 @@ impl Server {
 
     /// A new mount has nothing in the kernel's caches, as after a boot.
     fn remount<T>(&mut self, meanwhile: impl FnOnce(&mut Live) -> Result<T>) -> Result<T> {
+        let is_uncovered = mount::device_at(&self.folder)? == self.device;
+        ensure!(is_uncovered, "another filesystem covers the volume at {}", self.folder.display());
         mount::detach(&self.folder);
         self.session.take().map_or(Ok(()), BackgroundSession::join)?;
         self.shared.lock().forget_mount();

@@ -35,6 +35,7 @@ impl Live {
         };
         evidence.limit_changes();
         self.files.restart(tree, stamp);
+        self.losses.push(at);
         evidence
     }
 
@@ -64,7 +65,8 @@ impl Live {
     }
 
     pub fn look_at(&mut self, state: &CrashState, margin: Nanos) -> Result<Option<StateSummary>> {
-        if !self.journal(state.journal)?.can_be_cut(state.cut, margin) {
+        let (cut, margin) = (self.cut_of(state), if state.is_at_loss { 0 } else { margin });
+        if !self.journal(state.journal)?.can_be_cut(cut, margin) {
             return Ok(None);
         }
         let (summary, tree) = self.with_crash(state, |crash| {
@@ -91,8 +93,14 @@ impl Live {
     }
 
     fn with_crash<T>(&mut self, state: &CrashState, work: impl FnOnce(&Crash) -> T) -> Result<T> {
-        let disk = self.journal(state.journal)?.cut(state.cut);
+        let cut = self.cut_of(state);
+        let disk = self.journal(state.journal)?.cut(cut);
         Ok(work(&disk.crash(state.persistence, state.loss, state.seed).keeping(&state.kept)))
+    }
+
+    fn cut_of(&self, state: &CrashState) -> Nanos {
+        let nearest = self.losses.iter().copied().min_by_key(|at| at.abs_diff(state.cut));
+        nearest.filter(|_| state.is_at_loss).unwrap_or(state.cut)
     }
 
     fn journal(&mut self, number: usize) -> Result<&mut Journal> {

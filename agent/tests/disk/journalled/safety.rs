@@ -95,3 +95,14 @@ fn a_host_without_fuse_is_told_how_to_ask_for_a_real_filesystem() {
     assert!(!probe.works && probe.detail.contains("cannot open /dev/fuse"), "{probe:?}");
     assert!(probe.help.unwrap().contains(r#"volume = { filesystem = "ext4" }"#));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_sync_that_is_still_held_when_the_power_fails_has_saved_nothing() {
+    let lab = Lab::new();
+    lab.create("log");
+    lab.call(&mut lab.victim(), 1, "write", "log");
+    let _held = held_victim(&lab);
+    assert_proven(&lab.lose_power());
+    assert_eq!(lab.read("log"), b"");
+}

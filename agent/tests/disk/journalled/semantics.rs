@@ -13,7 +13,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use landfall_protocol::Filesystem;
+use landfall_protocol::{Filesystem, LabNetwork};
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{
     AtFlags, CWD, FallocateFlags, RenameFlags, SeekFrom, XattrFlags, fallocate, fgetxattr,
@@ -21,7 +21,7 @@ use rustix::fs::{
 };
 
 use super::Lab;
-use crate::{support::assert_proven, volumes::Volume};
+use crate::{support::assert_proven, volumes::smallest};
 
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "d/a", "d/e", "e", "e/d"];
 const KINDS_OF_CALL: u32 = 24;
@@ -166,9 +166,9 @@ fn listing(folder: &Path) -> BTreeMap<PathBuf, String> {
 #[ignore = "needs root"]
 fn random_calls_give_what_they_give_on_ext4() {
     let lab = Lab::new();
-    let real = Volume::new(&lab.agent, Filesystem::Ext4);
+    let real = Lab::on(smallest(Filesystem::Ext4), LabNetwork::Loopback);
     let (folders, mut successes) =
-        ([lab.path("").into(), real.folder().to_owned()], [0; KINDS_OF_CALL as usize]);
+        ([&lab, &real].map(|it| it.path("").into()), [0; KINDS_OF_CALL as usize]);
     for seed in 0..if crate::support::in_guest() { 2 } else { 40 } {
         let mut sides = folders.each_ref().map(|it: &PathBuf| Side {
             folder: it.join(seed.to_string()),

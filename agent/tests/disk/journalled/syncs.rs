@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use landfall_protocol::{Filesystem, LabNetwork, VolumeRequest, VolumeSpec};
 
 use super::Lab;
-use crate::support::assert_proven;
+use crate::support::{assert_proven, victim::Victim};
 
 /// How many bytes of what these calls wrote are left after a power loss.
 fn survivors(lab: &Lab, calls: &[&str]) -> usize {
@@ -116,4 +116,13 @@ fn unsynced_changes_past_the_bound_leave_a_power_loss_unproven() {
     assert_proven(&lab.lose_power());
     lab.call(&mut lab.victim(), 100, "pages", "file");
     assert!(lab.lose_power().doubts()[0].contains("passed the journal's bound of 1 MiB"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_a_stranger_stores_in_a_mapped_page_is_saved() {
+    let lab = Lab::new();
+    Victim::start().call(1, "map-sync", &lab.path("file"));
+    assert_proven(&lab.lose_power());
+    assert_eq!(lab.read("file"), b"12345678");
 }

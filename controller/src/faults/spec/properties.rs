@@ -15,6 +15,8 @@ pub struct Properties {
     pub restarts: bool,
     /// Its targets lose what they have not synced.
     pub loses_power: bool,
+    /// Its targets are told that data is synced which is not.
+    pub fakes_syncs: bool,
     /// It runs a program, whose output is kept as a log.
     pub has_output: bool,
     /// What its counts cannot prove takes a witness. This describes one.
@@ -82,6 +84,7 @@ impl Properties {
             exits: Exits::None,
             restarts: false,
             loses_power: false,
+            fakes_syncs: false,
             has_output: false,
             needs_witness: None,
             overflow_is_not_held: false,

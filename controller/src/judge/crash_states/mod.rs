@@ -3,6 +3,7 @@
 mod scope;
 mod trial;
 
+use landfall_checker::Consistency;
 use landfall_protocol::Persistence;
 
 pub use self::{
@@ -11,24 +12,31 @@ pub use self::{
 };
 use crate::{
     base::{Anomaly, Category, text::precise},
-    facts::{Aim, Fact, Facts, Trial},
+    facts::{Aim, Fact, Facts, Trial, Trouble},
     oracles::{Check, CrashWitness, Ext4Comparison, Properties, Subject, Violation},
     plan::Scenario,
 };
 
 const NAME: &str = "crash-states";
+/// What sound states say of the data is what the scenario's checkers say, which count by themselves.
 const PROPERTIES: Properties = Properties {
     refutes: Some(|anomaly| match anomaly {
         // Data that cannot be got at has not survived.
         Anomaly::NoRecovery => &[Category::Durability, Category::Liveness],
-        _ => &[Category::Durability],
+        _ => &[Category::Durability, Category::Safety],
     }),
-    ..Properties::of(Subject::Operations, &[Category::Durability])
+    ..Properties::of(Subject::Health, &[Category::Liveness])
 };
 
 struct Judged<'a> {
     trial: &'a Trial,
     showing: Showing,
+}
+
+impl Judged<'_> {
+    fn trouble(&self) -> Option<&Trouble> {
+        self.trial.recoveries.last()?.trouble.as_ref()
+    }
 }
 
 /// `None` unless the run set out to recover any. `scenario` is as it was run.
@@ -49,80 +57,121 @@ pub fn judge(scenario: &Scenario, facts: &Facts) -> Option<Check> {
     let sound = aimed_at(Aim::Search).filter(|it| matches!(it.showing, Showing::Sound)).count();
     let (tried, model) = (aimed_at(Aim::Search).count(), model_of(scenario));
     let summary = format!("{sound} of {tried} states under the {model} model recovered twice");
-    let check = Check::of(tried, summary)
-        .with(witness(&all, facts))
-        .undecided(doubt(&all, facts, sound))
+    let (violations, levels): (Vec<_>, Vec<_>) = findings(&all, facts).into_iter().unzip();
+    let (violations, level) = (violations.concat(), levels.into_iter().flatten().next());
+    let mut check = Check::of(tried, summary)
+        .with(violations.clone())
+        .undecided(doubt(&all, facts))
         .blind_to("They are a sample of the states that the model allows.");
+    if scenario.checkers.is_empty() || !scenario.workload.properties().has_reads() {
+        check = check.blind_to("No checker judged what the nodes had kept, only that they served.");
+    }
+    // Two flaws can have one anomaly.
+    check.violations = violations;
+    (check.model, check.consistency) = (level.map(|_| scenario.workload.model), level);
     Some(check.by(NAME, PROPERTIES))
+}
+
+/// How many states a run's checks have judged.
+pub fn count(checks: &[Check]) -> u64 {
+    checks.iter().filter(|check| check.oracle == NAME).map(|check| check.checked).sum()
 }
 
 fn model_of(scenario: &Scenario) -> Persistence {
     scenario.volume.and_then(|volume| volume.persistence).unwrap_or_default()
 }
 
-fn doubt(all: &[Judged], facts: &Facts, sound: usize) -> Option<String> {
+fn doubt(all: &[Judged], facts: &Facts) -> Option<String> {
     let ending = facts.find(|fact| match fact {
         Fact::Explored { cut_short, .. } => Some(cut_short.clone()),
         _ => None,
     });
     let searched = || all.iter().filter(|it| it.trial.aim == Aim::Search);
-    let once = searched().flat_map(|it| it.showing.violations()).next().map(|violation| {
-        format!("one state failed, and did not a second time: {}", violation.explanation.join(" "))
-    });
+    let once = searched()
+        .filter(|it| !it.trouble().is_some_and(|it| it.is_hasty))
+        .flat_map(|it| it.showing.violations())
+        .next()
+        .map(|violation| {
+            format!(
+                "one state failed, and did not a second time: {}",
+                violation.explanation.join(" ")
+            )
+        });
     let undecided = searched().find_map(|it| match &it.showing {
         Showing::Undecided(reason) => Some(reason.clone()),
         _ => None,
     });
-    let none = (sound == 0).then(|| undecided.unwrap_or("no state could be recovered".into()));
+    let none = searched().next().is_none().then(|| "no state could be recovered".into());
     ending
         .map_or(Some("the search did not end".into()), |(_, cut_short)| cut_short)
         .or(once)
+        .or(undecided)
         .or(none)
 }
 
-/// Those of the state that the run went on to explain, or else of the first that counts.
-fn witness(all: &[Judged], facts: &Facts) -> Vec<Violation> {
-    let counts = |judged: &Judged| match judged.trial.aim {
-        Aim::Control | Aim::Compare => false,
-        Aim::Search if judged.showing.needs_confirming() => false,
-        _ => !judged.showing.violations().is_empty(),
-    };
-    let explained = facts.find(|fact| match fact {
-        Fact::StateExplained { trial, losses, is_minimal, is_saved } => {
-            let judged = all.get(trial.checked_sub(1)?).filter(|it| counts(it))?;
-            Some((judged, losses.clone(), *is_minimal, *is_saved))
+/// For each state that was confirmed: a violation for each of its anomalies, and the checker's level.
+fn findings(all: &[Judged], facts: &Facts) -> Vec<(Vec<Violation>, Option<Consistency>)> {
+    let confirmed = all.iter().enumerate().filter_map(|(index, judged)| match &judged.showing {
+        Showing::Failed { crashes, violations, level } if judged.trial.aim == Aim::Confirm => {
+            Some((index, *crashes, violations, *level))
         }
         _ => None,
     });
-    let first = || Some((all.iter().find(|it| counts(it))?, Vec::new(), false, false));
-    let Some((judged, losses, is_minimal, is_saved)) = explained.map(|it| it.1).or_else(first)
-    else {
-        return Vec::new();
-    };
-    let Showing::Failed { crashes, violations } = &judged.showing else { return Vec::new() };
+    let finding =
+        |((index, crashes, violations, level), number): ((_, _, &Vec<Violation>, _), _)| {
+            let state = witness(all, index, crashes, number, facts);
+            let mut violations = Check::of(0, "").with(violations.clone()).violations;
+            for violation in &mut violations {
+                violation
+                    .explanation
+                    .insert(0, format!("The power fails at {}.", precise(state.cut)));
+                violation.crash_state = Some(state.clone());
+            }
+            (violations, level)
+        };
+    confirmed.zip(1..).map(finding).collect()
+}
+
+/// For the trial at `index`, which failed after so many crashes.
+fn witness(
+    all: &[Judged],
+    index: usize,
+    crashes: usize,
+    number: usize,
+    facts: &Facts,
+) -> CrashWitness {
+    let explained = facts.find(|fact| match fact {
+        Fact::StateExplained { trial, losses, earlier_losses, is_minimal, is_saved } => {
+            Some((losses.clone(), earlier_losses.clone(), *is_minimal, *is_saved))
+                .filter(|_| *trial == index + 1)
+        }
+        _ => None,
+    });
+    let (_, (losses, earlier_losses, is_minimal, is_saved)) = explained.unwrap_or_default();
+    let judged = &all[index];
     let (first, last) = (&judged.trial.recoveries[0], &judged.trial.recoveries[crashes - 1]);
-    let compared = Vec::from_iter(all.iter().filter(|it| it.trial.aim == Aim::Compare));
-    let ext4 = match last.persistence {
+    let compared = all[index + 1..].iter().take_while(|it| it.trial.aim == Aim::Compare);
+    let ext4 = match (last.persistence, compared.clone().count()) {
+        (Persistence::Ext4, _) => Ext4Comparison::Shown,
+        _ if crashes > 1 && first.lost > 0 => Ext4Comparison::NotTried,
         _ if last.lost == 0 => Ext4Comparison::Shown,
-        Persistence::Ext4 => Ext4Comparison::Shown,
-        _ if compared.iter().any(|it| it.showing.repeats(&judged.showing)) => Ext4Comparison::Shown,
-        _ if compared.is_empty() => Ext4Comparison::NotTried,
-        _ => Ext4Comparison::NotShown { states: compared.len() },
+        (_, 0) => Ext4Comparison::NotTried,
+        _ if compared.clone().any(|it| it.showing.repeats(&judged.showing)) => {
+            Ext4Comparison::Shown
+        }
+        (_, states) => Ext4Comparison::NotShown { states },
     };
-    let state = CrashWitness {
+    CrashWitness {
+        number,
         cut: first.cut,
-        is_second_crash: *crashes > 1,
+        is_second_crash: crashes > 1,
         persistence: last.persistence,
         lost: last.lost,
         losses,
+        earlier_losses,
         is_minimal,
         ext4,
+        has_exit: judged.trouble().is_some_and(|trouble| trouble.has_exit),
         is_saved,
-    };
-    let with_state = |violation: &Violation| {
-        let mut violation = Violation { crash_state: Some(state.clone()), ..violation.clone() };
-        violation.explanation.insert(0, format!("The power fails at {}.", precise(state.cut)));
-        violation
-    };
-    violations.iter().map(with_state).collect()
+    }
 }

@@ -32,10 +32,11 @@ pub fn scope(scenario: &Scenario, facts: &Facts) -> Result<Scope, &'static str> 
     if proven.is_empty() {
         return Err("the power loss is not proven");
     }
-    // A node may refuse to start on a damaged disk, and states are started with the first program.
+    // A node may refuse to start on a disk that is damaged or has lied, and states are started with the first program.
     let changes_the_rules = |fault: &&JudgedFault| {
-        let damages =
-            matches!(fault.kind.exits, Exits::AlsoAtStart { .. }) || fault.kind.has_output;
+        let damages = matches!(fault.kind.exits, Exits::AlsoAtStart { .. })
+            || fault.kind.fakes_syncs
+            || fault.kind.has_output;
         fault.window.is_some() && (damages || fault.planned.action.relaunches)
     };
     let workload = facts.workload();

@@ -1,6 +1,6 @@
 //! Judges one crash state: the history up to its cut, followed by what the recovered nodes answered.
 
-use landfall_checker::{History, Operation, Row, Validity, check};
+use landfall_checker::{Consistency, History, Operation, Row, Validity, check};
 use landfall_protocol::Nanos;
 
 use crate::{
@@ -21,6 +21,8 @@ pub enum Showing {
     Failed {
         crashes: usize,
         violations: Vec<Violation>,
+        /// That of the first checker which found any.
+        level: Option<Consistency>,
     },
 }
 
@@ -35,28 +37,22 @@ impl Showing {
             |own: &Violation| other.violations().iter().any(|it| it.anomaly == own.anomaly);
         self.violations().iter().any(is_known)
     }
-
-    /// A slow host could be the cause, so it counts only if it happens twice.
-    pub fn needs_confirming(&self) -> bool {
-        let violations = self.violations();
-        !violations.is_empty() && violations.iter().all(|it| it.anomaly == Anomaly::NoRecovery)
-    }
 }
 
 /// `scenario` is as it was run.
 pub fn judge_trial(scenario: &Scenario, facts: &Facts, recoveries: &[Recovery]) -> Showing {
     let mut showing = Showing::Sound;
     for (last, crashes) in recoveries.iter().zip(1..) {
-        let mut violations = Vec::new();
+        let (mut violations, mut level) = (Vec::new(), None);
         if last.trouble.as_ref().is_none_or(|trouble| !trouble.may_lag) {
             match check_history(scenario, facts, &recoveries[..crashes]) {
-                Ok(found) => violations = found,
+                Ok(found) => (violations, level) = found,
                 Err(reason) => showing = Showing::Undecided(reason),
             }
         }
         violations.extend(last.trouble.as_ref().map(of_trouble));
         if !violations.is_empty() {
-            return Showing::Failed { crashes, violations };
+            return Showing::Failed { crashes, violations, level };
         }
     }
     showing
@@ -73,7 +69,7 @@ fn check_history(
     scenario: &Scenario,
     facts: &Facts,
     recoveries: &[Recovery],
-) -> Result<Vec<Violation>, String> {
+) -> Result<(Vec<Violation>, Option<Consistency>), String> {
     let margin = margin(facts);
     let before = facts.operations().filter(|row| row.invoke_ts() <= recoveries[0].cut + margin);
     let before =
@@ -86,15 +82,17 @@ fn check_history(
     let history = history.map_err(|error| error.to_string())?;
     // What went wrong before the cut is the run's own violation, and not this state's.
     let is_after = |operation: &Operation| operation.invoke_ts > recoveries[0].cut + margin;
-    let (mut violations, mut doubt) = (Vec::new(), None);
+    let (mut violations, mut first, mut doubt) = (Vec::new(), None, None);
     for level in &scenario.checkers {
         let options = checkers::options(&scenario.workload, *level);
         let found = Check::from(check(&history, &options).map_err(|error| error.to_string())?);
         doubt = doubt.or(found.reason.filter(|_| found.result == Validity::Unknown));
-        violations.extend(found.violations);
+        let is_own =
+            |it: &Violation| it.operations.is_empty() || it.operations.iter().any(is_after);
+        violations.extend(found.violations.into_iter().filter(is_own));
+        first = first.or(Some(*level).filter(|_| !violations.is_empty()));
     }
-    violations.retain(|it| it.operations.is_empty() || it.operations.iter().any(is_after));
-    doubt.filter(|_| violations.is_empty()).map_or(Ok(violations), Err)
+    doubt.filter(|_| violations.is_empty()).map_or(Ok((violations, first)), Err)
 }
 
 /// By how much the time of a cut can be off.

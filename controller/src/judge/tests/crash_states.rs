@@ -32,7 +32,7 @@ fn reading(aim: Aim, value: u64) -> Trial {
 
 fn refusing(aim: Aim) -> Trial {
     let cause = "n1 exited with code 1 at its start".into();
-    let trouble = Some(Trouble { cause, diverged: false, may_lag: true, last_lines: Vec::new() });
+    let trouble = Some(Trouble { cause, may_lag: true, ..Trouble::default() });
     Trial { aim, recoveries: vec![Recovery { trouble, ..recovery(CUT, Vec::new()) }] }
 }
 
@@ -55,10 +55,10 @@ fn judged(trials: &[Trial]) -> JudgedScenario {
 #[test]
 fn a_state_is_held_to_the_history_up_to_its_cut() {
     let sound = judged(&[reading(Aim::Search, 24), reading(Aim::Search, 25)]);
-    assert!(sound.verdict.is_pass(), "{}", sound.reason);
+    assert_verdict(&sound, Verdict::PassSmoke, "crash states recovered: 2");
     // The first was overwritten before the cut, and the second was written only after it.
     for value in [23, 26] {
-        let failed = judged(&[reading(Aim::Search, 24), reading(Aim::Search, value)]);
+        let failed = judged(&[reading(Aim::Search, value), reading(Aim::Confirm, value)]);
         assert!(failed.verdict.is_fail(), "{value}: {}", failed.reason);
         let state = failed.runs[0].violations().next().unwrap().crash_state.clone().unwrap();
         assert!(state.cut == CUT && !state.is_second_crash && !state.is_minimal);
@@ -68,18 +68,21 @@ fn a_state_is_held_to_the_history_up_to_its_cut() {
 #[test]
 fn a_second_crash_may_not_undo_what_the_first_recovery_showed() {
     let twice = |cut| {
-        let mut trial = reading(Aim::Search, 25);
+        let mut trial = reading(Aim::Confirm, 25);
         trial.recoveries.push(recovery(cut, vec![read(RECOVERED + 1_000, 24)]));
-        judged(&[trial])
+        judged(&[Trial { aim: Aim::Search, ..trial.clone() }, trial])
     };
     let failed = twice(RECOVERED + 100);
-    let violation = failed.runs[0].violations().next().unwrap();
-    assert!(failed.verdict.is_fail() && violation.crash_state.as_ref().unwrap().is_second_crash);
+    let state = failed.runs[0].violations().next().unwrap().crash_state.clone().unwrap();
+    assert!(failed.verdict.is_fail() && state.is_second_crash);
+    assert!(matches!(state.ext4, Ext4Comparison::NotTried));
     assert!(twice(RECOVERED - 100).verdict.is_pass());
 }
 
 #[test]
-fn nodes_that_do_not_start_fail_only_if_it_happens_twice() {
+fn a_state_fails_only_if_it_does_so_twice() {
+    let once = judged(&[reading(Aim::Search, 23), reading(Aim::Confirm, 24)]);
+    assert_verdict(&once, Verdict::PartialModel, "did not a second time");
     let once =
         judged(&[refusing(Aim::Search), reading(Aim::Confirm, 24), reading(Aim::Search, 24)]);
     assert_verdict(&once, Verdict::PartialModel, "did not a second time");
@@ -93,6 +96,9 @@ fn a_search_that_shows_nothing_is_no_pass() {
     assert_verdict(&judged(&[]), weak, "no state could be recovered");
     let elsewhere = judged(&[reading(Aim::Control, 59), reading(Aim::Search, 59)]);
     assert_verdict(&elsewhere, weak, "outside their volumes");
+    let mut garbled = reading(Aim::Search, 24);
+    garbled.recoveries[0].operations[0].op_type = "garbage".into();
+    assert_verdict(&judged(&[reading(Aim::Search, 24), garbled]), Verdict::PartialModel, "garbage");
     let unended = explored(&[reading(Aim::Search, 24)], |facts| {
         facts.events.retain(|event| !matches!(event.fact, Fact::Explored { .. }));
     });
@@ -104,7 +110,7 @@ fn a_finding_says_whether_a_state_of_ext4_failed_too() {
     let beside = |values: &[u64]| {
         let compared = values.iter().map(|value| reading(Aim::Compare, *value));
         let failed =
-            judged(&Vec::from_iter([reading(Aim::Search, 23)].into_iter().chain(compared)));
+            judged(&Vec::from_iter([reading(Aim::Confirm, 23)].into_iter().chain(compared)));
         failed.runs[0].violations().next().unwrap().crash_state.clone().unwrap().ext4
     };
     assert!(matches!(beside(&[]), Ext4Comparison::NotTried));
@@ -116,10 +122,23 @@ fn a_finding_says_whether_a_state_of_ext4_failed_too() {
 fn nothing_counts_against_a_system_whose_volume_was_lost() {
     let lost = spoiled(|facts| {
         go_stale(facts);
-        let cut_short = Fact::CutShort { cause: "the volume is gone".into(), interrupted: false };
-        for fact in [Fact::VolumeLost { node: "n1".into() }, cut_short] {
-            facts.events.insert(6, Stamped { at: 8 * SECOND, fact });
-        }
+        let fact = Fact::VolumeLost { node: "n1".into() };
+        facts.events.insert(6, Stamped { at: 8 * SECOND, fact });
     });
-    assert_verdict(&lost, Verdict::OracleTooWeak, "the volume is gone");
+    assert_verdict(&lost, Verdict::OracleTooWeak, "the volume of n1 was lost");
+}
+
+#[test]
+fn nodes_that_were_only_slower_than_usual_leave_no_doubt() {
+    let mut slow = refusing(Aim::Search);
+    slow.recoveries[0].trouble.as_mut().unwrap().is_hasty = true;
+    assert_verdict(&judged(&[slow, reading(Aim::Confirm, 24)]), Verdict::PassSmoke, "no violation");
+}
+
+#[test]
+fn each_state_that_is_confirmed_is_reported_even_with_the_same_anomaly() {
+    let trials = [reading(Aim::Confirm, 23), reading(Aim::Confirm, 24), reading(Aim::Confirm, 22)];
+    let failed = judged(&trials);
+    let states = failed.runs[0].violations().flat_map(|violation| &violation.crash_state);
+    assert_eq!(Vec::from_iter(states.map(|state| state.number)), [1, 2]);
 }

@@ -24,7 +24,7 @@ pub struct Check {
     pub reason: Option<String>,
     pub blind_spots: Vec<String>,
     pub violations: Vec<Violation>,
-    /// For a checker of histories.
+    /// For a checker of histories, and for a crash state that one has failed.
     pub model: Option<Model>,
     pub consistency: Option<Consistency>,
     pub calibration: Option<Calibration>,
@@ -68,6 +68,8 @@ pub struct Violation {
 /// The crash state in which a violation was found.
 #[derive(Clone, Serialize)]
 pub struct CrashWitness {
+    /// Among the run's failing states, from 1.
+    pub number: usize,
     /// When in the run the power fails.
     pub cut: Nanos,
     /// The rest is about a second power loss, in or after the recovery from the first.
@@ -76,9 +78,13 @@ pub struct CrashWitness {
     /// How many pieces of changes it has lost, and which, in sentences.
     pub lost: usize,
     pub losses: Vec<String>,
+    /// For a second crash, what the first has lost. That is not reduced.
+    pub earlier_losses: Vec<String>,
     /// The violation is gone if any of those pieces is kept.
     pub is_minimal: bool,
     pub ext4: Ext4Comparison,
+    /// A node ended by itself on it.
+    pub has_exit: bool,
     /// `landfall state` can write it into a folder.
     pub is_saved: bool,
 }

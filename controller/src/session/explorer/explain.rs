@@ -1,4 +1,4 @@
-//! Makes a failing state into a finding: reduces it, tries its cut under ext4, and saves it.
+//! Makes a failing state into a finding: reduces it, confirms it, tries its cut under ext4, and saves it.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -17,53 +17,84 @@ const LONGEST_COMPARISON: Duration = Duration::from_secs(5);
 const COMPARISON_ROUNDS: usize = 4;
 
 impl Explorer<'_, '_> {
-    pub(super) fn explain(&mut self, mut failure: Failure, reduces: bool) -> Result<()> {
-        let is_minimal = reduces && self.reduce(&mut failure)?;
-        if reduces {
-            self.compare_with_ext4(&failure)?;
-            self.lab.save(&failure.state.crash)?;
+    /// The time that a finding takes does not count against the search.
+    pub(super) fn explain(&mut self, found: Failure) -> Result<()> {
+        let began = self.lab.now();
+        let (least, is_minimal) =
+            if self.reduces { self.reduce(&found)? } else { (found.state.clone(), false) };
+        let is_the_same = |known: &State| known.harms() == least.harms();
+        if self.findings.iter().any(is_the_same) {
+            return Ok(());
         }
-        let (trial, losses) = (failure.trial, self.lab.explain(&failure.state.crash)?);
-        self.lab.record(Fact::StateExplained { trial, losses, is_minimal, is_saved: reduces });
+        let whole = Some((found.state.clone(), false)).filter(|it| it.0.lost() > least.lost());
+        for (state, is_minimal) in [(least, is_minimal)].into_iter().chain(whole) {
+            self.lab.replace_clients();
+            let showing = self.try_again(Aim::Confirm, &state, found.earlier.as_ref())?;
+            if !showing.violations().is_empty() {
+                self.add_finding(Failure { state, showing, ..found }, is_minimal)?;
+                self.deadline = self.deadline.saturating_add(self.lab.now() - began);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a failure that the last trial has confirmed.
+    fn add_finding(&mut self, failure: Failure, is_minimal: bool) -> Result<()> {
+        let trial = self.trials;
+        if self.reduces {
+            self.compare_with_ext4(&failure)?;
+            self.lab.save(&failure.state.crash, self.findings.len() + 1)?;
+        }
+        let earlier = failure.earlier.map(|it| self.lab.explain(&it.crash)).transpose()?;
+        self.lab.record(Fact::StateExplained {
+            trial,
+            losses: self.lab.explain(&failure.state.crash)?,
+            earlier_losses: earlier.unwrap_or_default(),
+            is_minimal,
+            is_saved: self.reduces,
+        });
+        self.findings.push(failure.state);
         Ok(())
     }
 
     /// Gives back all of a node's lost pieces, then halves of them and so on, wherever the failure
     /// stays. Says whether it got through them all.
-    fn reduce(&mut self, failure: &mut Failure) -> Result<bool> {
+    fn reduce(&mut self, failure: &Failure) -> Result<(State, bool)> {
         let deadline = self.lab.now() + nanos(LONGEST_REDUCTION);
         let nodes = failure.state.nodes.iter().rev().filter(|(_, node)| node.lost > 0);
         let mut open = Vec::from_iter(nodes.map(|(id, node)| (id.clone(), 0..node.lost)));
-        let mut sound = HashSet::new();
+        let (mut least, mut sound) = (failure.state.clone(), HashSet::new());
         while let Some((node, pieces)) = open.pop() {
             if self.lab.now() >= deadline {
-                return Ok(false);
+                return Ok((least, false));
             }
-            let mut crash = failure.state.crash.clone();
+            let mut crash = least.crash.clone();
             crash.kept.entry(node.clone()).or_default().push(pieces.clone());
             let state = self.at_same_cut(crash)?;
-            if state.digest() == failure.state.digest() && state.lost() == failure.state.lost() {
-                failure.state = state;
+            // The same files need no new try.
+            let mut fails = state.digest() == least.digest();
+            if !fails && !sound.contains(&state.digest()) {
+                let showing = self.try_again(Aim::Reduce, &state, failure.earlier.as_ref())?;
+                fails = showing.repeats(&failure.showing);
+            }
+            if fails {
+                least = state;
                 continue;
             }
-            if !sound.contains(&state.digest()) {
-                let showing = self.try_again(Aim::Reduce, &state, failure.earlier.as_ref())?;
-                if showing.repeats(&failure.showing) {
-                    (failure.state, failure.trial) = (state, self.trials);
-                    continue;
-                }
-                sound.insert(state.digest());
-            }
+            sound.insert(state.digest());
             let middle = pieces.start.midpoint(pieces.end);
             if pieces.len() > 1 {
                 open.extend([(node.clone(), middle..pieces.end), (node, pieces.start..middle)]);
             }
         }
-        Ok(true)
+        Ok((least, true))
     }
 
     fn compare_with_ext4(&mut self, failure: &Failure) -> Result<()> {
-        if self.persistence == Persistence::Ext4 || failure.state.lost() == 0 {
+        // What an earlier crash has lost may be beyond ext4 already.
+        let has_lost_before = failure.earlier.as_ref().is_some_and(|it| it.recovery.lost > 0);
+        if self.persistence == Persistence::Ext4 || failure.state.lost() == 0 || has_lost_before {
             return Ok(());
         }
         let (mut states, mut digests) = (Vec::new(), HashSet::new());

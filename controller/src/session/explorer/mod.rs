@@ -1,5 +1,6 @@
 //! The explorer. After a run's workload, it recovers many crash states from the same journals, and
-//! judges each as it goes. It stops at the first that fails.
+//! judges each as it goes. After a finding it goes on through the shapes of state that it has not
+//! tried, since one flaw can hide another.
 
 mod explain;
 mod pool;
@@ -7,6 +8,7 @@ mod pool;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    ops::RangeInclusive,
 };
 
 use anyhow::Result;
@@ -29,13 +31,15 @@ const MOST_BARREN_LOOKS: usize = 2_000;
 const FIRST_GATHERING: Nanos = 300_000_000;
 /// From then on they are gathered for one part in so many of the time that trying them takes.
 const GATHERING_DIVISOR: Nanos = 8;
+const MOST_FINDINGS: usize = 5;
 /// Hosts that are cut apart need a quiet moment, and a second crash can find none at first.
 const MOST_SECOND_CUTS: usize = 16;
 
-/// `reduces` says whether a failing state is also reduced, tried under ext4, and saved.
+/// `reduces` says whether a failing state is also reduced, tried under ext4, and saved. If not, the
+/// first ends the search.
 pub fn explore(run: &SingleRun, lab: &mut CrashLab, reduces: bool) -> Result<()> {
     let facts = &load_facts(run.files)?;
-    let scope = match scope(run.scenario, facts) {
+    let scope = &match scope(run.scenario, facts) {
         Ok(scope) => scope,
         Err(cause) => {
             lab.record(Fact::NotExplored { cause: cause.into() });
@@ -56,18 +60,18 @@ pub fn explore(run: &SingleRun, lab: &mut CrashLab, reduces: bool) -> Result<()>
         persistence: run.scenario.volume.and_then(|it| it.persistence).unwrap_or_default(),
         margin: if lab.has_several_clocks() { margin(facts) } else { 0 },
         acks,
+        scope,
         seen: HashMap::new(),
         random: Rng::with_seed(run.seed),
+        reduces,
+        findings: Vec::new(),
         trials: 0,
         searched: 0,
         most,
         deadline: lab.now().saturating_add(nanos(time)),
         lab,
     };
-    let explored = explorer.search(&scope).and_then(|failure| match failure {
-        Some(failure) => explorer.explain(failure, reduces),
-        None => Ok(()),
-    });
+    let explored = explorer.search();
     let (states, cut_short) = (explorer.searched, explored.err().map(|error| format!("{error:#}")));
     lab.require_whole()?;
     lab.record(Fact::Explored { states, cut_short });
@@ -83,9 +87,12 @@ struct Explorer<'a, 'b> {
     margin: Nanos,
     /// When each write was acknowledged, in order.
     acks: Vec<Nanos>,
+    scope: &'a Scope,
     /// Each state by its digest, with the most acknowledgements that it has been held to.
     seen: HashMap<u64, usize>,
     random: Rng,
+    reduces: bool,
+    findings: Vec<State>,
     trials: usize,
     /// The trials whose aim was the search, and how many there may be.
     searched: usize,
@@ -102,11 +109,15 @@ struct State {
 
 struct Failure {
     state: State,
-    /// Its trial's number.
-    trial: usize,
     showing: Showing,
-    /// The recovery that it is a second crash of, if it is one.
-    earlier: Option<Recovery>,
+    earlier: Option<Earlier>,
+}
+
+/// What a second crash is a crash of.
+#[derive(Clone)]
+struct Earlier {
+    crash: ClusterCrash,
+    recovery: Recovery,
 }
 
 impl State {
@@ -123,6 +134,16 @@ impl State {
         hash(BTreeSet::from_iter(self.nodes.values().map(|node| node.shape)))
     }
 
+    fn harms(&self) -> BTreeSet<u64> {
+        self.nodes.values().flat_map(|node| &node.harms).copied().collect()
+    }
+
+    /// Whether it has all that makes this reduced state fail.
+    fn includes(&self, finding: &Self) -> bool {
+        let (harms, cut) = (finding.harms(), finding.crash.cut);
+        if harms.is_empty() { self.crash.cut == cut } else { harms.is_subset(&self.harms()) }
+    }
+
     fn suspicion(&self) -> u8 {
         self.nodes.values().map(|node| node.suspicion).max().unwrap_or(0)
     }
@@ -133,33 +154,40 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Explorer<'_, '_> {
-    fn search(&mut self, scope: &Scope) -> Result<Option<Failure>> {
+    fn search(&mut self) -> Result<()> {
+        let scope = self.scope;
         self.lab.halt()?;
-        let (earliest, classes) = self.lab.cuts(0, &scope.span, self.random.u64(..))?;
+        let (earliest, mut classes) = self.cuts(0, &scope.span)?;
+        let times = Vec::from_iter(scope.lived.iter().map(|(cut, _)| *cut));
+        classes.extend((!times.is_empty()).then_some(CutClass { rank: 0, id: 0, times }));
         if !self.passes_control(earliest.max(self.facts.workload().start), &classes)? {
-            return Ok(None);
+            return Ok(());
         }
         for (cut, seed) in &scope.lived {
-            // The nodes stood still then, so no margin is needed.
             let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, Loss::of_seed(*seed)) };
-            let state = self.lab.look(&crash, 0)?.map(|nodes| State { crash, nodes });
+            let state = self.look(crash)?;
             if let Some(state) = state.filter(|it| self.has_budget() && self.is_new(it))
                 && let Some(failure) = self.try_state(state)?
             {
-                return Ok(Some(failure));
+                self.explain(failure)?;
             }
         }
         let (mut candidates, mut pool) = (Candidates::new(classes), Pool::default());
         let mut time_to_gather = FIRST_GATHERING;
         while self.has_budget() {
             self.gather(&mut candidates, &mut pool, time_to_gather)?;
-            let (Some(state), began) = (pool.take(), self.lab.now()) else { break };
-            if let Some(failure) = self.try_state(state)? {
-                return Ok(Some(failure));
+            if !self.findings.is_empty() && !pool.has_untried_shape() {
+                break;
             }
+            let (Some(state), began) = (pool.take(), self.lab.now()) else { break };
+            let failure = self.try_state(state)?;
             time_to_gather = (self.lab.now() - began) / GATHERING_DIVISOR;
+            if let Some(failure) = failure {
+                self.explain(failure)?;
+                pool.retain(|state| !self.is_explained(state));
+            }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// For this long, and longer if the pool is still empty.
@@ -167,7 +195,7 @@ impl Explorer<'_, '_> {
         let (until, mut barren) = (self.lab.now() + time, 0);
         while (self.lab.now() < until || pool.is_empty()) && barren < MOST_BARREN_LOOKS {
             let Some((cut, loss)) = candidates.next() else { break };
-            let crash = self.crash(0, cut.saturating_sub(self.margin), loss);
+            let crash = self.crash(0, cut, loss);
             barren += 1;
             if let Some(state) =
                 self.look(crash)?.filter(|it| pool.has_room_for(it) && self.is_new(it))
@@ -181,14 +209,20 @@ impl Explorer<'_, '_> {
 
     /// A slow cluster still gets one state.
     fn has_budget(&self) -> bool {
-        self.searched < self.most && (self.searched == 0 || self.lab.now() < self.deadline)
+        // A control has only to fail.
+        let goes_on = self.reduces && self.scenario.expect.is_none();
+        self.findings.len() < if goes_on { MOST_FINDINGS } else { 1 }
+            && self.searched < self.most
+            && (self.searched == 0 || self.lab.now() < self.deadline)
+    }
+
+    fn is_explained(&self, state: &State) -> bool {
+        self.findings.iter().any(|finding| state.includes(finding))
     }
 
     /// If nodes keep data elsewhere, an early state meets that data from the run's end.
     fn passes_control(&mut self, from: Nanos, classes: &[CutClass]) -> Result<bool> {
-        let mut cuts = Vec::from_iter(
-            classes.iter().flat_map(|it| &it.times).map(|at| at.saturating_sub(self.margin)),
-        );
+        let mut cuts = Vec::from_iter(classes.iter().flat_map(|it| &it.times).copied());
         cuts.retain(|at| *at > from);
         cuts.sort_unstable();
         for cut in [from].into_iter().chain(cuts) {
@@ -205,7 +239,8 @@ impl Explorer<'_, '_> {
     /// Takes note of it too.
     fn is_new(&mut self, state: &State) -> bool {
         let acks = self.acks.partition_point(|at| *at <= state.crash.cut);
-        let is_new = self.seen.get(&state.digest()).is_none_or(|most| acks > *most);
+        let is_new = self.seen.get(&state.digest()).is_none_or(|most| acks > *most)
+            && !self.is_explained(state);
         if is_new {
             self.seen.insert(state.digest(), acks);
         }
@@ -214,47 +249,34 @@ impl Explorer<'_, '_> {
 
     fn try_state(&mut self, state: State) -> Result<Option<Failure>> {
         let began = self.lab.now();
-        let mut recoveries = vec![self.recover(&state, None)?];
+        let mut recoveries = vec![self.recover(Aim::Search, &state, None)?];
         let second = if recoveries[0].trouble.is_none() { self.second_crash(began)? } else { None };
         if let Some(second) = &second {
-            recoveries.push(self.recover(second, recoveries.first())?);
+            recoveries.push(self.recover(Aim::Search, second, recoveries.first())?);
         }
         self.searched += 1;
         let trial = Trial { aim: Aim::Search, recoveries };
         let showing = self.judge(&trial);
-        let mut failure = match (&showing, second) {
-            (Showing::Failed { crashes: 2, .. }, Some(state)) => Failure {
-                state,
-                trial: self.trials,
-                showing,
-                earlier: trial.recoveries.into_iter().next(),
-            },
-            (Showing::Failed { .. }, _) => {
-                Failure { state, trial: self.trials, showing, earlier: None }
+        Ok(match (&showing, second) {
+            (Showing::Failed { crashes: 2, .. }, Some(second)) => {
+                let earlier = Earlier { crash: state.crash, recovery: trial.recoveries[0].clone() };
+                Some(Failure { state: second, showing, earlier: Some(earlier) })
             }
-            _ => return Ok(None),
-        };
-        if failure.showing.needs_confirming() {
-            self.lab.replace_clients();
-            failure.showing =
-                self.try_again(Aim::Confirm, &failure.state, failure.earlier.as_ref())?;
-            failure.trial = self.trials;
-        }
-        Ok(Some(failure).filter(|it| !it.showing.violations().is_empty()))
+            (Showing::Failed { .. }, _) => Some(Failure { state, showing, earlier: None }),
+            _ => None,
+        })
     }
 
     /// Half of them come after the recovery's last read, and the others in the midst of it.
     fn second_crash(&mut self, began: Nanos) -> Result<Option<State>> {
         let end = self.lab.now() + self.margin;
         let classes = match self.random.bool() {
-            true => self.lab.cuts(1, &(began..=end), self.random.u64(..))?.1,
+            true => self.cuts(1, &(began..=end))?.1,
             false => Vec::new(),
         };
         for attempt in 1..=MOST_SECOND_CUTS {
             let class = self.random.choice(&classes).filter(|_| attempt < MOST_SECOND_CUTS);
-            let cut = class
-                .and_then(|it| self.random.choice(&it.times))
-                .map_or(end, |at| at.saturating_sub(self.margin));
+            let cut = class.and_then(|it| self.random.choice(&it.times)).map_or(end, |at| *at);
             let loss = Loss::of_seed(self.random.u64(..));
             let crash = self.crash(1, cut, loss);
             if let Some(state) = self.look(crash)? {
@@ -265,20 +287,17 @@ impl Explorer<'_, '_> {
     }
 
     /// With no crash after it.
-    fn try_again(
-        &mut self,
-        aim: Aim,
-        state: &State,
-        earlier: Option<&Recovery>,
-    ) -> Result<Showing> {
+    fn try_again(&mut self, aim: Aim, state: &State, earlier: Option<&Earlier>) -> Result<Showing> {
+        let earlier = earlier.map(|it| &it.recovery);
         let recoveries =
-            earlier.cloned().into_iter().chain([self.recover(state, earlier)?]).collect();
+            earlier.cloned().into_iter().chain([self.recover(aim, state, earlier)?]).collect();
         Ok(self.judge(&Trial { aim, recoveries }))
     }
 
-    fn recover(&mut self, state: &State, earlier: Option<&Recovery>) -> Result<Recovery> {
+    fn recover(&mut self, aim: Aim, state: &State, earlier: Option<&Recovery>) -> Result<Recovery> {
         let first_cut = earlier.map_or(state.crash.cut, |first| first.cut);
-        self.lab.recover(&state.crash, state.lost(), first_cut < self.facts.workload().start)
+        let sets_up = first_cut < self.facts.workload().start;
+        self.lab.recover(&state.crash, state.lost(), sets_up, aim.is_patient())
     }
 
     /// Puts it on record too.
@@ -288,9 +307,22 @@ impl Explorer<'_, '_> {
         judge_trial(self.scenario, self.facts, &trial.recoveries)
     }
 
+    /// Each far enough before the change that follows it.
+    fn cuts(
+        &mut self,
+        journal: usize,
+        span: &RangeInclusive<Nanos>,
+    ) -> Result<(Nanos, Vec<CutClass>)> {
+        let (earliest, mut classes) = self.lab.cuts(journal, span, self.random.u64(..))?;
+        let times = classes.iter_mut().flat_map(|class| &mut class.times);
+        times.for_each(|at| *at = at.saturating_sub(self.margin));
+        Ok((earliest, classes))
+    }
+
     fn crash(&mut self, journal: usize, cut: Nanos, loss: Loss) -> ClusterCrash {
         let (persistence, seed) = (self.persistence, self.random.u64(..));
-        ClusterCrash { journal, cut, persistence, loss, seed, kept: BTreeMap::new() }
+        let is_at_loss = journal == 0 && self.scope.lived.iter().any(|(at, _)| *at == cut);
+        ClusterCrash { journal, cut, is_at_loss, persistence, loss, seed, kept: BTreeMap::new() }
     }
 
     fn look(&self, crash: ClusterCrash) -> Result<Option<State>> {

@@ -1,5 +1,6 @@
 //! Chooses the next crash state. Working one out costs far less than starting a server on it, so
-//! many are gathered for each that is tried, and the one of the least tried shape goes next.
+//! many are gathered for each that is tried, and the one of the least tried shape goes next. Among
+//! those it is the one with the least tried sort of harm.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -40,6 +41,8 @@ pub struct Pool {
     /// In the order in which they were first seen.
     shapes: Vec<Shape>,
     places: HashMap<u64, usize>,
+    /// How often each sort of harm has been tried.
+    harms: HashMap<u64, usize>,
 }
 
 #[derive(Default)]
@@ -65,10 +68,24 @@ impl Pool {
         self.shapes.iter().all(|shape| shape.states.is_empty())
     }
 
+    pub fn has_untried_shape(&self) -> bool {
+        self.shapes.iter().any(|shape| shape.tries == 0 && !shape.states.is_empty())
+    }
+
+    pub fn retain(&mut self, is_wanted: impl Fn(&State) -> bool) {
+        self.shapes.iter_mut().for_each(|shape| shape.states.retain(&is_wanted));
+    }
+
     pub fn take(&mut self) -> Option<State> {
         let stocked = self.shapes.iter_mut().filter(|shape| !shape.states.is_empty());
-        let shape = stocked.min_by_key(|it| (it.tries, u8::MAX - it.states[0].suspicion()))?;
+        let shape = stocked.min_by_key(|Shape { tries, states }| {
+            let harms = states[0].harms().into_iter();
+            let rarest = harms.map(|harm| self.harms.get(&harm).copied().unwrap_or(0)).min();
+            (*tries, rarest.unwrap_or(0), u8::MAX - states[0].suspicion())
+        })?;
         shape.tries += 1;
-        shape.states.pop_front()
+        let state = shape.states.pop_front()?;
+        state.harms().into_iter().for_each(|harm| *self.harms.entry(harm).or_default() += 1);
+        Some(state)
     }
 }
