@@ -158,8 +158,17 @@ pub struct StateSummary {
     pub lost: usize,
     /// The same for states that have lost and kept the same sorts of change to the same sorts of file.
     pub shape: u64,
-    /// A number for each sort of loss that shows in its files, such as a torn write to a log.
-    pub harms: Vec<u64>,
+    /// Each sort of loss that shows in its files.
+    pub harms: Vec<StateHarm>,
     /// Higher if the program has synced something else since a lost change, or a later one was kept.
     pub suspicion: u8,
+}
+
+/// A sort of loss in a crash state, such as a torn write to a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StateHarm {
+    /// The same for one sort of change to one class of file.
+    pub change: u64,
+    /// A part of the change was kept.
+    pub is_torn: bool,
 }

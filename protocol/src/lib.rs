@@ -27,7 +27,9 @@ mod time;
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
 pub use clock::{Clock, ClockFault};
 pub use connection::{AgentLink, Connection, ConnectionError, Liveness};
-pub use crash::{CrashReply, CrashRequest, CrashState, CutClass, Loss, Persistence, StateSummary};
+pub use crash::{
+    CrashReply, CrashRequest, CrashState, CutClass, Loss, Persistence, StateHarm, StateSummary,
+};
 pub use disk::{
     Change, Damage, DiskFault, FileChange, Filesystem, Harm, SECTOR, VolumeInfo, VolumeRequest,
     VolumeSpec, WriteHarm,

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use landfall_protocol::StateSummary;
+use landfall_protocol::{StateHarm, StateSummary};
 
 use crate::{
     crash::Crash,
@@ -52,7 +52,10 @@ impl Crash<'_> {
         let sorts =
             BTreeSet::from_iter(runs.into_iter().map(|((_, sort, class), it)| (sort, class, it)));
         let harms = sorts.iter().filter(|(.., runs)| runs.contains(&true));
-        let harms = harms.map(|(sort, class, runs)| hash((sort, class, runs.len() > 1)));
+        let harms = harms.map(|(sort, class, runs)| StateHarm {
+            change: hash((sort, class)),
+            is_torn: runs.len() > 1,
+        });
         let harms = BTreeSet::from_iter(harms).into_iter().take(MOST_HARMS).collect();
         let first_lost = self.is_lost.iter().position(|is_lost| *is_lost);
         let outlived_a_sync =

@@ -194,7 +194,7 @@ fn on_ext4_the_sync_of_an_overwrite_commits_nothing_else() {
 
 #[test]
 fn on_ext4_the_sync_of_any_folder_saves_all_names_and_the_length_of_a_replacement() {
-    assert_eq!(states(Ext4, "mkdir d; create d/a; fsync "), ["d/a= d="]);
+    assert_eq!(states(Ext4, "mkdir d; create d/a; fsync "), ["d= d/a="]);
     let script = "create a; sync; create t; write t 0 nn; rename t a; fsync ";
     assert_eq!(states(Ext4, script), ["a=02", "a=n2"]);
 }

@@ -12,7 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use landfall_protocol::{
-    FromAgent, Refusal, Reply, Request, VERSION, VolumeRequest, monotonic_now, receive_eagerly,
+    CrashRequest, FromAgent, Refusal, Reply, Request, VERSION, VolumeRequest, monotonic_now,
+    receive_eagerly,
 };
 
 use super::{
@@ -130,10 +131,11 @@ impl Server<'_> {
 
     fn carry_out(&mut self, request: Request, redacted: &Redacted) -> Result<Reply> {
         let entry = Entry::Request { request: redacted };
-        if may_go_unrecorded(&request) {
-            self.audit.note(&entry);
-        } else {
-            self.audit.write(&entry)?;
+        match request {
+            // These change nothing, and come by the thousand.
+            Request::Crashes { request: CrashRequest::Look { .. }, .. } => {}
+            _ if may_go_unrecorded(&request) => self.audit.note(&entry),
+            _ => self.audit.write(&entry)?,
         }
         match request {
             Request::Hello { version } => greet(version).inspect(|_| self.is_greeted = true),

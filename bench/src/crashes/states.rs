@@ -13,22 +13,27 @@ use crate::{
 };
 
 const ROUNDS: usize = 3;
-/// The repair is the one that its manual asks for.
+/// The repair is the one that its manual asks for, and is needed where an append has left zeroes.
 const REDIS: &str = r#"nodes = 1, start = ["sh", "-c", '''
-    serve() { redis-server --bind "$0" --protected-mode no --save "" --appendonly yes --appendfsync always; }
-    serve || { echo y | redis-check-aof --fix appendonlydir/*.manifest && serve; }
+    grep -qsaP '\x00' appendonlydir/*.incr.aof && echo y | redis-check-aof --fix appendonlydir/*.manifest
+    exec redis-server --bind "$0" --protected-mode no --save "" --appendonly yes --appendfsync always
     ''', "{ip}"]"#;
 
 pub fn measure(landfall: &Path) -> Result<Vec<Row>> {
-    let systems = [("Redis", "redis", REDIS, 50.0), ("one etcd node", "etcd", ETCD, 20.0)];
-    let row = |(name, driver, cluster, factor)| {
+    let systems = [("Redis", "redis", REDIS, 50.0), ("One etcd node", "etcd", ETCD, 20.0)];
+    let mut rows = Vec::new();
+    for (name, driver, cluster, factor) in systems {
         let [explored, fresh] = interleave(ROUNDS, ["journalled", "ext4"], |filesystem| {
             rate(landfall, driver, &format!("{cluster}, volume.filesystem = '{filesystem}'"))
         })?;
-        let row = Row::new(format!("Crash states of {name}"), explored, FEW_A_SECOND);
-        Ok(row.beside("fresh runs on ext4", fresh).ratio_target(Bound::AtLeast(factor)))
-    };
-    systems.into_iter().map(row).collect()
+        // The server is started on two states for each cut: its own, and that of the second crash.
+        for (what, each) in [("cuts, each with its second crash", 1.0), ("starts on a state", 2.0)]
+        {
+            let row = Row::new(format!("{name}: {what}"), each * explored, FEW_A_SECOND);
+            rows.push(row.beside("fresh runs on ext4", fresh).ratio_target(Bound::AtLeast(factor)));
+        }
+    }
+    Ok(rows)
 }
 
 /// Of states if the session explores any, and otherwise of such sessions.

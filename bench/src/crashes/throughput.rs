@@ -22,7 +22,7 @@ const POSTGRES: &str = r#"nodes = 1, start = ["sh", "-c", '''
       initdb --auth trust --username postgres --locale C db
       echo "host all all all trust" >>db/pg_hba.conf
       pg_ctl start -D db -o "-k \"\" -h $0"
-      pgbench -i -s 4
+      pgbench -i -s 1
       pgbench -N -c 4 -T 3' "$0"
     ''', "{ip}"]"#;
 const SQLITE: &str = r#"nodes = 1, start = ["python3", "-c", '''
@@ -44,8 +44,8 @@ pub fn measure(landfall: &Path) -> Result<Vec<Row>> {
         Ok(Row::new(name, own, A_SECOND).beside("ext4", real).ratio_target(Bound::AtLeast(0.9)))
     };
     [
-        row("etcd's writes, 4 clients", &|keys| of_etcd(landfall, keys)),
-        row("PostgreSQL, `pgbench -N -c 4`", &|keys| printed(landfall, POSTGRES, keys, 8)),
+        row("etcd, 4 clients, 99% writes", &|keys| of_etcd(landfall, keys)),
+        row("PostgreSQL, `pgbench -N -c 4`", &|keys| printed(landfall, POSTGRES, keys, 10)),
         row("SQLite's commits, WAL with mapped pages", &|keys| printed(landfall, SQLITE, keys, 4)),
     ]
     .into_iter()
@@ -55,7 +55,7 @@ pub fn measure(landfall: &Path) -> Result<Vec<Row>> {
 fn of_etcd(landfall: &Path, volume: &str) -> Result<f64> {
     let session = Session::new("S1")?;
     let keys = format!(
-        "workload = {{ driver = 'etcd', model = 'register', clients = 4, rate = 'max', mix.write = 1 }}
+        "workload = {{ driver = 'etcd', model = 'register', clients = 4, rate = 'max', mix = {{ write = 100, read = 1 }} }}
          checkers = ['linearizable']
          budget.smoke.duration = '{SECONDS}s'"
     );

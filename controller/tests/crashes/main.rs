@@ -45,11 +45,14 @@ fn states_of(dir: &TestDir) -> Value {
     checks.iter().find(|check| check["oracle"] == "crash-states").unwrap().clone()
 }
 
-/// The failing state of a session that has to have one.
+/// The first violation on a crash state that holds these words.
 #[track_caller]
-fn failing_state(dir: &TestDir, session: &Finished) -> Value {
+fn failing_state(dir: &TestDir, session: &Finished, words: &str) -> Value {
     assert_eq!(session.code, Some(1), "{}{}", session.stderr, session.stdout);
-    states_of(dir)["violations"][0]["crash_state"].clone()
+    let check = states_of(dir);
+    let found =
+        check["violations"].as_array().unwrap().iter().find(|it| it.to_string().contains(words));
+    found.unwrap_or_else(|| panic!("{words}: {}", session.stdout))["crash_state"].clone()
 }
 
 #[track_caller]

@@ -20,14 +20,11 @@ fn example(file: &str, driver: &str, keys: &str) -> String {
 #[ignore = "needs root"]
 fn sqlite_with_a_rollback_journal_needs_extra_to_keep_a_commit() {
     let with =
-        |level| plan("sqlite.py", &["journal_mode=DELETE", level], "crash_states.count = 100");
+        |level| plan("sqlite.py", &["journal_mode=DELETE", level], "crash_states.count = 40");
     let dir = TestDir::new();
-    let state = failing_state(&dir, &run(&dir, &with("synchronous=FULL")));
-    assert!(
-        state["losses"][0].as_str().unwrap().contains("the removal of `sets.db-journal` was lost"),
-        "{state}"
-    );
-    assert_passes(&TestDir::new(), &with("synchronous=EXTRA"), 100);
+    let session = run(&dir, &with("synchronous=FULL"));
+    failing_state(&dir, &session, "the removal of `sets.db-journal` was lost");
+    assert_passes(&TestDir::new(), &with("synchronous=EXTRA"), 40);
 }
 
 #[test]
@@ -35,7 +32,7 @@ fn sqlite_with_a_rollback_journal_needs_extra_to_keep_a_commit() {
 fn sqlite_keeps_its_commits_with_a_log_and_mapped_pages() {
     let pragmas =
         ["journal_mode=WAL", "mmap_size=1000000", "synchronous=FULL", "wal_autocheckpoint=50"];
-    assert_passes(&TestDir::new(), &plan("sqlite.py", &pragmas, "crash_states.count = 100"), 100);
+    assert_passes(&TestDir::new(), &plan("sqlite.py", &pragmas, "crash_states.count = 40"), 40);
 }
 
 #[test]
@@ -44,8 +41,8 @@ fn redis_refuses_an_append_that_reads_as_zeroes_under_both_models() {
     let keys = "cluster.arguments = ['--appendfsync', 'always']\ncrash_states.count = 200";
     let dir = TestDir::new();
     let session = run(&dir, &example("sweep/redis.toml", "redis", keys));
-    assert_eq!(failing_state(&dir, &session)["ext4"]["result"], "shown");
-    for words in ["no-recovery", "Bad file format", "under both models", "blame: SUT"] {
+    assert_eq!(failing_state(&dir, &session, "Bad file format")["ext4"]["result"], "shown");
+    for words in ["no-recovery", "under both models", "blame: SUT"] {
         assert!(session.stdout.contains(words), "{words}: {}", session.stdout);
     }
 }

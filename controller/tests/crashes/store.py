@@ -1,4 +1,4 @@
-"""A store of sets with a log and snapshots: store.py IP MISTAKE. With "none" it is correct."""
+"""A store of sets with a log and snapshots: store.py IP [MISTAKE].. With "none" it is correct."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import zlib
 
 from serving import serve
 
-IP, MISTAKE = sys.argv[1:]
+IP, *MISTAKES = sys.argv[1:]
 RECORDS_IN_A_SEGMENT = 15
 SEGMENTS_TO_A_SNAPSHOT = 3
 HEADER = struct.Struct("<II")
@@ -16,7 +16,7 @@ MARKER = b"DONE"
 
 
 def sync(descriptor):
-    if MISTAKE != "no-sync":
+    if "no-sync" not in MISTAKES:
         os.fsync(descriptor)
 
 
@@ -32,7 +32,7 @@ def segments():
 
 def encode(payload):
     marker = b""
-    if MISTAKE == "marker-with-data":
+    if "marker-with-data" in MISTAKES:
         # Within two sectors, a tear that spares the marker takes the header.
         payload, marker = payload.ljust(1_100), MARKER
     return HEADER.pack(len(payload), zlib.crc32(payload)) + payload + marker
@@ -45,10 +45,10 @@ def decode(log):
         length, checksum = HEADER.unpack_from(log, at)
         at += HEADER.size + length
         payload = log[at - length : at]
-        if MISTAKE == "marker-with-data":
+        if "marker-with-data" in MISTAKES:
             is_whole, at = log[at : at + len(MARKER)] == MARKER, at + len(MARKER)
         else:
-            is_whole = MISTAKE == "no-checksum" or zlib.crc32(payload) == checksum
+            is_whole = "no-checksum" in MISTAKES or zlib.crc32(payload) == checksum
         if length == 0 or at > len(log) or not is_whole:
             return
         yield payload
@@ -76,17 +76,17 @@ class Store:
             os.close(self.log)
         self.number, self.records = self.number + 1, 0
         self.log = os.open(f"log-{self.number}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        if MISTAKE != "no-sync-after-create":
+        if "no-sync-after-create" not in MISTAKES:
             sync_folder()
 
     def take_snapshot(self):
         with open("snap.tmp", "w") as snapshot:
             json.dump([self.number, self.sets], snapshot)
             snapshot.flush()
-            if MISTAKE != "no-sync-of-snapshot":
+            if "no-sync-of-snapshot" not in MISTAKES:
                 sync(snapshot.fileno())
         os.rename("snap.tmp", "snap")
-        if MISTAKE != "no-sync-after-rename":
+        if "no-sync-after-rename" not in MISTAKES:
             sync_folder()
         for number in segments():
             os.unlink(f"log-{number}")

@@ -17,9 +17,9 @@ const USUAL_COUNT: &str = "crash_states.count = 200";
 fn assert_found(mistake: &str, words: &str, on_ext4: &[&str]) -> TestDir {
     let dir = TestDir::new();
     let session = run(&dir, &plan("store.py", &[mistake], USUAL_COUNT));
-    let state = failing_state(&dir, &session);
+    let state = failing_state(&dir, &session, words);
     assert_eq!(dir.report()["scenarios"][0]["verdict"], "FAIL-reproducible");
-    assert!(state["is_minimal"] == true && state["losses"].to_string().contains(words), "{state}");
+    assert!(state["is_minimal"] == true && state["number"] == 1, "{state}");
     assert!(on_ext4.iter().any(|result| state["ext4"]["result"] == *result), "{state}");
     assert!(
         session.stdout.contains(words)
@@ -71,6 +71,19 @@ fn a_commit_marker_in_the_same_write_as_its_data_proves_nothing() {
 
 #[test]
 #[ignore = "needs root"]
+fn one_mistake_does_not_hide_another() {
+    let (dir, mistakes) = (TestDir::new(), ["no-sync-after-create", "no-sync-of-snapshot"]);
+    let session = run(&dir, &plan("store.py", &mistakes, USUAL_COUNT));
+    let numbers = ["the creation of `log-", "was kept, its data was not"]
+        .map(|words| failing_state(&dir, &session, words)["number"].clone());
+    assert!(numbers[0] != numbers[1] && session.stdout.contains("--number 2"), "{session:?}");
+    let [session, to] = ["out", "second"].map(|name| dir.path(name).display().to_string());
+    assert_eq!(landfall(&["state", &session, "--number=2", "--to", &to]).code, Some(0));
+    assert!(dir.path("second/n1").is_dir());
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_log_without_checksums_is_misread() {
     assert_found("no-checksum", "a write was torn", &["shown", "not-shown"]);
 }
@@ -82,7 +95,7 @@ fn a_store_that_never_syncs_is_not_saved_by_a_stranger() {
         run = ["sh", "-c", "sync -f {data} && sync {data} {data}/* 2>&1; echo synced"], witness.on = "command" }, {"#;
     let (dir, plan) = (TestDir::new(), plan("store.py", &["no-sync"], USUAL_COUNT));
     let session = run(&dir, &plan.replace("fault = [{", &format!("fault = [{stranger}")));
-    assert!(failing_state(&dir, &session)["lost"].as_u64() > Some(0));
+    assert!(failing_state(&dir, &session, "lost-write")["lost"].as_u64() > Some(0));
     assert!(
         dir.report()["scenarios"][0]["faults"]
             .as_array()

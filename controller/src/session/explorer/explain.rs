@@ -1,6 +1,9 @@
 //! Makes a failing state into a finding: reduces it, confirms it, tries its cut under ext4, and saves it.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use landfall_protocol::{Loss, Persistence, nanos};
@@ -22,8 +25,12 @@ impl Explorer<'_, '_> {
         let began = self.lab.now();
         let (least, is_minimal) =
             if self.reduces { self.reduce(&found)? } else { (found.state.clone(), false) };
-        let is_the_same = |known: &State| known.harms() == least.harms();
+        let changes = |state: &State| BTreeSet::from_iter(state.harms().iter().map(|it| it.change));
+        let is_the_same = |known: &Failure| {
+            changes(&known.state) == changes(&least) && known.showing.repeats(&found.showing)
+        };
         if self.findings.iter().any(is_the_same) {
+            self.explained.push(least);
             return Ok(());
         }
         let whole = Some((found.state.clone(), false)).filter(|it| it.0.lost() > least.lost());
@@ -46,7 +53,7 @@ impl Explorer<'_, '_> {
             self.compare_with_ext4(&failure)?;
             self.lab.save(&failure.state.crash, self.findings.len() + 1)?;
         }
-        let earlier = failure.earlier.map(|it| self.lab.explain(&it.crash)).transpose()?;
+        let earlier = failure.earlier.as_ref().map(|it| self.lab.explain(&it.crash)).transpose()?;
         self.lab.record(Fact::StateExplained {
             trial,
             losses: self.lab.explain(&failure.state.crash)?,
@@ -54,7 +61,8 @@ impl Explorer<'_, '_> {
             is_minimal,
             is_saved: self.reduces,
         });
-        self.findings.push(failure.state);
+        self.explained.push(failure.state.clone());
+        self.findings.push(failure);
         Ok(())
     }
 

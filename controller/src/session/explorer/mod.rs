@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 use fastrand::Rng;
-use landfall_protocol::{CutClass, Loss, Nanos, Persistence, StateSummary, nanos};
+use landfall_protocol::{CutClass, Loss, Nanos, Persistence, StateHarm, StateSummary, nanos};
 
 use self::pool::{Candidates, Pool};
 use crate::{
@@ -29,8 +29,9 @@ use crate::{
 const MOST_BARREN_LOOKS: usize = 2_000;
 /// States are gathered for this long before the first is tried.
 const FIRST_GATHERING: Nanos = 300_000_000;
-/// From then on they are gathered for one part in so many of the time that trying them takes.
-const GATHERING_DIVISOR: Nanos = 8;
+/// From then on they are gathered for one part in so many of the time that trying them takes. The
+/// part shrinks, as new shapes get rare.
+const GATHERING_DIVISORS: RangeInclusive<usize> = 8..=32;
 const MOST_FINDINGS: usize = 5;
 /// Hosts that are cut apart need a quiet moment, and a second crash can find none at first.
 const MOST_SECOND_CUTS: usize = 16;
@@ -65,6 +66,7 @@ pub fn explore(run: &SingleRun, lab: &mut CrashLab, reduces: bool) -> Result<()>
         random: Rng::with_seed(run.seed),
         reduces,
         findings: Vec::new(),
+        explained: Vec::new(),
         trials: 0,
         searched: 0,
         most,
@@ -92,7 +94,9 @@ struct Explorer<'a, 'b> {
     seen: HashMap<u64, usize>,
     random: Rng,
     reduces: bool,
-    findings: Vec<State>,
+    findings: Vec<Failure>,
+    /// Their states, and other reduced ones that fail for the same flaws.
+    explained: Vec<State>,
     trials: usize,
     /// The trials whose aim was the search, and how many there may be.
     searched: usize,
@@ -134,13 +138,13 @@ impl State {
         hash(BTreeSet::from_iter(self.nodes.values().map(|node| node.shape)))
     }
 
-    fn harms(&self) -> BTreeSet<u64> {
+    fn harms(&self) -> BTreeSet<StateHarm> {
         self.nodes.values().flat_map(|node| &node.harms).copied().collect()
     }
 
     /// Whether it has all that makes this reduced state fail.
-    fn includes(&self, finding: &Self) -> bool {
-        let (harms, cut) = (finding.harms(), finding.crash.cut);
+    fn includes(&self, known: &Self) -> bool {
+        let (harms, cut) = (known.harms(), known.crash.cut);
         if harms.is_empty() { self.crash.cut == cut } else { harms.is_subset(&self.harms()) }
     }
 
@@ -181,7 +185,9 @@ impl Explorer<'_, '_> {
             }
             let (Some(state), began) = (pool.take(), self.lab.now()) else { break };
             let failure = self.try_state(state)?;
-            time_to_gather = (self.lab.now() - began) / GATHERING_DIVISOR;
+            let divisor =
+                self.searched.clamp(*GATHERING_DIVISORS.start(), *GATHERING_DIVISORS.end());
+            time_to_gather = (self.lab.now() - began) / divisor as Nanos;
             if let Some(failure) = failure {
                 self.explain(failure)?;
                 pool.retain(|state| !self.is_explained(state));
@@ -217,7 +223,7 @@ impl Explorer<'_, '_> {
     }
 
     fn is_explained(&self, state: &State) -> bool {
-        self.findings.iter().any(|finding| state.includes(finding))
+        self.explained.iter().any(|known| state.includes(known))
     }
 
     /// If nodes keep data elsewhere, an early state meets that data from the run's end.

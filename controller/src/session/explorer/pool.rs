@@ -2,9 +2,9 @@
 //! many are gathered for each that is tried, and the one of the least tried shape goes next. Among
 //! those it is the one with the least tried sort of harm.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use landfall_protocol::{CutClass, Loss, Nanos};
+use landfall_protocol::{CutClass, Loss, Nanos, StateHarm};
 
 use super::State;
 
@@ -42,7 +42,7 @@ pub struct Pool {
     shapes: Vec<Shape>,
     places: HashMap<u64, usize>,
     /// How often each sort of harm has been tried.
-    harms: HashMap<u64, usize>,
+    harms: BTreeMap<StateHarm, usize>,
 }
 
 #[derive(Default)]
