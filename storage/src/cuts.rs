@@ -29,7 +29,7 @@ enum Step {
     Other,
 }
 
-/// A step, the class of its file's name, and whether that file has been resized since its last sync.
+/// A step, the class of its file's name, and whether that file has been made or resized since its last sync.
 type Shape = (Step, u64, bool);
 const NO_STEP: Shape = (Step::Other, 0, false);
 
@@ -97,6 +97,7 @@ impl<'a> Namer<'a> {
             Change::Name(naming) => {
                 let class = class_of(naming.to.as_ref().or(naming.from.as_ref()));
                 self.classes.insert(naming.id, class);
+                self.resized.extend((naming.verb == Verb::Create).then_some(naming.id));
                 return Some((Step::Name(naming.verb), class, false));
             }
             Change::Edit(id, Edit::Write { offset, data }) => {

@@ -44,7 +44,10 @@ impl Crash<'_> {
             if !shows {
                 continue;
             }
-            let own = runs.entry((piece.position, sort, class)).or_default();
+            // A file's first contents are made otherwise than its later ones.
+            let is_first =
+                !is_name && self.disk.durable.get(id).is_some_and(|it| it.contents.length() == 0);
+            let own = runs.entry((piece.position, (sort, is_first), class)).or_default();
             if own.last() != Some(is_lost) && own.len() < MOST_RUNS {
                 own.push(*is_lost);
             }

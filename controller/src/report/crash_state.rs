@@ -21,6 +21,9 @@ pub fn sentences(state: &CrashWitness, anomaly: &Anomaly) -> Vec<String> {
         }));
     lines.extend(earlier_losses.iter().cloned());
     lines.push(match (lost, is_minimal) {
+        (0, _) if state.follows_a_loss => format!(
+            "{which} needs to lose nothing. The harm may be that of the run's own power loss before it."
+        ),
         (0, _) => format!("{which} needs to lose nothing: a crash at that instant is enough."),
         (_, true) => format!("{which} needs to do only this, under the {persistence} model:"),
         (_, false) => {

@@ -151,10 +151,16 @@ fn witness(
     let judged = &all[index];
     let (first, last) = (&judged.trial.recoveries[0], &judged.trial.recoveries[crashes - 1]);
     let compared = all[index + 1..].iter().take_while(|it| it.trial.aim == Aim::Compare);
+    let is_loss = |fact: &Fact| {
+        matches!(fact, Fact::FaultHealed { parts, .. } if parts.iter().any(|it| {
+            it.evidence.crash_seed.is_some() && it.evidence.ended_at < first.cut
+        }))
+    };
+    let follows_a_loss = facts.events.iter().any(|event| is_loss(&event.fact));
     let ext4 = match (last.persistence, compared.clone().count()) {
         (Persistence::Ext4, _) => Ext4Comparison::Shown,
         _ if crashes > 1 && first.lost > 0 => Ext4Comparison::NotTried,
-        _ if last.lost == 0 => Ext4Comparison::Shown,
+        _ if last.lost == 0 && !follows_a_loss => Ext4Comparison::Shown,
         (_, 0) => Ext4Comparison::NotTried,
         _ if compared.clone().any(|it| it.showing.repeats(&judged.showing)) => {
             Ext4Comparison::Shown
@@ -164,6 +170,7 @@ fn witness(
     CrashWitness {
         number,
         cut: first.cut,
+        follows_a_loss,
         is_second_crash: crashes > 1,
         persistence: last.persistence,
         lost: last.lost,

@@ -72,6 +72,8 @@ pub struct CrashWitness {
     pub number: usize,
     /// When in the run the power fails.
     pub cut: Nanos,
+    /// The run itself had lost power before then.
+    pub follows_a_loss: bool,
     /// The rest is about a second power loss, in or after the recovery from the first.
     pub is_second_crash: bool,
     pub persistence: Persistence,

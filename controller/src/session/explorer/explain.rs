@@ -20,9 +20,7 @@ const LONGEST_COMPARISON: Duration = Duration::from_secs(5);
 const COMPARISON_ROUNDS: usize = 4;
 
 impl Explorer<'_, '_> {
-    /// The time that a finding takes does not count against the search.
     pub(super) fn explain(&mut self, found: Failure) -> Result<()> {
-        let began = self.lab.now();
         let (least, is_minimal) =
             if self.reduces { self.reduce(&found)? } else { (found.state.clone(), false) };
         let changes = |state: &State| BTreeSet::from_iter(state.harms().iter().map(|it| it.change));
@@ -38,9 +36,7 @@ impl Explorer<'_, '_> {
             self.lab.replace_clients();
             let showing = self.try_again(Aim::Confirm, &state, found.earlier.as_ref())?;
             if !showing.violations().is_empty() {
-                self.add_finding(Failure { state, showing, ..found }, is_minimal)?;
-                self.deadline = self.deadline.saturating_add(self.lab.now() - began);
-                break;
+                return self.add_finding(Failure { state, showing, ..found }, is_minimal);
             }
         }
         Ok(())

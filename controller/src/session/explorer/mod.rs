@@ -32,7 +32,8 @@ const FIRST_GATHERING: Nanos = 300_000_000;
 /// From then on they are gathered for one part in so many of the time that trying them takes. The
 /// part shrinks, as new shapes get rare.
 const GATHERING_DIVISORS: RangeInclusive<usize> = 8..=32;
-const MOST_FINDINGS: usize = 5;
+const MOST_FINDINGS: usize = 10;
+const TIME_FOR_FAILURES: Nanos = 60_000_000_000;
 /// Hosts that are cut apart need a quiet moment, and a second crash can find none at first.
 const MOST_SECOND_CUTS: usize = 16;
 
@@ -70,6 +71,7 @@ pub fn explore(run: &SingleRun, lab: &mut CrashLab, reduces: bool) -> Result<()>
         trials: 0,
         searched: 0,
         most,
+        time_for_failures: TIME_FOR_FAILURES,
         deadline: lab.now().saturating_add(nanos(time)),
         lab,
     };
@@ -102,6 +104,8 @@ struct Explorer<'a, 'b> {
     searched: usize,
     most: usize,
     deadline: Nanos,
+    /// By how much the deadline can still move.
+    time_for_failures: Nanos,
 }
 
 /// A state that the agents have worked out.
@@ -171,9 +175,12 @@ impl Explorer<'_, '_> {
             let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, Loss::of_seed(*seed)) };
             let state = self.look(crash)?;
             if let Some(state) = state.filter(|it| self.has_budget() && self.is_new(it))
-                && let Some(failure) = self.try_state(state)?
+                && self.fails(state)?
             {
-                self.explain(failure)?;
+                // The run went on from it, so later states would only show that again.
+                classes.iter_mut().for_each(|class| class.times.retain(|at| at <= cut));
+                classes.retain(|class| !class.times.is_empty());
+                break;
             }
         }
         let (mut candidates, mut pool) = (Candidates::new(classes), Pool::default());
@@ -184,16 +191,28 @@ impl Explorer<'_, '_> {
                 break;
             }
             let (Some(state), began) = (pool.take(), self.lab.now()) else { break };
-            let failure = self.try_state(state)?;
+            if self.fails(state)? {
+                pool.retain(|state| !self.is_explained(state));
+                continue;
+            }
             let divisor =
                 self.searched.clamp(*GATHERING_DIVISORS.start(), *GATHERING_DIVISORS.end());
             time_to_gather = (self.lab.now() - began) / divisor as Nanos;
-            if let Some(failure) = failure {
-                self.explain(failure)?;
-                pool.retain(|state| !self.is_explained(state));
-            }
         }
         Ok(())
+    }
+
+    /// Tries a state, and explains it if it fails. After a finding, that time is given back.
+    fn fails(&mut self, state: State) -> Result<bool> {
+        let began = self.lab.now();
+        let Some(failure) = self.try_state(state)? else { return Ok(false) };
+        self.explain(failure)?;
+        if !self.findings.is_empty() {
+            let more = self.time_for_failures.min(self.lab.now() - began);
+            self.deadline = self.deadline.saturating_add(more);
+            self.time_for_failures -= more;
+        }
+        Ok(true)
     }
 
     /// For this long, and longer if the pool is still empty.
@@ -285,11 +304,13 @@ impl Explorer<'_, '_> {
             let cut = class.and_then(|it| self.random.choice(&it.times)).map_or(end, |at| *at);
             let loss = Loss::of_seed(self.random.u64(..));
             let crash = self.crash(1, cut, loss);
-            if let Some(state) = self.look(crash)? {
+            let Some(state) = self.look(crash)? else { continue };
+            if !self.is_explained(&state) {
                 return Ok(Some(state));
             }
         }
-        anyhow::bail!("the journal of a recovery could not be cut")
+        anyhow::ensure!(!self.explained.is_empty(), "the journal of a recovery could not be cut");
+        Ok(None)
     }
 
     /// With no crash after it.

@@ -1,8 +1,11 @@
 //! Chooses the next crash state. Working one out costs far less than starting a server on it, so
 //! many are gathered for each that is tried, and the one of the least tried shape goes next. Among
-//! those it is the one with the least tried sort of harm.
+//! those it is the one with the least tried sorts of harm.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, VecDeque},
+};
 
 use landfall_protocol::{CutClass, Loss, Nanos, StateHarm};
 
@@ -43,6 +46,7 @@ pub struct Pool {
     places: HashMap<u64, usize>,
     /// How often each sort of harm has been tried.
     harms: BTreeMap<StateHarm, usize>,
+    plain_crashes: usize,
 }
 
 #[derive(Default)]
@@ -80,12 +84,16 @@ impl Pool {
         let stocked = self.shapes.iter_mut().filter(|shape| !shape.states.is_empty());
         let shape = stocked.min_by_key(|Shape { tries, states }| {
             let harms = states[0].harms().into_iter();
-            let rarest = harms.map(|harm| self.harms.get(&harm).copied().unwrap_or(0)).min();
-            (*tries, rarest.unwrap_or(0), u8::MAX - states[0].suspicion())
+            let counts = Vec::from_iter(harms.map(|it| self.harms.get(&it).copied().unwrap_or(0)));
+            let untried = counts.iter().filter(|count| **count == 0).count();
+            // Plain crashes count as a sort of their own.
+            let rarest = counts.into_iter().min().unwrap_or(self.plain_crashes);
+            (*tries, rarest, Reverse(untried), Reverse(states[0].suspicion()))
         })?;
         shape.tries += 1;
         let state = shape.states.pop_front()?;
         state.harms().into_iter().for_each(|harm| *self.harms.entry(harm).or_default() += 1);
+        self.plain_crashes += usize::from(state.harms().is_empty());
         Some(state)
     }
 }
