@@ -27,7 +27,7 @@ pub struct Arguments {
     /// How many scenarios run at once
     #[arg(long, default_value_t = 1)]
     jobs: usize,
-    /// Folders of examples/
+    /// Folders of examples/, or single scenarios such as redis:S3
     #[arg(default_values = ["etcd", "redis", "postgres", "nats"])]
     systems: Vec<String>,
 }
@@ -47,7 +47,8 @@ struct Sample {
 /// Fails if a scenario that should pass did not, or a control was never met.
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut scenarios = Vec::new();
-    for system in &arguments.systems {
+    for wanted in &arguments.systems {
+        let (system, only) = wanted.split_once(':').unwrap_or((wanted, ""));
         let plan = PathBuf::from(format!("examples/{system}/plan.toml"));
         let listed = Command::new(&arguments.landfall)
             .args(["plan", "check", "--json"])
@@ -55,9 +56,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .output()?;
         let listed: Value = serde_json::from_slice(&listed.stdout)?;
         let ids = listed["scenarios"].as_array().with_context(|| listed.to_string())?;
-        scenarios.extend(
-            ids.iter().filter_map(Value::as_str).map(|id| (system, plan.clone(), id.to_owned())),
-        );
+        let ids = ids.iter().filter_map(Value::as_str).filter(|id| only.is_empty() || *id == only);
+        scenarios.extend(ids.map(|id| (system, plan.clone(), id.to_owned())));
     }
     let (queue, rows) = (Mutex::new(scenarios.iter().enumerate()), Mutex::new(Vec::new()));
     let work = || -> Result<()> {

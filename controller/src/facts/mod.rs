@@ -1,5 +1,6 @@
 //! What a session and its runs recorded, as data.
 
+mod alarms;
 mod crashes;
 mod events;
 mod manifest;
@@ -7,6 +8,7 @@ mod observed;
 mod run;
 
 pub use self::{
+    alarms::ALARMS,
     crashes::{Aim, Recovery, Trial, Trouble},
     events::{COMMAND_LOG, Difference, Draw, Fact, LogLine, Part, Replay, Stamped},
     manifest::{Build, FORMAT, HostRecord, Manifest, Origin},

@@ -201,13 +201,14 @@ fn fault_details(page: &mut Page, fault: &JudgedFault) {
     });
 }
 
-/// At most so many of each anomaly, in the run itself and on each crash state.
+/// At most so many of each anomaly. Each further crash state is another flaw, and counts anew.
 fn counterexamples(page: &mut Page, run: &JudgedRun, most: usize) {
     let mut shown = Vec::new();
     for violation in run.violations() {
         let sort = (&violation.anomaly, violation.crash_state.as_ref().map(|state| state.number));
         shown.push(sort);
-        if shown.iter().filter(|it| **it == sort).count() > most {
+        let is_alike = |other: &&(_, _)| **other == sort || (other.0 == sort.0 && sort.1.is_none());
+        if shown.iter().filter(is_alike).count() > most {
             continue;
         }
         let show = |page: &mut Page| {

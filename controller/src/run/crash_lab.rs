@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     base::NodeId,
-    facts::{Fact, Recovery, Trial, Trouble},
+    facts::{ALARMS, Fact, Recovery, Trial, Trouble},
     plan::Scenario,
     runtime::{Done, beside, interrupt, side_by_side},
 };
@@ -38,7 +38,7 @@ const RESTART_INTERVAL: Duration = Duration::from_millis(10);
 /// Nodes that need more than this, beyond so many times their slowest recovery, are suspected of hanging.
 const SPARE_TIME: Duration = Duration::from_millis(500);
 const SLOWDOWN: u32 = 3;
-const LINES_KEPT: usize = 6;
+const LINES_KEPT: usize = 4;
 
 /// One crash state of every node, at one instant on the controller's clock.
 #[derive(Clone)]
@@ -230,7 +230,11 @@ impl<'a> CrashLab<'a> {
             let node = stopped.pop_first().map_or(nodes[0].clone(), |(node, _)| node);
             let mut last_lines = diverted.lines;
             last_lines.retain(|(writer, _, text)| *writer == node && !text.trim().is_empty());
+            // A long trace can follow the line that says why.
+            let alarm = last_lines.iter().find(|(_, _, text)| ALARMS.is_match(text)).cloned();
             last_lines.drain(..last_lines.len().saturating_sub(LINES_KEPT));
+            let alarm = alarm.filter(|line| !last_lines.contains(line));
+            last_lines.splice(..0, alarm);
             Trouble { has_exit, is_hasty, last_lines, ..trouble }
         });
         let ClusterCrash { cut, persistence, loss, .. } = *crash;

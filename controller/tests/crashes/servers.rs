@@ -38,9 +38,9 @@ fn sqlite_keeps_its_commits_with_a_log_and_mapped_pages() {
 #[test]
 #[ignore = "needs root and the servers"]
 fn redis_refuses_an_append_that_reads_as_zeroes_under_both_models() {
-    let keys = "cluster.arguments = ['--appendfsync', 'always']\ncrash_states.count = 200";
+    let keys = "cluster.arguments = ['--appendonly', 'yes', '--appendfsync', 'always']\ncrash_states.count = 200";
     let dir = TestDir::new();
-    let session = run(&dir, &example("sweep/redis.toml", "redis", keys));
+    let session = run(&dir, &example("redis/plan.toml", "redis", keys));
     assert_eq!(failing_state(&dir, &session, "Bad file format")["ext4"]["result"], "shown");
     for words in ["no-recovery", "under both models", "blame: SUT"] {
         assert!(session.stdout.contains(words), "{words}: {}", session.stdout);

@@ -10,13 +10,20 @@ import time
 OFFSET = int(float(sys.argv[1]) * 1e9)
 LATENCY = 0.002
 TIMES = {"time", "at", "until", "armed_at", "ended_at", "first_hit_at", "last_hit_at", "lapsed_at"}
+TIMES |= {"cut", "earliest"}
 
 
 def carry(source, sink, offset):
+    def shift(at):
+        return at and min(max(at + offset, 0), 2**64 - 1)
+
     def shifted(fields):
         for name in TIMES & fields.keys():
-            if fields[name]:
-                fields[name] = min(max(fields[name] + offset, 0), 2**64 - 1)
+            fields[name] = shift(fields[name])
+        if "times" in fields:
+            fields["times"] = list(map(shift, fields["times"]))
+        if isinstance(fields.get("span"), dict):
+            fields["span"] = {end: shift(at) for end, at in fields["span"].items()}
         return fields
 
     while header := source.read(4):

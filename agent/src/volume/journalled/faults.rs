@@ -200,11 +200,16 @@ impl Faults {
         }
     }
 
-    /// `sync` and `syncfs` do not ask the volume, so no fault can hit them.
-    pub fn count_whole_syncs(&mut self, calls: u64) {
+    /// `sync` and `syncfs` do not ask the volume, so no fault can hit them. These have returned
+    /// after `since`, and a fault may have ended by now.
+    pub fn count_whole_syncs(&mut self, calls: u64, since: Nanos) {
         const GAP: &str = "a call of sync or syncfs went round the fault";
         for Armed { fault, lease, evidence, .. } in self.all.values_mut() {
-            if fault.operations.contains(&Operation::Sync) && lease.is_live() {
+            let record = lease.record();
+            if fault.operations.contains(&Operation::Sync)
+                && record.start != 0
+                && since < record.end
+            {
                 evidence.add_escaped(calls);
                 evidence.gaps = vec![GAP.into()];
             }

@@ -185,7 +185,7 @@ impl Live {
             self.files.sync_all(earlier);
             let since = self.mount.settling.as_ref().map_or(self.looked_at, |it| it.since);
             self.mount.settling = Some(Settling { since, last: at, complete: HashSet::new() });
-            self.faults.count_whole_syncs(own);
+            self.faults.count_whole_syncs(own, self.looked_at);
         }
         self.looked_at = at;
         Stamp { at, time, is_strangers: self.callers.is_stranger(tid, at) }

@@ -1,10 +1,9 @@
 //! The red flags that each run can raise.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::collections::BTreeSet;
 
 use landfall_checker::Validity;
 use landfall_protocol::Nanos;
-use regex::Regex;
 
 use super::{Answer, Audit, load, not_applicable};
 use crate::{
@@ -12,18 +11,13 @@ use crate::{
         AuditId, NodeId, Purpose,
         text::{joined, list, milliseconds, seconds},
     },
-    facts::Fact,
+    facts::{ALARMS, Fact},
     judge::one_run::JudgedRun,
     oracles::{Check, Ending, RunView, Sample},
     plan::Scenario,
     proof::JudgedFault,
 };
 
-/// What no healthy program prints. Many call routine errors fatal, so that word is not among them.
-static ALARMS: LazyLock<Regex> = LazyLock::new(|| {
-    let alarms = r"(?i-u)\bpanic(ked)?\b|assert(ion)? ?fail|assertion (?u:.)* failed|segmentation fault|sigsegv|stack overflow|traceback \(most recent|(unhandled|uncaught) exception|data race|\bcorrupted\b|\bdata loss\b";
-    Regex::new(alarms).expect("it is valid")
-});
 /// Service is not back if it is this many times slower than before the faults, and noticeably slow.
 const SLOWER_AFTER: u64 = 10;
 const NOTICEABLE: Nanos = 100_000_000;
