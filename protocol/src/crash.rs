@@ -167,7 +167,9 @@ pub struct StateSummary {
 /// A sort of loss in a crash state, such as a torn write to a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StateHarm {
-    /// The same for one sort of change to one class of file.
+    /// The same for files whose names differ only in numbers.
+    pub file: u64,
+    /// The same for one sort of change.
     pub change: u64,
     /// A part of the change was kept.
     pub is_torn: bool,

@@ -1,7 +1,7 @@
 //! What sort of state a crash leaves, whichever bytes and whichever moment it is about. A search
 //! that tries one state of each shape meets each way to go wrong early.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use landfall_protocol::{StateHarm, StateSummary};
 
@@ -22,7 +22,7 @@ impl Crash<'_> {
     pub fn summary(&self, tree: &Tree) -> StateSummary {
         // For each sort of piece in each change: whether its runs are lost, such as kept, lost, kept.
         let mut runs = BTreeMap::<_, Vec<bool>>::new();
-        let mut classes = BTreeMap::new();
+        let mut classes = HashMap::new();
         for (piece, is_lost) in self.pieces.iter().zip(&self.is_lost) {
             let (sort, id, place) = match piece.effect {
                 Effect::Name(naming) => {
@@ -33,8 +33,8 @@ impl Crash<'_> {
                 Effect::Hole { id, .. } => (b'h', id, None),
                 Effect::Length { id, from, to } => (if to < from { b't' } else { b'l' }, id, None),
             };
-            let place = place.or_else(|| self.disk.durable.get(id)?.place.as_ref());
-            let class = *classes.entry(id).or_insert_with(|| class_of(place));
+            let place = place.or_else(|| tree.get(id)?.place.as_ref());
+            let class = *classes.entry(place).or_insert_with(|| class_of(place));
             let is_name = matches!(piece.effect, Effect::Name(_));
             let shows = if is_name {
                 place.is_some_and(|it| tree.get(it.folder).is_some())
@@ -56,7 +56,8 @@ impl Crash<'_> {
             BTreeSet::from_iter(runs.into_iter().map(|((_, sort, class), it)| (sort, class, it)));
         let harms = sorts.iter().filter(|(.., runs)| runs.contains(&true));
         let harms = harms.map(|(sort, class, runs)| StateHarm {
-            change: hash((sort, class)),
+            file: *class,
+            change: hash(sort),
             is_torn: runs.len() > 1,
         });
         let harms = BTreeSet::from_iter(harms).into_iter().take(MOST_HARMS).collect();

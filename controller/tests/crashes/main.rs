@@ -45,13 +45,15 @@ fn states_of(dir: &TestDir) -> Value {
     checks.iter().find(|check| check["oracle"] == "crash-states").unwrap().clone()
 }
 
-/// The first violation on a crash state that holds these words.
+/// The first state that fails after a single crash, and whose violation holds these words.
 #[track_caller]
 fn failing_state(dir: &TestDir, session: &Finished, words: &str) -> Value {
     assert_eq!(session.code, Some(1), "{}{}", session.stderr, session.stdout);
     let check = states_of(dir);
     let found =
-        check["violations"].as_array().unwrap().iter().find(|it| it.to_string().contains(words));
+        check["violations"].as_array().unwrap().iter().find(|it| {
+            it["crash_state"]["is_second_crash"] == false && it.to_string().contains(words)
+        });
     found.unwrap_or_else(|| panic!("{words}: {}", session.stdout))["crash_state"].clone()
 }
 

@@ -19,7 +19,7 @@ fn assert_found(mistake: &str, words: &str, on_ext4: &[&str]) -> TestDir {
     let session = run(&dir, &plan("store.py", &[mistake], USUAL_COUNT));
     let state = failing_state(&dir, &session, words);
     assert_eq!(dir.report()["scenarios"][0]["verdict"], "FAIL-reproducible");
-    assert!(state["is_minimal"] == true && state["number"] == 1, "{state}");
+    assert!(state["is_minimal"] == true, "{state}");
     assert!(on_ext4.iter().any(|result| state["ext4"]["result"] == *result), "{state}");
     assert!(
         session.stdout.contains(words)
@@ -49,6 +49,8 @@ fn a_rename_whose_folder_is_not_synced_is_overtaken() {
 fn a_snapshot_that_is_not_synced_gives_a_folder_that_fails_without_landfall() {
     let words = "the rename of `snap.tmp` to `snap` was kept, its data was not";
     let dir = assert_found("no-sync-of-snapshot", words, &["shown"]);
+    let violations = states_of(&dir)["violations"].as_array().unwrap().len();
+    assert!(violations <= 2, "one flaw, after one crash and perhaps after two: {violations}");
     let [session, to] = ["out", "a state"].map(|name| dir.path(name).display().to_string());
     let before = dir.report();
     assert_eq!((landfall(&["report", &session]).code, dir.report()), (Some(1), before));
@@ -95,7 +97,7 @@ fn a_store_that_never_syncs_is_not_saved_by_a_stranger() {
         run = ["sh", "-c", "sync -f {data} && sync {data} {data}/* 2>&1; echo synced"], witness.on = "command" }, {"#;
     let (dir, plan) = (TestDir::new(), plan("store.py", &["no-sync"], USUAL_COUNT));
     let session = run(&dir, &plan.replace("fault = [{", &format!("fault = [{stranger}")));
-    assert!(failing_state(&dir, &session, "lost-write")["lost"].as_u64() > Some(0));
+    assert!(failing_state(&dir, &session, "no sync of")["lost"].as_u64() > Some(0));
     assert!(
         dir.report()["scenarios"][0]["faults"]
             .as_array()

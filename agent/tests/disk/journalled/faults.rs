@@ -61,7 +61,8 @@ fn a_call_that_the_kernel_splits_counts_once() {
         fs::write(lab.path(file), first).unwrap();
         let half = CallSelection { probability: 0.5, ..calls_on("write", &lab.glob(file)) };
         let fault = lab.agent.arm(node(), fail(half));
-        let results = lab.call(&mut victim, 4_000, "write", file);
+        let calls = if crate::support::in_guest() { 1_200 } else { 4_000 };
+        let results = lab.call(&mut victim, calls, "write", file);
         let evidence = lab.agent.heal(fault);
         assert_eq!(results, [(-EIO, evidence.landed), (8, evidence.spared)].into());
         assert_eq!(lab.read(file).len() as u64, first.len() as u64 + 8 * evidence.spared);

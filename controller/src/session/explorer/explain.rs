@@ -23,9 +23,11 @@ impl Explorer<'_, '_> {
     pub(super) fn explain(&mut self, found: Failure) -> Result<()> {
         let (least, is_minimal) =
             if self.reduces { self.reduce(&found)? } else { (found.state.clone(), false) };
-        let changes = |state: &State| BTreeSet::from_iter(state.harms().iter().map(|it| it.change));
-        let is_the_same = |known: &Failure| {
-            changes(&known.state) == changes(&least) && known.showing.repeats(&found.showing)
+        let files = |state: &State| BTreeSet::from_iter(state.harms().iter().map(|it| it.file));
+        let is_the_same = |Failure { state, showing, .. }: &Failure| {
+            let is_alike =
+                files(state) == files(&least) || !files(state).is_disjoint(&files(&least));
+            is_alike && state.is_as_simple_as(&least) && showing.repeats(&found.showing)
         };
         if self.findings.iter().any(is_the_same) {
             self.explained.push(least);

@@ -149,7 +149,13 @@ impl State {
     /// Whether it has all that makes this reduced state fail.
     fn includes(&self, known: &Self) -> bool {
         let (harms, cut) = (known.harms(), known.crash.cut);
-        if harms.is_empty() { self.crash.cut == cut } else { harms.is_subset(&self.harms()) }
+        known.is_as_simple_as(self)
+            && if harms.is_empty() { self.crash.cut == cut } else { harms.is_subset(&self.harms()) }
+    }
+
+    /// A flaw that has shown after two crashes is worth finding again with one.
+    fn is_as_simple_as(&self, other: &Self) -> bool {
+        self.crash.journal <= other.crash.journal
     }
 
     fn suspicion(&self) -> u8 {
