@@ -167,7 +167,7 @@ fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-impl Explorer<'_, '_> {
+impl<'a> Explorer<'a, '_> {
     fn search(&mut self) -> Result<()> {
         let scope = self.scope;
         self.lab.halt()?;
@@ -177,13 +177,17 @@ impl Explorer<'_, '_> {
         if !self.passes_control(earliest.max(self.facts.workload().start), &classes)? {
             return Ok(());
         }
-        for (cut, seed) in &scope.lived {
-            let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, Loss::of_seed(*seed)) };
+        // A slow cluster may get only the first state, so that one loses the most.
+        let losses = |(cut, seed): &'a (_, _)| {
+            [Loss::Everything, Loss::of_seed(*seed)].map(|it| (cut, seed, it))
+        };
+        for (cut, seed, loss) in scope.lived.iter().flat_map(losses) {
+            let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, loss) };
             let state = self.look(crash)?;
             if let Some(state) = state.filter(|it| self.has_budget() && self.is_new(it))
                 && self.fails(state)?
             {
-                // The run went on from it, so later states would only show that again.
+                // The run may have gone on from such harm, which later states would only show again.
                 classes.iter_mut().for_each(|class| class.times.retain(|at| at <= cut));
                 classes.retain(|class| !class.times.is_empty());
                 break;
