@@ -53,8 +53,12 @@ impl Journal {
         if *span.end() >= self.earliest() {
             add(before, NO_STEP, *span.end());
         }
-        let (each, mut random) =
-            (MOST_CUTS / classes.len().clamp(1, MOST_CLASSES), Rng::with_seed(seed));
+        // What the rare classes leave of their share goes to the common ones.
+        let sizes = Vec::from_iter(classes.values().take(MOST_CLASSES).map(Vec::len));
+        let fits =
+            |each: &usize| sizes.iter().map(|size| size.min(each)).sum::<usize>() <= MOST_CUTS;
+        let each = Vec::from_iter(1..=MOST_CUTS).partition_point(fits);
+        let mut random = Rng::with_seed(seed);
         let sampled = classes.into_iter().take(MOST_CLASSES).map(|((rank, id), mut times)| {
             random.shuffle(&mut times);
             times.truncate(each);

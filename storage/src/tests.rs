@@ -359,3 +359,11 @@ fn a_cut_is_refused_where_it_is_not_certain_what_came_before() {
     assert!(can_be_cut(20, 10) && can_be_cut(49, 0) && can_be_cut(61, 0));
     assert!(!can_be_cut(5, 5) && !can_be_cut(55, 0));
 }
+
+#[test]
+fn a_common_class_gets_the_share_of_cuts_that_rare_ones_leave() {
+    let appends = (0..3_000).map(|at| format!("write a {at} x; fsync a"));
+    let script = format!("create a; mkdir d; link a b; {}", Vec::from_iter(appends).join("; "));
+    let classes = Program::after(Posix, &script).files.journal.cuts(0..=Nanos::MAX, 1);
+    assert!(classes.iter().map(|class| class.times.len()).sum::<usize>() > 6_000);
+}

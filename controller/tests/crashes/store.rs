@@ -112,7 +112,7 @@ fn a_store_that_never_syncs_is_not_saved_by_a_stranger() {
 fn the_correct_store_passes_a_thousand_states() {
     let dir = TestDir::new();
     // A shorter run does not have that many different ones.
-    let plan = plan("store.py", &["none"], "crash_states.count = 1000").replace("1500ms", "6s");
+    let plan = plan("store.py", &["none"], "crash_states.count = 1000").replace("1500ms", "10s");
     assert_passes(&dir, &plan, 1_000);
     let trials = dir.lines("artifacts/S1/run-1/states.jsonl");
     let lossy = trials.iter().filter(|trial| trial["recoveries"][0]["lost"] != 0);
