@@ -116,13 +116,17 @@ fn etcd_passes_a_series_of_network_faults() {
     assert_eq!(faults[1]["by_peer"], json!({ "10.77.0.254": faults[1]["landed"] }));
     assert!(dir.read("findings/report.md").contains("mean hold"));
 
-    // The clients' side of the delay: a write needs a round trip between two nodes.
-    let [armed_at, ended_at] = ["armed_at", "ended_at"].map(|time| number(&faults[0][time]));
+    // The clients' side of the delay: a write needs a round trip between two nodes. On a busy
+    // host the nodes are armed a moment apart, so it counts from when each has held a packet.
+    let parts = faults[0]["parts"].as_array().unwrap().iter();
+    let armed_at = parts.map(|part| number(&part["evidence"]["first_hit_at"])).max().unwrap();
+    let ended_at = number(&faults[0]["ended_at"]);
     let history = dir.lines("artifacts/S1/run-1/history.jsonl");
     let writes = history.iter().filter(|op| op["op_type"] == "write" && op["error"].is_null());
     let spans = writes.map(|op| (number(&op["invoke_ts"]), number(&op["complete_ts"])));
     let delayed = spans.filter(|(began, ended)| *began > armed_at && *ended < ended_at);
-    assert!(delayed.map(|(began, ended)| ended - began).min() >= Some(80_000_000));
+    let quickest = delayed.map(|(began, ended)| ended - began).min();
+    assert!(quickest >= Some(80_000_000), "{quickest:?}: {}", faults[0]);
 }
 
 #[test]
