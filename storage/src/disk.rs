@@ -47,11 +47,13 @@ pub(crate) struct UnsyncedName {
     pub needs: Vec<Position>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct UnsyncedFile {
     pub edits: Vec<UnsyncedEdit>,
     /// After them.
     length: u64,
+    /// The pages that they wrote, which the kernel may have written back by itself.
+    written: BTreeSet<u64>,
     /// The file's last rename, if that came after some of them.
     pub renamed: Option<(Position, Arc<Naming>)>,
 }
@@ -169,12 +171,14 @@ impl Disk {
 
     fn add_edit(&mut self, id: Id, edit: &Edit, is_strangers: bool) {
         let Some(Inode { contents, .. }) = self.durable.get(id) else { return };
-        let length = self.files.get(&id).map_or(contents.length(), |file| file.length);
+        let file = self.files.get(&id);
+        let length = file.map_or(contents.length(), |file| file.length);
+        let has_block =
+            |page| contents.is_written(page) || file.is_some_and(|it| it.written.contains(&page));
         let is_overwrite = match edit {
             Edit::Write { offset, data } => {
                 let end = offset + data.len() as u64;
-                end <= length
-                    && (offset / PAGE..end.div_ceil(PAGE)).all(|it| contents.is_written(it))
+                end <= length && (offset / PAGE..end.div_ceil(PAGE)).all(has_block)
             }
             _ => false,
         };
@@ -184,8 +188,11 @@ impl Disk {
         if matches!(edit, Edit::Allocate(_)) || (is_strangers && !self.files.contains_key(&id)) {
             return self.durable.edit(id, edit);
         }
-        let blank = UnsyncedFile { edits: Vec::new(), length, renamed: None };
+        let blank = UnsyncedFile { length, ..UnsyncedFile::default() };
         let file = self.files.entry(id).or_insert(blank);
+        if let Edit::Write { offset, .. } = edit {
+            file.written.extend(offset / PAGE..edit.length_from(0).div_ceil(PAGE));
+        }
         file.length = edit.length_from(length);
         file.edits.push(UnsyncedEdit { position: self.position, edit: edit.clone(), is_strangers });
         self.bytes += edit.bytes();

@@ -1,7 +1,10 @@
 //! The persistence models. Each splits the unsynced changes into pieces that a power loss keeps or
 //! loses whole, and says which piece needs which. `docs/crash-states.md` has the rules in words.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
 use landfall_protocol::{Persistence, SECTOR};
 
@@ -64,8 +67,9 @@ struct FileState {
     /// The least length that it has had since its last sync.
     shortest: u64,
     last_length: Option<usize>,
-    last_append: Option<usize>,
     last_in_unit: HashMap<u64, usize>,
+    /// The blocks that it has, of those that were written since its last sync.
+    filled: BTreeSet<u64>,
 }
 
 /// In the order in which they were made.
@@ -141,7 +145,8 @@ impl<'a> Splitter<'a> {
                 let effect = Effect::Length { id, from: file.length, to };
                 file.last_length =
                     Some(self.push_logged(position, effect, Vec::from_iter(file.last_length)));
-                (file.length, file.shortest, file.last_append) = (to, file.shortest.min(to), None);
+                file.filled.split_off(&to.div_ceil(PAGE));
+                (file.length, file.shortest) = (to, file.shortest.min(to));
             }
             Edit::Punch(ref range) => {
                 self.push_logged(position, Effect::Hole { id, range: range.clone() }, Vec::new());
@@ -164,15 +169,15 @@ impl<'a> Splitter<'a> {
             let (offset, appends) = (part.start, part.end > file.length);
             let mut needs = file.enter_unit(offset / self.unit, self.pieces.len());
             if self.is_ext4 {
-                // A new block shows only through the log, and an overwrite goes round it.
+                // A new block shows only through the log, and an overwrite goes round it. That can
+                // be one of a block which the kernel has written back by itself.
                 let was_written = |page| {
                     let inode = self.disk.durable.get(id);
                     page * PAGE < file.shortest
                         && inode.is_some_and(|it| it.contents.is_written(page))
                 };
-                needs.extend(self.last_logged.filter(|_| !was_written(offset / PAGE)));
-                needs
-                    .extend(appends.then(|| file.last_append.replace(self.pieces.len())).flatten());
+                let is_new = file.filled.insert(offset / PAGE) && !was_written(offset / PAGE);
+                needs.extend(self.last_logged.filter(|_| is_new));
             }
             let data = &data[(offset - start) as usize..(part.end - start) as usize];
             self.push(position, Effect::Bytes { id, offset, data }, needs);

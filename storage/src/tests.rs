@@ -175,14 +175,22 @@ fn a_sector_holds_one_of_the_contents_that_it_has_had() {
 }
 
 #[test]
-fn an_append_can_leave_zeroes_and_on_ext4_only_at_the_end() {
+fn an_append_can_leave_zeroes_and_overtake_an_earlier_one() {
     assert_eq!(
         states(Ext4, "create a; write a 0 o; sync; write a 1 nn"),
         ["a=o1", "a=o1,02", "a=o1,n2"]
     );
     let script = "create a; sync; write a 4095 nn";
     assert!(states(Posix, script).contains(&"a=04096,n1".into()));
-    assert!(!states(Ext4, script).contains(&"a=04096,n1".into()));
+    assert!(states(Ext4, script).contains(&"a=04096,n1".into()));
+}
+
+#[test]
+fn on_ext4_only_the_first_write_to_a_block_waits_for_earlier_names() {
+    let script = "create a; sync; write a 0 o; create b; write a 0 n";
+    assert!(states(Ext4, script).contains(&"a=n1".into()));
+    assert_eq!(states(Ext4, &format!("{script}; fdatasync a")), ["a=n1", "a=n1 b="]);
+    assert!(!states(Ext4, "create a; sync; create b; write a 0 n").contains(&"a=n1".into()));
 }
 
 #[test]

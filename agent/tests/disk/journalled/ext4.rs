@@ -21,6 +21,10 @@ use crate::{
 
 const STAMP: Stamp = Stamp { at: 0, time: SystemTime::UNIX_EPOCH, is_strangers: false };
 
+/// The kinds of call that each round draws from. The kernel's own writeback makes the rarest states.
+const MIXES: [&[u8]; 3] =
+    [&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12], &[0, 0, 11], &[0, 2, 2, 4, 5, 9, 11, 11, 11]];
+
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 /// A real folder, and a model that gets the same calls.
@@ -120,10 +124,15 @@ fn every_state_that_a_real_cut_leaves_is_one_that_the_model_allows() {
         }
         agent.connection.volumes(VolumeRequest::Sync(volume.folder().into())).unwrap();
         // One pair's sync commits the log for the others, as ext4 does by itself every few seconds.
-        for _ in 0..50 {
-            let (number, kind) = (random.usize(..pairs.len()), random.u8(..13));
-            if pairs[number].calls.len() < 11 {
-                pairs[number].step(kind, &mut random);
+        let mix = MIXES[seed as usize % MIXES.len()];
+        for turn in 0..30 {
+            let pair = &mut pairs[random.usize(..10)];
+            let kinds = [0; 2].map(|_| *random.choice(mix).unwrap());
+            for kind in kinds.into_iter().take(11_usize.saturating_sub(pair.calls.len())) {
+                pair.step(kind, &mut random);
+            }
+            if turn == 20 {
+                pair.step(10, &mut random);
             }
         }
         let target = sleeper(volume.folder());
