@@ -18,6 +18,7 @@ use std::{
     fmt,
     os::fd::AsFd,
     path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -56,7 +57,11 @@ struct Server {
     // Fields drop in this order, or the watcher would take the server's end for a loss.
     _watcher: Worker,
     process: Helper,
+    loss: Arc<Loss>,
 }
+
+/// Forcing it tells of the loss once, and returns only when that is done.
+type Loss = LazyLock<(), Box<dyn FnOnce() + Send>>;
 
 impl Journalled {
     /// `target` is whose syncs count. `on_loss` is called if the server dies.
@@ -73,15 +78,17 @@ impl Journalled {
         let assignment = Assignment { folder: folder.clone(), spec, target: target.clone() };
         let process = Helper::start(VOLUME_SERVER, &assignment)?;
         let ended = PidFd::new(process.id())?.context("the volume's server has ended")?;
+        let loss = Arc::new(Loss::new(Box::new(on_loss)));
+        let watched = loss.clone();
         let _watcher = Worker::start("volume watcher", move |wakeup| {
             while wakeup.wait(Some(ended.as_fd()), None) {
                 if ended.is_dead() {
-                    on_loss();
+                    LazyLock::force(&watched);
                     return mount::detach(&folder);
                 }
             }
         })?;
-        *volume.server.lock() = Some(Server { _watcher, process });
+        *volume.server.lock() = Some(Server { _watcher, process, loss });
         Ok(volume)
     }
 
@@ -168,7 +175,12 @@ impl Journalled {
 
     fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
         let Some(server) = &mut *self.server.lock() else { bail!("{self} has been removed") };
-        server.process.ask(order)
+        // The loss is told before the error that it causes, or the run could end without hearing of it.
+        server.process.ask(order).inspect_err(|error| {
+            if !error.is::<Refusal>() {
+                LazyLock::force(&server.loss);
+            }
+        })
     }
 }
 
