@@ -40,6 +40,8 @@ const OTHERS: &[&str] = &[
     "read-out-of-bounds",
     "stale-read",
     "unwritten-value",
+    "watch-gap",
+    "watch-went-back",
     "write-behind-read",
     "wrong-accounts",
     "wrong-balance",

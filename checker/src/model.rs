@@ -70,6 +70,8 @@ named_enum! {
         Queue = "queue",
         /// One append-only sequence per key, read by offset.
         Log = "log",
+        /// One key's writes, of which each watcher is told in order.
+        Watch = "watch",
         /// Transactions that append to lists and read them.
         ListAppend = "list-append",
         /// Transactions that read and write registers.
@@ -150,6 +152,7 @@ impl Model {
             Self::Counter => &[Bounds, Linearizable],
             Self::Queue => &[Linearizable, NoLostAck, ExactlyOnce],
             Self::Log => &[Linearizable, NoLostAck, ExactlyOnce, PrefixOrder],
+            Self::Watch => &[PrefixOrder, NoLostAck],
             Self::ListAppend | Self::RwRegister => &[
                 StrictSerializable,
                 StrongSessionSerializable,

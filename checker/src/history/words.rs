@@ -1,7 +1,7 @@
 //! The names of operations and of their outcomes, whatever the model.
 
 /// Operations whose result is what they found, even if that is null.
-pub(crate) const READS: [&str; 6] = ["read", "get", "dequeue", "drain", "balance", "view"];
+pub(crate) const READS: [&str; 7] = ["read", "get", "dequeue", "drain", "balance", "view", "watch"];
 
 /// Operations that change something, and have no use for an output of `false`.
 pub(crate) const UPDATES: [&str; 13] = [

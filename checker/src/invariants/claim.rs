@@ -62,6 +62,12 @@ pub(super) enum Claim<'a> {
         offset: i128,
         sides: [(Ref<'a>, ValueId); 2],
     },
+    /// `watch` has the value of `write` at an offset other than the one that the write was given.
+    Misplaced {
+        watch: Ref<'a>,
+        offset: i128,
+        write: Ref<'a>,
+    },
     OutOfBounds {
         read: Ref<'a>,
         low: i128,
@@ -144,6 +150,8 @@ impl Claim<'_> {
             | Self::Unbalanced { cause: Cause::Retry(_), .. } => "duplicate",
             Self::Unbalanced { .. } => "wrong-balance",
             Self::Conflict { .. } => "divergent-order",
+            Self::Misplaced { offset, write, .. } if *offset < write.amount() => "watch-gap",
+            Self::Misplaced { .. } => "watch-went-back",
             Self::OutOfBounds { read, low, .. } if read.amount() < *low => "counter-too-low",
             Self::OutOfBounds { .. } => "counter-too-high",
             Self::WrongTotal { .. } | Self::NotTheTotal { .. } => "wrong-total",

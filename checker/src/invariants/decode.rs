@@ -21,6 +21,7 @@ fn vocabulary(model: Model) -> &'static [(&'static str, Verb)] {
         Model::Ledger => &[("credit", Write), ("debit", Write), ("balance", Read), ("read", Read)],
         Model::Queue => &[("enqueue", Write), ("dequeue", Dequeue), ("drain", Drain)],
         Model::Log => &[("append", Write), ("read", Read)],
+        Model::Watch => &[("write", Write), ("watch", Read)],
         Model::Membership => &[("join", Write), ("leave", Leave), ("view", Read)],
         Model::Session => &[("write", Write), ("put", Write), ("read", Read), ("get", Read)],
         Model::Kv => &[
@@ -141,7 +142,7 @@ fn decode_change(
         Model::Queue if input == ValueId::NULL => {
             return Err("enqueues null, which stands for an empty queue");
         }
-        Model::Log => call.number = offset(values, output)?,
+        Model::Log | Model::Watch => call.number = offset(values, output)?,
         Model::Session if succeeded => {
             // A bare number in the input is the value, which need not rise with the version.
             let reported = if is_jepsen { values.field(input, "version") } else { None };
@@ -177,7 +178,7 @@ fn decode_observation<'h>(
     match model {
         Model::Bank => return accounts(values, output).map(drop),
         Model::Session => call.number = version(values, output)?,
-        Model::Log => call.number = offset(values, history.input[call.row])?,
+        Model::Log | Model::Watch => call.number = offset(values, history.input[call.row])?,
         _ => {}
     }
     match model {
@@ -188,7 +189,12 @@ fn decode_observation<'h>(
         Model::Queue if call.verb == Verb::Dequeue => {
             call.items = slice::from_ref(&history.output[call.row]);
         }
-        Model::Set | Model::SetFull | Model::Queue | Model::Log | Model::Membership => {
+        Model::Set
+        | Model::SetFull
+        | Model::Queue
+        | Model::Log
+        | Model::Watch
+        | Model::Membership => {
             call.items = values.as_list(output).ok_or("must return a list")?;
         }
         _ => {}

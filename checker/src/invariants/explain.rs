@@ -164,6 +164,16 @@ impl Explanation<'_> {
                 sides.iter().for_each(|&(call, value)| self.placement(call, value, offset));
                 "No one log has both values at that offset.".into()
             }
+            Claim::Misplaced { watch, offset, write } => {
+                let (value, place) = (self.show(write.value), write.amount());
+                self.describe(write, format!("wrote {value}, after {place} other writes"));
+                self.describe(watch, format!("was told of {value}, after {offset} other events"));
+                match offset < place {
+                    true => "The watcher has missed an event.",
+                    false => "The watcher was given an event again, or too late.",
+                }
+                .into()
+            }
             Claim::OutOfBounds { read, low, high, latest } => {
                 latest.inspect(|add| self.change(add));
                 self.read(read);

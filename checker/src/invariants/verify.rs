@@ -55,6 +55,15 @@ pub(super) fn confirms(history: &History, calls: &[Call], claim: &Claim) -> bool
         Claim::Conflict { offset, sides } => {
             sides[0].1 != sides[1].1 && sides.iter().all(|&(c, value)| shows((c, offset), value))
         }
+        Claim::Misplaced { watch, offset, write } => {
+            let sends =
+                calls.iter().filter(|it| it.is_possible_change() && it.value == write.value);
+            sends.count() == 1
+                && offset != write.amount()
+                && shows((write, write.amount()), write.value)
+                && watch.is_observation()
+                && shows((watch, offset), write.value)
+        }
         Claim::OutOfBounds { read, low, high, .. } => {
             let adds = facts.visible_to(read).map(|add| (add.amount(), add.end < read.start));
             extremes(adds) == (low, high) && (read.amount() < low || read.amount() > high)
@@ -289,6 +298,8 @@ mod tests {
                 Claim::Surplus { read, value },
                 Claim::Redelivered { value, first: (read, 0), second: (read, 0) },
                 Claim::TwoOffsets { value, first: (proof, 0), second: (read, 1) },
+                Claim::Misplaced { watch: read, offset: 0, write: proof },
+                Claim::Misplaced { watch: read, offset: 1, write: proof },
                 Claim::Conflict { offset: 0, sides: [(proof, value), (read, ValueId::NULL)] },
             ]
         });

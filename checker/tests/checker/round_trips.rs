@@ -62,6 +62,13 @@ fn one_object(model: Model, level: Option<Consistency>, rng: &mut Rng) -> Vec<Op
             }
             operations
         }
+        (Model::Watch, _) => {
+            let mut operations = invariants::simulate("log", rng.u64(..), true);
+            for Operation { op_type, .. } in &mut operations {
+                *op_type = if op_type == "read" { "watch" } else { "write" }.into();
+            }
+            operations
+        }
         _ => invariants::simulate(&model.to_string(), rng.u64(..), true),
     }
 }

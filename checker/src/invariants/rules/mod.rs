@@ -13,6 +13,7 @@ mod replicas;
 mod session;
 mod set;
 mod timeline;
+mod watch;
 
 use super::{call::Call, context::Context};
 use crate::{Consistency, Error, Model, budget::Limit};
@@ -65,7 +66,11 @@ pub(super) fn choose(model: Model, level: Option<Consistency>) -> Result<Rule, E
             (queue::no_lost_ack, "Order and repeated deliveries are not checked.")
         }
         (Model::Queue, Some(ExactlyOnce)) => (queue::exactly_once, "Order is not checked."),
-        (Model::Log, Some(NoLostAck)) => (log::no_lost_ack, FINAL_ONLY),
+        (Model::Watch, Some(PrefixOrder)) => (
+            watch::judge,
+            "A watcher may lag or stall, so a missing event shows only once a later one has come.",
+        ),
+        (Model::Log | Model::Watch, Some(NoLostAck)) => (log::no_lost_ack, FINAL_ONLY),
         (Model::Log, Some(ExactlyOnce)) => {
             (log::exactly_once, "Order is not checked, nor offsets that nobody read.")
         }

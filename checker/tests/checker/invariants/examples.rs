@@ -24,6 +24,24 @@ fn lost_write_in_a_set() {
 }
 
 #[test]
+fn a_watcher_is_told_of_each_write_once_and_in_order() {
+    let watched = |watches: &str, expected| {
+        expect("watch", &format!("write 7 -> 0; write 8 -> 1; write 9 -> 2; {watches}"), expected);
+    };
+    watched("watch 0 -> [7]; watch 1 -> []; watch 1 -> [8]; watch -> [7,8,9]", "valid");
+    watched("watch 0 -> [7]; watch 1 -> [9]", "watch-gap");
+    watched("watch 0 -> [8,7]", "watch-gap");
+    watched("watch 0 -> [7,8]; watch 2 -> [8,9]", "watch-went-back");
+    watched("watch 0 -> [7,8,9,6]", "unwritten-value");
+    watched("watch 0 -> []", "unknown");
+    expect("watch", "write 7 ?; write 8 -> 1; watch 0 -> [7,8]", "valid");
+    expect("watch", "write 7 ?; write 8 -> 1; watch 0 -> [8]", "watch-gap");
+    expect("watch", "write 7 ?; write 8 ?; watch 0 -> [7]; watch 0 -> [8]", "divergent-order");
+    expect("watch", "write 7 -> 0; write 7 -> 1; watch 0 -> [7,7]", "valid");
+    expect("watch no-lost-ack", "write 7 -> 0; write 8 -> 1; watch -> [7]", "lost-write");
+}
+
+#[test]
 fn unwritten_values() {
     expect("set", "add 1; read -> [1,2]", "unwritten-value");
     expect("set", "add 1 !; read -> [1]", "aborted-read");
