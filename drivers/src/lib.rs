@@ -5,43 +5,75 @@
 //!
 //! The items serve Landfall's controller and may change in any release.
 
+mod access;
+mod amqp;
+mod background;
 mod etcd;
+mod mongodb;
 mod nats;
-mod postgres;
 mod prefixed;
 mod redis;
+mod sql;
 mod stdio;
 pub mod supervisor;
+mod transactions;
+mod zookeeper;
 
 use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use landfall_checker::Model;
+use landfall_protocol::Account;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+
+use self::access::{Access, Login};
 
 /// The driver that talks to a program of the user's.
 pub const STDIO: &str = "stdio";
 
-const DRIVERS: [(&str, Constructor); 5] = [
-    ("etcd", |name, options, model| {
-        Ok(Box::new(etcd::Etcd { options: read(name, options)?, model }))
-    }),
-    ("nats", |name, options, _| Ok(Box::new(read::<nats::Nats>(name, options)?))),
-    ("postgres", |name, options, model| {
-        Ok(Box::new(postgres::Postgres { options: read(name, options)?, model }))
-    }),
-    ("redis", |name, options, model| {
-        Ok(Box::new(redis::Redis { options: read(name, options)?, model }))
-    }),
+const DRIVERS: [(&str, Constructor); 9] = [
+    ("amqp", BuiltIn::<amqp::Options>::make),
+    ("etcd", BuiltIn::<etcd::Options>::make),
+    ("mongodb", BuiltIn::<mongodb::Options>::make),
+    ("mysql", BuiltIn::<sql::mysql::Options>::make),
+    ("nats", BuiltIn::<nats::Options>::make),
+    ("postgres", BuiltIn::<sql::postgres::Options>::make),
+    ("redis", BuiltIn::<redis::Options>::make),
+    ("zookeeper", BuiltIn::<zookeeper::Options>::make),
     (STDIO, |name, options, model| Ok(Box::new(stdio::Program::new(read(name, options)?, model)?))),
 ];
 
 /// Makes a driver from its name, a plan's options for it, and the model.
 type Constructor = fn(&str, Value, Model) -> Result<Box<dyn Driver>, String>;
+
+/// A driver of Landfall's own, which is told by the type of its options.
+#[derive(Clone)]
+struct BuiltIn<O> {
+    options: O,
+    access: Access,
+    model: Model,
+}
+
+impl<O: DeserializeOwned + 'static> BuiltIn<O>
+where
+    Self: Driver,
+{
+    fn make(name: &str, mut options: Value, model: Model) -> Result<Box<dyn Driver>, String> {
+        let access = read(name, Access::split_from(&mut options))?;
+        Ok(Box::new(Self { options: read(name, options)?, access, model }))
+    }
+}
+
+impl<O> BuiltIn<O> {
+    fn login(&self, endpoint: &Endpoint) -> Result<Login, CallError> {
+        self.access.load(&endpoint.folder).map_err(CallError::driver_broke)
+    }
+}
 
 /// Why a driver cannot be made.
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +139,11 @@ impl CallError {
         Self { fate: Fate::DriverBroke, message }
     }
 
+    /// For an error of a step that changes nothing.
+    fn before_the_write(self) -> Self {
+        if self.fate == Fate::Unknown { Self::definite(self.message) } else { self }
+    }
+
     /// The driver lacks this operation.
     pub fn unsupported(request: &Request) -> Self {
         Self::driver_broke(format!("the driver has no operation {:?}", request.op_type))
@@ -120,8 +157,12 @@ pub struct Endpoint {
     pub name: String,
     /// Where the node listens.
     pub ip: IpAddr,
-    /// How many nodes the cluster has.
+    /// How many nodes serve clients at first.
     pub nodes: usize,
+    /// Every node, also those that serve no clients and those that may join later.
+    pub cluster: Arc<[Peer]>,
+    /// Who a driver's program runs as, if not as Landfall does.
+    pub user: Option<Account>,
     /// When to give up on a call.
     pub timeout: Duration,
     /// Where a driver's program runs.
@@ -132,11 +173,26 @@ pub struct Endpoint {
     pub key_prefix: String,
 }
 
+/// A node of the cluster.
+#[derive(Clone, Debug, Serialize)]
+pub struct Peer {
+    /// Such as `n2`.
+    pub name: String,
+    /// Where it listens.
+    pub ip: IpAddr,
+    /// The name of its role.
+    pub role: String,
+    /// Whether clients talk to it.
+    pub clients: bool,
+}
+
 impl Endpoint {
     /// A cluster of one.
     pub fn alone(ip: IpAddr, timeout: Duration) -> Self {
         let (name, folder) = ("n1".into(), ".".into());
-        Self { name, ip, nodes: 1, timeout, folder, log: None, key_prefix: String::new() }
+        let cluster = [Peer { name: "n1".into(), ip, role: "node".into(), clients: true }].into();
+        let (user, log, key_prefix) = Default::default();
+        Self { name, ip, nodes: 1, cluster, user, timeout, folder, log, key_prefix }
     }
 
     /// The driver's client, with the prefix on its keys.
@@ -147,6 +203,20 @@ impl Endpoint {
 
     fn at(&self, port: u16) -> SocketAddr {
         SocketAddr::new(self.ip, port)
+    }
+
+    /// The address that a node has given for another, if that is one of the cluster's.
+    fn member_at(&self, named: &str) -> Result<SocketAddr, CallError> {
+        let found = named.rsplit_once(':').and_then(|(host, port)| {
+            let mut addresses =
+                (host.trim_matches(['[', ']']), port.parse().ok()?).to_socket_addrs().ok()?;
+            addresses.find(|address| self.cluster.iter().any(|peer| peer.ip == address.ip()))
+        });
+        found.ok_or_else(|| {
+            CallError::definite(format!(
+                "it points to {named:.100}, which is no node of the cluster"
+            ))
+        })
     }
 }
 
@@ -165,6 +235,11 @@ pub trait Driver: Send + Sync {
 
     /// Whether the leader answers every read, so that no read shows another node's own state.
     fn reads_only_on_leader(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Client::read_own`] shows more than a plain read does.
+    fn has_own_reads(&self) -> bool {
         false
     }
 
@@ -189,6 +264,11 @@ pub trait Client: Send {
 
     /// Performs an operation.
     fn call(&mut self, request: &Request) -> Result<Value, CallError>;
+
+    /// Performs a read on the node's own state, however far that lags, and asks no other node.
+    fn read_own(&mut self, read: &Request) -> Result<Value, CallError> {
+        self.call(read)
+    }
 }
 
 /// The driver of this name, set up with a plan's options for it.
@@ -203,6 +283,12 @@ pub fn by_name(name: &str, options: Value, model: Model) -> Result<Box<dyn Drive
     let served = Model::ALL.iter().filter(|model| driver.serves(**model));
     let served = Vec::from_iter(served.map(ToString::to_string)).join(", ");
     Err(DriverError::Unfit(format!("the {name} driver has no {model} workload, only: {served}")))
+}
+
+/// The password that a built-in driver would send. It fails if that, or a file for TLS, cannot be read.
+pub fn password_in(mut options: Value, folder: &Path) -> Result<Option<String>, String> {
+    let access: Access = read("built-in", Access::split_from(&mut options))?;
+    Ok(access.load(folder)?.password)
 }
 
 fn driver_names() -> String {

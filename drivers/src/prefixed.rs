@@ -24,15 +24,29 @@ impl Client for Prefixed {
     }
 
     fn call(&mut self, request: &Request) -> Result<Value, CallError> {
+        self.send(request, |client, request| client.call(request))
+    }
+
+    fn read_own(&mut self, read: &Request) -> Result<Value, CallError> {
+        self.send(read, |client, read| client.read_own(read))
+    }
+}
+
+impl Prefixed {
+    fn send(
+        &mut self,
+        request: &Request,
+        call: fn(&mut dyn Client, &Request) -> Result<Value, CallError>,
+    ) -> Result<Value, CallError> {
         let (mut request, prefix) = (request.clone(), self.prefix.as_str());
         if !request.key.is_empty() {
             request.key.insert_str(0, prefix);
         }
         if request.op_type != "txn" {
-            return self.client.call(&request);
+            return call(&mut *self.client, &request);
         }
         keys_of(&mut request.input).for_each(|key| key.insert_str(0, prefix));
-        let mut steps = self.client.call(&request)?;
+        let mut steps = call(&mut *self.client, &request)?;
         for key in keys_of(&mut steps).filter(|key| key.starts_with(prefix)) {
             key.drain(..prefix.len());
         }

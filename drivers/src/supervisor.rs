@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use landfall_protocol::Account;
 use nix::{
     errno::Errno,
     libc,
@@ -51,9 +52,13 @@ pub struct Supervised {
 }
 
 impl Supervised {
-    /// With no grace, and sparing nothing.
-    pub fn start(command: Command) -> io::Result<Self> {
-        Self::start_with(command, KillPolicy::default(), |_| {})
+    /// With no grace, and sparing nothing. The supervisor stays this process's user.
+    pub fn start(command: Command, user: Option<&Account>) -> io::Result<Self> {
+        let adjust = |command: &mut _| user.iter().for_each(|user| user.impersonate_in(command));
+        Self::start_with(command, KillPolicy::default(), adjust).map_err(|error| {
+            let advice = user.map(|user| user.advice(&error)).unwrap_or_default();
+            io::Error::new(error.kind(), format!("{error}{advice}"))
+        })
     }
 
     /// A `pre_exec` that `adjust` adds applies to the program and not to its supervisor.

@@ -150,6 +150,21 @@ impl Connection {
         call!(self, Request::StartNode { node: node.into(), launch }, Reply::Done => ())
     }
 
+    /// See [`Request::SetUpNode`].
+    pub fn set_up_node(
+        &self,
+        node: &str,
+        user: Option<String>,
+        files: std::collections::BTreeMap<std::path::PathBuf, String>,
+    ) -> Answer<()> {
+        call!(self, Request::SetUpNode { node: node.into(), user, files }, Reply::Done => ())
+    }
+
+    /// See [`Request::Listens`].
+    pub fn listens(&self, node: &str) -> Answer<bool> {
+        call!(self, Request::Listens(node.into()), Reply::Listens(listens) => listens)
+    }
+
     /// See [`Request::DestroyLab`].
     pub fn destroy_lab(&self) -> Answer<()> {
         call!(self, Request::DestroyLab, Reply::Done => ())

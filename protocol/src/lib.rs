@@ -23,6 +23,7 @@ mod service;
 mod stream;
 pub mod syscall;
 mod time;
+mod user;
 
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
 pub use clock::{Clock, ClockFault};
@@ -45,10 +46,12 @@ pub use message::{
 pub use mounts::MountView;
 pub use observation::{Bypass, FileCalls, FileUse, Observation, PeerUse, SyscallUse};
 pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection, Stray, Trace};
-pub use process::{Command, Limit, Resource, Stop};
+pub use process::{Command, CommandFolder, Limit, Resource, Stop};
 pub use service::{Adopted, Adoption, Executable, HostInfo, Service};
 pub use stream::receive_eagerly;
 pub use time::{ClockMap, HEARTBEAT, LEASE, Nanos, monotonic_now, nanos};
+pub use user::Account;
 
-/// The version of the wire format.
-pub const VERSION: u32 = 1;
+/// The version of the wire format. Each adds to the one before, and an agent refuses a later one than
+/// its own, since it would ignore the new fields.
+pub const VERSION: u32 = 2;

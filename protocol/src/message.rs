@@ -86,6 +86,17 @@ pub enum Request {
         #[serde(default)]
         limits: Vec<Resource>,
     },
+    /// Empty the data folder of a lab node that is not running, and set it up.
+    SetUpNode {
+        /// The node.
+        node: String,
+        /// Who is to own the folder, if not root.
+        user: Option<String>,
+        /// The text of each file to write, by its path in the folder.
+        files: BTreeMap<PathBuf, String>,
+    },
+    /// Ask whether a lab node listens on a TCP port.
+    Listens(String),
     /// Start a node's program.
     StartNode {
         /// The node.
@@ -159,6 +170,8 @@ pub enum Reply {
     Crashes(CrashReply),
     /// For `Prepare`.
     Prepared(FaultId),
+    /// For `Listens`.
+    Listens(bool),
     /// For `Over`.
     Over(bool),
     /// For `Heal`, in the order of the request.
@@ -303,7 +316,7 @@ impl LabNode {
 }
 
 /// A program to run. No shell is involved.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
     /// The executable.
     pub program: PathBuf,
@@ -311,6 +324,12 @@ pub struct Launch {
     pub arguments: Vec<String>,
     /// Its whole environment.
     pub environment: BTreeMap<String, String>,
+    /// Who it runs as, if not root. See [`Account::named`](crate::Account::named).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// More arguments, which are left out when a node's last launch is repeated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_arguments: Vec<String>,
 }
 
 /// Something that happened to a lab node or a trigger, timed on the agent's clock.

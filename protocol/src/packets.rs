@@ -13,7 +13,7 @@ const MAX_PEERS: usize = 10_000;
 const MAX_PEER_TARGETS: usize = 200;
 const MAX_BURST: u32 = 1_000_000;
 const MAX_QUEUE: u32 = 1_000_000;
-const LONGEST_HOLD: Duration = Duration::from_secs(60);
+const LONGEST_HOLD: Duration = Duration::from_secs(3_600);
 const SHORTEST_FLAP: Duration = Duration::from_millis(1);
 const LOWEST_BANDWIDTH: u64 = 1_000;
 
@@ -74,6 +74,9 @@ pub enum PacketEffect {
     },
     /// It is replaced by a TCP reset to each end of its connection.
     Reset,
+    /// The same, and quiet connections are made to send a packet when the fault starts.
+    #[strum(serialize = "reset")]
+    ResetIdle,
 }
 
 /// Which way a packet travels, as the target sees it.
@@ -111,6 +114,9 @@ pub struct PacketSelection {
     pub peer_targets: Vec<Target>,
     /// The TCP or UDP port of either end.
     pub ports: Vec<Ports>,
+    /// A packet with one of these at either end is left alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub except_ports: Vec<Ports>,
     /// Address resolution is hit only if it is named here.
     pub protocols: Vec<Protocol>,
     /// Which way.
@@ -168,6 +174,7 @@ impl Default for PacketSelection {
             peers: Vec::new(),
             peer_targets: Vec::new(),
             ports: Vec::new(),
+            except_ports: Vec::new(),
             protocols: Vec::new(),
             direction: Direction::Both,
             probability: 1.0,
@@ -185,10 +192,15 @@ impl PacketFault {
     pub fn check(&self) -> Result<(), Refusal> {
         self.packets.check()?;
         self.effect.check()?;
-        let PacketSelection { protocols, probability, .. } = &self.packets;
+        let PacketSelection { protocols, probability, direction, .. } = &self.packets;
         let only = |fitting: &[Protocol]| protocols.iter().all(|one| fitting.contains(one));
         match self.effect {
-            PacketEffect::Reset => Refusal::unless(
+            PacketEffect::ResetIdle if *direction == Direction::In => {
+                let cause =
+                    "a quiet connection is reset by a packet that the target is made to send";
+                Err(Refusal::bad_request(cause, "leave out the direction").about("direction"))
+            }
+            PacketEffect::Reset | PacketEffect::ResetIdle => Refusal::unless(
                 only(&[Protocol::TCP, Protocol::Ip]),
                 "protocol",
                 "only TCP can be reset",
@@ -283,6 +295,16 @@ impl PacketSelection {
             "flap",
             "a fault cannot flap that fast",
             "give it 1ms or more, both on and off",
+        )?;
+        let is_excepted =
+            |port| self.except_ports.iter().any(|it| (it.first..=it.last).contains(&port));
+        let is_left = self.ports.is_empty()
+            || !self.ports.iter().flat_map(|it| it.first..=it.last).all(is_excepted);
+        Refusal::unless(
+            is_left,
+            "except_port",
+            "every port of the fault is excepted",
+            "except fewer",
         )?;
         let has_ports = |one: &Protocol| [Protocol::TCP, Protocol::UDP, Protocol::Ip].contains(one);
         Refusal::unless(

@@ -106,7 +106,7 @@ impl Limit {
     }
 }
 
-/// A program that is run once, in a lab node's data folder.
+/// A program that is run once, beside a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
     /// What to run.
@@ -115,6 +115,22 @@ pub struct Command {
     pub on_node: bool,
     /// Stands in for a node's name in the `log` events of its output.
     pub log: String,
+    /// Where it runs, beside a lab node. Beside any other it runs in `/`.
+    #[serde(default)]
+    pub folder: CommandFolder,
+}
+
+/// A command's working folder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandFolder {
+    /// The one that holds the nodes' data folders.
+    #[default]
+    Lab,
+    /// The node's data folder. A command that stands in it bars a power loss meanwhile.
+    Data,
+    /// One beside that, in which the command's user can write.
+    Scratch,
 }
 
 #[cfg(test)]

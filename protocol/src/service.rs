@@ -111,6 +111,9 @@ pub struct HostInfo {
     pub kernel: String,
     /// The agent's `PATH`.
     pub search_path: String,
+    /// Who started the agent through sudo, unless that was root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invoker: Option<String>,
 }
 
 #[cfg(test)]

@@ -53,7 +53,7 @@ fn checkers(shell: &Shell, arguments: &[String]) -> Result<()> {
 fn as_root(shell: &Shell, (family, programs): (&str, &[&str]), arguments: &[String]) -> Result<()> {
     cmd!(shell, "scripts/need ip:iproute2 nft:nftables strace:strace setpriv:util-linux").run()?;
     cmd!(shell, "scripts/need mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs faketime:faketime").run()?;
-    folders::add_servers(shell)?;
+    folders::add_servers(shell, "etcd nats postgres redis")?;
     Ok(cmd!(
         shell,
         "scripts/as-root target/release/landfall-bench {family} {programs...} {arguments...}"

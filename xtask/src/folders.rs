@@ -22,8 +22,8 @@ pub fn extend_path(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Puts every system that has a driver on PATH.
-pub fn add_servers(shell: &Shell) -> Result<()> {
-    shell.set_var("PATH", cmd!(shell, "scripts/get-servers etcd nats postgres redis").read()?);
+/// Puts these systems on PATH.
+pub fn add_servers(shell: &Shell, systems: &str) -> Result<()> {
+    shell.set_var("PATH", cmd!(shell, "scripts/get-servers").args(systems.split(' ')).read()?);
     extend_path(shell)
 }

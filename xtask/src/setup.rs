@@ -9,7 +9,7 @@ use crate::{folders, vm};
 const FOR_REAL_TIER: &str = "ip:iproute2 nft:nftables unshare:util-linux setpriv:util-linux
     losetup:mount mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs go:golang-go python3:python3
     jsonschema:python3-jsonschema chromium:chromium ssh:openssh-client systemctl:systemd
-    dpkg-parsechangelog:dpkg-dev docker:docker.io docker-compose:docker-compose";
+    dpkg-parsechangelog:dpkg-dev docker:docker.io docker-compose:docker-compose openssl:openssl";
 
 pub fn run(shell: &Shell) -> Result<()> {
     for_real_tier(shell)?;
@@ -20,5 +20,8 @@ pub fn run(shell: &Shell) -> Result<()> {
 pub fn for_real_tier(shell: &Shell) -> Result<()> {
     cmd!(shell, "scripts/need").args(FOR_REAL_TIER.split_whitespace()).run()?;
     cmd!(shell, "scripts/get-servers sshd").ignore_stdout().run()?;
-    folders::add_servers(shell)
+    folders::add_servers(
+        shell,
+        "etcd mariadb mongodb nats postgres rabbitmq redis valkey zookeeper",
+    )
 }

@@ -44,7 +44,9 @@ pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     if tiers.contains(&Tier::Real) {
         let (before, options) = (HostState::read(), ["--profile=real", "--run-ignored=only"]);
         // nextest itself is root, so that it can kill a test that hangs.
-        codes.push(run_tier(cmd!(shell, "scripts/as-root {nextest}"), &options, arguments)?);
+        // The tests' nodes run as root too, whether or not sudo was needed.
+        let as_root = cmd!(shell, "scripts/as-root env -u SUDO_UID -u SUDO_GID {nextest}");
+        codes.push(run_tier(as_root, &options, arguments)?);
         before.ensure_unchanged()?;
     }
     // A filter may well match in one tier only.

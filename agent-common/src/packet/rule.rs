@@ -35,6 +35,7 @@ pub struct Rule {
     pub widest: [Address; 2],
     protocols: [u64; 5],
     ports: Bitmap,
+    excepted_ports: Bitmap,
     /// Rules out nearly all strangers, so that they cost the same however many peers there are.
     likely_peers: Bitmap,
 }
@@ -104,6 +105,7 @@ impl Rule {
     pub const TRACES: u32 = 1 << 5;
     const PEERS_BY_ADDRESS: u32 = 1 << 6;
     const NETWORKS: u32 = 1 << 7;
+    const EXCEPTS_PORTS: u32 = 1 << 8;
 
     /// A rule that always acts, on no protocol yet.
     pub fn new(action: u32, options: u32) -> Self {
@@ -120,6 +122,7 @@ impl Rule {
             widest: [Address::mask(128); 2],
             protocols: [0; _],
             ports: [0; _],
+            excepted_ports: [0; _],
             likely_peers: [0; _],
         }
     }
@@ -133,6 +136,12 @@ impl Rule {
     pub fn add_port(&mut self, port: u16) {
         self.needs |= Headers::PORTS;
         set_bit(&mut self.ports, port.into());
+    }
+
+    /// Keeps the rule from packets that have this port at either end.
+    pub fn except_port(&mut self, port: u16) {
+        self.options |= Self::EXCEPTS_PORTS;
+        set_bit(&mut self.excepted_ports, port.into());
     }
 
     /// Narrows the rule to these peers: whether each is IPv6, its address, and its prefix length
@@ -216,19 +225,29 @@ impl Rule {
         headers.has(self.needs) && has_bit(&self.protocols, headers.protocol as usize)
     }
 
-    /// Whether it names one of the packet's ports, or none at all.
+    /// Whether it names one of the packet's ports, or none at all, and excepts neither.
     #[inline(always)]
     pub fn fits_ports(&self, headers: &Headers) -> bool {
         let fits = |port: u16| has_bit(&self.ports, port.into());
-        self.needs & Headers::PORTS == 0
+        (self.needs & Headers::PORTS == 0
             || fits(headers.source_port)
-            || fits(headers.destination_port)
+            || fits(headers.destination_port))
+            && !self.excepts(headers)
+    }
+
+    /// Whether the packet has a port that is to be left alone.
+    #[inline(always)]
+    pub fn excepts(&self, headers: &Headers) -> bool {
+        let is_excepted = |port: u16| has_bit(&self.excepted_ports, port.into());
+        self.has(Self::EXCEPTS_PORTS)
+            && headers.has(Headers::PORTS)
+            && (is_excepted(headers.source_port) || is_excepted(headers.destination_port))
     }
 
     /// Whether it has no use for addresses, ports or owners, which are what a NAT disguises.
     pub fn takes_everybody(&self) -> bool {
         let by_name = Self::TARGET_BY_OWNER | Self::PEERS_BY_OWNER | Self::PEERS_BY_ADDRESS;
-        !self.has(by_name) && self.needs & Headers::PORTS == 0
+        !self.has(by_name | Self::EXCEPTS_PORTS) && self.needs & Headers::PORTS == 0
     }
 
     /// What the other end of a matching packet is counted by. `outbound` is as the target sees it.
@@ -326,6 +345,17 @@ mod tests {
         };
         assert!(matches(80, 9, Headers::PORTS) && matches(9, 80, Headers::PORTS));
         assert!(!matches(9, 81, Headers::PORTS) && !matches(80, 80, 0));
+    }
+
+    #[test]
+    fn an_excepted_port_at_either_end_keeps_a_packet_out_and_one_without_ports_stays_in() {
+        let mut rule = tcp_rule(Rule::OUTBOUND);
+        rule.except_port(22);
+        let fits = |source_port, destination_port, flags| {
+            rule.fits_ports(&Headers { source_port, destination_port, flags, ..tcp(1, 2) })
+        };
+        assert!(!fits(22, 9, Headers::PORTS) && !fits(9, 22, Headers::PORTS));
+        assert!(fits(9, 23, Headers::PORTS) && fits(22, 22, 0));
     }
 
     #[test]

@@ -105,6 +105,12 @@ impl ConnectionLog {
     pub fn redact(&self, request: &Request) -> Redacted {
         let json = self.log.as_ref().and_then(|_| serde_json::to_value(request).ok());
         let mut json = json.unwrap_or_default();
+        // A file can hold a secret in any form.
+        let files = json.pointer_mut("/set_up_node/files").and_then(Value::as_object_mut);
+        files
+            .into_iter()
+            .flatten()
+            .for_each(|(_, text)| *text = landfall_protocol::secrets::HIDDEN.into());
         hide_secrets(&mut json);
         Redacted(json)
     }

@@ -65,7 +65,8 @@ impl FrameReader {
                 Ok(Some(ToAgent::Heartbeat)) => self.leases.renew_all(),
                 Ok(Some(ToAgent::Ping(sent))) => _ = self.pings.try_send(sent),
                 Ok(Some(ToAgent::Request(request))) => {
-                    greet_by.take_if(|_| matches!(request, Request::Hello { version: VERSION }));
+                    greet_by
+                        .take_if(|_| matches!(request, Request::Hello { version: 1..=VERSION }));
                     if self.requests.send(request).is_err() {
                         return Ok(());
                     }

@@ -163,7 +163,7 @@ fn may_go_unrecorded(request: &Request) -> bool {
 }
 
 fn greet(version: u32) -> Result<Reply> {
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         let release = env!("CARGO_PKG_VERSION");
         let cause = format!(
             "the controller speaks protocol version {version}, and this agent, of release \

@@ -27,7 +27,7 @@ pub struct Session {
 }
 
 pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> Result<Reply> {
-    if !matches!(request, Request::Clock | Request::Over(_)) {
+    if !matches!(request, Request::Clock | Request::Over(_) | Request::Listens(_)) {
         tracing::debug!("{request:?}");
     }
     Ok(match request {
@@ -57,6 +57,10 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
         }
         Request::Volumes(request) => Reply::Volumes(on_volumes(nodes, request)?),
         Request::Crashes { node, request } => Reply::Crashes(on_crashes(nodes, &node, request)?),
+        Request::SetUpNode { node, user, files } => {
+            nodes.in_lab(&node)?.set_up(user.as_deref(), &files).map(|()| Reply::Done)?
+        }
+        Request::Listens(node) => Reply::Listens(nodes.in_lab(&node)?.listens()?),
         Request::StartNode { node, launch } => nodes.start(&node, launch).map(|()| Reply::Done)?,
         Request::DestroyLab => {
             faults.state.network.forget_lab();
@@ -141,6 +145,7 @@ fn describe_host() -> Result<HostInfo> {
         release: env!("CARGO_PKG_VERSION").into(),
         kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into(),
         search_path: env::var("PATH").unwrap_or_default(),
+        invoker: landfall_protocol::Account::invoker(),
     })
 }
 

@@ -95,7 +95,7 @@ impl ProbeLab {
     /// the exec, when the program may not be mapped yet.
     pub fn start_victim(&self) -> Result<()> {
         let (program, arguments) = (helper::program(), helper::arguments(&VICTIM.mode()));
-        let launch = Launch { program, arguments, environment: Default::default() };
+        let launch = Launch { program, arguments, ..Launch::default() };
         self.nodes.start(NODE, Some(launch))?;
         self.lines.recv_timeout(Self::TIMEOUT).context("the test process did not start")
     }

@@ -3,14 +3,17 @@
 use std::{
     fs::{self, File},
     io::{self, PipeReader, Write},
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::unix::{
+        fs::fchown,
+        process::{CommandExt, ExitStatusExt},
+    },
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use landfall_protocol::{Exit, Launch, Refusal};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use landfall_protocol::{Account, Exit, Launch, Refusal};
 use nix::{
     sys::{
         ptrace,
@@ -62,12 +65,21 @@ impl Placement<'_> {
     pub fn start(&self, launch: &Launch, mode: StartMode) -> Result<Started> {
         let (output, output_writer) = io::pipe()?;
         let mut command = Command::new(&launch.program);
-        command.args(&launch.arguments).env_clear().envs(&launch.environment);
+        command.args(&launch.arguments).args(&launch.first_arguments);
+        command.env_clear().envs(&launch.environment);
         command.current_dir(self.folder).process_group(0);
         command.stdin(Stdio::null()).stdout(output_writer.try_clone()?).stderr(output_writer);
         before_exec(&mut command, &self.cgroups, mode)?;
+        let account = launch.user.as_deref().map(Account::named).transpose()?;
+        if let Some(account) = &account {
+            // Only a pipe's owner can open it again as /dev/stdout.
+            fchown(&output, Some(account.uid), Some(account.gid))?;
+            account.set_ids(&mut command);
+        }
         let spawn = move || {
-            let child = command.spawn()?;
+            let child = command.spawn().map_err(|error| {
+                anyhow!("{error}{}", account.map(|it| it.advice(&error)).unwrap_or_default())
+            })?;
             let image =
                 (mode == StartMode::ReadBack).then(|| Image::at_exec(child.id())).transpose()?;
             Ok(Started { child, output, image })

@@ -145,8 +145,7 @@ fn a_node_that_is_started_meanwhile_has_the_wrong_time_from_its_first_read() {
     agent.connection.create_lab(vec!["n1".into()], LabNetwork::Loopback).unwrap();
     let fault = agent.arm(Target::Node("n1".into()), an_hour_ahead());
     let arguments = vec!["here 1 1 0".into()];
-    let launch =
-        Launch { program: example("clock_reader"), arguments, environment: Default::default() };
+    let launch = Launch { program: example("clock_reader"), arguments, ..Launch::default() };
     for _ in 0..5 {
         agent.connection.start_node("n1", Some(launch.clone())).unwrap();
         let (mut seen, mut has_exited) = (None::<Seen>, false);

@@ -85,11 +85,7 @@ fn every_node_stands_still_before_the_first_loses_power() {
     for (node, filesystem) in names.iter().zip(FILESYSTEMS) {
         let request = VolumeRequest::ForNode { node: node.clone(), spec: smallest(filesystem) };
         volumes.extend(agent.connection.volumes(request).unwrap());
-        let launch = Launch {
-            program: example("sync_writer"),
-            arguments: Vec::new(),
-            environment: [].into(),
-        };
+        let launch = Launch { program: example("sync_writer"), ..Launch::default() };
         agent.connection.start_node(node, Some(launch)).unwrap();
     }
     let (mut latest, mut exits) = (BTreeMap::new(), Vec::new());

@@ -236,6 +236,31 @@ fn a_reset_ends_a_connection_at_both_ends_and_refuses_new_ones() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_quiet_connection_is_reset_at_both_ends_only_on_request_and_unless_its_port_is_excepted() {
+    let (agent, pair) = (Agent::start(), Pair::new());
+    for (side, receiver, address, selection) in places(&pair) {
+        let selection = PacketSelection { direction: Direction::Both, ..selection };
+        let (mut client, mut server) = connect(&pair.near, receiver, address);
+        let (mut spared, mut listening) = connect(&pair.near, receiver, address);
+        let port = spared.local_addr().unwrap().port();
+        let selection =
+            PacketSelection { except_ports: vec![port.to_string().parse().unwrap()], ..selection };
+        assert_eq!(
+            agent.heal(agent.arm(side.target(), PacketEffect::Reset.on(selection.clone()))).landed,
+            0
+        );
+        let fault = agent.arm(side.target(), PacketEffect::ResetIdle.on(selection));
+        for end in [&mut client, &mut server] {
+            assert_eq!(end.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+        }
+        spared.write_all(b"x").unwrap();
+        assert_eq!(listening.read(&mut [0]).unwrap(), 1);
+        assert_proven(&agent.heal(fault));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn overlapping_effects_compose_each_with_its_own_evidence() {
     let (agent, other_agent, pair) = (Agent::start(), Agent::start(), Pair::new());
     let (flow, target) = (pair.flow_to("10.1.0.2"), || pair.near.target());

@@ -125,7 +125,7 @@ fn nodes_of_a_loopback_lab_are_told_apart_by_cgroup_across_a_restart() {
     let run = |node: &str, script: &str| {
         let arguments =
             vec!["-c".into(), script.into(), example("socket_peer").display().to_string()];
-        let launch = Launch { program: "/bin/sh".into(), arguments, environment: [].into() };
+        let launch = Launch { program: "/bin/sh".into(), arguments, ..Launch::default() };
         agent.connection.start_node(node, Some(launch)).unwrap();
         let (mut answer, mut exited) = (None, script.contains("sleep"));
         while answer.is_none() || !exited {

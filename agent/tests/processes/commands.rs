@@ -20,7 +20,12 @@ use crate::{
 const IDLE: &str = "echo up; exec sleep 60";
 
 fn command(script: &str, on_node: bool) -> Fault {
-    Fault::Command(Command { launch: shell(script), on_node, log: "out".into() })
+    Fault::Command(Command {
+        launch: shell(script),
+        on_node,
+        log: "out".into(),
+        folder: Default::default(),
+    })
 }
 
 #[test]

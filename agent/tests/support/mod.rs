@@ -169,7 +169,12 @@ pub fn example(name: &str) -> PathBuf {
 /// A node or a command that runs this script.
 pub fn shell(script: &str) -> Launch {
     let environment = [("PATH".into(), std::env::var("PATH").unwrap())].into();
-    Launch { program: "/bin/sh".into(), arguments: vec!["-c".into(), script.into()], environment }
+    Launch {
+        program: "/bin/sh".into(),
+        arguments: vec!["-c".into(), script.into()],
+        environment,
+        ..Launch::default()
+    }
 }
 
 /// The node of a lab that has only one.

@@ -1,7 +1,6 @@
 //! The write throughput of three etcd nodes in a lab, with the same thing done to each.
 
 use std::{
-    collections::BTreeMap,
     env,
     fs::File,
     thread,
@@ -66,7 +65,7 @@ fn launch(node: &LabNode, lab: &Lab) -> Result<Launch> {
         format!("--listen-client-urls={}", url(node, 2379)),
         format!("--advertise-client-urls={}", url(node, 2379)),
     ];
-    Ok(Launch { program: program.context("no etcd")?, arguments, environment: BTreeMap::new() })
+    Ok(Launch { program: program.context("no etcd")?, arguments, ..Launch::default() })
 }
 
 fn connect(lab: &Lab) -> Result<Vec<Box<dyn Client>>> {

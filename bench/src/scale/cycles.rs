@@ -56,7 +56,7 @@ pub fn measure(program: &Path) -> Result<Vec<Row>> {
 pub fn start_lab(connection: &Connection) -> Result<()> {
     connection.create_limitable_lab(vec![NODE.into()], LabNetwork::Bridge, vec![Resource::Cpu])?;
     let (program, arguments) = ("/bin/sleep".into(), vec!["600".into()]);
-    Ok(connection.start_node(NODE, Some(Launch { program, arguments, environment: [].into() }))?)
+    Ok(connection.start_node(NODE, Some(Launch { program, arguments, ..Launch::default() }))?)
 }
 
 impl Traffic {

@@ -27,6 +27,15 @@ pub fn learn(plan: &str) {
     KNOWN.write().0.extend(Secrets::of(plan).0);
 }
 
+/// The same for a password that the plan does not hold.
+pub fn learn_password(password: &str) {
+    let (found, mut known) =
+        (Secrets::of_values([("password".into(), password.into())].into()), KNOWN.write());
+    let is_new = |new: &Regex| known.0.iter().all(|old| old.as_str() != new.as_str());
+    let new = Vec::from_iter(found.0.into_iter().filter(is_new));
+    known.0.extend(new);
+}
+
 pub fn hide(text: &str) -> Cow<'_, str> {
     KNOWN.read().hide(text)
 }
@@ -35,6 +44,10 @@ impl Secrets {
     fn of(plan: &str) -> Self {
         let mut found = BTreeSet::new();
         gather(&plan.parse::<Table>().unwrap_or_default().into(), false, &mut found);
+        Self::of_values(found)
+    }
+
+    fn of_values(found: BTreeSet<(String, String)>) -> Self {
         let mut found = Vec::from_iter(found);
         // One secret can be a part of another.
         found.sort_by_key(|(_, value)| usize::MAX - value.len());
@@ -72,7 +85,11 @@ fn gather(value: &Value, is_setting: bool, found: &mut BTreeSet<(String, String)
             for (name, value) in table {
                 let secret = value.as_str().filter(|_| is_setting && secrets::is_secret(name));
                 found.extend(secret.map(|secret| (name.clone(), secret.into())));
-                gather(value, is_setting || ["env", "options"].contains(&name.as_str()), found);
+                gather(
+                    value,
+                    is_setting || ["env", "options", "files"].contains(&name.as_str()),
+                    found,
+                );
             }
         }
         _ => {}

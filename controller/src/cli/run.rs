@@ -1,15 +1,18 @@
 //! `landfall run`
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use clap::Args;
 
 use super::{Output, outcome::Outcome, report::conclude};
 use crate::{
-    base::{Tier, UserError},
+    base::{Tier, UserError, parse_duration},
     facts::Manifest,
-    run::{Program, RunOptions},
+    run::{Keep, KeepWhen, Program, RunOptions},
     runtime::interrupt,
     search::Sweep,
     session::{Runner, Session, manifest_for},
@@ -38,6 +41,12 @@ pub struct Arguments {
     /// Go on with a session that was interrupted or killed
     #[arg(long)]
     resume: bool,
+    /// Leave the cluster up after a run, and print how to reach it [default: failure]
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "failure")]
+    keep: Option<KeepWhen>,
+    /// How long a kept cluster stays up without Ctrl-C
+    #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "30m", requires = "keep")]
+    keep_for: Duration,
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
@@ -46,7 +55,8 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
         _ => resume(arguments)?,
     };
     let mut judged = session.judge_stored()?;
-    let options = RunOptions::new(output.verbose);
+    let keep = arguments.keep.map(|when| Keep { when, lasts: arguments.keep_for });
+    let options = RunOptions { keep, ..RunOptions::new(output.verbose) };
     let stored = Runner { session: &session, program: &program, options }.run(&mut judged);
     conclude(&session, &judged, stored, output)
 }

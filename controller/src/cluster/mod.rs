@@ -1,16 +1,23 @@
 //! A cluster as its plan describes it, and the back ends that provide its nodes.
 
+mod actions;
 mod backends;
 mod host;
 mod options;
+mod placeholders;
 mod planned;
 mod provisioned;
+mod roles;
 mod sites;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
+    actions::{MemberChange, OperatorAction},
     backends::Agents,
     host::{Host, Route, SshEnds, Upload},
     options::{MOST_SHARING_MEMBERS, RawCluster},
-    planned::{Cluster, check_command, check_template},
+    placeholders::{Surroundings, check_template, needs_leader},
+    planned::Cluster,
     provisioned::{Member, Naming, Provisioned},
 };

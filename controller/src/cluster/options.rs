@@ -1,14 +1,21 @@
 //! The `[cluster]` table: how many nodes there are, where, and how each is started.
 
-use std::{collections::BTreeMap, ops::Range, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use landfall_protocol::{Filesystem, LabNetwork, Persistence, VolumeSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    actions::{RawAction, RawInit},
     backends::backend_for,
-    planned::{Cluster, IpVersion, check_template},
+    planned::{Cluster, IpVersion},
+    roles::{NodeRole, ONLY_ROLE, RawRole, Words, check_user},
     sites::{self, RawSite, Site},
 };
 use crate::{
@@ -38,15 +45,35 @@ pub struct RawCluster {
     /// How many nodes the lab has.
     #[schemars(range(min = 1, max = 128))]
     nodes: Option<Spanned<u32>>,
+    /// How many more an action can add.
+    #[schemars(range(max = 127))]
+    spares: Option<Spanned<u32>>,
+    /// Groups of nodes that run different programs, in place of `nodes`.
+    #[serde(default)]
+    role: Vec<RawRole>,
     /// Nodes on hosts, or units or containers, in place of a lab.
     node: Option<Spanned<Vec<RawSite>>>,
     /// Keys for every node that leaves them out.
     each: Option<RawSite>,
     /// The program and its arguments, with placeholders such as {name}.
-    start: Option<Spanned<Vec<Spanned<String>>>>,
+    start: Option<Words>,
     /// More arguments.
     #[serde(default)]
     arguments: Vec<Spanned<String>>,
+    /// More arguments for a node's first start alone.
+    first_arguments: Option<Vec<Spanned<String>>>,
+    /// A program and its arguments, run in {data} before a node's first start.
+    setup: Option<Words>,
+    /// Texts to write into {data} before that, by their paths there.
+    #[serde(default)]
+    files: BTreeMap<PathBuf, Spanned<String>>,
+    /// What is run once, when the nodes first answer or listen.
+    init: Option<RawInit>,
+    /// What an operator does. A scenario schedules them.
+    #[serde(default)]
+    action: Vec<RawAction>,
+    /// Who nodes, drivers and commands run as. By default whoever ran sudo.
+    user: Option<Spanned<String>>,
     /// Environment variables.
     #[serde(default)]
     env: BTreeMap<String, Spanned<String>>,
@@ -69,7 +96,8 @@ pub struct RawCluster {
 }
 
 impl RawCluster {
-    /// With `over`'s keys in place of these. Its arguments and variables are added.
+    /// With `over`'s keys in place of these. Its arguments, files and variables are added, and
+    /// so are its roles and actions unless they have the name of one that is there.
     pub fn overlaid(mut self, over: &Self) -> Self {
         let over = over.clone();
         if over.start.is_some() {
@@ -77,8 +105,24 @@ impl RawCluster {
         }
         self.arguments.extend(over.arguments);
         self.env.extend(over.env);
+        self.files.extend(over.files);
+        let keeps_count = over.node.is_none() && over.role.is_empty();
+        for role in over.role {
+            match self.role.iter_mut().find(|own| own.name.get_ref() == role.name.get_ref()) {
+                Some(own) => *own = own.clone().overlaid(&role),
+                None => self.role.push(role),
+            }
+        }
+        self.action
+            .retain(|own| over.action.iter().all(|it| it.name.get_ref() != own.name.get_ref()));
+        self.action.extend(over.action);
         Self {
-            nodes: over.nodes.or(self.nodes.filter(|_| over.node.is_none())),
+            nodes: over.nodes.or(self.nodes.filter(|_| keeps_count)),
+            spares: over.spares.or(self.spares),
+            first_arguments: over.first_arguments.or(self.first_arguments),
+            setup: over.setup.or(self.setup),
+            init: over.init.or(self.init),
+            user: over.user.or(self.user),
             node: over.node.or(self.node),
             each: over.each.or(self.each),
             start: over.start.or(self.start),
@@ -111,21 +155,122 @@ impl RawCluster {
     fn unmet_requirement(&self, sites: &[Site]) -> Option<String> {
         let (runs_already, listed) = (!backend_for(sites).features().starts_nodes, sites.len());
         sites.first()?;
-        let wanted = self.nodes.as_ref().map_or(listed, |nodes| *nodes.get_ref() as usize);
+        let roles = self.roles(0..0);
+        let count =
+            |given: &Option<Spanned<u32>>| given.as_ref().map_or(0, |it| *it.get_ref() as usize);
+        let wanted =
+            roles.iter().map(|role| count(&role.nodes) + count(&role.spares)).sum::<usize>();
         if wanted > listed || (runs_already && wanted != listed) {
             return Some(format!("`nodes` is {wanted}, and {listed} nodes are listed"));
         }
         if self.network.is_some() {
             return Some("`network` is for a lab, and these nodes are on hosts".into());
         }
-        let given = [
-            ("start", self.start.is_some()),
-            ("arguments", !self.arguments.is_empty()),
-            ("env", !self.env.is_empty()),
-            ("volume", self.volume.is_some()),
-        ];
-        let (key, _) = given.into_iter().find(|(_, is_given)| *is_given && runs_already)?;
+        let key = roles.iter().find_map(RawRole::key_for_own_nodes);
+        let key = key.or(self.volume.as_ref().map(|_| "volume"));
+        let key = key.or(self.init.as_ref().map(|_| "init")).filter(|_| runs_already)?;
         Some(format!("`{key}` cannot apply to nodes that Landfall does not start"))
+    }
+
+    /// Each with what it takes from this table. Without any, this table makes one.
+    fn roles(&self, place: Range<usize>) -> Vec<RawRole> {
+        let Self { start, arguments, first_arguments, setup, files, env, user, peer, .. } =
+            self.clone();
+        let name = Spanned::new(place, ONLY_ROLE.into());
+        let (nodes, spares, clients) = Default::default();
+        let mut shared = RawRole {
+            name,
+            nodes,
+            spares,
+            clients,
+            start,
+            arguments,
+            first_arguments,
+            setup,
+            files,
+            env,
+            user,
+            peer,
+        };
+        if self.role.is_empty() {
+            let spares = self.spares.as_ref().map_or(0, |spares| *spares.get_ref());
+            let listed = self.node.as_ref().map(|list| {
+                Spanned::new(list.span(), (list.get_ref().len() as u32).saturating_sub(spares))
+            });
+            return vec![RawRole {
+                nodes: self.nodes.clone().or(listed),
+                spares: self.spares.clone(),
+                ..shared
+            }];
+        }
+        // They go last, and to a role with a `start` of its own too.
+        let for_all = std::mem::take(&mut shared.arguments);
+        let complete = |role| {
+            let mut role = shared.clone().overlaid(role);
+            role.arguments.extend(for_all.clone());
+            role
+        };
+        self.role.iter().map(complete).collect()
+    }
+
+    /// The roles with no more than their names and nodes, and the spares.
+    fn number_nodes(
+        &self,
+        roles: &[RawRole],
+        runs_already: bool,
+    ) -> Result<(Vec<NodeRole>, Vec<NodeId>), PlanError> {
+        let (mut bare, mut spares, mut count) = (Vec::<NodeRole>::new(), Vec::new(), 0);
+        let mut take = |name, number: &Spanned<u32>, least| {
+            let first = count + 1;
+            count += within(name, number, least..=MOST_NODES)?;
+            let cause = format!("the cluster has over {MOST_NODES} nodes");
+            require(count <= MOST_NODES, number, cause, "use fewer")?;
+            Ok::<_, PlanError>(Vec::from_iter((first..=count).map(NodeId::numbered)))
+        };
+        for role in roles {
+            let name = role.name.get_ref().clone();
+            let Some(number) = role.nodes.as_ref().filter(|_| runs_already || role.start.is_some())
+            else {
+                return Err(match self.role.is_empty() {
+                    true => role.name.error(
+                        "this scenario's cluster lacks `nodes` or `start`",
+                        "give both under [cluster], or list its units or containers as `node`",
+                    ),
+                    false => role
+                        .name
+                        .error(format!("the role {name} lacks `nodes` or `start`"), "give both"),
+                });
+            };
+            role.check_name()?;
+            let is_new = bare.iter().all(|earlier| earlier.name != name);
+            require(
+                is_new,
+                &role.name,
+                format!("the role {name} is there twice"),
+                "give each its own name",
+            )?;
+            let (nodes, serves_clients) = (take("nodes", number, 1)?, role.clients != Some(false));
+            bare.push(NodeRole { name, nodes, serves_clients, ..NodeRole::default() });
+        }
+        let first_members = bare.iter().map(|role| role.nodes.len() as u32).sum::<u32>();
+        for (role, bare) in roles.iter().zip(&mut bare) {
+            let own = role.spares.as_ref().map_or(Ok(Vec::new()), |it| take("spares", it, 0))?;
+            bare.nodes.extend(own.clone());
+            spares.extend(own);
+        }
+        if let Some(nodes) = &self.nodes {
+            let (fits, cause) = (
+                *nodes.get_ref() == first_members,
+                format!("the roles have {first_members} nodes"),
+            );
+            require(fits, nodes, cause, "give each role its `nodes`, and leave this out")?;
+        }
+        if let Some(spares) = self.spares.as_ref().filter(|_| !self.role.is_empty()) {
+            return Err(spares.error("a spare needs a role", "give `spares` to one of the roles"));
+        }
+        let serves = bare.iter().any(|role| role.serves_clients);
+        require(serves, &roles[0].name, "no role serves clients", "leave one's `clients` out")?;
+        Ok((bare, spares))
     }
 
     /// `place` is that of the scenario which runs on it.
@@ -133,31 +278,15 @@ impl RawCluster {
         let sites = self.sites(folder)?;
         let (unmet_requirement, features) =
             (self.unmet_requirement(&sites), backend_for(&sites).features());
-        let runs_already = !features.starts_nodes;
-        let listed = self.node.map(|list| Spanned::new(list.span(), sites.len() as u32));
-        let no_start = runs_already.then(|| Spanned::new(place.clone(), Vec::new()));
-        let Some((raw_nodes, raw_start)) = self.nodes.or(listed).zip(no_start.or(self.start))
-        else {
-            let cause = "this scenario's cluster lacks `nodes` or `start`";
-            let help = "give both under [cluster], or list its units or containers as `node`";
-            return Err(PlanError::new(place, cause, help));
-        };
-        let nodes = within("nodes", &raw_nodes, 1..=MOST_NODES)?;
+        let raw_roles = self.roles(place);
+        let (roles, spares) = self.number_nodes(&raw_roles, !features.starts_nodes)?;
+        let raw_nodes = raw_roles[0].nodes.clone().expect("it was numbered");
+        let nodes = roles.iter().map(|role| role.nodes.len() as u32).sum::<u32>();
         let ids = (1..=nodes).map(NodeId::numbered);
         let network = match self.network {
             Some(Network::Loopback) => LabNetwork::Loopback,
             _ => LabNetwork::Bridge,
         };
-        let (start, help) = (raw_start.get_ref(), "list the program and then its arguments");
-        let program = start.first().map(|program| program.get_ref().clone()).unwrap_or_default();
-        require(runs_already || !program.is_empty(), &raw_start, "start names no program", help)?;
-        let checked = |text: &Spanned<String>, also| {
-            text.blame(check_template("start", text.get_ref(), also))
-                .map(|()| text.get_ref().clone())
-        };
-        let template = |text| checked(text, &["peers"]);
-        let environment = self.env.iter().map(|(name, value)| Ok((name.clone(), template(value)?)));
-        let arguments = start.iter().skip(1).chain(&self.arguments).map(template);
         let ready_within = self.ready_within.map(|time| positive("ready_within", &time));
         let fits = network == LabNetwork::Bridge || nodes as usize <= MOST_SHARING_MEMBERS;
         let cause = format!("loopback takes at most {MOST_SHARING_MEMBERS} nodes");
@@ -167,25 +296,37 @@ impl RawCluster {
             let cause = "loopback has only one IPv6 address, and each node needs its own";
             require(fits, ip, cause, "use ip = \"v4\", or network = \"bridge\"")?;
         }
-        Ok(Cluster {
+        let mut cluster = Cluster {
             nodes: ids.clone().collect(),
+            spares,
+            roles,
+            init: None,
+            actions: Vec::new(),
+            user: self.user.map(check_user).transpose()?,
             features,
             sites: ids.zip(sites).collect(),
             unmet_requirement,
             key_prefix: String::new(),
-            program,
             observe: self.observe.unwrap_or(nodes <= MOST_OBSERVED_BY_DEFAULT),
             ready_within: ready_within.unwrap_or(Ok(DEFAULT_READY_WITHIN))?,
-            arguments: arguments.collect::<Result<_, _>>()?,
-            environment: environment.collect::<Result<_, PlanError>>()?,
-            peer: self.peer.as_ref().map_or(Ok("{host}".into()), |peer| checked(peer, &[]))?,
             network,
             sync_setup: self.sync_setup.unwrap_or(true),
             needs: self.needs.unwrap_or_default(),
             folder: folder.into(),
             volume: self.volume.map(RawVolume::check).transpose()?,
             ip: self.ip.map(Spanned::into_inner).unwrap_or_default(),
-        })
+        };
+        let roles = raw_roles.into_iter().zip(cluster.roles.clone());
+        cluster.roles =
+            roles.map(|(raw, bare)| raw.check(bare, &cluster)).collect::<Result<_, _>>()?;
+        if !features.starts_nodes {
+            cluster.roles.iter_mut().for_each(|role| role.start.clear());
+        }
+        cluster.init = self.init.map(|init| init.check(&cluster)).transpose()?;
+        for action in self.action {
+            cluster.actions.push(action.check(&cluster)?);
+        }
+        Ok(cluster)
     }
 }
 

@@ -1,11 +1,6 @@
-//! A checked cluster: its nodes, and the placeholders in their command lines.
+//! A checked cluster: its nodes, their roles, and what an operator can do to them.
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use landfall_protocol::{LabNetwork, LabNode, Refusal, Resource, VolumeSpec};
@@ -13,25 +8,27 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    actions::{Init, OperatorAction},
     backends::{Agents, Features, backend_for},
     host::Host,
     provisioned::Provisioned,
+    roles::NodeRole,
     sites::Site,
 };
-use crate::{
-    base::{
-        NodeId,
-        text::{joined, list},
-    },
-    syntax::template::{self, check_placeholders},
-};
-
-const PLACEHOLDERS: [&str; 7] = ["name", "index", "ip", "host", "data", "folder", "prefix"];
+use crate::base::{NodeId, text::list};
 
 /// The default has no nodes, and is that of a command scenario.
 #[derive(Clone, Default, PartialEq)]
 pub struct Cluster {
+    /// With the spares, which come last.
     pub nodes: Vec<NodeId>,
+    /// Those that start only when an action adds them.
+    pub spares: Vec<NodeId>,
+    pub roles: Vec<NodeRole>,
+    pub init: Option<Init>,
+    pub actions: Vec<OperatorAction>,
+    /// Who drivers and oracles' commands run as, if the plan says.
+    pub user: Option<String>,
     /// Those of its back end.
     pub features: Features,
     /// One for each node, unless they are in a lab.
@@ -40,8 +37,6 @@ pub struct Cluster {
     pub unmet_requirement: Option<String>,
     /// Before each key of one run, where the nodes hold other data too.
     pub key_prefix: String,
-    /// Empty if the nodes run already.
-    pub program: String,
     pub ready_within: Duration,
     pub network: LabNetwork,
     /// Whether a run records what each node does.
@@ -49,13 +44,10 @@ pub struct Cluster {
     pub volume: Option<VolumeSpec>,
     /// Whether what the nodes wrote to set themselves up is synced before the workload.
     pub sync_setup: bool,
-    /// Programs that `program` goes on to start.
+    /// Programs that the nodes' own go on to start.
     pub needs: Vec<String>,
     /// The plan's.
     pub folder: PathBuf,
-    pub(super) arguments: Vec<String>,
-    pub(super) environment: BTreeMap<String, String>,
-    pub(super) peer: String,
     pub(super) ip: IpVersion,
 }
 
@@ -95,37 +87,37 @@ impl Cluster {
         Refusal::unless(self.nodes.contains(node), option, cause, format!("use one of {names}"))
     }
 
-    /// Fills in the placeholders for one node. Unknown ones were refused when the plan was read.
-    pub fn fill(&self, template: &str, nodes: &[LabNode], node: &NodeId) -> String {
-        self.fill_for_checker(template, nodes, node, Path::new(""))
+    /// The same where a role would do too.
+    pub fn check_node_or_role(
+        &self,
+        option: &'static str,
+        word: &NodeId,
+        others: &[&str],
+    ) -> Result<(), Refusal> {
+        if self.role(word).is_some() {
+            return Ok(());
+        }
+        let roles =
+            self.roles.iter().map(|role| role.name.as_str()).filter(|_| self.roles.len() > 1);
+        self.check_node(option, word, &Vec::from_iter(roles.chain(others.iter().copied())))
     }
 
-    /// Fills in `{history}` too.
-    pub fn fill_for_checker(
-        &self,
-        template: &str,
-        nodes: &[LabNode],
-        id: &NodeId,
-        history: &Path,
-    ) -> String {
-        let value = |word: &str| {
-            let (node, number) = nodes.iter().zip(1..).find(|(node, _)| *id == *node.name)?;
-            Some(match (word, self.address(node)?) {
-                ("name", _) => node.name.clone(),
-                ("index", _) => u32::to_string(&number),
-                ("host", IpAddr::V6(address)) => format!("[{address}]"),
-                ("ip" | "host", address) => address.to_string(),
-                ("data", _) => node.data.display().to_string(),
-                ("history", _) => history.display().to_string(),
-                ("folder", _) => self.folder.display().to_string(),
-                ("prefix", _) => self.key_prefix.clone(),
-                ("peers", _) => {
-                    joined(self.nodes.iter().map(|peer| self.fill(&self.peer, nodes, peer)), ",")
-                }
-                _ => return None,
-            })
-        };
-        template::fill(template, value).unwrap_or_else(|_| template.into())
+    pub fn role(&self, name: &str) -> Option<&NodeRole> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+
+    pub fn role_of(&self, node: &NodeId) -> &NodeRole {
+        self.roles.iter().find(|role| role.nodes.contains(node)).expect("each node has a role")
+    }
+
+    /// Those that are started at first.
+    pub fn first_members(&self) -> Vec<NodeId> {
+        self.nodes.iter().filter(|node| !self.spares.contains(node)).cloned().collect()
+    }
+
+    /// Those of these nodes that clients talk to.
+    pub fn serving(&self, nodes: &[NodeId]) -> Vec<NodeId> {
+        nodes.iter().filter(|node| self.role_of(node).serves_clients).cloned().collect()
     }
 
     /// The address at which clients and peers reach a node, unless the host lacks its family.
@@ -139,37 +131,18 @@ impl Cluster {
         }
     }
 
-    /// The program and its arguments, with their placeholders.
-    pub fn words(&self) -> Vec<String> {
-        let words = [&self.program].into_iter().chain(&self.arguments);
-        words.filter(|_| self.features.starts_nodes).cloned().collect()
+    /// Each program that runs on the nodes' hosts, with its arguments and its place in the plan.
+    pub fn commands(&self) -> Vec<(Vec<String>, String)> {
+        let of_roles = self.roles.iter().flat_map(|role| {
+            [(&role.start, "cluster.start".into()), (&role.setup, "cluster.setup".into())]
+        });
+        let of_init = self.init.iter().map(|init| (&init.run, "cluster.init".into()));
+        let all = of_roles.chain(of_init).filter(|(words, _)| !words.is_empty());
+        all.map(|(words, place)| (words.clone(), place)).collect()
     }
 
-    /// The nodes' `PATH`, if the plan sets one.
-    pub fn search_path(&self) -> Option<String> {
-        self.environment.get("PATH").cloned()
+    /// A node's `PATH`, if the plan sets one.
+    pub fn search_path(&self, node: &NodeId) -> Option<String> {
+        self.role_of(node).environment.get("PATH").cloned()
     }
-
-    pub fn arguments(&self, nodes: &[LabNode], node: &NodeId) -> Vec<String> {
-        self.arguments.iter().map(|argument| self.fill(argument, nodes, node)).collect()
-    }
-
-    pub fn environment(&self, nodes: &[LabNode], node: &NodeId) -> BTreeMap<String, String> {
-        let variables = self.environment.iter();
-        variables.map(|(name, value)| (name.clone(), self.fill(value, nodes, node))).collect()
-    }
-}
-
-/// Refuses an unknown placeholder. `also` are those that only this option has.
-pub fn check_template(option: &'static str, template: &str, also: &[&str]) -> Result<(), Refusal> {
-    check_placeholders(template, &[&PLACEHOLDERS, also].concat()).map_err(|no| no.about(option))
-}
-
-/// The same for a program and its arguments, which also have `{peers}`.
-pub fn check_command(option: &'static str, words: &[String], also: &[&str]) -> Result<(), Refusal> {
-    let is_named = words.first().is_some_and(|program| !program.is_empty());
-    let help = "list the program and then its arguments";
-    Refusal::unless(is_named, option, format!("`{option}` names no program"), help)?;
-    let also = [&["peers"], also].concat();
-    words[1..].iter().try_for_each(|word| check_template(option, word, &also))
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{
     base::{
         Link, NodeId, Purpose,
-        text::{list, milliseconds, seconds},
+        text::{joined, list, milliseconds, seconds},
     },
     faults::Kind,
 };
@@ -40,6 +40,16 @@ pub enum Fact {
     HostReached { host: String, nodes: Vec<NodeId>, clock_error: Nanos },
     /// Its times until now can be off by this much more.
     ClockDrifted { host: String, by: Nanos },
+    /// Only if there are any. The spares are no members at first.
+    SetApart { without_clients: Vec<NodeId>, spares: Vec<NodeId> },
+    /// It is a member from now on.
+    Joined { node: NodeId },
+    /// It is no member from now on, so its exit is no surprise.
+    Left { node: NodeId },
+    /// Scheduled actions are numbered from 1 too.
+    ActionStarted { action: usize, name: String, nodes: Vec<NodeId> },
+    /// One that finds no node fails without having started.
+    ActionEnded { action: usize, name: String, failure: Option<String> },
     /// The system saw this before each key of the history.
     KeysPrefixed { prefix: String },
     /// At first, or again.
@@ -96,6 +106,8 @@ pub enum Fact {
     MayLag,
     /// The nodes have had their time to agree on this key.
     Differed { key: String },
+    /// What each node held of it by itself, if that is where they differ.
+    OwnStatesDiffered { states: Vec<(NodeId, Value)> },
     /// `diverged` says that nodes which served went on differing. Unless `Differed` names the key,
     /// it is the one that was read last.
     NotRecovered { cause: String, diverged: bool },
@@ -201,6 +213,19 @@ impl fmt::Display for Fact {
             Self::ClockDrifted { host, by } => {
                 format!("the clock of {host} has drifted by {}", milliseconds(*by))
             }
+            Self::SetApart { without_clients, spares } => {
+                let groups = [("without clients", without_clients), ("spare", spares)];
+                let groups = groups.iter().filter(|(_, nodes)| !nodes.is_empty());
+                joined(groups.map(|(label, nodes)| format!("{label}: {}", list(*nodes))), "; ")
+            }
+            Self::Joined { node } => format!("{node} has joined"),
+            Self::Left { node } => format!("{node} is no member any more"),
+            Self::ActionStarted { name, nodes, .. } => format!("{name} started on {}", list(nodes)),
+            Self::ActionEnded { name, failure: None, .. } => format!("{name} ended"),
+            Self::ActionEnded { name, failure: Some(cause), .. } => {
+                format!("{name} failed: {cause}")
+            }
+            Self::OwnStatesDiffered { .. } => "the nodes' own states still differ".into(),
             Self::KeysPrefixed { prefix } => format!("keys begin with {prefix}"),
             Self::Spread { fault, spread } => {
                 format!("fault {fault} began on all hosts within {}", milliseconds(*spread))
@@ -262,6 +287,9 @@ pub struct Draw {
     /// Counted from 0.
     pub choice: usize,
     pub at: Nanos,
+    /// If its choice has a range of lengths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasts: Option<Nanos>,
 }
 
 #[cfg(test)]

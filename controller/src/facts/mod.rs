@@ -4,6 +4,7 @@ mod alarms;
 mod crashes;
 mod events;
 mod manifest;
+mod members;
 mod observed;
 mod run;
 

@@ -128,7 +128,7 @@ fn fault(effect: CallEffect, selection: Selection) -> Result<CallFault, Refusal>
 
 impl<E: Into<CallEffect> + DeserializeOwned + JsonSchema> FaultSpec for Options<E> {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
-        self.1.path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        self.1.path.iter().try_for_each(|path| check_template("path", path))?;
         let CallFault { effect, calls } = fault(self.0.into(), self.1)?;
         Ok(Action::on_each(&[Capability::Fail], move |placement, node| {
             let path = calls.path.as_ref().map(|path| placement.cluster.fill(path, node));

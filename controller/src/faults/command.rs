@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use landfall_protocol::{Capability, Command, Fault, Refusal};
+use landfall_protocol::{Capability, Command, CommandFolder, Fault, Refusal};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -40,10 +40,14 @@ enum Side {
 }
 
 impl FaultSpec for (RunCommand,) {
-    fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
+    fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
         let (RunCommand { run, env, from },) = self;
-        let invocation =
-            Invocation::check("run", Some(run.ok_or_else(|| Kind::needs("`run`"))?), env)?;
+        let invocation = Invocation::check(
+            "run",
+            Some(run.ok_or_else(|| Kind::needs("`run`"))?),
+            env,
+            context.cluster,
+        )?;
         let (program, on_node) = (invocation.words.first().cloned(), from == Some(Side::Target));
         // Its time limit is a lease of the kind that a pause has.
         let mut action = Action::new(&[Capability::Kill, Capability::Pause], move |placement| {
@@ -51,7 +55,10 @@ impl FaultSpec for (RunCommand,) {
             let effects = targets.iter().map(|node| {
                 let launch = invocation.launch(None, placement.cluster, node)?;
                 let log = command_log(placement.number, node);
-                Ok(Effect::on(node, Fault::Command(Command { launch, on_node, log })))
+                Ok(Effect::on(
+                    node,
+                    Fault::Command(Command { launch, on_node, log, folder: CommandFolder::Lab }),
+                ))
             });
             let effects = effects.collect::<Result<_>>()?;
             Ok(Layout { healed: Healed::WhenOverOrAtPlannedEnd, ..Layout::on(targets, effects) })

@@ -227,7 +227,7 @@ impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema> FaultSpec for (E, Volum
         let DiskFault::WritebackFailure { path: Some(path) } = fault else {
             return Ok(on_volume(VolumeNeed::Any, move |_, _| fault.clone()));
         };
-        check_template("path", &path, &[]).and(landfall_protocol::glob(&path))?;
+        check_template("path", &path).and(landfall_protocol::glob(&path))?;
         Ok(on_volume(VolumeNeed::Journalled, move |placement, node| DiskFault::WritebackFailure {
             path: Some(placement.cluster.fill(&path, node)),
         }))
@@ -237,7 +237,7 @@ impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema> FaultSpec for (E, Volum
 impl<E: Into<WriteHarm> + DeserializeOwned + JsonSchema> FaultSpec for (E, Writes) {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
         let (harm, Writes { path, nth, count, probability }) = (self.0.into(), self.1);
-        path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        path.iter().try_for_each(|path| check_template("path", path))?;
         let probability = probability.unwrap_or(1.0);
         let writes = CallSelection { path, nth, count, probability, ..CallSelection::default() };
         writes.check()?;
@@ -260,7 +260,7 @@ impl<E: Into<DiskFault> + DeserializeOwned + JsonSchema + Args> Inject for (E, V
 
 impl<E: Into<Damage> + DeserializeOwned + JsonSchema> FaultSpec for (E, Places) {
     fn action(mut self, context: &FaultContext) -> Result<Action, Refusal> {
-        check_template("path", &self.1.path, &[])?;
+        check_template("path", &self.1.path)?;
         self.1.path = self.1.path.strip_prefix("{data}/").unwrap_or(&self.1.path).into();
         let restore = !context.lasts.is_zero();
         let damage = damage(self.0.into(), self.1, restore)?;

@@ -62,7 +62,7 @@ impl ClusterView for Idle {
     }
 
     fn launch_of(&self, program: &str, _: &NodeId) -> anyhow::Result<Launch> {
-        Ok(Launch { program: program.into(), arguments: Vec::new(), environment: [].into() })
+        Ok(Launch { program: program.into(), arguments: Vec::new(), ..Launch::default() })
     }
 }
 
@@ -203,7 +203,7 @@ fn a_mistake_in_a_packet_fault_points_at_its_key() {
     for (keys, cause) in [
         ("!kind = 'delay'", "needs `by`"),
         ("kind = 'delay'; !bye = '1ms'", "`bye` has no meaning for delay"),
-        ("kind = 'delay'; !by = '2m'; jitter = '1ms'", "cannot be held"),
+        ("kind = 'delay'; !by = '2h'; jitter = '1ms'", "cannot be held"),
         ("kind = 'delay'; by = '1ms'; !jitter = '2ms'", "jitter is longer"),
         ("kind = 'delay'; by = '1ms'; !queue = 0", "a queue of 0"),
         ("kind = 'reorder'; !probability = 1.0", "none is overtaken"),
@@ -441,6 +441,7 @@ fn a_restart_is_a_series_of_steps() {
         let told = [Step::Run(effects)].into_iter().chain(steps).map(|step| match step {
             Step::Run(effects) => list(effects.iter().map(tell)),
             Step::AwaitPlannedEnd => "end".into(),
+            Step::Elect(node) => format!("{node} leads"),
             Step::AwaitService(node, _) => format!("{node} serves"),
         });
         joined(told, "; ")

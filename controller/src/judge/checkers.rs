@@ -41,9 +41,9 @@ pub fn judge(
     levels.iter().map(judge).collect()
 }
 
-/// A set has one rule, which a plan calls `no-lost-ack`.
+/// A model with one rule has no level to the checker, though a plan names one.
 pub fn options(workload: &WorkloadOptions, level: Consistency) -> Options {
-    let options = Options::new(workload.model);
+    let options = workload.spec.configure(Options::new(workload.model));
     if workload.model.levels().is_empty() { options } else { options.consistency(level) }
 }
 

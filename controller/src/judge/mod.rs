@@ -1,6 +1,7 @@
 //! From a plan and the facts of its runs to verdicts. Nothing here touches a file or a clock, apart
 //! from a checker's time limit, so stored facts give the same verdicts anywhere.
 
+mod actions;
 mod audits;
 mod checkers;
 mod command;
@@ -22,7 +23,7 @@ pub use self::{
     coverage::Test,
     finding::{Finding, Reduction, Size},
     one_run::{JudgedRun, run},
-    scenario::{JudgedScenario, scenario},
+    scenario::{JudgedScenario, falls_short, scenario},
     schedule::next_run,
     status::{JudgedSession, session},
     sweep::{

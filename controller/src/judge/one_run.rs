@@ -7,6 +7,7 @@ use landfall_protocol::{Exit, Nanos};
 use serde::Serialize;
 
 use super::{
+    actions::{self, JudgedAction},
     audits::{self, Audit},
     checkers,
     command::{self, CommandRun},
@@ -46,6 +47,8 @@ pub struct JudgedRun {
     pub command: Option<CommandRun>,
     pub operations: Outcomes,
     pub faults: Vec<JudgedFault>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<JudgedAction>,
     /// One for each checker and oracle that ran.
     pub checks: Vec<Check>,
     /// One for each that could not.
@@ -120,8 +123,10 @@ impl JudgedRun {
 
     /// Whether it went its whole course, and a check that `other` failed has decided it.
     pub fn has_looked_for(&self, other: &Self) -> bool {
-        let is_clean =
-            self.cut_short.is_none() && self.driver_flaw.is_none() && self.check_errors.is_empty();
+        let is_clean = self.cut_short.is_none()
+            && self.driver_flaw.is_none()
+            && self.check_errors.is_empty()
+            && self.failed_actions().is_empty();
         let has_decided = |check: &Check| {
             let is_same = |own: &&Check| (&own.oracle, own.number) == (&check.oracle, check.number);
             // These may time only faults, and the end of a run without any shows enough.
@@ -152,6 +157,11 @@ impl JudgedRun {
     /// Whether it has one of `other`'s anomalies.
     pub fn repeats(&self, other: &Self) -> bool {
         self.anomalies().any(|anomaly| other.anomalies().any(|known| known == anomaly))
+    }
+
+    /// A sentence for each that no fault excuses.
+    pub fn failed_actions(&self) -> Vec<String> {
+        self.actions.iter().filter_map(JudgedAction::shortfall).collect()
     }
 
     pub fn lapsed(&self) -> bool {
@@ -262,6 +272,7 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         impossible_answer: impossible_answer(&checks, &faults),
         agreed: matches!(view.ending(), Ending::Agreed(_)),
         events: Vec::new(),
+        actions: actions::judge(&scenario, &facts, &faults),
         faults,
         checks,
         check_errors,

@@ -239,10 +239,16 @@ fn named_once(run: &JudgedRun) -> String {
     list(run.anomalies().filter(|anomaly| named.insert(*anomaly)))
 }
 
+/// Whether a run without a violation still rules out a PASS.
+pub fn falls_short(run: &JudgedRun) -> bool {
+    shortfall(&[run]).is_some()
+}
+
 /// The first way in which runs without a violation still fall short of a PASS.
 fn shortfall<'a>(runs: &[&'a JudgedRun]) -> Option<Decision<'a>> {
     type Rule = fn(&JudgedRun) -> Vec<String>;
-    let rules: [(Verdict, Rule); 3] = [
+    let rules: [(Verdict, Rule); 4] = [
+        (Verdict::InconclusiveEnv, JudgedRun::failed_actions),
         (Verdict::FaultNotProven, |run| {
             let doubted = run.faults.iter().filter(|fault| !fault.proven);
             let explain = |fault: &JudgedFault| {

@@ -62,8 +62,8 @@ impl Oracle for ServerAudit {
     fn check(&mut self, context: &OracleContext) -> Result<(), Refusal> {
         context.require_reads()?;
         let words = self.run.as_ref().ok_or_else(|| OracleKind::needs("`run`"))?;
-        OracleCommand::of(words, self.timeout).check("run", &[])?;
-        let on = self.on.get_or_insert(context.cluster.nodes[0].clone());
+        OracleCommand::of(words, self.timeout).check("run", &[], context.cluster)?;
+        let on = self.on.get_or_insert(context.cluster.serving(&context.cluster.nodes).remove(0));
         context.cluster.check_node("on", on, &[])
     }
 

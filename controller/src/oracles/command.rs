@@ -65,9 +65,9 @@ enum Named {
 }
 
 impl Oracle for OwnChecker {
-    fn check(&mut self, _: &OracleContext) -> Result<(), Refusal> {
+    fn check(&mut self, context: &OracleContext) -> Result<(), Refusal> {
         self.run.iter().try_for_each(|words| {
-            OracleCommand::of(words, self.timeout).check("run", &["history"])
+            OracleCommand::of(words, self.timeout).check("run", &["history"], context.cluster)
         })?;
         let has_history = self.run.iter().flatten().any(|word| word.contains("{history}"));
         has_history.then_some(()).ok_or_else(|| OracleKind::needs("`run`, with {history} in it"))

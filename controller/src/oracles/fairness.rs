@@ -47,7 +47,7 @@ impl Default for Fairness {
 
 impl Oracle for Fairness {
     fn check(&mut self, OracleContext { workload, .. }: &OracleContext) -> Result<(), Refusal> {
-        let is_even = workload.skew == 0.0 && workload.properties().writes_per_key.is_none();
+        let is_even = workload.skew == 0.0 && workload.writes_per_key.is_empty();
         let help = "use no `skew`, and a model whose keys stay, such as \"register\"";
         let cause = "this workload does not load its keys alike";
         Refusal::unless(is_even || matches!(self.by, Group::Node), "by", cause, help)?;
@@ -63,13 +63,14 @@ impl Oracle for Fairness {
 
     fn judge(&self, view: RunView, number: usize) -> Result<Check, String> {
         let spans = view.spans(self.during);
+        let serving = view.facts.serving(view.facts.workload().start..=view.facts.workload().end);
         let (mut groups, empty) = (BTreeMap::new(), || Sample::new(view, length(&spans)));
         if let Group::Node = self.by {
-            groups.extend(view.facts.nodes().iter().map(|node| (node.name.as_str(), empty())));
+            groups.extend(serving.iter().map(|node| (&**node, empty())));
         }
         for operation in view.due_in(&spans) {
             let group = match self.by {
-                Group::Node => operation.node_seen(),
+                Group::Node => operation.node_seen().filter(|node| groups.contains_key(node)),
                 Group::Key => operation.key_name(),
             };
             if let Some(group) = group {

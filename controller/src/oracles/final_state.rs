@@ -13,7 +13,10 @@ use super::spec::{
     OracleKind, PlannedOracle, Properties, RunView, Subject, Violation, commands_of,
 };
 use crate::{
-    base::{Anomaly, Category, Time, text::seconds},
+    base::{
+        Anomaly, Category, Time,
+        text::{brief, seconds},
+    },
     facts::Fact,
     proof::Sighting,
     syntax::Kinds,
@@ -37,7 +40,9 @@ impl Oracle for FinalState {
     fn check(&mut self, context: &OracleContext) -> Result<(), Refusal> {
         let WorkloadOptions { model, spec, .. } = context.workload;
         match &self.run {
-            Some(words) => OracleCommand::of(words, self.timeout).check("run", &[]),
+            Some(words) => {
+                OracleCommand::of(words, self.timeout).check("run", &[], context.cluster)
+            }
             None if self.equals.is_some() => {
                 Err(OracleKind::needs("`run`, whose output `equals` is about"))
             }
@@ -77,13 +82,15 @@ pub fn unasked_divergence(planned: &[PlannedOracle], view: RunView) -> Option<Ch
 }
 
 fn agreement(view: RunView) -> Check {
-    let nodes = view.facts.nodes().len();
+    let nodes = view.facts.serving_at_end().len();
     let (after, model) = (view.facts.workload().end, view.workload.spec);
     let is_read = |op: &Row| op.invoke_ts() >= after && op.succeeded() && !view.is_write(*op);
     let reads = Vec::from_iter(view.facts.operations().filter(is_read));
     let check = match view.ending() {
         _ if nodes < 2 => Check::unchecked("one node has nobody to agree with: give `run`"),
-        Ending::Agreed(_) if view.driver().reads_only_on_leader() => {
+        Ending::Agreed(_)
+            if view.driver().reads_only_on_leader() && !view.driver().has_own_reads() =>
+        {
             Check::unchecked("the leader answers every node's reads: give `run`")
         }
         Ending::Agreed(_) => {
@@ -96,6 +103,18 @@ fn agreement(view: RunView) -> Check {
             });
             let sentence = format!("{} after the workload, {cause}.", seconds(at - after));
             let check = Check::of(reads.len(), &sentence);
+            let own = view.facts.find(|fact| match fact {
+                Fact::OwnStatesDiffered { states } => Some(states),
+                _ => None,
+            });
+            if let Some((at, states)) = own {
+                let violation = Violation {
+                    key: key.into(),
+                    ..Violation::new(Anomaly::DivergentReplicas, &sentence)
+                };
+                let seen = states.iter().map(|(node, state)| Sighting::new(node, at, brief(state)));
+                return check.with([seen.fold(violation, Violation::seen)]).blind_to(ONLY_THE_END);
+            }
             let last_reads = last_on_each_node(&reads, key);
             let mut values = last_reads.iter().map(|read| model.canonical(read.output()));
             let first = values.next();
@@ -157,7 +176,7 @@ fn invariant(view: RunView, number: usize, equals: Option<&str>) -> Result<Check
     if let Some(cause) = broken.filter(|_| violations.is_empty()) {
         return Err(cause);
     }
-    if checked < view.facts.nodes().len() && violations.is_empty() {
+    if checked < view.facts.serving_at_end().len() && violations.is_empty() {
         return Ok(Check::unchecked(NEVER_AGREED));
     }
     let summary = format!("it holds on {} of {checked} nodes", checked - violations.len());

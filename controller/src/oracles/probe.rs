@@ -72,12 +72,16 @@ impl Oracle for Probe {
             };
             violations.push(Violation::new(anomaly, sentence).seen(call.sighting.clone()));
         }
-        let silent = view.facts.nodes().iter().find(|node| !right.contains(&&node.name));
+        let silent = view
+            .facts
+            .serving_at_end()
+            .into_iter()
+            .find(|node| right.iter().all(|it| **node != ***it));
         let (wanted, wrong, all) = (right.len(), violations.len(), calls.len());
         let summary = format!("{wanted} of {all} calls ended as wanted, and {wrong} did not");
         Ok(Check::of(wanted + wrong, summary)
             .with(violations)
-            .undecided(silent.map(|node| format!("{} never gave the wanted answer", node.name)))
+            .undecided(silent.map(|node| format!("{node} never gave the wanted answer")))
             .blind_to("It does not look for traces of a refused call in logs or metrics."))
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::spec::{Check, Oracle, OracleContext, Period, Properties, RunView, Subject, Violation};
-use crate::base::{Anomaly, Category, Time, text::seconds};
+use crate::base::{Anomaly, Category, NodeId, Time, text::seconds};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Recovery {
@@ -17,6 +17,7 @@ pub struct Recovery {
 /// Reads or writes, on one node or on any.
 struct Service<'a> {
     name: String,
+    node: Option<NodeId>,
     /// By the time that they began.
     attempts: Vec<Row<'a>>,
 }
@@ -44,7 +45,13 @@ impl Oracle for Recovery {
         }
         let (mut violations, mut untried, mut slowest, mut checked) = (Vec::new(), None, 0, 0);
         for service in services(view) {
-            for &(heal, next_fault) in &recoveries {
+            let is_due = |(heal, _): &&(Nanos, Nanos)| {
+                service
+                    .node
+                    .iter()
+                    .all(|node| view.facts.serving(*heal..=heal + within).contains(node))
+            };
+            for &(heal, next_fault) in recoveries.iter().filter(is_due) {
                 let from = service.attempts.partition_point(|op| op.invoke_ts() < heal);
                 let attempts = service.attempts[from..].iter().copied();
                 let attempts = attempts.take_while(|op| op.invoke_ts() < next_fault);
@@ -99,14 +106,15 @@ impl Oracle for Recovery {
 }
 
 fn services(view: RunView<'_>) -> Vec<Service<'_>> {
-    let service = |name, node: Option<&String>, writes: bool| {
+    let service = |name, node: Option<NodeId>, writes: bool| {
         let mut attempts = Vec::from_iter(view.facts.operations().filter(|op| {
-            view.is_write(*op) == writes && node.is_none_or(|node| op.node_seen() == Some(node))
+            view.is_write(*op) == writes
+                && node.as_deref().is_none_or(|node| op.node_seen() == Some(node))
         }));
         attempts.sort_unstable_by_key(|op| (op.invoke_ts(), op.index()));
-        Service { name, attempts }
+        Service { name, node, attempts }
     };
-    let nodes = || view.facts.nodes().iter().map(|node| &node.name);
+    let nodes = || view.facts.node_ids();
     let mut services = match view.driver().writes_only_on_leader() {
         true => vec![service("Writes".into(), None, true)],
         false => {

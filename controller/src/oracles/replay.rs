@@ -40,7 +40,9 @@ impl Oracle for ReplayState {
         let cause = format!("reading a {model} empties it, so it has no state to replay");
         Refusal::unless(reads == Reads::State, "kind", cause, "use a log")?;
         let mut commands = self.commands().into_iter().zip(["snapshot", "restore"]);
-        commands.try_for_each(|(command, key)| command.map_or(Ok(()), |it| it.check(key, &[])))
+        commands.try_for_each(|(command, key)| {
+            command.map_or(Ok(()), |it| it.check(key, &[], context.cluster))
+        })
     }
 
     fn properties(&self) -> Properties {
@@ -69,8 +71,9 @@ impl Oracle for ReplayState {
         let (before, after) = (numbers_in(&live), numbers_in(&replayed));
         let open = view.facts.operations().filter(|op| op.timeout_marker());
         let mut open = open.filter(|op| op.key_name().is_none_or(|own| own == key));
-        let has_grown =
-            live.as_i64().zip(replayed.as_i64()).is_some_and(|(live, replayed)| replayed > live);
+        // Of several sums, a late write can lower one.
+        let has_grown = live.is_array()
+            || live.as_i64().zip(replayed.as_i64()).is_some_and(|(live, replayed)| replayed > live);
         let may_be_late = open.any(|op| {
             let is_new = |number: &u64| after.contains(number) && !before.contains(number);
             numbers_in(&op.input()).iter().any(is_new)

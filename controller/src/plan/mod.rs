@@ -3,6 +3,7 @@
 //! Each part has a `Raw` struct that mirrors the file and remembers places in it. Checking turns
 //! that into a type that the rest of the program can trust.
 
+mod actions;
 mod audits;
 mod budget;
 mod claims;
@@ -28,6 +29,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::{
+    actions::ScheduledAction,
     audits::Reason,
     budget::Budget,
     claims::{Claim, Hypothesis},

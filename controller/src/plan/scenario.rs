@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     PlanContext,
+    actions::{self, ScheduledAction},
     audits::{self, Reason, Reasons},
     budget::{self, Budgets},
     claims::Claim,
@@ -27,7 +28,7 @@ use crate::{
     faults::{Fault, FaultTable, Timing},
     oracles::{self, OracleContext, OracleTable, PlannedOracle},
     syntax::{OneOrMore, PlanError, Spanned, identifier, one_of, positive, require, within},
-    workloads::{RawWorkload, WorkloadOptions},
+    workloads::{RawWorkload, WorkloadOptions, levels_of},
 };
 
 const DEFAULT_RECOVER_WITHIN: Duration = Duration::from_secs(20);
@@ -50,6 +51,7 @@ pub struct Scenario {
     pub workload: WorkloadOptions,
     pub checkers: Vec<Consistency>,
     pub oracles: Vec<PlannedOracle>,
+    pub actions: Vec<ScheduledAction>,
     pub faults: Vec<Fault>,
     pub random: Option<Random>,
     /// What each node's data folder is on, if not on the host's own filesystem.
@@ -144,7 +146,7 @@ impl Scenario {
         match (purpose, &self.baseline, &self.workload.second_driver) {
             (Purpose::WithoutFaults, ..) => run.faults.clear(),
             (Purpose::Baseline, Some((_, cluster)), _) => {
-                (run.faults, run.checkers, run.oracles) = Default::default();
+                (run.actions, run.faults, run.checkers, run.oracles) = Default::default();
                 run.cluster = cluster.clone();
             }
             (Purpose::SecondDriver, _, Some(second)) => run.workload.driver = second.clone(),
@@ -196,6 +198,9 @@ pub struct Raw {
     /// The runs that a baseline oracle compares with.
     #[serde(default)]
     baseline: RawBaseline,
+    /// When the cluster's actions are carried out.
+    #[serde(default)]
+    action: Vec<actions::Raw>,
     /// Faults drawn by the seed.
     random: Option<random::Raw>,
     /// Faults at set times.
@@ -291,6 +296,7 @@ impl Raw {
             workload: WorkloadOptions::none(),
             checkers: Vec::new(),
             oracles: Vec::new(),
+            actions: Vec::new(),
             faults: Vec::new(),
             random: None,
             volume: None,
@@ -323,6 +329,7 @@ impl Raw {
             ("workload", self.workload.is_some() || in_arm(|arm| arm.workload.is_some())),
             ("checkers", self.checkers.is_some() || in_arm(|arm| arm.checkers.is_some())),
             ("oracle", !self.oracle.is_empty() || in_arm(|arm| !arm.oracle.is_empty())),
+            ("action", !self.action.is_empty()),
             ("fault", !self.fault.is_empty()),
             ("random", self.random.is_some()),
             ("baseline", self.baseline.runs.is_some() || self.baseline.cluster.is_some()),
@@ -353,7 +360,7 @@ impl Raw {
         let cluster = raw_cluster.clone().check(id.span(), context.folder)?;
         let own_workload = arm.and_then(|arm| arm.workload.clone()).unwrap_or_default();
         let workload = self.workload.clone().unwrap_or_default().overlaid(own_workload);
-        let workload = workload.check(id.span(), cluster.nodes.len() as u32)?;
+        let workload = workload.check(id.span(), cluster.serving(&cluster.nodes).len() as u32)?;
 
         let oracles = self.oracle.iter().chain(arm.iter().flat_map(|arm| &arm.oracle));
         let beside =
@@ -373,9 +380,12 @@ impl Raw {
 
         let bare = self.bare(arm, context)?;
         let shortest = bare.budgets.up_to(Tier::Smoke).1.duration;
-        let mut faults = Vec::new();
+        let actions = self.action.iter().map(|action| action.check(&cluster, shortest));
+        let (actions, mut faults) = (actions.collect::<Result<Vec<_>, _>>()?, Vec::new());
+        let times = &Vec::from_iter(actions.iter().map(|it| (it.action.name.clone(), it.at)));
         for table in &self.fault {
-            let timing = Timing::Planned { workload_lasts: shortest, before: faults.last() };
+            let timing =
+                Timing::Planned { workload_lasts: shortest, before: faults.last(), actions: times };
             faults.push(Fault::check(table, &cluster, timing)?);
         }
         let restart_after = self.restart_after.as_ref().map(|time| positive("restart_after", time));
@@ -398,6 +408,7 @@ impl Raw {
             recover_within: self.recover_within(&oracles)?,
             restart_after: restart_after.transpose()?,
             oracles,
+            actions,
             faults,
             random: random.transpose()?,
             baseline,
@@ -444,7 +455,7 @@ fn check_levels(
     model: Model,
     has_oracle: bool,
 ) -> Result<(), PlanError> {
-    let known = if model.levels().is_empty() { &[Consistency::NoLostAck] } else { model.levels() };
+    let known = &levels_of(model);
     let help = format!("give `checkers` some of {}", list(known));
     let any = has_oracle || !levels.get_ref().is_empty();
     require(any, levels, "without a checker or an oracle the scenario could never fail", &help)?;

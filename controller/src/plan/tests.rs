@@ -45,6 +45,16 @@ pub fn parsed(text: &str) -> Plan {
     Plan::parse(text, Path::new("/plans")).unwrap()
 }
 
+pub fn refusal(text: &str) -> String {
+    format!("{:?}", Plan::parse(text, Path::new("/plans")).err().expect(text))
+}
+
+fn arguments_of(Scenario { cluster, .. }: &Scenario, node: &str) -> Vec<String> {
+    let (nodes, node) = (lab_nodes(), &node.into());
+    let around = crate::cluster::Surroundings::new(&nodes, &cluster.nodes);
+    cluster.role_of(node).start[1..].iter().map(|word| cluster.fill(word, around, node)).collect()
+}
+
 pub fn lab_nodes() -> Vec<LabNode> {
     some_lab_nodes(3)
 }
@@ -69,8 +79,7 @@ pub fn load(bytes: &[u8]) -> Result<Plan> {
 
 #[test]
 fn a_command_line_is_filled_in_for_each_node_and_family() {
-    let arguments =
-        |text: &str| parsed(text).scenarios[0].cluster.arguments(&lab_nodes(), &"n2".into());
+    let arguments = |text: &str| arguments_of(&parsed(text).scenarios[0], "n2");
     assert_eq!(arguments(PLAN), ["--dir=/data/n2", "n1=10.0.0.1:1,n2=10.0.0.2:1,n3=10.0.0.3:1"]);
     let ipv6 = PLAN.replace("nodes = 3", "nodes = 3\nip = \"v6\"");
     assert_eq!(arguments(&ipv6)[1], "n1=[fd00::1]:1,n2=[fd00::2]:1,n3=[fd00::3]:1");
@@ -225,7 +234,7 @@ fn an_arm_builds_on_its_scenario_and_that_on_the_plan() {
         (&*x.id, x.workload.keys, y.workload.keys, &x.arm_sizes[..]),
         ("S1/x", 9, 4, &[5, 3][..])
     );
-    assert_eq!(x.cluster.arguments(&lab_nodes(), &"n1".into())[2..], ["-a", "/plans"]);
+    assert_eq!(arguments_of(x, "n1")[2..], ["-a", "/plans"]);
     assert_eq!(plan.select(&["S1".into()]).unwrap(), ["S1/x", "S1/y"]);
 }
 

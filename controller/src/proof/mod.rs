@@ -108,8 +108,9 @@ fn missed_overlaps(own: &JudgedFault, faults: &[JudgedFault]) -> Vec<String> {
     let (fault, Some(window)) = (&own.planned, &own.window) else { return Vec::new() };
     let missed = faults.iter().filter(|judged| {
         let other = &judged.planned;
-        let is_timed =
-            [fault, other].iter().all(|it| it.when.is_none() && it.moment == Moment::Timed);
+        let is_timed = [fault, other]
+            .iter()
+            .all(|it| it.when.is_none() && it.moment == Moment::Timed && it.tolerance.is_none());
         let together = is_timed && !other.ends_before(fault) && !fault.ends_before(other);
         // A command's window outlasts its program.
         let end = |other: &RangeInclusive<Nanos>| {
@@ -120,6 +121,19 @@ fn missed_overlaps(own: &JudgedFault, faults: &[JudgedFault]) -> Vec<String> {
     let doubt =
         |other: &JudgedFault| format!("it was armed only after fault {} had ended", other.number);
     missed.map(doubt).collect()
+}
+
+/// A fault that was aimed inside an action has to begin before that ends, and a trigger to fire in it.
+fn missed_action(judged: &JudgedFault, facts: &Facts) -> Option<String> {
+    let (action, window) = (judged.planned.during?, judged.window.as_ref()?);
+    let Some(span) = facts.action_span(action) else {
+        return Some("its action never started".into());
+    };
+    let is_inside = match &judged.trigger {
+        Some(trigger) => span.contains(&trigger.at),
+        None => window.start() <= span.end() && span.start() <= window.end(),
+    };
+    (!is_inside).then(|| "it did not begin while its action ran".into())
 }
 
 fn caught_call(node: &NodeId, parts: &[Part]) -> String {
@@ -210,6 +224,14 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
     let members = &Vec::from_iter(facts.nodes().iter().map(Member::from));
     let intent = Intent { members, must_hit: needs_hits, at_either_end, links: &judged.links };
     judged.doubts.extend(intent.doubts(&evidence, &judged.parts));
+    judged.doubts.extend(missed_action(&judged, facts));
+    if planned.kind.elects {
+        let leader = facts.leaders().take_while(|(at, ..)| *at <= healed_at).last();
+        let lost = judged.targets.iter().find(|node| leader.is_none_or(|(_, it, _)| it != *node));
+        judged
+            .doubts
+            .extend(lost.map(|node| format!("{node} did not come to lead; lengthen `for`")));
+    }
     judged.evidence = evidence;
     judged
 }

@@ -125,6 +125,20 @@ fn run_details(page: &mut Page, run: &JudgedRun, more_audits: &[Audit], most_fau
     let hosts = run.hosts.iter();
     let rows = hosts.map(|it| [it.host.clone(), list(&it.nodes), milliseconds(it.clock_error)]);
     page.table(["host", "nodes", "clock error"], rows);
+    let rows = run.actions.iter().map(|it| {
+        let [from, to] = [it.started_at, it.ended_at].map(|at| at.map(seconds).unwrap_or_default());
+        let result = match (&it.failure, it.ended_at) {
+            (None, None) => "not carried out",
+            (None, Some(_)) => "succeeded",
+            (Some(_), _) if it.is_excused => "failed under a fault",
+            (Some(_), _) => "FAILED",
+        };
+        [it.name.clone(), list(&it.nodes), from, to, result.into()]
+    });
+    page.table(["action", "on", "from", "to", "result"], rows);
+    for action in &run.actions {
+        action.failure.iter().for_each(|cause| page.code(&format!("{}: {cause}", action.name)));
+    }
     let shown = run.faults.iter().filter(|fault| run.faults.len() <= most_faults || !fault.proven);
     shown.take(most_faults).for_each(|fault| fault_details(page, fault));
 

@@ -29,6 +29,8 @@ const LONGEST_LAG: Duration = Duration::from_millis(20);
 pub struct Clients<'a> {
     pub generator: Generator,
     cluster: &'a LiveCluster<'a>,
+    /// Those that get clients. A client waits while its node is no member.
+    nodes: Vec<NodeId>,
     workload: &'a WorkloadOptions,
     recorder: &'a Recorder,
     last_process_id: AtomicU64,
@@ -58,6 +60,7 @@ impl<'a> Clients<'a> {
         Self {
             generator: Generator::new(workload, "k"),
             cluster,
+            nodes: cluster.plan.serving(&cluster.plan.nodes),
             workload,
             recorder: cluster.recorder,
             last_process_id: 0.into(),
@@ -74,14 +77,16 @@ impl<'a> Clients<'a> {
     }
 
     pub fn one_for_each_node(&self) -> BTreeMap<NodeId, PinnedClient<'_>> {
-        self.cluster.plan.nodes.iter().map(|node| (node.clone(), self.pinned_to(node))).collect()
+        self.cluster.serving().iter().map(|node| (node.clone(), self.pinned_to(node))).collect()
     }
 
     /// One for each client, connected, so that no operation is timed with a program's start.
     pub fn connected(&self) -> Vec<PinnedClient<'_>> {
-        let nodes = self.cluster.plan.nodes.iter().cycle().take(self.workload.clients as usize);
+        let nodes = self.nodes.iter().cycle().take(self.workload.clients as usize);
         let mut pinned = Vec::from_iter(nodes.map(|node| self.pinned_to(node)));
-        for PinnedClient { client, node, .. } in &mut pinned {
+        for PinnedClient { client, node, .. } in
+            pinned.iter_mut().filter(|it| self.cluster.is_member(&it.node))
+        {
             // Any other failure shows in the first operation.
             client.ready().unwrap_or_else(|error| self.recorder.note_error(node, &error));
         }
@@ -93,7 +98,7 @@ impl<'a> Clients<'a> {
     /// Clients go round the nodes, and every second round only reads: a node whose writers all
     /// wait for their timeouts is still asked for stale values.
     pub fn run(&self, mut client: PinnedClient, number: usize, seed: u64, done: &Done) {
-        let only_reads = number / self.cluster.plan.nodes.len() % 2 == 1;
+        let only_reads = number / self.nodes.len() % 2 == 1;
         let random = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ number as u64);
         let mean_pause = match self.workload.rate {
             Rate::Planned(rate) | Rate::AtMost(rate) => {
@@ -104,6 +109,10 @@ impl<'a> Clients<'a> {
         let fleet = self.cluster.fleet;
         let (mut state, mut next_at) = (ClientState::new(random, only_reads), fleet.now());
         while !done.is_set() {
+            if !self.cluster.is_member(&client.node) {
+                done.outlasts(LONGEST_LAG);
+                continue;
+            }
             let request = self.generator.next(&mut state);
             let is_late = self.recorder.now() >= self.counted_from.load(Relaxed);
             let result = client.call(&request);
@@ -152,8 +161,16 @@ impl PinnedClient<'_> {
         self.client.ready()
     }
 
+    /// It may lag, so it stays out of the history.
+    pub fn read_own(&mut self, read: &Request) -> Result<Value, CallError> {
+        self.client
+            .read_own(read)
+            .inspect_err(|error| self.clients.recorder.note_error(&self.node, error))
+    }
+
     pub fn call(&mut self, request: &Request) -> Result<Value, CallError> {
-        let (recorder, call) = (self.clients.recorder, || self.client.call(request));
+        let Clients { recorder, workload, .. } = self.clients;
+        let call = || workload.spec.interpret(request, self.client.call(request));
         let result =
             recorder.record_call(&mut self.slot, self.process_id, &self.node, request, call);
         // The operation may still be running, and a process does one thing at a time.

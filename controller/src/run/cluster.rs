@@ -1,20 +1,26 @@
-//! The nodes of a run: starting them, waiting until they serve, and asking who leads.
+//! The nodes of a run: which are members, whether they serve, and who leads.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use landfall_drivers::{CallError, Client, Driver, Endpoint, Fate};
-use landfall_protocol::{LabNode, Launch, Nanos};
-use parking_lot::Mutex;
+use landfall_drivers::{CallError, Client, Driver, Endpoint, Fate, Peer};
+use landfall_protocol::{Account, LabNode, Launch, Nanos};
+use parking_lot::{Mutex, RwLock};
 
 use super::{
+    other_user,
     program::{Program, find_at},
     recorder::Recorder,
     single::SingleRun,
 };
 use crate::{
     agents::Fleet,
-    base::NodeId,
+    base::{NodeId, secrets},
     cluster::{Cluster, Provisioned},
     facts::{Fact, LogLine},
     faults::ClusterView,
@@ -24,11 +30,12 @@ use crate::{
     workloads::{Generator, is_blank},
 };
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a fault that needs the leader waits for an election.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const LOG_LINES_SHOWN: usize = 5;
+/// Of a log that is quoted: the first and the last lines.
+const LINES_SHOWN: [usize; 2] = [5, 15];
 
 pub struct LiveCluster<'a> {
     pub plan: &'a Cluster,
@@ -40,6 +47,9 @@ pub struct LiveCluster<'a> {
     pub endpoints: BTreeMap<NodeId, Endpoint>,
     /// What each node was last started with.
     pub launches: Mutex<BTreeMap<NodeId, Launch>>,
+    /// Who the controller's own commands run as.
+    pub user: Option<Account>,
+    members: RwLock<BTreeSet<NodeId>>,
     status: Mutex<StatusClients>,
 }
 
@@ -58,22 +68,38 @@ impl<'a> LiveCluster<'a> {
         recorder: &'a Recorder,
     ) -> Result<Self> {
         let Scenario { cluster: plan, workload, .. } = run.scenario;
-        let endpoint = |node: &LabNode| {
-            let endpoint = Endpoint {
+        let peer = |node: &LabNode| {
+            let ip = plan
+                .address(node)
+                .context("IPv6 is turned off on this host: set cluster.ip = \"v4\"")?;
+            let role = plan.role_of(&NodeId::from(&node.name));
+            Ok(Peer {
                 name: node.name.clone(),
-                ip: plan
-                    .address(node)
-                    .context("IPv6 is turned off on this host: set cluster.ip = \"v4\"")?,
-                nodes: plan.nodes.len(),
-                timeout: workload.timeout,
-                folder: plan.folder.clone(),
-                log: Some(recorder.files.log("driver")),
-                key_prefix: plan.key_prefix.clone(),
-            };
-            Ok((NodeId::from(&node.name), endpoint))
+                ip,
+                role: role.name.clone(),
+                clients: role.serves_clients,
+            })
         };
-        let endpoints: BTreeMap<_, _> =
-            provisioned.nodes.iter().map(endpoint).collect::<Result<_>>()?;
+        let peers: Arc<[_]> = provisioned.nodes.iter().map(peer).collect::<Result<_>>()?;
+        let (user, members) = (other_user(plan.user.as_deref())?, plan.first_members());
+        let endpoint = |peer: &Peer| Endpoint {
+            name: peer.name.clone(),
+            ip: peer.ip,
+            nodes: plan.serving(&members).len(),
+            cluster: peers.clone(),
+            user: user.clone(),
+            timeout: workload.timeout,
+            folder: plan.folder.clone(),
+            log: Some(recorder.files.log("driver")),
+            key_prefix: plan.key_prefix.clone(),
+        };
+        let endpoints =
+            BTreeMap::from_iter(peers.iter().map(|it| (NodeId::from(&it.name), endpoint(it))));
+        if workload.driver.is_built_in() {
+            let password =
+                landfall_drivers::password_in(workload.driver.options.clone().into(), &plan.folder);
+            password.map_err(anyhow::Error::msg)?.iter().for_each(|it| secrets::learn_password(it));
+        }
         let driver = run.options.environment.driver(workload);
         let clients = endpoints.iter().map(|(node, it)| {
             (node.clone(), Endpoint { timeout: STATUS_TIMEOUT, ..it.clone() }.client_of(&*driver))
@@ -89,6 +115,8 @@ impl<'a> LiveCluster<'a> {
             driver,
             endpoints,
             launches,
+            user,
+            members: RwLock::new(members.into_iter().collect()),
             status,
         })
     }
@@ -97,20 +125,24 @@ impl<'a> LiveCluster<'a> {
         self.endpoints[node].client_of(&*self.driver)
     }
 
-    /// Unless the nodes run already.
-    pub fn start(&self) -> Result<()> {
-        if !self.plan.features.starts_nodes {
-            return Ok(());
-        }
-        for node in &self.plan.nodes {
-            // Nothing else is inherited: a stray ETCD_* or proxy variable would change the test.
-            let mut launch = self.launch_of(&self.plan.program, node)?;
-            launch.environment.extend(self.plan.environment(&self.provisioned.nodes, node));
-            launch.arguments = self.plan.arguments(&self.provisioned.nodes, node);
-            self.launches.lock().insert(node.clone(), launch.clone());
-            self.fleet.host_of(node).ask(|agent| agent.start_node(node, Some(launch)))?;
-        }
-        Ok(())
+    /// The members that clients talk to.
+    pub fn serving(&self) -> Vec<NodeId> {
+        self.plan.serving(&self.members())
+    }
+
+    pub fn is_member(&self, node: &NodeId) -> bool {
+        self.members.read().contains(node)
+    }
+
+    pub fn set_member(&self, node: &NodeId, is_member: bool) {
+        let (mut members, node) = (self.members.write(), node.clone());
+        _ = if is_member { members.insert(node.clone()) } else { members.remove(&node) };
+        self.recorder.record(if is_member { Fact::Joined { node } } else { Fact::Left { node } });
+    }
+
+    /// Whether a node serves, or why not.
+    pub fn ready(&self, node: &NodeId) -> Result<(), CallError> {
+        self.status.lock().clients.get_mut(node).map_or(Ok(()), |client| client.ready())
     }
 
     /// Asks the nodes whether they serve, for as long as `work` lasts. Some leave a part of their
@@ -118,30 +150,29 @@ impl<'a> LiveCluster<'a> {
     pub fn poll_ready_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let poll = |done: &Done| {
             while done.outlasts(POLL_INTERVAL) {
-                self.status.lock().clients.values_mut().for_each(|client| _ = client.ready());
+                self.serving().iter().for_each(|node| _ = self.ready(node));
             }
         };
         beside(self.fleet.clock, poll, work).1
     }
 
-    /// `outwaits_exits` is for nodes that will be started again.
+    /// For the start of a run. `outwaits_exits` is for nodes that will be started again.
+    pub fn require_no_exit(&self, outwaits_exits: bool) -> Result<()> {
+        let first = self.recorder.exited().pop_first().filter(|_| !outwaits_exits);
+        let Some((node, exit)) = first else { return Ok(()) };
+        // This lets the node's last lines arrive.
+        self.fleet.clock.pause(POLL_INTERVAL);
+        let help =
+            if self.plan.features.starts_nodes { " Correct the plan's cluster.start." } else { "" };
+        bail!("{node} {exit} at start.{help} {}", output_of(&node, &self.recorder.files))
+    }
+
     pub fn await_ready(&self, timeout: Duration, outwaits_exits: bool) -> Result<()> {
         let deadline = self.fleet.after(timeout);
         let (files, features) = (&self.recorder.files, self.plan.features);
-        let require_no_exit = || {
-            if outwaits_exits {
-                return Ok(());
-            }
-            let Some((node, exit)) = self.recorder.exited().pop_first() else { return Ok(()) };
-            // This lets the node's last lines arrive.
-            self.fleet.clock.pause(POLL_INTERVAL);
-            let help =
-                if features.starts_nodes { " Correct the plan's cluster.start." } else { "" };
-            bail!("{node} {exit} at start.{help} {}", output_of(&node, files))
-        };
-        for node in &self.plan.nodes {
-            let ready =
-                || self.status.lock().clients.get_mut(node).map_or(Ok(()), |client| client.ready());
+        for node in &self.serving() {
+            let (ready, require_no_exit) =
+                (|| self.ready(node), || self.require_no_exit(outwaits_exits));
             let Err(error) = self.retry(node, deadline, ready, require_no_exit)? else { continue };
             let listens = match features.private_network {
                 true => "cluster.start makes it listen on {ip}".into(),
@@ -158,20 +189,29 @@ impl<'a> LiveCluster<'a> {
                 output_of(node, files)
             );
         }
-        Ok(())
+        // Nothing else would notice the end of a node without clients.
+        self.require_no_exit(outwaits_exits)
     }
 
     /// Has the keys set up, and finds them empty. Values from an earlier run would look like values
     /// that nobody wrote.
     pub fn prepare(&self, keys: &[String], generator: &Generator, timeout: Duration) -> Result<()> {
         let deadline = self.fleet.after(timeout);
-        let writer = &self.leader().unwrap_or(self.plan.nodes[0].clone());
-        let mut client = self.client(writer);
-        self.retry_until(writer, "sets up no keys", deadline, || client.prepare(keys))?;
+        let mut writer = self.writer();
+        let mut client = self.client(&writer);
+        // Nodes can serve before one of them leads.
+        let prepare = || {
+            client.prepare(keys).inspect_err(|_| {
+                if let Some(leader) = self.leader().filter(|leader| *leader != writer) {
+                    (client, writer) = (self.client(&leader), leader);
+                }
+            })
+        };
+        self.retry_until(&self.writer(), "sets up no keys", deadline, prepare)?;
         if !generator.properties.has_reads() {
             return Ok(());
         }
-        for node in &self.plan.nodes {
+        for node in &self.serving() {
             let mut client = self.client(node);
             for key in keys {
                 let read = generator.read(key);
@@ -223,6 +263,13 @@ impl<'a> LiveCluster<'a> {
         }
     }
 
+    /// The leader, or else the first node that clients talk to.
+    pub fn writer(&self) -> NodeId {
+        self.leader()
+            .or_else(|| self.serving().into_iter().next())
+            .unwrap_or(self.plan.nodes[0].clone())
+    }
+
     /// For nodes that go back to an earlier state, and so to an earlier term.
     pub fn forget_leader(&self) {
         self.status.lock().recorded = None;
@@ -230,8 +277,9 @@ impl<'a> LiveCluster<'a> {
 
     /// The node that claims to lead in the highest term. A change goes on record.
     pub fn leader(&self) -> Option<NodeId> {
-        let mut status = self.status.lock();
-        let claims = status.clients.iter_mut().filter_map(|(node, client)| {
+        let (serving, mut status) = (self.serving(), self.status.lock());
+        let asked = status.clients.iter_mut().filter(|(node, _)| serving.contains(node));
+        let claims = asked.filter_map(|(node, client)| {
             let term =
                 client.leads_in_term().inspect_err(|error| self.recorder.note_error(node, error));
             Some((term.ok()??, node.clone()))
@@ -267,8 +315,12 @@ impl ClusterView for LiveCluster<'_> {
         }
     }
 
+    fn members(&self) -> Vec<NodeId> {
+        self.members.read().iter().cloned().collect()
+    }
+
     fn stopped(&self) -> Vec<NodeId> {
-        self.recorder.exited().into_keys().collect()
+        self.recorder.exited().into_keys().filter(|node| self.is_member(node)).collect()
     }
 
     fn last_launch(&self, node: &NodeId) -> Option<Launch> {
@@ -278,20 +330,20 @@ impl ClusterView for LiveCluster<'_> {
     fn launch_of(&self, name: &str, node: &NodeId) -> Result<Launch> {
         let agent = self.fleet.host_of(node);
         let (found, search_path) = if agent.host.is_remote() {
-            let (found, search_path) = find_at(agent, self.plan, name)?;
+            let (found, search_path) = find_at(agent, self.plan, node, name)?;
             (found.map(|found| found.path), search_path)
         } else {
             (self.program.paths.get(name).cloned(), self.program.search_path.clone())
         };
         let program = found.with_context(|| format!("{} lacks {name:?}", agent.host))?;
         let environment = [("PATH".into(), search_path)].into();
-        Ok(Launch { program, arguments: Vec::new(), environment })
+        Ok(Launch { program, environment, ..Launch::default() })
     }
 }
 
-/// The start and the end of a node's log: a usage error comes first, a crash last.
-fn output_of(node: &str, files: &RunFiles) -> String {
-    let path = files.log(node);
+/// The start and the end of a log: a usage error comes first, a crash last.
+pub fn output_of(name: &str, files: &RunFiles) -> String {
+    let path = files.log(name);
     let log = fs::read_to_string(&path).unwrap_or_default();
     let parsed = log.lines().filter_map(|line| line.parse::<LogLine>().ok());
     let mut lines: Vec<_> =
@@ -299,8 +351,9 @@ fn output_of(node: &str, files: &RunFiles) -> String {
     if lines.is_empty() {
         return "It printed nothing.".into();
     }
-    if lines.len() > 2 * LOG_LINES_SHOWN {
-        lines.splice(LOG_LINES_SHOWN..lines.len() - LOG_LINES_SHOWN, ["...".into()]);
+    let [first, last] = LINES_SHOWN;
+    if lines.len() > first + last {
+        lines.splice(first..lines.len() - last, ["...".into()]);
     }
     let quoted: String = lines.iter().map(|line| format!("\n    | {line:.300}")).collect();
     format!("Its output, from {}:{quoted}", path.display())

@@ -207,7 +207,7 @@ impl<'a> CrashLab<'a> {
         self.load(crash)?;
         recorder.take_diverted();
         self.cluster.forget_leader();
-        self.cluster.start()?;
+        self.cluster.start(false)?;
         let (cluster, gave_up) =
             (self.cluster, AtomicBool::new(self.scenario.restart_after.is_none()));
         let (began, most) = (fleet.now(), self.scenario.recover_within);
@@ -266,7 +266,7 @@ impl<'a> CrashLab<'a> {
         sets_up: bool,
         gave_up: &AtomicBool,
     ) -> Result<Option<String>> {
-        let LiveCluster { recorder, fleet, plan, .. } = self.cluster;
+        let LiveCluster { recorder, fleet, .. } = self.cluster;
         let (began, deadline) = (fleet.now(), fleet.after(limit));
         let mut replace_at = fleet.after(KEPT_CLIENTS_TIMEOUT.min(limit / 2));
         loop {
@@ -279,7 +279,7 @@ impl<'a> CrashLab<'a> {
             });
             if ready.is_ok() && sets_up {
                 let keys = [self.clients.generator.keys(), vec![PROBE_KEY.into()]].concat();
-                let writer = self.cluster.leader().unwrap_or(plan.nodes[0].clone());
+                let writer = self.cluster.writer();
                 ready =
                     self.cluster.client(&writer).prepare(&keys).map_err(|error| (writer, error));
             }

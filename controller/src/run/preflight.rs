@@ -88,10 +88,11 @@ impl Preflight {
         if !host.is_remote() {
             return Ok(None);
         }
-        for name in run_by_agents(scenario) {
+        for name in run_by_agents(scenario, &agent.nodes) {
             let label = format!("{name} on {host}");
             if !self.builds.iter().any(|build| build.name == label && build.path.is_some()) {
-                let (found, search_path) = find_at(agent, &scenario.cluster, &name)?;
+                let (found, search_path) =
+                    find_at(agent, &scenario.cluster, agent.first_node(), &name)?;
                 let is_missing = found.is_none();
                 self.note_build(label, found);
                 if is_missing {

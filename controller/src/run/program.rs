@@ -12,7 +12,7 @@ use landfall_protocol::{ConnectionError, Executable};
 
 use crate::{
     agents::HostAgent,
-    base::UserError,
+    base::{NodeId, UserError},
     cluster::Cluster,
     facts::Build,
     oracles::Collect,
@@ -80,9 +80,16 @@ impl Program {
     }
 }
 
-/// The names of the programs that have to be on the nodes' hosts.
-pub fn run_by_agents(scenario: &Scenario) -> Vec<String> {
-    let commands = commands_of_nodes(scenario).into_iter();
+/// The names of the programs that have to be on the host of these nodes.
+pub fn run_by_agents(scenario: &Scenario, nodes: &[NodeId]) -> Vec<String> {
+    let roles = || scenario.clusters().flat_map(|cluster| &cluster.roles);
+    let is_elsewhere = |words: &Vec<String>| {
+        let mut users =
+            roles().filter(|role| [&role.start, &role.setup].contains(&words)).peekable();
+        users.peek().is_some() && users.all(|role| !role.nodes.iter().any(|it| nodes.contains(it)))
+    };
+    let commands =
+        commands_of_nodes(scenario).into_iter().filter(|(words, _)| !is_elsewhere(words));
     let names = commands.filter_map(|(words, _)| words.into_iter().next());
     names.chain(scenario.cluster.needs.iter().cloned()).collect()
 }
@@ -91,11 +98,13 @@ pub fn run_by_agents(scenario: &Scenario) -> Vec<String> {
 pub fn find_at(
     host: &HostAgent,
     cluster: &Cluster,
+    node: &NodeId,
     name: &str,
 ) -> Result<(Option<Executable>, String), ConnectionError> {
     host.ask(|agent| {
-        let search_path =
-            cluster.search_path().map_or_else(|| agent.describe().map(|it| it.search_path), Ok)?;
+        let search_path = cluster
+            .search_path(node)
+            .map_or_else(|| agent.describe().map(|it| it.search_path), Ok)?;
         Ok((agent.find_program(name, &search_path)?, search_path))
     })
 }
@@ -103,8 +112,9 @@ pub fn find_at(
 /// Each as its words, with the place in the plan that has it.
 fn commands_of_nodes(scenario: &Scenario) -> Vec<(Vec<String>, String)> {
     let id = &scenario.id;
-    let mut commands =
-        Vec::from_iter(scenario.clusters().map(|it| (it.words(), "cluster.start".to_owned())));
+    let mut commands = Vec::from_iter(scenario.clusters().flat_map(Cluster::commands));
+    let actions = scenario.actions.iter().map(|scheduled| &scheduled.action);
+    commands.extend(actions.map(|it| (it.run.clone(), format!("action {}", it.name))));
     for (fault, number) in scenario.possible_faults().zip(1..) {
         let name = fault.action.needs.program.as_ref();
         commands.extend(name.map(|name| (vec![name.clone()], format!("fault {number} of {id}"))));

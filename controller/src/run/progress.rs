@@ -38,6 +38,7 @@ impl Progress {
         let routine = matches!(
             fact,
             Fact::LabReady { .. }
+                | Fact::SetApart { .. }
                 | Fact::NodeStarted { .. }
                 | Fact::HostReached { .. }
                 | Fact::ClockDrifted { .. }

@@ -53,6 +53,7 @@ struct State {
     first_failure: Option<io::Error>,
     active_faults: BTreeSet<String>,
     exited: BTreeMap<NodeId, Exit>,
+    pids: BTreeMap<NodeId, u32>,
     tearing_down: bool,
     diverted: Diverted,
     trials: Option<Appended>,
@@ -88,6 +89,7 @@ impl Recorder {
             first_failure: None,
             active_faults: BTreeSet::new(),
             exited: BTreeMap::new(),
+            pids: BTreeMap::new(),
             tearing_down: false,
             diverted: Diverted::default(),
             trials: None,
@@ -129,7 +131,10 @@ impl Recorder {
         let stamped = Stamped { at, fact };
         let mut state = self.state.lock();
         match &stamped.fact {
-            Fact::NodeStarted { node, .. } => _ = state.exited.remove(node),
+            Fact::NodeStarted { node, pid } => {
+                state.exited.remove(node);
+                state.pids.insert(node.clone(), *pid);
+            }
             Fact::NodeExited { node, exit } => _ = state.exited.insert(node.clone(), *exit),
             Fact::TearingDown => state.tearing_down = true,
             Fact::Exploring => self.is_diverting.store(true, Relaxed),
@@ -142,6 +147,7 @@ impl Recorder {
                 | Fact::Leader { .. }
                 | Fact::MayLag
                 | Fact::Differed { .. }
+                | Fact::OwnStatesDiffered { .. }
         );
         if is_of_nodes && self.is_diverting.load(Relaxed) {
             return;
@@ -291,6 +297,12 @@ impl Recorder {
     /// The nodes whose program is not running, and how it ended.
     pub fn exited(&self) -> BTreeMap<NodeId, Exit> {
         self.state.lock().exited.clone()
+    }
+
+    /// That of a node's program, on its host, if it runs.
+    pub fn pid_of(&self, node: &NodeId) -> Option<u32> {
+        let state = self.state.lock();
+        state.pids.get(node).copied().filter(|_| !state.exited.contains_key(node))
     }
 
     /// Fails if anything could not be written, or was lost meanwhile.

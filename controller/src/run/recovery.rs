@@ -38,10 +38,13 @@ pub const TIME_TO_AGREE: Duration = Duration::from_secs(5);
 pub type State = Vec<(String, Value)>;
 
 /// Why a step failed.
+#[derive(Default)]
 struct Failure {
     cause: String,
     /// The key on which nodes that served differ.
     diverged_on: Option<String>,
+    /// What each of them holds of it by itself, if only that differs.
+    own_states: Vec<(NodeId, Value)>,
     /// The node that answered no read.
     silent: Option<NodeId>,
 }
@@ -76,7 +79,9 @@ pub fn await_agreement(
         Some(State::new())
     };
     let (may_lag, state) = (state.is_none(), state.unwrap_or_default());
-    let Some(Failure { cause, diverged_on, .. }) = phase.trouble else { return Ok(state) };
+    let Some(Failure { cause, diverged_on, own_states, .. }) = phase.trouble else {
+        return Ok(state);
+    };
     let diverged_on = diverged_on.filter(|_| !may_lag);
     let diverged = diverged_on.is_some();
     if may_lag {
@@ -84,6 +89,9 @@ pub fn await_agreement(
     }
     if let Some(key) = diverged_on {
         cluster.recorder.record(Fact::Differed { key });
+        if !own_states.is_empty() {
+            cluster.recorder.record(Fact::OwnStatesDiffered { states: own_states });
+        }
     }
     Err(Trouble { cause, diverged, may_lag, ..Trouble::default() })
 }
@@ -92,11 +100,11 @@ impl FinalReads<'_, '_> {
     fn take_writes(&mut self) {
         let cluster = self.cluster;
         if !cluster.driver.writes_only_on_leader() {
-            cluster.plan.nodes.iter().for_each(|node| _ = self.retry(|it| it.write(node)));
+            cluster.serving().iter().for_each(|node| _ = self.retry(|it| it.write(node)));
             return;
         }
         self.retry(|it| {
-            let leader = match &cluster.plan.nodes[..] {
+            let leader = match &cluster.serving()[..] {
                 [only] => Some(only.clone()),
                 _ => cluster.leader(),
             };
@@ -119,7 +127,7 @@ impl FinalReads<'_, '_> {
             is_shown.then_some(found).ok_or_else(behind)
         });
         let is_current = !self.probes.is_empty() && (caught_up.is_some() || self.has_diverged());
-        let nodes = self.cluster.plan.nodes.len();
+        let nodes = self.cluster.serving().len();
         if nodes > 1 && self.asked.len() < nodes && !is_current {
             return None;
         }
@@ -196,14 +204,14 @@ impl FinalReads<'_, '_> {
     fn write(&mut self, node: &NodeId) -> Result<Value, Failure> {
         let Some(client) = self.asked.get_mut(node) else { return Ok(Value::Null) };
         let generator = &self.clients.generator;
-        // A lease that an earlier probe holds would be refused.
+        // A lock that an earlier probe holds would be refused.
         let suffix =
             (!generator.properties.has_reads()).then(|| generator.values_made().to_string());
         let probe = generator.write(&format!("{PROBE_KEY}{}", suffix.unwrap_or_default()));
         let refused = |error: CallError| format!("{node} takes no write: {}", error.message);
         let output = client.call(&probe).map_err(refused).map_err(unserved)?;
         if output == false && !generator.properties.has_reads() {
-            return Err(unserved(format!("{node} grants no lease")));
+            return Err(unserved(format!("{node} grants no lock")));
         }
         self.probes.push((probe, output));
         Ok(Value::Null)
@@ -211,10 +219,7 @@ impl FinalReads<'_, '_> {
 
     fn read(&mut self, node: &NodeId, key: &str) -> Result<Value, Failure> {
         let client = self.asked.get_mut(node).expect("only those that are left are read");
-        client.call(&self.clients.generator.read(key)).map_err(|error| Failure {
-            silent: Some(node.clone()),
-            ..unserved(format!("{node} serves no read: {}", error.message))
-        })
+        client.call(&self.clients.generator.read(key)).map_err(|error| serves_no_read(node, &error))
     }
 
     fn agree(&mut self, key: &str) -> Result<Value, Failure> {
@@ -232,13 +237,34 @@ impl FinalReads<'_, '_> {
             }
             values.push((node, generator.workload.canonical(value)));
         }
-        let (first_node, first) = values.remove(0);
-        let Some((node, value)) = values.iter().find(|(_, value)| *value != first) else {
-            return Ok(first);
-        };
-        let cause = difference(key, (&first_node, &first), (node, value));
-        Err(Failure { cause, diverged_on: Some(key.into()), silent: None })
+        let agreed = require_equal(key, &values)?;
+        if self.cluster.driver.has_own_reads() && most == 0 && values.len() > 1 {
+            let (read, mut own_states) = (generator.read(key), Vec::new());
+            for (node, client) in &mut self.asked {
+                let state = client.read_own(&read).map_err(|error| serves_no_read(node, &error))?;
+                own_states.push((node.clone(), generator.workload.canonical(state)));
+            }
+            require_equal(key, &own_states).map_err(|failure| {
+                let cause = format!("by the nodes' own states, {}", failure.cause);
+                Failure { cause, own_states: own_states.clone(), ..failure }
+            })?;
+        }
+        Ok(agreed)
     }
+}
+
+fn require_equal(key: &str, values: &[(NodeId, Value)]) -> Result<Value, Failure> {
+    let (first_node, first) = &values[0];
+    let Some((node, value)) = values.iter().find(|(_, value)| value != first) else {
+        return Ok(first.clone());
+    };
+    let cause = difference(key, (first_node, first), (node, value));
+    Err(Failure { diverged_on: Some(key.into()), ..unserved(cause) })
+}
+
+fn serves_no_read(node: &NodeId, error: &CallError) -> Failure {
+    let cause = format!("{node} serves no read: {}", error.message);
+    Failure { silent: Some(node.clone()), ..unserved(cause) }
 }
 
 /// Of two long lists, only what one of them lacks can be shown.
@@ -262,7 +288,7 @@ fn difference(key: &str, one: (&str, &Value), other: (&str, &Value)) -> String {
 }
 
 fn unserved(cause: String) -> Failure {
-    Failure { cause, diverged_on: None, silent: None }
+    Failure { cause, ..Failure::default() }
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use super::{
     cluster::LiveCluster,
     collect::Collector,
     crash_lab::CrashLab,
+    keep::{Keep, KeepWhen},
     nemesis::Nemesis,
     observation::Observation,
     program::Program,
@@ -45,8 +46,14 @@ pub struct SingleRun<'a> {
     pub options: RunOptions,
 }
 
-/// Chooses and judges the crash states that are recovered after a run, which is not for a run to do.
-pub type Explore<'a> = &'a (dyn Fn(&SingleRun, &mut CrashLab) -> Result<()> + Sync);
+/// What takes judging, which is not for a run to do.
+#[derive(Clone, Copy)]
+pub struct Callbacks<'a> {
+    /// Chooses and judges the crash states that are recovered after the run.
+    pub explore: &'a (dyn Fn(&SingleRun, &mut CrashLab) -> Result<()> + Sync),
+    /// Whether the run's facts so far rule out a PASS.
+    pub falls_short: &'a (dyn Fn() -> Result<bool> + Sync),
+}
 
 #[derive(Clone, Copy)]
 pub struct RunOptions {
@@ -57,17 +64,18 @@ pub struct RunOptions {
     pub quiet: bool,
     /// The nodes' first start, and all after the first fault, are observed too, each by itself.
     pub by_phase: bool,
+    pub keep: Option<Keep>,
 }
 
 impl RunOptions {
     pub fn new(verbose: bool) -> Self {
-        Self { environment: &RealEnvironment, verbose, quiet: false, by_phase: false }
+        Self { environment: &RealEnvironment, verbose, quiet: false, by_phase: false, keep: None }
     }
 }
 
 impl SingleRun<'_> {
     /// Whatever goes wrong in the run is one of its facts. It fails only if those cannot be kept.
-    pub fn run(&self, purpose: Purpose, explore: Explore) -> Result<()> {
+    pub fn run(&self, purpose: Purpose, callbacks: Callbacks) -> Result<()> {
         let random = self.scenario.random.as_ref().filter(|_| purpose.has_faults());
         let draws = random.map(|random| random.draw(self.seed, self.duration));
         let mut scenario = self.scenario.as_run(purpose, draws.as_deref().unwrap_or_default());
@@ -98,7 +106,7 @@ impl SingleRun<'_> {
         match Fleet::connect(&hosts, recorder.origin, environment, verbose, on_event) {
             Ok(fleet) => {
                 SingleRun { scenario, ..*self }
-                    .with(&fleet, &recorder, explore)
+                    .with(&fleet, &recorder, callbacks)
                     .unwrap_or_else(cut_short);
                 recorder.record(Fact::TearingDown);
                 let left = fleet.on_each(|host| host.ask(|agent| agent.destroy_lab()));
@@ -111,7 +119,7 @@ impl SingleRun<'_> {
         recorder.finish()
     }
 
-    fn with(&self, fleet: &Fleet, recorder: &Recorder, explore: Explore) -> Result<()> {
+    fn with(&self, fleet: &Fleet, recorder: &Recorder, callbacks: Callbacks) -> Result<()> {
         let plan = &self.scenario.cluster;
         let limits = self.scenario.faults.iter().filter_map(|fault| fault.action.needs.limit);
         let provisioned = plan.provision(&Vec::from_iter(limits), fleet)?;
@@ -119,6 +127,11 @@ impl SingleRun<'_> {
             nodes: provisioned.nodes.clone(),
             clock_error: fleet.clock_error(),
         });
+        let mut without_clients = plan.nodes.clone();
+        without_clients.retain(|node| !plan.role_of(node).serves_clients);
+        if !without_clients.is_empty() || !plan.spares.is_empty() {
+            recorder.record(Fact::SetApart { without_clients, spares: plan.spares.clone() });
+        }
         if !plan.features.private_network {
             for agent in fleet.hosts() {
                 let (host, clock_error) = (agent.host.to_string(), agent.clock().error);
@@ -140,41 +153,67 @@ impl SingleRun<'_> {
         };
 
         in_lab(cluster.provisioned.client_netns.as_deref(), mounts, || {
-            let clients = Clients::new(&cluster, &self.scenario.workload);
-            self.start_up(&nemesis, &clients)?;
-            if volume.is_some() && plan.sync_setup {
-                sync_volumes(&cluster)?;
-            }
-            let collector =
-                Collector { scenario: self.scenario, cluster: &cluster, seed: self.seed };
-            let under_test = || {
-                observation.begin(Phase::Steady)?;
-                let deadline = self.work(&clients, &nemesis, collector)?;
-                observation.end()?;
-                interrupt::require_none()?;
-                fleet.require_whole()?;
-                fleet.on_each(|host| host.ask(|agent| agent.measure_clock()))?;
-                let pinned = &mut clients.one_for_each_node();
-                Ok(await_agreement(&cluster, &clients, pinned, self.scenario, deadline))
+            let keep = self.options.keep.filter(Keep::is_open);
+            let tested = self.test(&nemesis, callbacks, keep.is_some());
+            let Some(keep) = keep.filter(|_| !interrupt::requested()) else {
+                return tested.map(drop);
             };
-            let supervised = || nemesis.supervised(self.scenario.restart_after, under_test);
-            let recovered = beside(fleet.clock, |done| note_stalls(recorder, done), supervised).1?;
+            let has_failed = tested.map_err(|error| recorder.cut_short(error)).unwrap_or(true);
+            if has_failed || keep.when == KeepWhen::Always {
+                keep.hold(&cluster);
+            }
+            Ok(())
+        })
+    }
+
+    /// If the cluster `may_be_kept`, it says whether the run has fallen short, and leaves the nodes up.
+    fn test<'a>(
+        &'a self,
+        nemesis: &Nemesis<'a>,
+        callbacks: Callbacks,
+        may_be_kept: bool,
+    ) -> Result<bool> {
+        let Nemesis { cluster, observation, .. } = *nemesis;
+        let LiveCluster { plan, fleet, recorder, .. } = *cluster;
+        cluster.set_up_all()?;
+        let clients = Clients::new(cluster, &self.scenario.workload);
+        self.start_up(nemesis, &clients)?;
+        if self.scenario.volume.is_some() && plan.sync_setup {
+            sync_volumes(cluster)?;
+        }
+        let collector = Collector { scenario: self.scenario, cluster, seed: self.seed };
+        let under_test = || {
+            observation.begin(Phase::Steady)?;
+            let deadline = self.work(&clients, nemesis, collector)?;
+            observation.end()?;
             interrupt::require_none()?;
             fleet.require_whole()?;
-            let (fact, state) = match recovered {
-                Ok(state) => (Fact::Recovered, Some(state)),
-                Err(Trouble { cause, diverged, .. }) => {
-                    (Fact::NotRecovered { cause, diverged }, None)
-                }
-            };
-            recorder.record(fact);
-            collector.finish(&nemesis, &clients, state.as_ref())?;
-            if self.scenario.explores() {
-                explore(self, &mut CrashLab::new(&cluster, &clients, self.scenario))?;
+            fleet.on_each(|host| host.ask(|agent| agent.measure_clock()))?;
+            let pinned = &mut clients.one_for_each_node();
+            Ok(await_agreement(cluster, &clients, pinned, self.scenario, deadline))
+        };
+        let supervised = || nemesis.supervised(self.scenario.restart_after, under_test);
+        let recovered = beside(fleet.clock, |done| note_stalls(recorder, done), supervised).1?;
+        interrupt::require_none()?;
+        fleet.require_whole()?;
+        let (fact, state) = match recovered {
+            Ok(state) => (Fact::Recovered, Some(state)),
+            Err(Trouble { cause, diverged, .. }) => (Fact::NotRecovered { cause, diverged }, None),
+        };
+        recorder.record(fact);
+        collector.finish(nemesis, &clients, state.as_ref())?;
+        let falls_short = || Ok::<_, anyhow::Error>(may_be_kept && (callbacks.falls_short)()?);
+        let mut has_failed = falls_short()?;
+        // Other states would take the place of the one that the user wants to see.
+        if self.scenario.explores() && !has_failed {
+            (callbacks.explore)(self, &mut CrashLab::new(cluster, &clients, self.scenario))?;
+            has_failed = falls_short()?;
+            if may_be_kept && cluster.stopped().len() == plan.nodes.len() {
+                cluster.start(false)?;
             }
-            interrupt::require_none()?;
-            fleet.require_whole()
-        })
+        }
+        interrupt::require_none()?;
+        fleet.require_whole().map(|()| has_failed)
     }
 
     /// If a fault keeps the nodes from serving, it is for the clients to show that.
@@ -189,7 +228,10 @@ impl SingleRun<'_> {
             // Nodes that come up later get no keys set up, and must have had their time by then.
             let to_recover = if was_armed { self.scenario.recover_within } else { Duration::ZERO };
             let timeout = cluster.plan.ready_within.max(to_recover);
-            let ready = cluster.await_ready(timeout, was_armed && restart_after.is_some());
+            let outwaits_exits = was_armed && restart_after.is_some();
+            let ready = cluster
+                .init(timeout, outwaits_exits)
+                .and_then(|()| cluster.await_ready(timeout, outwaits_exits));
             observation.end()?;
             let keys = [clients.generator.keys(), vec![PROBE_KEY.into()]].concat();
             let prepared = ready.and_then(|()| cluster.prepare(&keys, &clients.generator, timeout));
@@ -238,14 +280,14 @@ impl SingleRun<'_> {
             });
         };
         let run_faults = || {
-            let result = nemesis.run(&scenario.faults, started).map(|()| {
+            let result = nemesis.run(scenario, started).map(|()| {
                 clients.count_successes_from(fleet.after(AFTER_LAST_HEAL));
                 let end = started + nanos(self.duration);
                 fleet.sleep(fleet.time_to(end));
                 let deadline = fleet.after(scenario.recover_within);
                 let will_run = || scenario.restart_after.is_some() || cluster.stopped().is_empty();
                 let can_recover = || will_run() && !recorder.driver_broke();
-                while !scenario.faults.is_empty()
+                while !(scenario.faults.is_empty() && scenario.actions.is_empty())
                     && !clients.have_succeeded_enough()
                     && (can_recover() || fleet.now() < end + nanos(AFTER_LAST_HEAL))
                     && fleet.now() < deadline

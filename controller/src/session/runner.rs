@@ -5,10 +5,11 @@ use anyhow::Result;
 use super::{Session, explore};
 use crate::{
     base::Purpose,
-    judge::{JudgedRun, JudgedScenario, next_run},
+    judge::{self, JudgedRun, JudgedScenario, next_run},
     plan::Scenario,
-    run::{Program, RunOptions, SingleRun},
+    run::{Callbacks, CrashLab, Program, RunOptions, SingleRun},
     runtime::{interrupt, note},
+    store::load_facts,
 };
 
 #[derive(Clone, Copy)]
@@ -60,7 +61,12 @@ impl Runner<'_> {
                 let states =
                     runs.iter().flat_map(JudgedRun::violations).flat_map(|it| &it.crash_state);
                 let reduces = !states.into_iter().any(|state| state.is_saved);
-                single.run(purpose, &|run, lab| explore(run, lab, reduces))?;
+                let falls_short = || {
+                    let run = judge::run(scenario, &files.name, load_facts(files)?, &runs);
+                    Ok(run.violated() || judge::falls_short(&run))
+                };
+                let explore = &|run: &SingleRun, lab: &mut CrashLab| explore(run, lab, reduces);
+                single.run(purpose, Callbacks { explore, falls_short: &falls_short })?;
             }
         }
         runs.push(session.judge_next(scenario, &runs)?);

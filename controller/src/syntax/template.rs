@@ -28,16 +28,34 @@ pub fn fill(template: &str, value: impl Fn(&str) -> Option<String>) -> Result<St
 
 /// The word that `text` starts with, if `closer` follows it, and what comes after that.
 fn word_to<'a>(text: &'a str, closer: &str) -> Option<(&'a str, &'a str)> {
-    let rest =
-        text.trim_start_matches(|letter: char| letter.is_ascii_alphabetic() || letter == '_');
+    let rest = text.trim_start_matches(|it: char| it.is_ascii_alphanumeric() || "_.".contains(it));
     let word = &text[..text.len() - rest.len()];
-    Some((word, rest.strip_prefix(closer)?)).filter(|_| !word.is_empty())
+    Some((word, rest.strip_prefix(closer)?)).filter(|_| is_a_placeholder(word))
+}
+
+/// Only the words for other nodes have digits or a dot, so a script's `{1}` or `{a.b}` stays.
+fn is_a_placeholder(word: &str) -> bool {
+    let (head, field) = word.split_once('.').map_or((word, None), |(a, b)| (a, Some(b)));
+    let is_node = head.strip_prefix('n').is_some_and(|number| number.parse::<u32>().is_ok());
+    match field {
+        Some(_) => is_node || ["leader", "peers", "others"].contains(&head),
+        None => is_node || (!head.is_empty() && !head.contains(|it: char| it.is_ascii_digit())),
+    }
 }
 
 /// Refuses a placeholder that is not among the `known` ones.
 pub fn check_placeholders(template: &str, known: &[&str]) -> Result<(), Refusal> {
-    fill(template, |word| known.contains(&word).then(String::new)).map_err(|word| {
-        let choices = list(known.iter().map(|word| format!("{{{word}}}")));
+    check_words(template, |word| known.contains(&word), known)
+}
+
+/// The same where the `examples` are not all that is known.
+pub fn check_words(
+    template: &str,
+    is_known: impl Fn(&str) -> bool,
+    examples: &[&str],
+) -> Result<(), Refusal> {
+    fill(template, |word| is_known(word).then(String::new)).map_err(|word| {
+        let choices = list(examples.iter().map(|word| format!("{{{word}}}")));
         let help = format!("use {choices}, or write {{{{{word}}}}} for the text itself");
         Refusal::bad_request(format!("there is no placeholder {{{word}}}"), help)
     })?;
@@ -78,6 +96,7 @@ mod tests {
             filled(r#"{"a":{"b":"{name}"}} ${HOME} {} {"#).unwrap(),
             r#"{"a":{"b":"{n1}"}} ${HOME} {} {"#
         );
+        assert_eq!(filled("{1} {a.b} {x2} {n1,n2}").unwrap(), "{1} {a.b} {x2} {n1,n2}");
         assert_eq!(filled("awk '{{print}}'").unwrap(), "awk '{print}'");
     }
 }

@@ -24,6 +24,7 @@ pub struct Generator {
     popularity: Vec<f64>,
     prefix: String,
     ttl: Nanos,
+    writes_per_key: Vec<u32>,
     last_value: AtomicU64,
     keys: Mutex<Keys>,
 }
@@ -68,6 +69,7 @@ impl Generator {
             popularity: sums.collect(),
             prefix: prefix.into(),
             ttl: nanos(workload.ttl),
+            writes_per_key: workload.writes_per_key.clone(),
             last_value: 0.into(),
             keys: keys.into(),
         }
@@ -77,6 +79,15 @@ impl Generator {
     pub fn keys(&self) -> Vec<String> {
         let made = self.keys.lock().made;
         (1..=made).map(|number| format!("{}{number}", self.prefix)).collect()
+    }
+
+    pub fn keys_in_use(&self) -> Vec<String> {
+        self.keys
+            .lock()
+            .places
+            .iter()
+            .map(|(number, _)| format!("{}{number}", self.prefix))
+            .collect()
     }
 
     pub fn next(&self, client: &mut ClientState) -> Request {
@@ -103,7 +114,7 @@ impl Generator {
 
     /// A read of all that a key holds, or of a queue's next element.
     pub fn read(&self, key: &str) -> Request {
-        self.request(self.mix[0].0, key, Value::Null)
+        self.request(self.mix[0].0, key, self.workload.read_input())
     }
 
     pub fn request(&self, op_type: &str, key: &str, input: Value) -> Request {
@@ -128,7 +139,7 @@ impl Generator {
 
         let mut keys = self.keys.lock();
         if position > 0
-            && let Some(most) = self.properties.writes_per_key
+            && let Some(&most) = self.writes_per_key.iter().cycle().nth(place)
         {
             if keys.places[place].1 == most {
                 keys.made += 1;
@@ -160,8 +171,11 @@ mod tests {
     use crate::plan::tests::{PLAN, parsed};
 
     fn draw(keys: &str, count: usize) -> Vec<Request> {
-        let plan =
-            PLAN.replace("model = \"register\"", keys).replace("linearizable", "no-lost-ack");
+        let level = if keys.contains("list-append") { "serializable" } else { "no-lost-ack" };
+        let plan = PLAN
+            .replace("model = \"register\"", keys)
+            .replace("linearizable", level)
+            .replace("\"etcd\"", "'model'");
         let generator = Generator::new(&parsed(&plan).scenarios[0].workload, "k");
         let mut client = ClientState::new(Rng::with_seed(1), false);
         (0..count).map(|_| generator.next(&mut client)).collect()
@@ -178,6 +192,21 @@ mod tests {
             [12, 6, 4]
         );
         assert!((2_600..2_900).contains(&drawn.iter().filter(|it| it.op_type == "write").count()));
+    }
+
+    #[test]
+    fn half_the_keys_of_transactions_are_retired_after_a_few_writes_or_all_if_the_plan_says() {
+        let sizes = |keys: &str| {
+            let mut sizes = HashMap::<_, u32>::new();
+            let drawn = draw(&format!("model = 'list-append'{keys}"), 2_000);
+            let steps = drawn.iter().flat_map(|txn| txn.input.as_array().unwrap());
+            steps
+                .filter(|step| step[0] == "append")
+                .for_each(|it| *sizes.entry(it[1].clone()).or_default() += 1);
+            let is_common = |size: &u32| sizes.values().filter(|it| *it == size).count() > 4;
+            Vec::from_iter((1..100).filter(is_common))
+        };
+        assert_eq!([sizes(""), sizes(", writes_per_key = 2")], [vec![4, 32], vec![2]]);
     }
 
     #[test]

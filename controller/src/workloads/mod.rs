@@ -9,7 +9,7 @@ mod spec;
 
 pub use self::{
     generator::{ClientState, Generator},
-    models::WORKLOADS,
+    models::{WORKLOADS, levels_of},
     options::{DriverChoice, Rate, RawWorkload, WorkloadOptions},
     spec::{Answer, Reads, Workload, has_kind, is_blank, is_of_kind, is_success_of},
 };

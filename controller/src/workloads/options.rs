@@ -42,6 +42,8 @@ pub struct WorkloadOptions {
     pub timeout: Duration,
     /// For how long a lease is asked.
     pub ttl: Duration,
+    /// For the keys in turn. Empty if none is retired.
+    pub writes_per_key: Vec<u32>,
 }
 
 /// Operations a second, over all clients.
@@ -56,7 +58,7 @@ pub enum Rate {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DriverChoice {
-    /// Such as etcd, redis, postgres, nats or stdio.
+    /// Such as etcd, postgres, mongodb or stdio.
     #[serde(rename = "driver")]
     pub name: String,
     /// The driver's own.
@@ -100,6 +102,9 @@ pub struct RawWorkload {
     timeout: Option<Spanned<Time>>,
     /// For how long a lease is asked.
     ttl: Option<Spanned<Time>>,
+    /// After how many writes a key makes way for a new one.
+    #[schemars(range(min = 1, max = 10000))]
+    writes_per_key: Option<Spanned<u32>>,
 }
 
 impl WorkloadOptions {
@@ -132,6 +137,7 @@ impl WorkloadOptions {
             mix: Vec::new(),
             timeout: Duration::ZERO,
             ttl: Duration::ZERO,
+            writes_per_key: Vec::new(),
         }
     }
 }
@@ -144,6 +150,11 @@ impl DriverChoice {
     /// Whether it is Landfall's own client of a real system.
     pub fn is_built_in(&self) -> bool {
         self.name != landfall_drivers::STDIO && !self.is_reference()
+    }
+
+    /// Whether the plan has turned its library's retries on.
+    pub fn retries(&self) -> bool {
+        self.options.get("retries") == Some(&Value::Bool(true))
     }
 
     fn make(&self, model: Model, spec: &'static dyn Workload) -> Result<Box<dyn Driver>, String> {
@@ -176,6 +187,7 @@ impl RawWorkload {
             mix: arm.mix.or(self.mix),
             timeout: arm.timeout.or(self.timeout),
             ttl: arm.ttl.or(self.ttl),
+            writes_per_key: arm.writes_per_key.or(self.writes_per_key),
         }
     }
 
@@ -207,6 +219,12 @@ impl RawWorkload {
             let is_enough = ttl.get_ref().0 >= SHORTEST_TTL;
             require(is_enough, ttl, "`ttl` is too short", "give 200ms or more")?;
         }
+        let mut writes_per_key = properties.writes_per_key.to_vec();
+        if let Some(given) = &self.writes_per_key {
+            let is_free = writes_per_key.iter().any(|most| *most > 1);
+            require(is_free, given, format!("a {model} has no `writes_per_key`"), "remove it")?;
+            writes_per_key = vec![within("writes_per_key", given, 1..=10_000)?];
+        }
         let keys = number("keys", self.keys, properties.usual_keys, 1_000)?;
         let usual_clients =
             properties.usual_clients_per_key.map_or(1, |each| (each * keys * nodes).min(500));
@@ -224,6 +242,7 @@ impl RawWorkload {
             mix: mix(model, properties.operations, self.mix)?,
             timeout: self.timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| positive("timeout", &time))?,
             ttl: self.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
+            writes_per_key,
         };
         name.blame(workload.check_driver(&workload.driver))?;
         if let Some(second) = &self.second_driver {

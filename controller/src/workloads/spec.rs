@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use landfall_checker::{Consistency, History, Row};
+use landfall_checker::{Consistency, History, Options, Row};
 use landfall_drivers::{CallError, Request};
 use landfall_protocol::Nanos;
 use serde_json::Value;
@@ -23,10 +23,25 @@ pub trait Workload: Sync {
         value.into()
     }
 
+    /// The input of a read of all that a key holds.
+    fn read_input(&self) -> Value {
+        Value::Null
+    }
+
     /// A client's next operation.
     fn next(&self, generator: &Generator, client: &mut ClientState) -> Request {
         let (op_type, key) = generator.draw(client);
         generator.plain(op_type, &key)
+    }
+
+    /// A driver's answer, as the history has to hold it.
+    fn interpret(&self, _request: &Request, answer: Answer) -> Answer {
+        answer
+    }
+
+    /// Tells the checker what the history does not.
+    fn configure(&self, options: Options) -> Options {
+        options
     }
 
     /// Lets a client remember a result.
@@ -55,8 +70,10 @@ pub struct Properties {
     pub reads: Reads,
     /// The operations are steps of transactions.
     pub has_transactions: bool,
-    /// After how many writes a key that grows makes way for a new one.
-    pub writes_per_key: Option<u32>,
+    /// After how many writes a key makes way for a new one, for the keys in turn. Empty if none does.
+    pub writes_per_key: &'static [u32],
+    /// What a plan calls the rule of a model that has only one.
+    pub only_level: Consistency,
     pub usual_keys: u32,
     /// On each node. Without it, a node gets one writer and one reader.
     pub usual_clients_per_key: Option<u32>,
@@ -100,7 +117,8 @@ impl Properties {
             operations,
             reads: Reads::State,
             has_transactions: false,
-            writes_per_key: None,
+            writes_per_key: &[],
+            only_level: Consistency::NoLostAck,
             usual_keys: 4,
             usual_clients_per_key: None,
             has_ttl: false,
@@ -160,7 +178,9 @@ pub fn is_success_of(operation: Row, kind: &str) -> bool {
 /// Whether a read found nothing.
 pub fn is_blank(output: &Value) -> bool {
     match output {
-        Value::Array(items) => items.iter().all(|step| step[0] == "r" && is_blank(&step[2])),
+        Value::Array(items) => {
+            items.iter().all(|item| item == 0 || (item[0] == "r" && is_blank(&item[2])))
+        }
         other => other.is_null() || other == 0 || other == "",
     }
 }

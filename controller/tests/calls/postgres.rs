@@ -30,22 +30,9 @@ impl Server {
     fn start() -> Self {
         let path = env::var_os("PATH").unwrap();
         let found = env::split_paths(&path).find(|folder| folder.join("initdb").exists());
-        let mut programs = found.expect("no initdb on PATH");
+        let programs = found.expect("no initdb on PATH");
         let folder = TempDir::new().unwrap();
         chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
-        // A checkout can be closed to other users, so an unpacked package is copied out of it.
-        if let Some(top) = programs.ancestors().find(|it| it.ends_with("tools/postgres/usr")) {
-            assert!(
-                Command::new("cp")
-                    .arg("-R")
-                    .arg(top)
-                    .arg(folder.path())
-                    .status()
-                    .unwrap()
-                    .success()
-            );
-            programs = folder.path().join("usr").join(programs.strip_prefix(top).unwrap());
-        }
         let command = |name: &str, words: &str| {
             let mut command = Command::new(programs.join(name));
             command.args(words.split(' ')).current_dir(&folder).uid(NOBODY).gid(NOBODY);

@@ -50,8 +50,13 @@ fn redis_refuses_an_append_that_reads_as_zeroes_under_both_models() {
 #[test]
 #[ignore = "needs root and the servers"]
 fn postgres_recovers_from_each_state() {
-    let keys = "cluster.arguments = ['-c', 'shared_buffers=512kB']\ncrash_states.count = 20";
-    assert_passes(&TestDir::new(), &example("postgres/plan.toml", "postgres", keys), 20);
+    // The example's scenarios with a power loss have a start of their own.
+    let text = std::fs::read_to_string("../examples/postgres/plan.toml").unwrap();
+    let start = &text.parse::<toml::Table>().unwrap()["scenario"][5]["cluster"]["start"];
+    let keys = format!(
+        "cluster.start = {start}\ncluster.arguments = ['-c', 'shared_buffers=512kB']\ncrash_states.count = 20"
+    );
+    assert_passes(&TestDir::new(), &example("postgres/plan.toml", "postgres", &keys), 20);
 }
 
 #[test]

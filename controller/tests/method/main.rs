@@ -6,6 +6,7 @@ mod moments;
 mod oracles;
 mod reports;
 mod sessions;
+mod set_up;
 #[path = "../support/mod.rs"]
 mod support;
 mod systems;

@@ -73,6 +73,8 @@ fn each_driver_serves_each_of_its_models() {
         ("redis", "log", "linearizable"),
         ("postgres", "register", "linearizable"),
         ("postgres", "rw-register", "serializable"),
+        ("postgres", "bank", "snapshot-isolation"),
+        ("postgres", "long-fork", "snapshot-isolation"),
         ("etcd", "set", "no-lost-ack"),
     ] {
         let (dir, example) = (
@@ -94,4 +96,58 @@ fn each_driver_serves_each_of_its_models() {
 fn writes_that_redis_confirms_survive_a_failover() {
     let (dir, plan) = (TestDir::new(), fs::read_to_string("../examples/redis/plan.toml").unwrap());
     crate::assert_verdict(&run(&dir, &plan, &["--scenario=S10"]), "PASS-smoke", "faults proven: 1");
+}
+
+/// The example's cluster and claims, with one scenario.
+fn on_the_cluster_of(example: &str, scenario: &str) -> String {
+    let example = fs::read_to_string(format!("../examples/{example}.toml")).unwrap();
+    let cluster = example.split_once("[[scenario]]").unwrap().0;
+    format!("{cluster}[[scenario]]\nid = 'S1'\nname = 'calm'\nfalsifies = ['C1']\n{scenario}")
+}
+
+#[test]
+#[ignore = "needs root and the servers"]
+fn locks_have_one_holder() {
+    for (system, model) in [("redis", "mutex"), ("etcd", "mutex"), ("etcd", "lease")] {
+        let keys = format!(
+            "checkers = ['linearizable']\nworkload = {{ driver = '{system}', model = '{model}', keys = 1 }}\nbudget.smoke.duration = '3s'"
+        );
+        let plan = on_the_cluster_of(&format!("{system}/plan"), &keys);
+        crate::assert_verdict(&run(&TestDir::new(), &plan, &[]), "PASS-smoke", "fault scope: none");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the servers"]
+fn a_bank_loses_money_under_read_committed() {
+    let keys = "checkers = ['snapshot-isolation']\nbudget.smoke.duration = '1s'
+        workload = { driver = 'postgres', model = 'bank', clients = 8, rate = 'max', options.isolation = 'read-committed' }";
+    let plan = on_the_cluster_of("postgres/plan", keys);
+    crate::assert_verdict(&run(&TestDir::new(), &plan, &[]), "FAIL-reproducible", "wrong-total");
+}
+
+#[test]
+#[ignore = "needs root and the servers"]
+fn etcd_has_a_member_replaced_under_a_watch() {
+    let (dir, plan) =
+        (TestDir::new(), fs::read_to_string("../examples/clusters/etcd.toml").unwrap());
+    let scenario = crate::assert_verdict(&run(&dir, &plan, &[]), "PASS-smoke", "");
+    let replaced = scenario["runs"][0]["actions"][0]["nodes"][0].as_str().unwrap();
+    assert!(
+        dir.read(&format!("logs/S1/run-1/action-1-{replaced}.log")).contains("added to cluster")
+    );
+}
+
+#[test]
+#[ignore = "needs root and the servers"]
+fn etcd_elects_the_chosen_node_and_an_excepted_peer_is_left_alone() {
+    let keys = "checkers = ['linearizable']\nworkload = { driver = 'etcd', model = 'register' }\nbudget.smoke.duration = '23s'
+        fault = [
+            { kind = 'delay', by = '5ms', target = 'n1', peer = ['all', 'clients'], except_peer = 'n2', except_port = 2379, at = '0s', for = '2s' },
+            { kind = 'elect', target = 'follower', head_start = '2500ms', at = '2s', for = '20s' }]";
+    let plan = on_the_cluster_of("etcd/plan", keys);
+    let scenario =
+        crate::assert_verdict(&run(&TestDir::new(), &plan, &[]), "PASS-smoke", "faults proven: 2");
+    let peers = scenario["faults"][0]["by_peer"].as_object().unwrap();
+    assert_eq!(Vec::from_iter(peers.keys()), ["10.77.0.3"]);
 }

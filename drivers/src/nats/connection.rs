@@ -3,18 +3,19 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-const GREETING: &str = r#"CONNECT {"verbose":false,"headers":true,"no_responders":true}"#;
+use crate::access::{Login, Stream, dial};
+
 /// Eight times the server's default limit on a message.
 const LONGEST: usize = 8 << 20;
 
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Stream>>,
     /// The name of the server at the other end.
     pub server: String,
     inbox: String,
@@ -30,17 +31,22 @@ pub enum Reply {
 }
 
 impl Connection {
-    pub fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, timeout)?;
-        stream.set_nodelay(true)?;
-        stream.set_write_timeout(Some(timeout))?;
-        let (stream, inbox) = (BufReader::new(stream), format!("_INBOX.{:x}", fastrand::u64(..)));
+    pub fn connect(address: SocketAddr, timeout: Duration, login: &Login) -> io::Result<Self> {
+        let socket = dial(address, timeout)?;
+        let stream = BufReader::new(Box::new(socket.try_clone()?) as Box<dyn Stream>);
+        let inbox = format!("_INBOX.{:x}", fastrand::u64(..));
         let mut connection = Self { stream, server: String::new(), inbox, sent: 0, timeout };
         let line = connection.line(Instant::now() + timeout)?;
         let info = line.strip_prefix("INFO ").ok_or_else(|| unexpected(&line))?;
         let info: Value = serde_json::from_str(info)?;
         connection.server = info["server_name"].as_str().unwrap_or_default().into();
-        let greeting = format!("{GREETING}\r\nSUB {}.* 1\r\n", connection.inbox);
+        // TLS begins after the server's first line.
+        connection.stream = BufReader::new(login.secure(socket)?);
+        let mut greeting =
+            json!({ "verbose": false, "headers": true, "no_responders": true, "user": login.user });
+        greeting[if login.user.is_some() { "pass" } else { "auth_token" }] =
+            login.password.clone().into();
+        let greeting = format!("CONNECT {greeting}\r\nSUB {}.* 1\r\n", connection.inbox);
         connection.stream.get_mut().write_all(greeting.as_bytes()).map(|()| connection)
     }
 
@@ -93,7 +99,7 @@ impl Connection {
 
     fn line(&mut self, deadline: Instant) -> io::Result<String> {
         let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-        self.stream.get_ref().set_read_timeout(Some(left))?;
+        self.stream.get_ref().socket().set_read_timeout(Some(left))?;
         let mut line = String::new();
         match (&mut self.stream).take(LONGEST as u64).read_line(&mut line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

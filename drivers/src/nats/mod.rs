@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::connection::{Connection, Reply};
-use crate::{CallError, Client, Driver, Endpoint, Request, stored_value};
+use crate::{BuiltIn, CallError, Client, Driver, Endpoint, Request, stored_value};
 
 const NO_SUCH_MESSAGE: u64 = 10037;
 const LARGEST_BATCH: u64 = 128;
@@ -19,21 +19,21 @@ const FIRST_KEY: &str = "k1";
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Nats {
+pub struct Options {
     port: u16,
     /// By default one on each node, up to three.
     replicas: Option<usize>,
 }
 
-impl Default for Nats {
+impl Default for Options {
     fn default() -> Self {
         Self { port: 4222, replicas: None }
     }
 }
 
-impl Driver for Nats {
+impl Driver for BuiltIn<Options> {
     fn client(&self, endpoint: &Endpoint) -> Box<dyn Client> {
-        Box::new(NodeClient { nats: self.clone(), endpoint: endpoint.clone(), connection: None })
+        Box::new(NodeClient { driver: self.clone(), endpoint: endpoint.clone(), connection: None })
     }
 
     fn serves(&self, model: Model) -> bool {
@@ -46,7 +46,7 @@ impl Driver for Nats {
 }
 
 struct NodeClient {
-    nats: Nats,
+    driver: BuiltIn<Options>,
     endpoint: Endpoint,
     connection: Option<Connection>,
 }
@@ -54,10 +54,13 @@ struct NodeClient {
 impl NodeClient {
     /// The answers, which can be JetStream's errors.
     fn ask_all(&mut self, subject: &str, payloads: &[String]) -> Result<Vec<Value>, CallError> {
-        let connect =
-            || Connection::connect(self.endpoint.at(self.nats.port), self.endpoint.timeout);
-        let mut connection =
-            self.connection.take().map_or_else(connect, Ok).map_err(CallError::definite)?;
+        let (address, timeout) =
+            (self.endpoint.at(self.driver.options.port), self.endpoint.timeout);
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::connect(address, timeout, &self.driver.login(&self.endpoint)?)
+                .map_err(CallError::definite)?,
+        };
         let replies = connection.ask(subject, payloads).map_err(CallError::unknown)?;
         self.connection = Some(connection);
         let parse = |reply| match reply {
@@ -106,7 +109,7 @@ impl Client for NodeClient {
     }
 
     fn prepare(&mut self, keys: &[String]) -> Result<(), CallError> {
-        let replicas = self.nats.replicas.unwrap_or(self.endpoint.nodes.min(3));
+        let replicas = self.driver.options.replicas.unwrap_or(self.endpoint.nodes.min(3));
         keys.iter().try_for_each(|key| {
             let stream = json!({
                 "name": key, "subjects": [subject_of(key)], "storage": "file", "num_replicas": replicas,

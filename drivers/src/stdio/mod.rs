@@ -22,6 +22,8 @@ pub struct Options {
     run: Vec<String>,
     #[serde(default)]
     writes_only_on_leader: bool,
+    #[serde(default)]
+    own_reads: bool,
     /// For the program itself.
     #[serde(flatten)]
     others: Map<String, Value>,
@@ -76,6 +78,10 @@ impl Driver for Program {
         self.options.writes_only_on_leader
     }
 
+    fn has_own_reads(&self) -> bool {
+        self.options.own_reads
+    }
+
     fn command(&self) -> &[String] {
         &self.options.run
     }
@@ -102,10 +108,12 @@ impl NodeClient {
     }
 
     fn start(&mut self) -> Result<Process, String> {
-        let Endpoint { name, ip, nodes, timeout, .. } = &self.endpoint;
+        let Endpoint { name, ip, nodes, cluster, timeout, .. } = &self.endpoint;
+        let role = cluster.iter().find(|peer| peer.name == *name).map(|peer| &peer.role);
         let open = json!({
             "type": "open", "format": FORMAT, "node": name, "ip": ip, "nodes": nodes,
             "timeout": timeout.as_secs_f64(), "model": self.program.model,
+            "role": role, "cluster": **cluster,
             "options": self.program.options.others,
         });
         let mut process = Process::start(&self.program.options.run, &self.endpoint)?;
@@ -165,5 +173,9 @@ impl Client for NodeClient {
 
     fn call(&mut self, Request { op_type, key, input }: &Request) -> Result<Value, CallError> {
         self.ask(json!({ "type": "call", "op_type": op_type, "key": key, "input": input }))
+    }
+
+    fn read_own(&mut self, Request { op_type, key, input }: &Request) -> Result<Value, CallError> {
+        self.ask(json!({ "type": "read_own", "op_type": op_type, "key": key, "input": input }))
     }
 }

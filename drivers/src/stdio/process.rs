@@ -1,11 +1,12 @@
 //! A driver's program, which may hang, crash or print anything without harming the controller.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
-    process::{ChildStdin, ChildStdout, Command, Stdio},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, Stdio},
     sync::mpsc::{self, Receiver, RecvTimeoutError},
-    thread,
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -13,6 +14,8 @@ use crate::{Endpoint, supervisor::Supervised};
 
 /// As for a line of a history.
 const LONGEST_LINE: u64 = 16 << 20;
+/// Enough for the end of a traceback.
+const LINES_SHOWN: usize = 12;
 
 /// Dropping it kills the program and all that it started.
 pub struct Process {
@@ -20,33 +23,33 @@ pub struct Process {
     /// Taken to another thread, since a write to a program that does not read never returns.
     requests: mpsc::Sender<String>,
     answers: Receiver<String>,
+    /// Ends with the program's stderr, and gives its last lines.
+    errors: Option<JoinHandle<VecDeque<String>>>,
 }
 
 impl Process {
     /// Errors are worded to follow "the driver".
     pub fn start(
         words: &[String],
-        Endpoint { folder, log, .. }: &Endpoint,
+        Endpoint { folder, log, user, .. }: &Endpoint,
     ) -> Result<Self, String> {
-        let spawn = || -> io::Result<Supervised> {
+        let spawn = || -> io::Result<_> {
             let log = log.as_ref().map(|log| File::options().create(true).append(true).open(log));
             let has_path = words[0].contains('/');
             let mut command =
                 Command::new(if has_path { folder.join(&words[0]) } else { (&words[0]).into() });
-            command
-                .args(&words[1..])
-                .current_dir(folder)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(log.transpose()?.map_or_else(Stdio::null, Stdio::from));
-            Supervised::start(command)
+            command.args(&words[1..]).current_dir(folder);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            Ok((Supervised::start(command, user.as_ref())?, log.transpose()?))
         };
-        let mut program = spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let pipes = program.supervisor.stdin.take().zip(program.supervisor.stdout.take());
-        let (input, output) = pipes.expect("both are pipes");
+        let (mut program, log) = spawn().map_err(|error| format!("cannot be started: {error}"))?;
+        let Child { stdin, stdout, stderr, .. } = &mut program.supervisor;
+        let pipes = stdin.take().zip(stdout.take()).zip(stderr.take());
+        let ((input, output), errors) = pipes.expect("all are pipes");
         let ((requests, to_send), (received, answers)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || relay(input, output, &to_send, &received));
-        Ok(Self { program, requests, answers })
+        let errors = Some(thread::spawn(move || keep_errors(errors, log)));
+        Ok(Self { program, requests, answers, errors })
     }
 
     pub fn exchange(&mut self, request: &str, timeout: Duration) -> Result<String, String> {
@@ -60,7 +63,12 @@ impl Process {
                 self.program.kill();
                 let ended = self.program.supervisor.wait();
                 let status = ended.map_or(String::new(), |status| format!(" ({status})"));
-                Err(format!("ended{status}; its stderr is in driver.log"))
+                let lines = self.errors.take().and_then(|thread| thread.join().ok());
+                let quoted = lines.into_iter().flatten().map(|line| format!("\n    | {line}"));
+                Err(format!(
+                    "ended{status}; its stderr is in driver.log{}",
+                    String::from_iter(quoted)
+                ))
             }
         }
     }
@@ -83,4 +91,16 @@ fn relay(
         _ = answers.send(String::from_utf8_lossy(&line).into());
     }
     Ok(())
+}
+
+/// Every process of the driver adds to one log, so each keeps its own last lines too.
+fn keep_errors(stderr: ChildStderr, mut log: Option<File>) -> VecDeque<String> {
+    let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
+    while let Ok(1..) = (&mut stderr).take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        log.iter_mut().for_each(|log| _ = log.write_all(&line));
+        last.push_back(format!("{:.200}", String::from_utf8_lossy(&line).trim_end()));
+        last.drain(..last.len().saturating_sub(LINES_SHOWN));
+        line.clear();
+    }
+    last
 }

@@ -1,13 +1,19 @@
 //! How each built-in driver classes failures, on its real server. A failure that is wrongly called
 //! definite blames the system for a write that "never happened", so each test looks at what did.
 
+mod access;
+mod amqp;
 mod etcd;
+mod mongodb;
+mod mysql;
 mod nats;
 mod postgres;
 mod proxy;
 mod redis;
 mod server;
+mod zookeeper;
 
+use landfall_checker::Model;
 use landfall_drivers::{CallError, Fate, Request};
 use landfall_testkit::eventually;
 use serde_json::{Value, json};
@@ -48,4 +54,24 @@ fn assert_only_an_unsent_write_is_definite(mut server: Server, op_type: &str, re
     server.stop();
     let refused = server.client(model, json!({})).call(&request(op_type, "k1", json!(8)));
     assert_fails(refused, Fate::Definite, "refused");
+}
+
+/// One after another, so a correct system has one answer to each.
+fn assert_serves_registers_and_transactions(server: &Server) {
+    let call = |model, op_type, key, input| {
+        server.client(model, json!({})).call(&request(op_type, key, input))
+    };
+    let swaps = [json!([null, 1]), json!([null, 2]), json!([1, 3]), json!([1, 4])];
+    let swapped = swaps.map(|pair| call(Model::Register, "cas", "r", pair) == Ok(json!(true)));
+    assert_eq!(
+        (swapped, call(Model::Register, "read", "r", Value::Null)),
+        ([true, false, true, false], Ok(json!(3)))
+    );
+    let steps = json!([["r", "l", null], ["append", "l", 1], ["append", "l", 2], ["r", "l", null]]);
+    let taken = call(Model::ListAppend, "txn", "", steps).unwrap();
+    assert_eq!([&taken[0][2], &taken[3][2]], [&json!([]), &json!([1, 2])]);
+    for (from, to) in [(0, 1), (1, 2), (0, 1)] {
+        call(Model::Bank, "transfer", "b", json!({ "from": from, "to": to, "amount": 5 })).unwrap();
+    }
+    assert_eq!(call(Model::Bank, "read", "b", json!({ "accounts": 4 })), Ok(json!([-10, 5, 5, 0])));
 }

@@ -68,3 +68,15 @@ fn a_read_goes_on_past_missing_messages() {
         assert_eq!(client.call(&request("read", "k1", offset.into())), Ok(log[offset..].into()));
     }
 }
+
+#[test]
+#[ignore = "needs NATS"]
+fn it_takes_a_password_and_tls() {
+    let script = r#"exec nats-server --jetstream --store_dir . --addr "$IP" --port "$PORT" --user tester --pass "$(cat right)" \
+        --tlsverify --tlscert server.crt --tlskey server.key --tlscacert ca.crt"#;
+    crate::access::assert_it_takes_a_password_and_tls(
+        System { driver: "nats", model: Model::Log },
+        script,
+        ["append", "read"],
+    );
+}

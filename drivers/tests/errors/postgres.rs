@@ -14,21 +14,24 @@ use crate::{
     server::{PORT, Server, System},
 };
 
+const POSTGRES: System = System { driver: "postgres", model: Model::Set };
 const INITDB: &str = "initdb --no-sync --auth trust --username postgres --locale C db
     echo \"host all,replication all 127.0.0.0/8 trust\" >>db/pg_hba.conf";
 
-/// `setup` makes the folder `db`. PostgreSQL refuses to run as root, whose checkout it has to read.
-fn start(setup: &str) -> Server {
-    let script = format!(
+/// `setup` makes the folder `db`. PostgreSQL refuses to run as root.
+fn with_setup(setup: &str) -> String {
+    format!(
         r#"if [ "$(id -u)" = 0 ]; then
-            chown 65534 .
-            set -- setpriv --reuid 65534 --regid 65534 --clear-groups \
-                --inh-caps +dac_read_search --ambient-caps +dac_read_search
+            chown -R 65534 .
+            set -- setpriv --reuid 65534 --regid 65534 --clear-groups
         fi
         exec "$@" sh -ec '{setup}
             exec postgres -D db -k "" -h "$IP" -p "$PORT" -c fsync=off -c checkpoint_timeout=1d'"#
-    );
-    Server::start(System { driver: "postgres", model: Model::Set }, &script)
+    )
+}
+
+fn start(setup: &str) -> Server {
+    Server::start(POSTGRES, &with_setup(setup))
 }
 
 fn with_tables() -> Server {
@@ -131,4 +134,16 @@ fn a_standby_serves_what_is_serializable_and_leads_in_a_later_term_once_promoted
     assert_eq!([writer.leads_in_term(), client.leads_in_term()], [Ok(Some(1)), Ok(Some(2))]);
     assert_eq!(client.call(&two_keys), Ok(json!([["r", "a", 1], ["r", "b", null]])));
     client.call(&write).unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn it_takes_a_password_and_tls() {
+    let script = with_setup(
+        r#"initdb --no-sync --auth scram-sha-256 --username tester --pwfile right --locale C db
+        cp server.crt server.key ca.crt db
+        echo "hostssl all all all scram-sha-256 clientcert=verify-ca" >db/pg_hba.conf
+        printf "ssl=on\nssl_ca_file=\047ca.crt\047\n" >>db/postgresql.conf"#,
+    );
+    crate::access::assert_it_takes_a_password_and_tls(POSTGRES, &script, ["add", "read"]);
 }

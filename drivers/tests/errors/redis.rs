@@ -1,9 +1,9 @@
 //! Redis checks for each of its refusals before it runs a command, or a script with a shebang.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use landfall_checker::Model;
-use landfall_drivers::{Fate, Request};
+use landfall_drivers::{Endpoint, Fate, Peer, Request, by_name};
 use landfall_testkit::eventually;
 use serde_json::{Value, json};
 
@@ -120,4 +120,72 @@ fn a_write_that_no_replica_confirms_is_unknown_whatever_wait_says() {
         assert_fails(client.call(&write), Fate::Unknown, "wait");
         assert_ne!(command(&server, "DEBUG|DIGEST"), before, "{write:?}");
     }
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn it_takes_a_password_and_tls() {
+    let script = format!(
+        r#"{START} --port 0 --tls-port "$PORT" --user default off --user tester on ">$(cat right)" "~*" +@all \
+        --tls-cert-file "$PWD/server.crt" --tls-key-file "$PWD/server.key" --tls-ca-cert-file "$PWD/ca.crt""#
+    );
+    crate::access::assert_it_takes_a_password_and_tls(REDIS, &script, ["add", "read"]);
+}
+
+#[test]
+#[ignore = "needs Valkey"]
+fn a_write_that_asks_for_durability_is_acknowledged_only_once_it_is_synced() {
+    let server = Server::start(
+        REDIS,
+        &(START.replace("redis-server", "valkey-server") + " --appendonly yes"),
+    );
+    let mut client = server.client(Model::Set, json!({ "wait_aof": true }));
+    assert_eq!(client.call(&request("add", "k", json!(1))), Ok(Value::Null));
+    command(&server, "CONFIG|SET|appendfsync|no");
+    assert_fails(client.call(&request("add", "k", json!(2))), Fate::Unknown, "has not synced");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_redirect_is_followed_only_to_a_node_of_the_cluster() {
+    let script = format!(r#"{START} --cluster-enabled yes --cluster-announce-ip "$IP""#);
+    let servers = [0; 2].map(|_| Server::unstarted(REDIS));
+    let [from, to] = &servers.map(|mut server| {
+        server.run(&script);
+        server.await_ready();
+        server
+    });
+    command(from, "CLUSTER|ADDSLOTSRANGE|0|16383");
+    command(from, &format!("CLUSTER|MEET|{}|{PORT}", to.ip));
+    eventually("they agree", || {
+        [from, to].iter().all(|it| command(it, "CLUSTER|INFO").contains("state:ok"))
+    });
+    let client = |server: &Server, known: &[&Server]| {
+        let mut endpoint = Endpoint::alone(server.ip, Duration::from_secs(4));
+        endpoint.cluster =
+            known.iter().map(|it| Peer { ip: it.ip, ..endpoint.cluster[0].clone() }).collect();
+        by_name("redis", json!({ "port": PORT, "cluster": true }), Model::Set)
+            .unwrap()
+            .client(&endpoint)
+    };
+    let add = request("add", "k", json!(1));
+    assert_fails(client(to, &[to]).call(&add), Fate::Definite, "no node of the cluster");
+    assert_fails(
+        to.client(Model::Set, json!({})).call(&add),
+        Fate::Definite,
+        "set the option `cluster`",
+    );
+    assert_eq!(client(to, &[from, to]).call(&add), Ok(Value::Null));
+
+    let ask = |server: &Server, words: &str| {
+        server.shell(&format!(r#"redis-cli -h "$IP" -p "$PORT" {words}"#))
+    };
+    let slot = ask(from, "CLUSTER KEYSLOT moving");
+    ask(to, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", ask(from, "CLUSTER MYID")));
+    ask(from, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", ask(to, "CLUSTER MYID")));
+    assert_eq!(
+        client(from, &[from, to]).call(&request("add", "moving", json!(1))),
+        Ok(Value::Null)
+    );
+    assert_eq!([ask(from, "KEYS '*'"), ask(to, "KEYS '*'")], ["k", "moving"]);
 }

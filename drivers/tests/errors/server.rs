@@ -37,6 +37,8 @@ pub struct Server {
     pub system: System,
     pub ip: IpAddr,
     pub folder: TempDir,
+    /// What each of its clients gets beside a test's own.
+    pub options: Value,
     process: Option<Child>,
 }
 
@@ -60,15 +62,14 @@ impl Server {
         static STARTED: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = [127, high, low, STARTED.fetch_add(1, Ordering::Relaxed) + 1].into();
-        Self { system, ip, folder: TempDir::new().unwrap(), process: None }
+        Self { system, ip, folder: TempDir::new().unwrap(), options: json!({}), process: None }
     }
 
     /// The script runs in the server's folder, with `$IP` and `$PORT`.
     pub fn run(&mut self, script: &str) {
         let log = File::create(self.folder.path().join("log")).unwrap();
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).env("IP", self.ip.to_string()).env("PORT", PORT.to_string());
-        shell.current_dir(&self.folder).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut shell = self.command(script);
+        shell.stdout(log.try_clone().unwrap()).stderr(log);
         self.process = Some(shell.process_group(0).spawn().unwrap());
     }
 
@@ -79,9 +80,26 @@ impl Server {
         });
     }
 
-    pub fn client(&self, model: Model, mut options: Value) -> Box<dyn Client> {
+    pub fn client(&self, model: Model, own: Value) -> Box<dyn Client> {
+        let mut options = self.options.clone();
         options["port"] = PORT.into();
+        own.as_object().unwrap().iter().for_each(|(name, value)| options[name] = value.clone());
         self.system.client(self.ip, model, options)
+    }
+
+    /// Runs a script to its end, as `run` would, and returns what it printed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let output = self.command(script).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    fn command(&self, script: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).env("IP", self.ip.to_string()).env("PORT", PORT.to_string());
+        shell.current_dir(&self.folder);
+        shell
     }
 
     pub fn stop(&mut self) {

@@ -154,8 +154,8 @@ fn drops(buffer: &Buffer, case: &mut Case, slot: u32) -> Option<bool> {
         return None;
     }
     let armed_at = lease(slot)?.start;
-    let matched = matches(rule, slot, &case.headers, case.ends, case.sight)
-        .or_else(|| translations::matches_translated(case, slot));
+    let matched = matches(rule, slot, &case.headers, case.ends, case.sight);
+    let matched = translations::on_either_side(case, slot, matched);
     if rule.has(Rule::TRACES) && (matched.is_none() || rule.action == Rule::OBSERVE) {
         strays::landfall_stray(buffer.raw(), slot, armed_at);
     }

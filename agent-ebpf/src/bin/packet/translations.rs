@@ -46,18 +46,30 @@ extern "C" fn landfall_translate() -> u32 {
     1
 }
 
-/// Zero if it does not match, and otherwise one more than whether the target sends it.
+/// Zero if it does not match, and otherwise one more than whether the target sends it. `seen` is the
+/// same for the packet as the interface has it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn landfall_match_translated(slot: u32) -> u32 {
+extern "C" fn landfall_match_translated(slot: u32, seen: u32) -> u32 {
     let (Some(rule), Some(case)) = (RULES.get(slot), case()) else { return 0 };
-    let matched = matches(rule, slot, &case.translated, case.ends, case.sight);
+    if rule.excepts(&case.headers) || rule.excepts(&case.translated) {
+        return 0;
+    }
+    if seen != 0 { seen } else { encode(matches(rule, slot, &case.translated, case.ends, case.sight)) }
+}
+
+#[inline(always)]
+fn encode(matched: Option<bool>) -> u32 {
     matched.map_or(0, |outbound| 1 + u32::from(outbound))
 }
 
-/// As [`matches`], for the packet on the other side.
+/// Corrects what [`matches`] has said by the packet on the other side. It is hit if it matches on either
+/// side, and is excepted on neither.
 #[inline(always)]
-pub fn matches_translated(case: &Case, slot: u32) -> Option<bool> {
-    let matched = if case.is_translated { landfall_match_translated(slot) } else { 0 };
+pub fn on_either_side(case: &Case, slot: u32, seen: Option<bool>) -> Option<bool> {
+    if !case.is_translated {
+        return seen;
+    }
+    let matched = landfall_match_translated(slot, encode(seen));
     (matched != 0).then_some(matched == 2)
 }

@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use landfall_protocol::{Command, Evidence, Exit, Fault, Launch, Nanos, monotonic_now};
+use landfall_protocol::{
+    Account, Command, CommandFolder, Evidence, Exit, Fault, Launch, Nanos, monotonic_now,
+};
 
 use super::{Family, FaultContext, Injector, Mechanism, OnRestart};
 use crate::{
@@ -43,9 +45,15 @@ impl Mechanism for Command {
             (Netns::own()?, "/".into())
         } else {
             let (lab, node) = nodes.lab_node(target)?;
-            // Standing in the data folder would bar a power loss meanwhile.
-            let folder = node.description.data.parent().context("a lab has a folder")?;
-            (lab.clients.clone(), folder.into())
+            let (data, user) = (&node.description.data, self.launch.user.as_deref());
+            let folder = match self.folder {
+                CommandFolder::Lab => data.parent().context("a lab has a folder")?.into(),
+                CommandFolder::Data => data.clone(),
+                CommandFolder::Scratch => {
+                    node.scratch_folder(user.map(Account::named).transpose()?.as_ref())?
+                }
+            };
+            (lab.clients.clone(), folder)
         };
         let netns = if self.on_node { nodes.netns(target)? } else { clients };
         launch::require_program(&self.launch)?;

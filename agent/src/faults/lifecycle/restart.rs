@@ -131,7 +131,12 @@ mod tests {
     #[test]
     fn an_image_that_differs_from_its_launch_is_a_gap() {
         let environment = [("A".into(), "1".into())].into();
-        let launch = Launch { program: "/bin/sh".into(), arguments: vec!["x".into()], environment };
+        let launch = Launch {
+            program: "/bin/sh".into(),
+            arguments: vec!["x".into()],
+            environment,
+            ..Launch::default()
+        };
         let mut image = Image {
             executable: launch.program.clone(),
             identity: identity(&launch.program).unwrap(),

@@ -7,6 +7,7 @@ mod counts;
 mod detour;
 mod engine;
 mod hooks;
+mod idle;
 mod interfaces;
 mod owners;
 mod probe;
@@ -118,7 +119,7 @@ impl Engines {
             engine,
             slot,
             lease,
-            effect: fault.effect,
+            fault: fault.clone(),
             parties: parties.zip(keys),
             addresses,
             strays: self.strays.clone(),
@@ -156,7 +157,7 @@ struct NetworkFault {
     engine: Arc<Mutex<Engine>>,
     slot: u32,
     lease: Arc<Lease>,
-    effect: PacketEffect,
+    fault: PacketFault,
     parties: Option<(Parties, Vec<Option<u64>>)>,
     addresses: Option<(Netns, Vec<IpAddr>)>,
     strays: Strays,
@@ -167,11 +168,20 @@ impl Injector for NetworkFault {
         Some(&self.lease)
     }
 
+    fn apply(&mut self) -> Result<()> {
+        if self.fault.effect != PacketEffect::ResetIdle {
+            return Ok(());
+        }
+        let owner = self.parties.as_ref().and_then(|(parties, _)| parties.target.as_ref());
+        let netns = self.engine.lock().netns.clone();
+        idle::probe(&netns, &self.fault, owner.map(|party| &party.processes))
+    }
+
     fn finish(self: Box<Self>) -> Result<Evidence> {
         let mut engine = self.engine.lock();
         let mut counts = engine.release(self.slot)?;
         self.strays.add(std::mem::take(&mut counts.strays));
-        let mut evidence = counts.into_evidence(engine.hooks.kind(), self.effect, |peer| {
+        let mut evidence = counts.into_evidence(engine.hooks.kind(), self.fault.effect, |peer| {
             let name = self.parties.as_ref().and_then(|(parties, _)| parties.name_peer(peer));
             name.unwrap_or_else(|| IpAddr::from(peer).to_string())
         });

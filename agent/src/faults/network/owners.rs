@@ -235,7 +235,7 @@ fn key(processes: &Processes) -> Result<u64> {
     })
 }
 
-fn socket_inodes(pid: u32) -> Vec<u64> {
+pub fn socket_inodes(pid: u32) -> Vec<u64> {
     let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
     proc::descriptors(pid).filter_map(|fd| inode(fd.target)).collect()
 }

@@ -32,7 +32,7 @@ pub fn build(PacketFault { effect, packets }: &PacketFault, by_owner: bool) -> R
         }
         PacketEffect::Corrupt { delivered: true } => rule.needs = Headers::PAYLOAD,
         PacketEffect::Corrupt { delivered: false } => rule.needs = Headers::CHECKSUM,
-        PacketEffect::Reset => rule.needs = Headers::RESETTABLE,
+        PacketEffect::Reset | PacketEffect::ResetIdle => rule.needs = Headers::RESETTABLE,
         // On a detour the agent makes the random choice, so that spared packets keep their order.
         _ => {}
     }
@@ -44,6 +44,11 @@ pub fn build(PacketFault { effect, packets }: &PacketFault, by_owner: bool) -> R
     protocols.iter().flat_map(|one| numbers(*one)).for_each(|number| rule.add_protocol(number));
     let ports = packets.ports.iter().flat_map(|range| range.first..=range.last);
     ports.for_each(|port| rule.add_port(port));
+    packets
+        .except_ports
+        .iter()
+        .flat_map(|range| range.first..=range.last)
+        .for_each(|port| rule.except_port(port));
     rule.set_peers(&Vec::from_iter(packets.peers.iter().map(network)));
     rule
 }

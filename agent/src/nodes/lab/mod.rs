@@ -3,6 +3,7 @@
 mod limits;
 mod network;
 mod node;
+mod set_up;
 
 use std::{
     fs::DirBuilder,

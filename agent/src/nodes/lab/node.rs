@@ -10,10 +10,11 @@ use std::{
 use anyhow::{Result, bail};
 use landfall_protocol::{Event, LabNode, Launch, Refusal, monotonic_now};
 use parking_lot::Mutex;
+use procfs::{net::TcpState, process::FDTarget};
 
 use crate::{
     nodes::logs::{EventSink, LogSink},
-    sys::{Cgroup, Image, Netns, Placement, StartMode, Started, launch, wait_until},
+    sys::{Cgroup, Image, Netns, Placement, StartMode, Started, launch, proc, wait_until},
     volume::{Journalled, SyncWatch},
 };
 
@@ -86,8 +87,23 @@ impl Node {
         (self.events)(Event::Started { node: name.clone(), at: monotonic_now(), pid });
         let output = LogSink { node: name.clone(), events: self.events.clone() }.forward(output);
         let reporters = vec![output, self.report_exit(child)];
+        let launch = Launch { first_arguments: Vec::new(), ..launch };
         *state = State { launch: Some(launch), pid: Some(pid), reporters };
         Ok((pid, image))
+    }
+
+    /// Whether one of its processes has a TCP socket that listens.
+    pub fn listens(&self) -> Result<bool> {
+        Ok(self.cgroup.processes()?.into_iter().any(|pid| {
+            let Ok(process) = proc::open(pid) else { return false };
+            let sockets = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
+            let listening = Vec::from_iter(sockets.filter(|it| it.state == TcpState::Listen));
+            proc::descriptors(pid).any(|open| {
+                listening
+                    .iter()
+                    .any(|it| matches!(open.target, FDTarget::Socket(own) if own == it.inode))
+            })
+        }))
     }
 
     pub fn last_launch(&self) -> Option<Launch> {

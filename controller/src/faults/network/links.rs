@@ -115,8 +115,9 @@ mod tests {
     }
 
     fn cut(links: &[&str], seed: u64) -> Result<String, String> {
-        let (nodes, leader) = ((1..=3).map(NodeId::numbered).collect(), Some("n1".into()));
-        let state = ClusterState { nodes, leader, stopped: Vec::new() };
+        let (nodes, leader) = (Vec::from_iter((1..=3).map(NodeId::numbered)), Some("n1".into()));
+        let state =
+            ClusterState { serving: nodes.clone(), nodes, leader, ..ClusterState::default() };
         let arrow = |text: &&str| Arrow::from_str(text).unwrap().map(|end| end.as_str().into());
         let arrows = Vec::from_iter(links.iter().map(arrow));
         let Cut { targets, links, .. } = pick_links(&arrows, &state, &mut Rng::with_seed(seed))?;

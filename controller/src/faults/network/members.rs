@@ -29,9 +29,12 @@ pub struct Network {
 }
 
 /// The other ends of a fault's packets. A member is never its own peer.
+#[derive(Default)]
 pub struct Peers {
     pub members: Vec<NodeId>,
     pub addresses: Vec<Peer>,
+    /// Taken out of both.
+    pub except: Vec<Peer>,
 }
 
 impl Peers {
@@ -76,7 +79,7 @@ impl Network {
                     (*near == member.id).then(|| far.clone())
                 });
                 let packets = PacketSelection { direction, ..packets.clone() };
-                let peers = Peers { members: far_ends.collect(), addresses: Vec::new() };
+                let peers = Peers { members: far_ends.collect(), ..Peers::default() };
                 let packets = self.between(member, &peers, packets);
                 effects.extend(effect_on(member, effect, packets));
             }
@@ -104,9 +107,16 @@ impl Network {
                     [direction, Direction::Both].contains(&own.direction)
                 };
                 if is_end && !selections_on(target, effects).any(sees) {
-                    let PacketSelection { ports, protocols, flap, .. } = packets.clone();
-                    let all =
-                        PacketSelection { ports, protocols, flap, direction, ..Default::default() };
+                    let PacketSelection { ports, except_ports, protocols, flap, .. } =
+                        packets.clone();
+                    let all = PacketSelection {
+                        ports,
+                        except_ports,
+                        protocols,
+                        flap,
+                        direction,
+                        ..Default::default()
+                    };
                     let fault = PacketEffect::Observe.on(all);
                     effects.push(Effect { node: member.clone(), target: target.clone(), fault });
                 }
@@ -153,7 +163,8 @@ impl Network {
         match self.naming {
             Naming::Address => {
                 let addresses = others.flat_map(|other| &other.addresses).map(|one| (*one).into());
-                let peers = addresses.chain(peers.addresses.clone()).collect();
+                let peers =
+                    without(addresses.chain(peers.addresses.clone()).collect(), &peers.except);
                 PacketSelection { peers, ..packets }
             }
             Naming::Socket => {
@@ -179,8 +190,7 @@ impl Network {
             let is_hit = |at: &IpAddr| sent.peers.iter().any(|peer| network(*peer).contains(at));
             for source in &from.addresses {
                 if to.addresses.iter().filter(|at| scope(at) == scope(source)).any(is_hit) {
-                    let left = packets.peers.iter().flat_map(|peer| without(*peer, *source));
-                    packets.peers = left.collect();
+                    packets.peers = without(packets.peers, &[(*source).into()]);
                 }
             }
         }
@@ -214,14 +224,23 @@ fn network(peer: Peer) -> IpNet {
     IpNet::new_assert(peer.address(), peer.prefix_length())
 }
 
-/// The networks that hold every address of `peer` but one.
-pub fn without(peer: Peer, address: IpAddr) -> Vec<Peer> {
-    if !network(peer).contains(&address) {
-        return vec![peer];
-    }
-    let halves = network(peer).subnets(peer.prefix_length() + 1).into_iter().flatten();
-    let halves = halves.map(|half| half.to_string().parse().expect("a network is a peer"));
-    halves.flat_map(|half| without(half, address)).collect()
+/// The networks that hold every address of `peers` but those of `holes`.
+pub fn without(peers: Vec<Peer>, holes: &[Peer]) -> Vec<Peer> {
+    let rest = |peer: Peer| {
+        let whole = network(peer);
+        if holes.iter().any(|hole| network(*hole).contains(&whole)) {
+            return Vec::new();
+        }
+        if !holes.iter().any(|hole| whole.contains(&network(*hole))) {
+            return vec![peer];
+        }
+        let halves = whole.subnets(peer.prefix_length() + 1).into_iter().flatten();
+        without(
+            halves.map(|half| half.to_string().parse().expect("a network is a peer")).collect(),
+            holes,
+        )
+    };
+    peers.into_iter().flat_map(rest).collect()
 }
 
 #[cfg(test)]
@@ -265,7 +284,7 @@ mod tests {
             let addresses = networks.iter().filter(|_| lab == LabNetwork::Bridge);
             let addresses = addresses.map(|text| text.parse().unwrap()).collect();
             let (targets, members) = (ids(targets), ids(members));
-            let (lab, peers) = (Network::of(&lab_nodes(), lab.into()), Peers { members, addresses });
+            let (lab, peers) = (Network::of(&lab_nodes(), lab.into()), Peers { members, addresses, ..Peers::default() });
             let packets = PacketSelection { direction, ..PacketSelection::default() };
             let fault = PacketFault { effect: PacketEffect::Duplicate, packets };
             let effects = lab.on_targets(&targets, &peers, &fault, &mut Rng::with_seed(1));
@@ -305,6 +324,15 @@ mod tests {
                 prop_assert!(!(sender[0].only_traces() && receiver[0].only_traces()));
             }
         }
+    }
+
+    #[test]
+    fn excepted_networks_are_cut_out_of_the_peers() {
+        let peers =
+            |text: &str| Vec::from_iter(text.split(' ').map(|it| it.parse::<Peer>().unwrap()));
+        let left =
+            without(peers("10.0.0.0/29 10.1.0.1 ::1"), &peers("10.0.0.1 10.0.0.4/31 10.1.0.0/16"));
+        assert_eq!(left, peers("10.0.0.0 10.0.0.2/31 10.0.0.6/31 ::1"));
     }
 
     #[test]

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::{BitRate, Time, UserError},
-    cluster::Naming,
+    cluster::{Naming, Provisioned},
     faults::spec::{
         Action, FaultContext, FaultSpec, Inject, InjectHost, Injection, Kind, Layout, Length,
         Owner, Placement, Properties, ROLES, Seed, Selector, cgroup, check_selectors,
@@ -103,7 +103,12 @@ struct Bandwidth {
 }
 
 #[derive(Args, Deserialize, JsonSchema)]
-struct Reset {}
+struct Reset {
+    /// Also reset the connections that are quiet when the fault starts
+    #[arg(long)]
+    #[serde(default)]
+    idle: bool,
+}
 
 effects! {
     PacketEffect:
@@ -113,7 +118,7 @@ effects! {
     Reorder { by } => Self::Reorder { by: by.map_or(10_000_000, Time::nanos) },
     Corrupt { delivered } => Self::Corrupt { delivered },
     Bandwidth { rate, queue } => Self::Bandwidth { bits_per_second: rate.0.0, queue },
-    Reset {} => Self::Reset,
+    Reset { idle } => if idle { Self::ResetIdle } else { Self::Reset },
 }
 
 #[derive(Args, Deserialize, JsonSchema)]
@@ -122,6 +127,10 @@ struct Filters {
     #[arg(skip)]
     #[serde(default)]
     peer: Vec<String>,
+    /// Nodes, clients, addresses or networks to leave alone
+    #[arg(skip)]
+    #[serde(default)]
+    except_peer: Vec<String>,
     /// Only tcp, udp, icmp, arp, ip or a protocol number; can be repeated [default: ip]
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     #[serde(default)]
@@ -145,6 +154,9 @@ struct Aim {
     /// Only packets exchanged with this address or network; can be repeated [default: anyone]
     #[arg(long = "peer", value_delimiter = ',', value_name = "IP|CIDR")]
     peers: Vec<Peer>,
+    /// Leave packets exchanged with this address or network alone; can be repeated
+    #[arg(long = "except-peer", value_delimiter = ',', value_name = "IP|CIDR", conflicts_with_all = ["peer_pids", "peer_cgroups"])]
+    except_peers: Vec<Peer>,
     /// Only packets exchanged with this process tree, in the same namespace; can be repeated
     #[arg(long = "peer-pid", value_delimiter = ',', value_name = "PID")]
     peer_pids: Vec<u32>,
@@ -156,7 +168,7 @@ struct Aim {
     allow_host_network: bool,
 }
 
-/// A plan's `peer`.
+/// A plan's `peer` or `except_peer`.
 #[derive(Default)]
 struct PlannedPeers {
     /// For each target, every node but itself.
@@ -192,12 +204,28 @@ fn fault(
 
 impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema> FaultSpec for Options<E> {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
-        let peers = PlannedPeers::check(&self.1.peer, context)?;
+        let peers = PlannedPeers { every_node: self.1.peer.is_empty(), ..PlannedPeers::default() };
+        let peers = peers.with("peer", &self.1.peer, context)?;
+        let excepted = PlannedPeers::default().with("except_peer", &self.1.except_peer, context)?;
+        Refusal::unless(
+            !excepted.every_node,
+            "except_peer",
+            "every node is excepted",
+            "name the others in `peer`",
+        )?;
+        let help = "give the cluster more nodes, or write peer = \"clients\"";
+        Refusal::unless(
+            peers.is_by_address() || context.cluster.nodes.len() > 1,
+            "peer",
+            "one node has no peers",
+            help,
+        )?;
         let fault = fault(self, context.lasts)?;
         let needs = &[Capability::Drop, Capability::Detour][..=fault.effect.needs_detour().into()];
         // A packet between two targets is hit only by its sender.
         let hits_at_either_end = fault.packets.direction == Direction::Both;
-        let mut action = Action::new(needs, move |placement| lay_out(&fault, &peers, placement));
+        let mut action =
+            Action::new(needs, move |placement| lay_out(&fault, [&peers, &excepted], placement));
         action.hits_at_either_end = hits_at_either_end;
         Ok(action)
     }
@@ -212,7 +240,17 @@ impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema + Args> Inject for Op
         let processes = aim.peer_pids.into_iter().map(|pid| Ok(Target::Process(pid)));
         let cgroups = aim.peer_cgroups.iter().map(|path| cgroup(path));
         let peer_targets = processes.chain(cgroups).collect::<Result<_, _>>()?;
-        let Aim { peers, allow_host_network, .. } = aim;
+        let Aim { peers, except_peers, allow_host_network, .. } = aim;
+        let peers = if except_peers.is_empty() {
+            peers
+        } else {
+            without(or_everyone(&peers), &except_peers)
+        };
+        let help = "except fewer, or name more with --peer";
+        ensure!(
+            except_peers.is_empty() || !peers.is_empty(),
+            UserError::new("every peer is excepted", help)
+        );
         fault.packets =
             PacketSelection { peers, peer_targets, seed, allow_host_network, ..fault.packets };
         fault.check()?;
@@ -222,50 +260,77 @@ impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema + Args> Inject for Op
 }
 
 impl PlannedPeers {
-    fn check(words: &[String], context: &FaultContext) -> Result<Self, Refusal> {
-        let FaultContext { cluster, target, .. } = context;
-        let mut peers = Self { every_node: words.is_empty(), ..Self::default() };
+    fn with(
+        self,
+        option: &'static str,
+        words: &[String],
+        context: &FaultContext,
+    ) -> Result<Self, Refusal> {
+        let (FaultContext { cluster, target, .. }, mut peers) = (context, self);
         for word in words {
             match (word.as_str(), Selector::from(word.as_str())) {
                 ("all", _) => peers.every_node = true,
                 ("clients", _) => peers.clients = true,
-                (address, _) if address.contains(['.', ':', '/']) => {
+                (address, _)
+                    if address.contains(['.', ':', '/']) && !address.starts_with("random.") =>
+                {
                     let help = "give an address or a network; a port goes in `port`";
-                    let refuse = |cause| Refusal::bad_request(cause, help).about("peer");
+                    let refuse = |cause| Refusal::bad_request(cause, help).about(option);
                     peers.addresses.push(address.parse().map_err(refuse)?);
                 }
                 (_, selector) => {
-                    if let Selector::Named(node) = &selector {
+                    if let Selector::Named(node) = &selector
+                        && selector.random_role().is_none()
+                    {
                         let others = [ROLES, &["clients", "or an address"]].concat();
-                        cluster.check_node("peer", node, &others)?;
+                        cluster.check_node_or_role(option, node, &others)?;
                     }
                     peers.nodes.push(selector);
                 }
             }
         }
-        check_selectors("peer", &[*target, &peers.nodes].concat(), cluster)?;
-        let by_address = peers.clients || !peers.addresses.is_empty();
+        check_selectors(option, &[*target, &peers.nodes].concat(), cluster)?;
         let cause = "on loopback anyone can send from any address, so only nodes can be peers";
         let help = "name nodes, or use cluster.network = \"bridge\"";
-        Refusal::unless(!by_address || cluster.network == LabNetwork::Bridge, "peer", cause, help)?;
-        let help = "give the cluster more nodes, or write peer = \"clients\"";
-        let has_peers = by_address || cluster.nodes.len() > 1;
-        Refusal::unless(has_peers, "peer", "one node has no peers", help)?;
-        Ok(peers)
+        let fits = !peers.is_by_address() || cluster.network == LabNetwork::Bridge;
+        Refusal::unless(fits, option, cause, help).map(|()| peers)
+    }
+
+    fn is_by_address(&self) -> bool {
+        self.clients || !self.addresses.is_empty()
+    }
+
+    fn networks(&self, provisioned: &Provisioned) -> Vec<Peer> {
+        let clients = provisioned.client_addresses.iter().filter(|_| self.clients);
+        clients.map(|it| Peer::from(*it)).chain(self.addresses.clone()).collect()
     }
 }
 
-fn lay_out(fault: &PacketFault, peers: &PlannedPeers, placement: &mut Placement) -> Result<Layout> {
-    let mut picked = placement.pick(&[placement.target.clone(), peers.nodes.clone()])?;
-    let (named, targets, provisioned) =
-        (picked.remove(1), picked.remove(0), placement.cluster.provisioned());
-    let clients = provisioned.client_addresses.iter().filter(|_| peers.clients);
-    let peers = Peers {
-        members: if peers.every_node { placement.cluster.plan().nodes.clone() } else { named },
-        addresses: clients.map(|it| Peer::from(*it)).chain(peers.addresses.clone()).collect(),
+fn lay_out(
+    fault: &PacketFault,
+    [peers, excepted]: [&PlannedPeers; 2],
+    placement: &mut Placement,
+) -> Result<Layout> {
+    let groups = [placement.target.clone(), peers.nodes.clone(), excepted.nodes.clone()];
+    // A node can be both among a role's and excepted.
+    let mut picked = placement.pick(&groups[..2])?;
+    let (named, targets) = (picked.remove(1), picked.remove(0));
+    let taken = targets.iter().cloned().map(Selector::Named).collect();
+    let spared = if excepted.nodes.is_empty() {
+        Vec::new()
+    } else {
+        placement.pick(&[taken, groups[2].clone()])?.remove(1)
     };
+    let provisioned = placement.cluster.provisioned();
+    let mut members = if peers.every_node { placement.cluster.members() } else { named };
+    members.retain(|node| !spared.contains(node));
+    let of_spared =
+        spared.iter().flat_map(|node| &provisioned.node(node).addresses).map(|it| Peer::from(*it));
+    let except = of_spared.chain(excepted.networks(provisioned)).collect();
+    let peers = Peers { members, addresses: peers.networks(provisioned), except };
     ensure!(
-        provisioned.naming == Naming::Address || peers.addresses.is_empty(),
+        provisioned.naming == Naming::Address
+            || (peers.addresses.is_empty() && !excepted.is_by_address()),
         "the nodes share a network, so a fault's `peer` can name only nodes"
     );
     let network = Network::of(&provisioned.nodes, provisioned.naming);
@@ -290,9 +355,8 @@ fn spare_controller(
     if !packets.peer_targets.is_empty() || !(addresses.contains(&server) || server.is_loopback()) {
         return Ok(None);
     }
-    let everyone = ["0.0.0.0/0", "::/0"].map(|all| all.parse::<Peer>().expect("it is a network"));
-    let asked = if packets.peers.is_empty() { everyone.into() } else { packets.peers.clone() };
-    let left = Vec::from_iter(asked.iter().flat_map(|peer| without(*peer, client)));
+    let asked = or_everyone(&packets.peers);
+    let left = without(asked.clone(), &[client.into()]);
     if left == asked {
         return Ok(None);
     }
@@ -301,4 +365,9 @@ fn spare_controller(
     ensure!(!left.is_empty(), UserError::new(cause, help));
     packets.peers = left;
     Ok(Some(format!("Packets exchanged with {client}, where the controller is, were left alone.")))
+}
+
+fn or_everyone(peers: &[Peer]) -> Vec<Peer> {
+    let everyone = ["0.0.0.0/0", "::/0"].map(|all| all.parse().expect("it is a network"));
+    if peers.is_empty() { everyone.into() } else { peers.into() }
 }

@@ -21,7 +21,7 @@ use crate::{
     cluster::Naming,
     faults::spec::{
         Action, Availability, FaultContext, FaultSpec, Key, Kind, Placement, Properties, Selector,
-        check_selectors,
+        check_selectors, count_of,
     },
     syntax::{Kinds, OneOrMore, Parsed},
 };
@@ -123,8 +123,8 @@ impl FaultSpec for (OneWay, Scope) {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
         let FaultContext { kind, cluster, target, lasts } = context;
         let name = ShapeName::from_str(kind.name(), false).expect("these kinds are shapes");
-        let (shape, nodes) = (name.shape(self.0.direction), cluster.nodes.len());
-        let targets = if target.contains(&Selector::Others) { nodes } else { target.len() };
+        let (shape, nodes) = (name.shape(self.0.direction), cluster.first_members().len());
+        let targets = count_of(target, cluster);
         shape.check_targets(nodes, targets)?;
         Ok(cutting(cut_packets(self.1, Some(name), *lasts)?, move |placement| {
             // A node that is not running would bridge nothing.
@@ -132,7 +132,7 @@ impl FaultSpec for (OneWay, Scope) {
                 placement.target.push(Selector::Random);
             }
             let targets = placement.targets()?;
-            Ok(shape.cut(&placement.cluster.plan().nodes, &targets, &mut placement.random)?)
+            Ok(shape.cut(&placement.cluster.members(), &targets, &mut placement.random)?)
         }))
     }
 }
@@ -151,7 +151,7 @@ impl FaultSpec for (Division, Scope) {
                 Vec::from_iter(arrows.iter().map(|arrow| [arrow.from.clone(), arrow.to.clone()]));
             ends.iter().try_for_each(|ends| check_selectors("links", ends, cluster))?;
             return Ok(cutting(packets, move |placement| {
-                let state = placement.state(ends.as_flattened());
+                let state = placement.cluster.state(ends.as_flattened());
                 pick_links(&arrows, &state, &mut placement.random).map_err(anyhow::Error::msg)
             }));
         }

@@ -15,6 +15,10 @@ pub struct Scope {
     #[arg(long, value_delimiter = ',', value_name = "N[-M]")]
     #[serde(default)]
     port: Vec<Parsed<Ports>>,
+    /// Leave packets with this port, or one of a range, alone; can be repeated
+    #[arg(long, value_delimiter = ',', value_name = "N[-M]")]
+    #[serde(default)]
+    except_port: Vec<Parsed<Ports>>,
     /// Switch the fault on and off, such as 1s/500ms
     #[arg(long, value_name = "ON/OFF")]
     #[schemars(description = "Switches the fault on and off.")]
@@ -60,7 +64,8 @@ impl Scope {
             );
             Refusal::unless(cycle < lasts, "flap", cause, "make it last longer, or flap faster")?;
         }
-        let ports = self.port.into_iter().map(|Parsed(ports)| ports).collect();
-        Ok(PacketSelection { ports, flap, ..PacketSelection::default() })
+        let [ports, except_ports] = [self.port, self.except_port]
+            .map(|all| all.into_iter().map(|Parsed(ports)| ports).collect());
+        Ok(PacketSelection { ports, except_ports, flap, ..PacketSelection::default() })
     }
 }

@@ -61,7 +61,7 @@ impl FaultSpec for (Amount,) {
     fn action(self, _: &FaultContext) -> Result<Action, Refusal> {
         let Limit { resource, amount, path } = self.0.limit()?;
         let path = path.map(|path| path.display().to_string());
-        path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        path.iter().try_for_each(|path| check_template("path", path))?;
         // The root filesystem's disk is never limited.
         let needs_volume = resource.is_of_a_device() && path.is_none();
         let mut action = Action::on_each(resource.needs(), move |placement, node| {

@@ -1,5 +1,6 @@
 //! Faults that end, start, pause and limit a target's processes.
 
+mod elect;
 mod limit;
 mod restart;
 
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{
+    elect::Elect,
     limit::Amount,
     restart::{Restart, Rolling},
 };
@@ -31,6 +33,19 @@ const RESTART: Properties = Properties {
 };
 const ROLLING: Properties =
     Properties { length: Key::Absent, availability: Availability::Serves, restarts: true, ..STOP };
+const FOR_GOOD: Properties = Properties {
+    length: Key::Absent,
+    availability: Availability::MayStop,
+    window: Window::Lingers,
+    removes: true,
+    ..Properties::CRASH
+};
+const ELECT: Properties = Properties {
+    availability: Availability::NoQuorum,
+    window: Window::UntilHealed,
+    elects: true,
+    ..Properties::of("timing")
+};
 
 pub const KINDS: &[Kind] = &[
     Kind::of::<(Kill,)>(
@@ -48,6 +63,8 @@ pub const KINDS: &[Kind] = &[
         &Properties { availability: Availability::Paused, ..Properties::of("timing") },
         "Stop processes with SIGSTOP, and watch that they stay stopped",
     ),
+    Kind::planned::<(Kill,)>(&["kill-for-good"], &FOR_GOOD),
+    Kind::planned::<(Elect,)>(&["elect"], &ELECT),
     Kind::planned::<(Restart, GracefulStop)>(&["restart"], &RESTART),
     Kind::planned::<(Restart, GracefulStop, Rolling)>(&["rolling-restart"], &ROLLING),
     Kind::of::<(Amount,)>(

@@ -35,7 +35,7 @@ impl FaultSpec for (Restart, GracefulStop) {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
         let (changes, is_undone) =
             (self.0.start.is_some() || self.0.env.is_some(), !context.lasts.is_zero());
-        let action = restarting(self.0, self.1, None, is_undone)?;
+        let action = restarting(self.0, self.1, None, is_undone, context)?;
         let cause = "`for` says when to undo `start` or `env`, and there is neither";
         let help = "to keep a node down, use `kill` or `stop`";
         Refusal::unless(changes || !is_undone, "for", cause, help).map(|()| action)
@@ -45,7 +45,7 @@ impl FaultSpec for (Restart, GracefulStop) {
 impl FaultSpec for (Restart, GracefulStop, Rolling) {
     fn action(self, context: &FaultContext) -> Result<Action, Refusal> {
         let timeout = self.2.ready_within.unwrap_or(Time(context.cluster.ready_within));
-        restarting(self.0, self.1, Some(timeout.positive("ready_within")?), false)
+        restarting(self.0, self.1, Some(timeout.positive("ready_within")?), false, context)
     }
 }
 
@@ -55,6 +55,7 @@ fn restarting(
     stop: GracefulStop,
     rolling: Option<Duration>,
     is_undone: bool,
+    context: &FaultContext,
 ) -> Result<Action, Refusal> {
     for (key, is_given) in [("signal", stop.signal.is_some()), ("grace", stop.grace.is_some())] {
         let cause = format!("`{key}` has no meaning for a restart that kills");
@@ -62,7 +63,8 @@ fn restarting(
     }
     let stop = graceful.then(|| stop.planned(Stop::GRACE)).transpose()?;
     let changes = start.is_some() || env.is_some();
-    let change = changes.then(|| Invocation::check("start", start, env)).transpose()?;
+    let change =
+        changes.then(|| Invocation::check("start", start, env, context.cluster)).transpose()?;
     let program = change.as_ref().and_then(|it| it.words.first().cloned());
     let own_stop = stop.clone();
     let mut action = Action::new(&[Capability::Kill], move |placement| {

@@ -11,7 +11,7 @@ use landfall_protocol::{
 use super::selector::{ClusterState, Selector};
 use crate::{
     base::{Link, NodeId},
-    cluster::{Cluster, Provisioned},
+    cluster::{Cluster, Provisioned, Surroundings},
 };
 
 #[derive(Clone)]
@@ -78,6 +78,7 @@ pub enum Healed {
     WhenOver,
     /// At the first of the two.
     WhenOverOrAtPlannedEnd,
+    After(Duration),
 }
 
 pub enum Step {
@@ -86,6 +87,8 @@ pub enum Step {
     AwaitPlannedEnd,
     /// Gives a restarted node this long to serve again.
     AwaitService(NodeId, Duration),
+    /// Pauses each other node that comes to lead, until this one does or the fault's time is up.
+    Elect(NodeId),
 }
 
 /// An agent knows single effects on single targets.
@@ -129,7 +132,12 @@ pub trait ClusterView {
     /// It waits a while for an election.
     fn await_leader(&self) -> Option<NodeId>;
 
-    /// The nodes whose program is not running.
+    /// The nodes that belong to the cluster now.
+    fn members(&self) -> Vec<NodeId> {
+        self.plan().first_members()
+    }
+
+    /// The members whose program is not running.
     fn stopped(&self) -> Vec<NodeId>;
 
     /// What a node was last started with.
@@ -139,7 +147,25 @@ pub trait ClusterView {
     fn launch_of(&self, program: &str, node: &NodeId) -> Result<Launch>;
 
     fn fill(&self, template: &str, node: &NodeId) -> String {
-        self.plan().fill(template, &self.provisioned().nodes, node)
+        let members = self.members();
+        self.plan().fill(template, Surroundings::new(&self.provisioned().nodes, &members), node)
+    }
+
+    /// Waits for a leader, if one of the selectors depends on it.
+    fn state(&self, selectors: &[Selector]) -> ClusterState {
+        let needs_leader =
+            selectors.iter().any(|one| matches!(one, Selector::Leader | Selector::Follower));
+        let leader = needs_leader.then(|| self.await_leader()).flatten();
+        let (plan, nodes) = (self.plan(), self.members());
+        let roles =
+            nodes.iter().map(|node| (node.clone(), plan.role_of(node).name.clone())).collect();
+        ClusterState {
+            serving: plan.serving(&nodes),
+            nodes,
+            roles,
+            leader,
+            stopped: self.stopped(),
+        }
     }
 }
 
@@ -199,16 +225,10 @@ impl Placement<'_> {
 
     /// The nodes of each group. No node is picked twice.
     pub fn pick(&mut self, groups: &[Vec<Selector>]) -> Result<Vec<Vec<NodeId>>> {
-        self.state(&groups.concat()).pick(groups, &mut self.random).map_err(anyhow::Error::msg)
-    }
-
-    /// Waits for a leader, if one of the selectors depends on it.
-    pub fn state(&self, selectors: &[Selector]) -> ClusterState {
-        let needs_leader =
-            selectors.iter().any(|one| matches!(one, Selector::Leader | Selector::Follower));
-        let leader = needs_leader.then(|| self.cluster.await_leader()).flatten();
-        let (nodes, stopped) = (self.cluster.plan().nodes.clone(), self.cluster.stopped());
-        ClusterState { nodes, leader, stopped }
+        self.cluster
+            .state(&groups.concat())
+            .pick(groups, &mut self.random)
+            .map_err(anyhow::Error::msg)
     }
 }
 

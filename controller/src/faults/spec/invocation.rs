@@ -6,11 +6,7 @@ use anyhow::{Context, Result};
 use landfall_protocol::{Launch, Refusal};
 
 use super::action::ClusterView;
-use crate::{
-    base::NodeId,
-    cluster::{check_command, check_template},
-    syntax::template::check_variable,
-};
+use crate::{base::NodeId, cluster::Cluster, syntax::template::check_variable};
 
 pub struct Invocation {
     /// The program and its arguments. For a restart, empty leaves them as they are.
@@ -24,13 +20,14 @@ impl Invocation {
         option: &'static str,
         words: Option<Vec<String>>,
         env: Option<BTreeMap<String, String>>,
+        cluster: &Cluster,
     ) -> Result<Self, Refusal> {
-        words.iter().try_for_each(|words| check_command(option, words, &[]))?;
+        words.iter().try_for_each(|words| cluster.check_command(option, words, &[]))?;
         let has_some = env.as_ref().is_none_or(|variables| !variables.is_empty());
         Refusal::unless(has_some, "env", "`env` is an empty table", "put something in it")?;
         let environment = env.unwrap_or_default();
         environment.iter().try_for_each(|(name, value)| {
-            check_variable(name).and(check_template("env", value, &["peers"]))
+            check_variable(name).and(cluster.check_template("env", value, &[]))
         })?;
         Ok(Self { words: words.unwrap_or_default(), environment })
     }
@@ -46,8 +43,9 @@ impl Invocation {
         let mut launch = match (self.words.split_first(), before) {
             (Some((program, arguments)), before) => {
                 let bare = cluster.launch_of(program, node)?;
-                let environment = before.map_or(bare.environment, |before| before.environment);
-                Launch { arguments: arguments.iter().map(fill).collect(), environment, ..bare }
+                let (program, arguments) =
+                    (bare.program.clone(), arguments.iter().map(fill).collect());
+                Launch { program, arguments, ..before.unwrap_or(bare) }
             }
             (None, before) => before.context("the node was never started")?,
         };

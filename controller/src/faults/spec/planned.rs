@@ -19,7 +19,7 @@ use super::{
 use crate::{
     base::{NodeId, Time},
     cluster::Cluster,
-    syntax::{Kinds, PlanError, StructSchema, struct_schema},
+    syntax::{Kinds, OneOrMore, PlanError, StructSchema, struct_schema},
 };
 
 /// How long a trigger waits by default if its fault has no time.
@@ -34,14 +34,21 @@ pub struct Fault {
     /// From the start of the workload. For one that follows another, the latest that this can be.
     pub at: Duration,
     pub when: Option<When>,
+    /// For a random fault, the longest that can be drawn.
     pub lasts: Duration,
+    pub shortest: Duration,
+    /// The number of the scheduled action that it is aimed inside.
+    pub during: Option<usize>,
+    /// For a random one that may overlap others: how many nodes can be under a fault at once.
+    pub tolerance: Option<usize>,
     pub witnesses: Vec<Witness>,
     /// No operation is expected to succeed while it lasts.
     pub outage: bool,
 }
 
 impl Fault {
-    /// Picks its nodes. `followed` are the targets of the fault that it is in the recovery from.
+    /// Picks its nodes. `followed` are the targets of the fault that it is in the recovery from, or
+    /// the nodes of the action that it is aimed inside.
     pub fn lay_out(
         &self,
         cluster: &dyn ClusterView,
@@ -83,7 +90,12 @@ pub enum Moment {
 #[derive(Clone, Copy)]
 pub enum Timing<'a> {
     /// `before` is the fault that the plan lists before it.
-    Planned { workload_lasts: Duration, before: Option<&'a Fault> },
+    /// `actions` are the names and times of the scenario's.
+    Planned {
+        workload_lasts: Duration,
+        before: Option<&'a Fault>,
+        actions: &'a [(String, Duration)],
+    },
     /// Its time is drawn.
     Random,
 }
@@ -93,6 +105,8 @@ struct Common {
     /// From the start of the workload; or start-up, or recovery from the fault before it.
     #[schemars(with = "Option<String>")]
     at: Option<At>,
+    /// The action that it is aimed inside, in place of `at`.
+    during: Option<String>,
     /// What it then waits for.
     when: Option<RawWhen>,
     /// What the nodes have to show.
@@ -105,15 +119,15 @@ struct Common {
 
 #[derive(Deserialize, JsonSchema)]
 struct TargetKey {
-    /// A node, leader, follower, random, stopped, others or all.
+    /// A node, a role, leader, follower, random, stopped, others or all.
     #[serde(default)]
     target: Vec<Selector>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct LengthKey {
-    /// How long it lasts.
-    r#for: Option<Time>,
+    /// How long it lasts. A random fault can have the shortest and the longest.
+    r#for: Option<OneOrMore<Time>>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -151,18 +165,33 @@ impl Fault {
         table.blame(needed(kind.target, !target.is_empty(), "`target`"))?;
         table.blame(check_selectors("target", &target, cluster))?;
         table.blame(needed(kind.length, length.is_some(), "`for`"))?;
-        let lasts = table.blame(length.map_or(Ok(Duration::ZERO), |time| time.positive("for")))?;
-        let action = (kind.action)(table, &FaultContext { kind, cluster, target: &target, lasts })?;
+        let [shortest, lasts] = table.blame(lengths(length, timing))?;
+        let context = FaultContext { kind, cluster, target: &target, lasts: shortest };
+        let action = (kind.action)(table, &context)?;
 
-        let Common { at, when, witness, outage } = table.read()?;
+        let Common { mut at, during, when, witness, outage } = table.read()?;
+        let during =
+            table.blame(during.map(|name| place_in(&name, &mut at, timing)).transpose())?;
         if let Some(what) = kind.needs_witness {
             table.blame(needed(Key::Required, !witness.is_empty(), what))?;
         }
         let witnesses =
             table.blame(witness.into_iter().map(|raw| raw.check(kind, cluster)).collect())?;
         let (moment, start) = (Moment::Timed, Duration::ZERO);
-        let fault =
-            Self { kind, action, target, moment, at: start, when: None, lasts, witnesses, outage };
+        let fault = Self {
+            kind,
+            action,
+            target,
+            moment,
+            at: start,
+            when: None,
+            lasts,
+            shortest,
+            during,
+            tolerance: None,
+            witnesses,
+            outage,
+        };
         table.blame(fault.scheduled(at, when, cluster, timing))
     }
 
@@ -182,6 +211,8 @@ impl Fault {
             (Timing::Random, _) => {
                 let cause = format!("`{key}` has no meaning for a random fault");
                 Refusal::unless(!is_scheduled, key, cause, "remove it")?;
+                let cause = "a random fault could take every node for good";
+                Refusal::unless(!self.kind.removes, "kind", cause, "give it a time of its own")?;
             }
             _ if !is_scheduled => return Err(Kind::needs("`at`")),
             (Timing::Planned { workload_lasts, .. }, Moment::Timed) => {
@@ -209,11 +240,43 @@ impl Fault {
                 at = before.map(Self::latest_end).unwrap_or_default();
             }
         }
-        let has_own_target = moment == Moment::Recovery || !self.target.contains(&Selector::Same);
-        let cause = "only a fault in the recovery from another can have the same target";
+        let has_own_target = moment == Moment::Recovery
+            || self.during.is_some()
+            || !self.target.contains(&Selector::Same);
+        let cause = "only a fault in the recovery from another, or during an action, can have the same target";
         let help = "write at = \"recovery\", or name the nodes";
         Refusal::unless(has_own_target, "target", cause, help)?;
         let when = when.map(|raw| raw.check(cluster, timeout).map_err(|no| no.about("when")));
         Ok(Self { moment, at, when: when.transpose()?, ..self })
     }
+}
+
+/// The shortest and the longest.
+fn lengths(given: Option<OneOrMore<Time>>, timing: Timing) -> Result<[Duration; 2], Refusal> {
+    match (given.as_ref().map(|times| &times.0[..]), timing) {
+        (None, _) => Ok([Duration::ZERO; 2]),
+        (Some([only]), _) => only.positive("for").map(|length| [length; 2]),
+        (Some([shortest, longest]), Timing::Random) if shortest.0 <= longest.0 => {
+            Ok([shortest.positive("for")?, longest.0])
+        }
+        _ => Err(Refusal::bad_request(
+            "this is neither a time nor, for a random fault, a range of them",
+            "write \"2s\", or in [scenario.random] the shortest and the longest, such as [\"1s\", \"5s\"]",
+        )
+        .about("for")),
+    }
+}
+
+/// Gives the fault the time of an action, and returns that action's number.
+fn place_in(name: &str, at: &mut Option<At>, timing: Timing) -> Result<usize, Refusal> {
+    let actions = if let Timing::Planned { actions, .. } = timing { actions } else { &[] };
+    let found = Vec::from_iter(actions.iter().zip(1..).filter(|((own, _), _)| own == name));
+    let [((_, time), number)] = found[..] else {
+        let cause = format!("{} actions named {name:?} are scheduled for this fault", found.len());
+        let help = "give the fault's scenario one [[scenario.action]] of that name";
+        return Err(Refusal::bad_request(cause, help).about("during"));
+    };
+    let is_alone = at.replace(At(Moment::Timed, *time)).is_none();
+    Refusal::unless(is_alone, "at", "the action gives the fault its time", "remove `at`")
+        .map(|()| number)
 }

@@ -13,6 +13,10 @@ pub struct Properties {
     pub exits: Exits,
     /// It ends its targets and starts them again by itself.
     pub restarts: bool,
+    /// Its targets are no members from then on.
+    pub removes: bool,
+    /// Its target has to lead when it ends.
+    pub elects: bool,
     /// Its targets lose what they have not synced.
     pub loses_power: bool,
     /// Its targets are told that data is synced which is not.
@@ -83,6 +87,8 @@ impl Properties {
             window: Window::WhileArmed,
             exits: Exits::None,
             restarts: false,
+            removes: false,
+            elects: false,
             loses_power: false,
             fakes_syncs: false,
             has_output: false,

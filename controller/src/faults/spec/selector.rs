@@ -1,5 +1,7 @@
 //! How a fault names its nodes, and which nodes those are when it starts.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use landfall_protocol::Refusal;
 use schemars::JsonSchema;
@@ -26,6 +28,7 @@ pub enum Selector {
     Same,
     #[serde(alias = "all")]
     Others,
+    /// A node, every node of a role, or as `random.ROLE` one of them.
     #[serde(untagged)]
     Named(NodeId),
 }
@@ -34,11 +37,21 @@ impl Selector {
     /// The narrowest selectors pick first, so that "random" never takes the node that "leader" needs.
     pub fn pick_order(&self) -> u8 {
         match self {
+            Self::Named(_) if self.random_role().is_some() => 1,
             Self::Named(_) | Self::Leader | Self::Stopped | Self::Same => 0,
             Self::Follower => 1,
             Self::Random => 2,
             Self::Others => 3,
         }
+    }
+
+    /// The role of which it picks one node.
+    pub fn random_role(&self) -> Option<&str> {
+        if let Self::Named(word) = self { word.strip_prefix("random.") } else { None }
+    }
+
+    fn picks_by_chance(&self) -> bool {
+        matches!(self, Self::Follower | Self::Random) || self.random_role().is_some()
     }
 }
 
@@ -56,20 +69,42 @@ pub fn check_selectors(
     cluster: &Cluster,
 ) -> Result<(), Refusal> {
     for (position, selector) in selectors.iter().enumerate() {
-        if let Selector::Named(node) = selector {
-            cluster.check_node(option, node, ROLES)?;
+        if let Selector::Named(word) = selector
+            && selector.random_role().is_none_or(|role| cluster.role(role).is_none())
+        {
+            cluster.check_node_or_role(option, word, ROLES)?;
         }
-        let repeats = matches!(selector, Selector::Follower | Selector::Random);
-        let once = repeats || !selectors[..position].contains(selector);
+        let once = selector.picks_by_chance() || !selectors[..position].contains(selector);
         Refusal::unless(once, option, "a node is named twice", "name each once")?;
     }
     let cause = format!("{} nodes are named, of {}", selectors.len(), cluster.nodes.len());
     Refusal::unless(selectors.len() <= cluster.nodes.len(), option, cause, "name fewer")
 }
 
+/// How many of the first members they pick.
+pub fn count_of(selectors: &[Selector], cluster: &Cluster) -> usize {
+    let members = cluster.first_members();
+    let count = |selector: &Selector| match selector {
+        Selector::Named(word) if cluster.role(word).is_some() => {
+            members.iter().filter(|node| cluster.role_of(node).name == **word).count()
+        }
+        _ => 1,
+    };
+    if selectors.contains(&Selector::Others) {
+        members.len()
+    } else {
+        selectors.iter().map(count).sum()
+    }
+}
+
 /// The cluster at the moment a fault starts.
+#[derive(Default)]
 pub struct ClusterState {
+    /// Its members.
     pub nodes: Vec<NodeId>,
+    /// Those of them that clients talk to. Only they lead or follow.
+    pub serving: Vec<NodeId>,
+    pub roles: BTreeMap<NodeId, String>,
     pub leader: Option<NodeId>,
     pub stopped: Vec<NodeId>,
 }
@@ -100,12 +135,15 @@ impl ClusterState {
             fitting.retain(|node| self.fits(selector, node));
             if fitting.is_empty() {
                 return Err(match selector {
-                    Selector::Named(name) => format!("{name} is picked twice"),
+                    Selector::Named(name) if self.nodes.contains(name) => {
+                        format!("{name} is picked twice")
+                    }
+                    Selector::Named(name) => format!("no member is left for the target {name}"),
                     Selector::Leader if self.leader.is_none() => "there is no leader".into(),
                     role => format!("no node is left for the target {role:?}").to_lowercase(),
                 });
             }
-            if matches!(selector, Selector::Follower | Selector::Random) {
+            if selector.picks_by_chance() {
                 fitting = Vec::from_iter(random.choice(fitting));
             }
             free.retain(|node| !fitting.contains(node));
@@ -117,10 +155,17 @@ impl ClusterState {
     fn fits(&self, selector: &Selector, node: &NodeId) -> bool {
         let running = !self.stopped.contains(node);
         match selector {
-            Selector::Named(named) => node == named,
+            Selector::Named(word) => {
+                let has_role = |role: &str| self.roles.get(node).is_some_and(|own| own == role);
+                selector
+                    .random_role()
+                    .map_or(node == word || has_role(word), |role| running && has_role(role))
+            }
             Selector::Leader => self.leader.as_ref() == Some(node),
             Selector::Follower => {
-                running && self.leader.as_ref().is_some_and(|leader| leader != node)
+                running
+                    && self.serving.contains(node)
+                    && self.leader.as_ref().is_some_and(|leader| leader != node)
             }
             Selector::Random => running,
             Selector::Stopped => !running,
@@ -142,8 +187,14 @@ mod tests {
         seed: u64,
     ) -> Result<Vec<String>, String> {
         let (nodes, leader) =
-            ((1..=4).map(NodeId::numbered).collect(), leader.map(NodeId::numbered));
-        let state = ClusterState { nodes, leader, stopped: vec!["n4".into()] };
+            (Vec::from_iter((1..=4).map(NodeId::numbered)), leader.map(NodeId::numbered));
+        let state = ClusterState {
+            serving: nodes.clone(),
+            nodes,
+            leader,
+            stopped: vec!["n4".into()],
+            ..ClusterState::default()
+        };
         Ok(state.pick(groups, &mut Rng::with_seed(seed))?.iter().map(list).collect())
     }
 

@@ -99,7 +99,7 @@ impl RawWhen {
         on.check("when", cluster)?;
         let cause = "a trigger cannot wait for a command's output";
         Refusal::unless(!matches!(on, Place::Command), "when", cause, "name nodes in `on`")?;
-        path.iter().try_for_each(|path| check_template("path", path, &[]))?;
+        path.iter().try_for_each(|path| check_template("path", path))?;
         let within = within.unwrap_or(Time(timeout)).positive("within")?;
         let condition = match (log, syscall, function, path.is_some() || before.is_some()) {
             (Some(text), None, None, false) if nth.is_none() && !text.trim().is_empty() => {

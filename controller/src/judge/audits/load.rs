@@ -56,14 +56,17 @@ fn under_load(view: RunView<'_>) -> impl Iterator<Item = &JudgedFault> {
     view.faults.iter().filter(|fault| fault.planned.moment != Moment::StartUp)
 }
 
-fn is_outage(view: RunView, JudgedFault { planned, kind, targets, .. }: &JudgedFault) -> bool {
+fn is_outage(view: RunView, fault: &JudgedFault) -> bool {
+    let JudgedFault { planned, kind, targets, evidence, .. } = fault;
     let is_instant = planned.lasts.is_zero() && kind.window != Window::UntilHealed;
     let stops_service = match kind.availability {
         Availability::Serves => false,
         Availability::NoQuorum => true,
-        Availability::MayStop | Availability::Paused | Availability::Down => {
-            targets.len() == view.facts.nodes().len()
-        }
+        Availability::MayStop | Availability::Paused | Availability::Down => view
+            .facts
+            .serving(evidence.armed_at..=evidence.armed_at)
+            .iter()
+            .all(|it| targets.contains(it)),
     };
     planned.outage || is_instant || stops_service
 }
@@ -88,7 +91,8 @@ fn attempts(view: RunView) -> Answer {
     let mut fewest = None;
     for fault in under_load(view) {
         let Some(window) = &fault.window else { continue };
-        for node in &fault.targets {
+        let serving = view.facts.serving(window.clone());
+        for node in fault.targets.iter().filter(|node| serving.contains(node)) {
             let overlapping = view.facts.operations().filter(|op| {
                 op.invoke_ts() <= *window.end()
                     && view.end_of(*op) >= *window.start()

@@ -108,7 +108,10 @@ fn swallowed_errors(scenario: &Scenario, view: RunView) -> Answer {
         return (false, format!("no fault explains that {}", list(exits)));
     }
     let mut alarms = view.log_lines().filter(|(node, line)| {
-        is_alarming(scenario, &line.text) && !view.met_an_error(&NodeId::from(*node), line.at, true)
+        let node = || NodeId::from(*node);
+        is_alarming(scenario, &line.text)
+            && !view.met_an_error(&node(), line.at, true)
+            && view.facts.is_member(&node(), line.at..=line.at)
     });
     if let Some((node, line)) = alarms.next() {
         let (text, at, more) = (format!("{:.200}", line.text), seconds(line.at), alarms.count());

@@ -139,7 +139,7 @@ impl<'a> Runs<'a> {
         let driver = &self.planned.workload.driver;
         if self.held(AuditId::W8).next().is_some() {
             (true, "the server's audit matches the history".into())
-        } else if driver.is_built_in() {
+        } else if driver.is_built_in() && !driver.retries() {
             (true, format!("the {} driver sends each request once", driver.name))
         } else {
             let gap = "nothing shows that the driver sends each request once";

@@ -21,6 +21,10 @@ pub struct Scope {
 /// An error says why there are none. `scenario` is as it was run.
 pub fn scope(scenario: &Scenario, facts: &Facts) -> Result<Scope, &'static str> {
     let faults = judge_faults(&scenario.faults, facts);
+    let has_changed = |node| !facts.is_member(node, 0..=Nanos::MAX);
+    if scenario.cluster.nodes.iter().any(has_changed) {
+        return Err("the cluster's members are not the same throughout");
+    }
     // All nodes stop for each state. A system that is to survive the loss of some has not promised that.
     let of_all = |fault: &&JudgedFault| {
         fault.kind.loses_power && fault.targets.len() == scenario.cluster.nodes.len()

@@ -88,11 +88,8 @@ fn weak_oracles_keep_only_a_serious_claim_from_hardening() {
 
 #[test]
 fn every_checker_that_a_plan_can_name_tells_good_from_bad() {
-    use landfall_checker::Consistency;
     for (model, _) in WORKLOADS {
-        for level in
-            if model.levels().is_empty() { &[Consistency::NoLostAck] } else { model.levels() }
-        {
+        for level in &crate::workloads::levels_of(*model) {
             let plan =
                 PLAN.replace("\"etcd\"", "'model'").replace("\"register\"", &format!("'{model}'"));
             let plan = parsed(&plan.replace("\"linearizable\"", &format!("'{level}'")));

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::kind::Properties;
-use crate::{base::Anomaly, proof::Sighting};
+use crate::{base::Anomaly, proof::Sighting, workloads::levels_of};
 
 #[derive(Clone, Serialize)]
 pub struct Check {
@@ -186,7 +186,7 @@ impl From<Report> for Check {
         let summary =
             format!("{checked} of {recorded} operations on a {model}; {ignored} say nothing");
         Self {
-            oracle: report.consistency.unwrap_or(Consistency::NoLostAck).to_string(),
+            oracle: report.consistency.unwrap_or_else(|| levels_of(model)[0]).to_string(),
             result: report.result,
             anomalies: report.anomalies.into_iter().map(Anomaly::from).collect(),
             recorded,

@@ -8,7 +8,7 @@ use landfall_protocol::{Nanos, Refusal};
 use super::view::RunView;
 use crate::{
     base::{NodeId, Time, text::brief},
-    cluster::check_command,
+    cluster::Cluster,
     facts::Fact,
     proof::Sighting,
     workloads::{Answer, DriverChoice},
@@ -41,8 +41,14 @@ impl OracleCommand {
     }
 
     /// `also` are the placeholders that only this command has.
-    pub fn check(&self, option: &'static str, also: &[&str]) -> Result<(), Refusal> {
-        check_command(option, &self.words, also)
+    pub fn check(
+        &self,
+        option: &'static str,
+        also: &[&str],
+        cluster: &Cluster,
+    ) -> Result<(), Refusal> {
+        cluster
+            .check_command(option, &self.words, also)
             .and(Time(self.timeout).positive("timeout").map(drop))
     }
 }

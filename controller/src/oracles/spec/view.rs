@@ -149,6 +149,7 @@ impl<'a> RunView<'a> {
     pub fn unexplained_exits(self, strict: bool) -> Vec<Sighting> {
         let is_explained = |at: Nanos, node: &NodeId, exit: Exit| {
             self.faults.iter().any(|fault| fault.killed(node, at, exit))
+                || !self.facts.is_member(node, at..=at)
                 || (!strict && self.met_an_error(node, at, false))
         };
         let exits = self.facts.exits().filter(|(at, node, exit)| !is_explained(*at, node, *exit));

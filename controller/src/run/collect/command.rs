@@ -13,7 +13,9 @@ use landfall_drivers::supervisor::Supervised;
 use super::Collector;
 use crate::{
     base::NodeId,
+    cluster::Surroundings,
     facts::Fact,
+    faults::ClusterView,
     oracles::OracleCommand,
     runtime::{Clock, SystemClock},
 };
@@ -43,9 +45,10 @@ impl Collector<'_> {
         history: &Path,
     ) -> bool {
         let (cluster, output) = (self.cluster, format!("oracle-{oracle}-{step}"));
-        let fill = |word: &String| {
-            cluster.plan.fill_for_checker(word, &cluster.provisioned.nodes, node, history)
-        };
+        let members = cluster.members();
+        let around =
+            Surroundings { history, ..Surroundings::new(&cluster.provisioned.nodes, &members) };
+        let fill = |word: &String| cluster.plan.fill(word, around, node);
         let files = &cluster.recorder.files;
         let (stdout, stderr) = (files.output(&output), files.log(&output));
         let run = || {
@@ -56,7 +59,8 @@ impl Collector<'_> {
                 .stdin(Stdio::null())
                 .stdout(File::create(&stdout)?)
                 .stderr(File::create(&stderr)?);
-            let supervised = Supervised::start(process).context("it cannot be started")?;
+            let supervised = Supervised::start(process, cluster.user.as_ref())
+                .context("it cannot be started")?;
             let status = await_exit(supervised, command.timeout, [&stdout, &stderr])?;
             status.code().with_context(|| format!("it died of {status}"))
         };

@@ -4,10 +4,17 @@ mod command;
 mod probes;
 mod replay;
 
-use std::{fs::File, io::BufWriter, path::PathBuf};
+use std::{
+    fs::File,
+    io::{self, BufWriter},
+    os::unix::fs::{MetadataExt, fchown},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result};
 use landfall_checker::Operation;
+use landfall_protocol::Account;
+use tempfile::NamedTempFile;
 
 use super::{clients::Clients, cluster::LiveCluster, nemesis::Nemesis, recovery::State};
 use crate::{
@@ -42,7 +49,7 @@ impl Collector<'_> {
 
     /// `state` is what the nodes agreed on, if they did. Only then is the cluster worth asking.
     pub fn finish(self, nemesis: &Nemesis, clients: &Clients, state: Option<&State>) -> Result<()> {
-        let (nodes, workload) = (&self.cluster.plan.nodes, &self.scenario.workload);
+        let (nodes, workload) = (&self.cluster.serving(), &self.scenario.workload);
         for (wanted, number) in self.wanted() {
             match wanted {
                 Collect::OnNodes { command, node } if state.is_some() => {
@@ -56,8 +63,8 @@ impl Collector<'_> {
                         ("history", self.cluster.recorder.files.history()),
                     ];
                     for (step, history) in histories {
-                        let history = std::path::absolute(history)?;
-                        self.execute(number, step, &command, &nodes[0], &history);
+                        let (history, _copy) = self.readable(history)?;
+                        self.execute(number, step, &command, &self.cluster.writer(), &history);
                     }
                 }
                 _ => {}
@@ -70,6 +77,22 @@ impl Collector<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A whole path at which the commands' user can read a file, with the copy if that takes one.
+    fn readable(self, file: PathBuf) -> Result<(PathBuf, Option<NamedTempFile>)> {
+        let file = std::path::absolute(file)?;
+        let is_other = |user: &&Account| file.metadata().is_ok_and(|it| it.uid() != user.uid);
+        let Some(user) = self.cluster.user.as_ref().filter(is_other) else {
+            return Ok((file, None));
+        };
+        let mut copy = NamedTempFile::with_suffix(format!(
+            "-{}",
+            file.file_name().unwrap_or_default().display()
+        ))?;
+        io::copy(&mut File::open(&file)?, &mut copy)?;
+        fchown(&copy, Some(user.uid), Some(user.gid))?;
+        Ok((copy.path().into(), Some(copy)))
     }
 
     fn calibration(

@@ -23,10 +23,13 @@ impl Collector<'_> {
     pub(super) fn probe(self, oracle: usize, request: &Request, done: &Done) {
         // The plan means this very key, so it gets no prefix.
         let as_written = |node| (node, self.cluster.driver.client(&self.cluster.endpoints[node]));
-        let mut clients = BTreeMap::from_iter(self.cluster.plan.nodes.iter().map(as_written));
-        for node in self.cluster.plan.nodes.iter().cycle().take_while(|_| !done.is_set()) {
-            let result = clients.get_mut(node).expect("each node has one").call(request);
-            self.note(oracle, node, request, result, None);
+        let nodes = self.cluster.plan.serving(&self.cluster.plan.nodes);
+        let mut clients = BTreeMap::from_iter(nodes.iter().map(as_written));
+        for node in nodes.iter().cycle().take_while(|_| !done.is_set()) {
+            if self.cluster.is_member(node) {
+                let result = clients.get_mut(node).expect("each node has one").call(request);
+                self.note(oracle, node, request, result, None);
+            }
             self.cluster.fleet.clock.sleep(PROBE_INTERVAL);
         }
     }
@@ -35,7 +38,8 @@ impl Collector<'_> {
     pub(super) fn mirror(self, oracle: usize, reference: &DriverChoice, done: &Done) {
         let workload = WorkloadOptions { keys: 1, ..self.scenario.workload.clone() };
         let (reference, mut random) = (workload.make(reference), Rng::with_seed(self.seed));
-        let rounds = self.cluster.plan.nodes.iter().cycle().zip(0..);
+        let nodes = self.cluster.serving();
+        let rounds = nodes.iter().cycle().zip(0..);
         for (next_node, round) in rounds.take_while(|_| !done.is_set()) {
             let leader = self.cluster.driver.writes_only_on_leader().then(|| self.cluster.leader());
             let node = &leader.flatten().unwrap_or(next_node.clone());

@@ -27,7 +27,7 @@ impl Collector<'_> {
         live: &State,
     ) {
         let on_each = |step, command: &Option<OracleCommand>| -> Result<()> {
-            for (command, node) in command.iter().cycle().zip(&self.cluster.plan.nodes) {
+            for (command, node) in command.iter().cycle().zip(&self.cluster.serving()) {
                 ensure!(self.on_node(oracle, step, command, node), "its `{step}` failed");
             }
             Ok(())
@@ -46,7 +46,7 @@ impl Collector<'_> {
     fn compare(self, clients: &Clients, state: &State) -> Result<Replay> {
         let fleet = self.cluster.fleet;
         let (deadline, mut compared) = (fleet.after(self.scenario.recover_within), 0);
-        for node in &self.cluster.plan.nodes {
+        for node in &self.cluster.serving() {
             let mut client = self.cluster.client(node);
             for (key, live) in state {
                 let read = clients.generator.read(key);

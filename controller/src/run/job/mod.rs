@@ -1,7 +1,6 @@
 //! One run of a command scenario: its program, for a bounded time and with bounded output.
 
 mod output;
-mod user;
 
 use std::{
     fs, io,
@@ -17,10 +16,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
 use landfall_drivers::supervisor::{KillPolicy, Supervised};
-use landfall_protocol::Exit;
+use landfall_protocol::{Account, Exit};
 
-use self::{output::Output, user::Invoker};
-use super::{progress::Progress, recorder::Recorder, single::SingleRun, utc_now};
+use self::output::Output;
+use super::{other_user, progress::Progress, recorder::Recorder, single::SingleRun, utc_now};
 use crate::{
     base::Purpose,
     facts::{COMMAND_LOG, Fact},
@@ -65,9 +64,10 @@ impl SingleRun<'_> {
         let arguments = Vec::from_iter(job.arguments.iter().map(|word| values.fill(word)));
         let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
         let mut command = Command::new(&self.program.paths[&job.program]);
-        let invoker = Invoker::of_sudo()?;
+        // A build that ran as root would leave root's files in the user's checkout.
+        let invoker = other_user(None)?;
         if let Some(invoker) = &invoker {
-            let (uid, gid) = (Some(invoker.uid.as_raw()), Some(invoker.gid.as_raw()));
+            let (uid, gid) = (Some(invoker.uid), Some(invoker.gid));
             lchown(artifacts, uid, gid)?;
             // Only a pipe's owner can open it again as /dev/stdout.
             [&stdout, &stderr].into_iter().try_for_each(|pipe| fchown(pipe, uid, gid))?;
@@ -86,7 +86,8 @@ impl SingleRun<'_> {
             command.envs(job.environment.iter().map(|(name, value)| (name, values.fill(value))));
         })?;
         let words = [vec![job.program.clone()], arguments].concat();
-        let user = user::name_of(invoker.map_or_else(nix::unistd::geteuid, |it| it.uid));
+        let user =
+            invoker.map_or_else(|| Account::named(&nix::unistd::geteuid().to_string()), Ok)?.name();
         recorder.record_at(at, Fact::CommandStarted { words, user });
         Ok((supervised, Output::new([stdout, stderr], job.max_output, recorder)))
     }

@@ -1,5 +1,7 @@
-//! Carries out a scenario's faults on time.
+//! Carries out a scenario's faults and actions on time.
 
+mod actions;
+mod overlap;
 mod steps;
 mod supervisor;
 
@@ -15,6 +17,7 @@ use landfall_protocol::{
 };
 use parking_lot::{Mutex, MutexGuard};
 
+use self::actions::Handover;
 use super::{cluster::LiveCluster, observation::Observation, recorder::Recorder};
 use crate::{
     agents::{
@@ -25,6 +28,7 @@ use crate::{
     cluster::{Naming, Provisioned},
     facts::{Fact, Phase},
     faults::{ClusterView, Effect, Exits, Fault, Layout, Moment, Place, When},
+    plan::Scenario,
     runtime::{interrupt, side_by_side},
 };
 
@@ -41,6 +45,9 @@ pub struct Nemesis<'a> {
     held_down: Mutex<BTreeMap<usize, Vec<NodeId>>>,
     /// By fault, the nodes that it will start again by itself.
     restarting: Mutex<BTreeMap<usize, Vec<NodeId>>>,
+    /// By random fault that may overlap others, its nodes.
+    under_fault: Mutex<BTreeMap<usize, Vec<NodeId>>>,
+    handover: Mutex<Handover>,
 }
 
 /// A fault that is prepared, with its trigger set. Its layout's effects have become `effects`.
@@ -52,13 +59,30 @@ struct Pending<'a> {
     trigger: Option<Trigger<'a>>,
 }
 
+/// What a thread carries out, by its index in the scenario.
+enum Task {
+    Fault(usize),
+    Action(usize),
+}
+
 type RequestGuard<'a> = MutexGuard<'a, ()>;
 
 impl<'a> Nemesis<'a> {
     pub fn new(cluster: &'a LiveCluster<'a>, observation: &'a Observation<'a>, seed: u64) -> Self {
         let LiveCluster { fleet, recorder, .. } = cluster;
-        let (requests, held_down, restarting) = Default::default();
-        Self { cluster, fleet, recorder, observation, seed, requests, held_down, restarting }
+        let (requests, held_down, restarting, under_fault, handover) = Default::default();
+        Self {
+            cluster,
+            fleet,
+            recorder,
+            observation,
+            seed,
+            requests,
+            held_down,
+            restarting,
+            under_fault,
+            handover,
+        }
     }
 
     /// A namespace's first network fault is slow to prepare. One that is never armed takes that
@@ -88,24 +112,27 @@ impl<'a> Nemesis<'a> {
         for (fault, number) in faults.iter().zip(1..).filter(|it| it.0.moment == Moment::StartUp) {
             pending.extend(self.prepare(fault, number, &[])?.map(|(ready, _guard)| ready));
         }
-        self.cluster.start()?;
+        self.cluster.start(true)?;
         let carry_out = |ready| self.carry_out(ready, None, |_| Ok(()));
         let armed =
             self.cluster.poll_ready_during(|| side_by_side(self.fleet.clock, pending, carry_out));
         Ok(armed.into_iter().collect::<Result<Vec<_>>>()?.contains(&true))
     }
 
-    /// Returns when every fault is healed. A fault that fails is a fact; a lost agent is an error.
-    pub fn run(&self, faults: &'a [Fault], started: Nanos) -> Result<()> {
-        let clock = self.fleet.clock;
+    /// Returns when every fault is healed and every action is over. A fault that fails is a fact; a
+    /// lost agent is an error.
+    pub fn run(&self, scenario: &'a Scenario, started: Nanos) -> Result<()> {
+        let (Scenario { faults, actions, .. }, clock) = (scenario, self.fleet.clock);
+        let await_time = |at| self.fleet.sleep(self.fleet.time_to(started + nanos(at)));
         let ended = &Vec::from_iter(faults.iter().map(|_| AtomicBool::new(false)));
         let end = |index: usize| {
+            self.free_nodes(&faults[index], index + 1);
             ended[index].store(true, Relaxed);
-            clock.notify();
+            self.note_in_place(index + 1);
         };
         let run_chain = |index: usize| {
             let fault = &faults[index];
-            let is_due = self.fleet.sleep(self.fleet.time_to(started + nanos(fault.at)));
+            let is_due = await_time(fault.at);
             for (other, earlier) in faults.iter().enumerate() {
                 let is_over_first =
                     earlier.ends_before(fault) && (other < index || !fault.ends_before(earlier));
@@ -124,12 +151,22 @@ impl<'a> Nemesis<'a> {
         };
         // So that one fault's wait for a leader does not hold up another's heal.
         let timed = (0..faults.len()).filter(|index| faults[*index].moment == Moment::Timed);
-        side_by_side(clock, timed, run_chain).into_iter().collect()
+        let tasks = timed.map(Task::Fault).chain((0..actions.len()).map(Task::Action));
+        let run = |task| match task {
+            Task::Fault(index) => run_chain(index),
+            Task::Action(index) => {
+                let is_wanted = await_time(actions[index].at) && !interrupt::requested();
+                self.run_action(&actions[index], index + 1, faults, is_wanted)
+            }
+        };
+        side_by_side(clock, tasks, run).into_iter().collect()
     }
 
     /// Each fault after the one at `first` is in the recovery from the one before it.
     fn run_chain(&self, faults: &'a [Fault], first: usize, end: impl Fn(usize)) -> Result<()> {
-        let (mut next, mut guard) = self.prepare(&faults[first], first + 1, &[])?.unzip();
+        let followed = faults[first].during.map(|action| self.nodes_of_action(action));
+        let prepared = self.prepare(&faults[first], first + 1, &followed.unwrap_or_default())?;
+        let (mut next, mut guard) = prepared.unzip();
         while let Some(pending) = next.take() {
             let number = pending.number;
             self.carry_out(pending, guard.take(), |targets| {
@@ -163,20 +200,19 @@ impl<'a> Nemesis<'a> {
         number: usize,
         followed: &[NodeId],
     ) -> Result<Option<(Pending<'a>, RequestGuard<'_>)>> {
-        let prepared =
-            fault.lay_out(self.cluster, number, followed, self.seed).and_then(|mut layout| {
-                let guard = self.requests.lock();
-                let effects = Prepared::new(self.fleet, std::mem::take(&mut layout.effects))?;
-                let trigger =
-                    fault.when.as_ref().map(|when| self.set_trigger(when, &layout.targets));
-                let trigger = effects.or_heal(trigger.transpose())?;
-                Ok((Pending { fault, number, layout, effects, trigger }, guard))
-            });
+        let prepared = self.lay_out(fault, number, followed).and_then(|mut layout| {
+            let guard = self.requests.lock();
+            let effects = Prepared::new(self.fleet, std::mem::take(&mut layout.effects))?;
+            let trigger = fault.when.as_ref().map(|when| self.set_trigger(when, &layout.targets));
+            let trigger = effects.or_heal(trigger.transpose())?;
+            Ok((Pending { fault, number, layout, effects, trigger }, guard))
+        });
         self.on_record(number, prepared)
     }
 
     fn set_trigger(&self, when: &When, targets: &[NodeId]) -> Result<Trigger<'a>> {
-        let watched = self.cluster.plan.nodes.iter().filter(|node| match &when.on {
+        let members = self.cluster.members();
+        let watched = members.iter().filter(|node| match &when.on {
             Place::Target => targets.contains(node),
             Place::Others => !targets.contains(node),
             Place::Any => true,
@@ -222,10 +258,14 @@ impl<'a> Nemesis<'a> {
         let (number, mut fired) = (*number, None);
         if let Some((trigger, when)) = trigger.take().zip(fault.when.as_ref()) {
             drop(guard.take());
+            self.note_in_place(number);
             fired = Some(effects.or_heal(self.await_trigger(trigger, when))?);
         }
         let own_guard = guard.is_none().then(|| self.requests.lock());
         self.recorder.mark_fault(label, true);
+        if fault.kind.removes {
+            layout.targets.iter().for_each(|node| self.cluster.set_member(node, false));
+        }
         let until = self.fleet.after(fault.lasts);
         let armed = self.arm_effects(effects, until);
         if let Some((trigger, Firing { node, at, line })) = fired {
@@ -247,6 +287,7 @@ impl<'a> Nemesis<'a> {
         if let Some(spread) = spread {
             self.recorder.record_at(at, Fact::Spread { fault: number, spread });
         }
+        self.note_in_place(number);
         Ok(until)
     }
 

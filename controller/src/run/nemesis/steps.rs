@@ -10,7 +10,8 @@ use crate::{
     agents::{Armed, Prepared},
     base::NodeId,
     facts::Part,
-    faults::{Effect, Healed, Step},
+    faults::{ClusterView, Effect, Healed, Step},
+    run::cluster::POLL_INTERVAL,
     runtime::interrupt,
 };
 
@@ -24,6 +25,7 @@ impl Nemesis<'_> {
     ) -> Result<Vec<Part>> {
         match healed {
             Healed::AtPlannedEnd => _ = self.fleet.sleep(self.fleet.time_to(until)),
+            Healed::After(span) => _ = self.fleet.sleep(span),
             Healed::WhenOver => effects.await_end(Duration::MAX)?,
             Healed::WhenOverOrAtPlannedEnd => effects.await_end(self.fleet.time_to(until))?,
         }
@@ -51,14 +53,36 @@ impl Nemesis<'_> {
                     }
                 }
                 Step::AwaitService(node, timeout) => self.await_service(&node, timeout)?,
+                Step::Elect(node) => self.elect(&node, until, parts)?,
             }
         }
         Ok(())
     }
 
-    /// Ends every node as an operator would, for `meanwhile`, and starts them again.
+    /// Gives up at `until`, which leaves the fault unproven.
+    fn elect(&self, chosen: &NodeId, until: Nanos, parts: &mut Vec<Part>) -> Result<()> {
+        let await_leader = |other_than: Option<&NodeId>| loop {
+            let leader = self.cluster.leader().filter(|leader| Some(leader) != other_than);
+            if leader.is_some() || self.fleet.now() >= until || !self.fleet.sleep(POLL_INTERVAL) {
+                break leader;
+            }
+        };
+        let mut leader = await_leader(None);
+        while let Some(rival) = leader.filter(|leader| leader != chosen && self.fleet.now() < until)
+        {
+            let guard = self.requests.lock();
+            let pause = Prepared::new(self.fleet, vec![Effect::on(&rival, Fault::Pause)])?;
+            pause.arm(until)?;
+            drop(guard);
+            leader = await_leader(Some(&rival));
+            parts.extend(self.heal(pause, Healed::After(Duration::ZERO), until)?);
+        }
+        Ok(())
+    }
+
+    /// Ends every member as an operator would, for `meanwhile`, and starts them again.
     pub fn with_all_stopped(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
-        let all = &self.cluster.plan.nodes;
+        let all = &self.cluster.members();
         let stop = Stop { signal: Stop::SIGNAL.into(), grace: nanos(Stop::GRACE) };
         self.run_effects(on_each(all, &Fault::Stop(stop)), self.requests.lock())?;
         meanwhile()?;
@@ -92,7 +116,7 @@ impl Nemesis<'_> {
         Ok(armed)
     }
 
-    fn await_service(&self, node: &NodeId, timeout: Duration) -> Result<()> {
+    pub(super) fn await_service(&self, node: &NodeId, timeout: Duration) -> Result<()> {
         let mut client = self.cluster.client(node);
         let require_no_exit = || match self.recorder.exited().get(node) {
             Some(exit) => bail!("{node} {exit} after its restart, so the roll went no further"),

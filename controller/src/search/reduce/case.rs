@@ -47,15 +47,18 @@ impl Case {
         let mut faults = tables(excerpt.scenario.remove("fault"));
         let random = excerpt.scenario.remove("random");
         let choices = tables(random.and_then(|it| it.get("fault").cloned()));
-        for Draw { choice, at } in draws {
+        for Draw { choice, at, lasts } in draws {
             let mut fault = choices.get(*choice).context("no such random fault")?.clone();
             set_time(&mut fault, "at", Duration::from_nanos(*at));
+            lasts
+                .iter()
+                .for_each(|lasts| set_time(&mut fault, "for", Duration::from_nanos(*lasts)));
             faults.push(fault);
         }
         let mut chains = Vec::from_iter(faults.chunk_by(|_, next| follows(next)));
         chains.sort_by_key(|chain| time(&chain[0], "at"));
         let faults = chains.concat();
-        let (nodes, clients) = (planned.cluster.nodes.len(), planned.workload.clients);
+        let (nodes, clients) = (planned.cluster.first_members().len(), planned.workload.clients);
         Ok(Self { excerpt, faults, duration, nodes, clients })
     }
 
@@ -146,6 +149,10 @@ impl Case {
         let dropped = self.faults.remove(index);
         let Some(next) = self.faults.get_mut(index).filter(|next| follows(next)) else { return };
         next["at"] = dropped.get("at").cloned().unwrap_or(excerpt::time(Duration::ZERO));
+        if let Some(action) = dropped.get("during") {
+            next.remove("at");
+            next.insert("during".into(), action.clone());
+        }
         if let Some(target) = dropped.get("target").filter(|_| word(next, "target") == Some("same"))
         {
             next["target"] = target.clone();
@@ -153,7 +160,10 @@ impl Case {
     }
 
     fn move_up(&mut self, first: usize, by: Duration) {
-        for fault in self.faults[first..].iter_mut().filter(|fault| !follows(fault)) {
+        for fault in self.faults[first..]
+            .iter_mut()
+            .filter(|fault| !follows(fault) && !fault.contains_key("during"))
+        {
             set_time(fault, "at", time(fault, "at") - by);
         }
         self.duration -= by;

@@ -17,7 +17,7 @@ use crate::{
     facts::Fact,
     judge::{self, JudgedRun, JudgedScenario, Reduction},
     plan::Scenario,
-    run::{Program, RunOptions, SingleRun},
+    run::{Callbacks, Program, RunOptions, SingleRun},
     runtime::{interrupt, note},
     session::{Session, explore},
     store::load_facts,
@@ -203,8 +203,10 @@ impl<'a> Reducer<'a> {
         let files = &self.session.folder.run(&format!("{}/reduction", self.failed.id), self.runs);
         let began = Instant::now();
         let (program, seed, options) = (&self.program, self.witness.seed, self.options);
+        let callbacks =
+            Callbacks { explore: &|run, lab| explore(run, lab, false), falls_short: &|| Ok(false) };
         SingleRun { program, scenario, duration, seed, files, options }
-            .run(Purpose::Seed, &|run, lab| explore(run, lab, false))?;
+            .run(Purpose::Seed, callbacks)?;
         let baselines = Vec::from_iter(
             self.failed.runs.iter().filter(|run| run.purpose == Purpose::Baseline).cloned(),
         );

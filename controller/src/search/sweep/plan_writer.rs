@@ -32,6 +32,8 @@ pub struct PlanWriter {
     /// How long the steady state is observed.
     steady: Duration,
     nodes: usize,
+    /// Each run lasts until the scenario's last action has started.
+    shortest: Duration,
 }
 
 impl PlanWriter {
@@ -50,7 +52,9 @@ impl PlanWriter {
         let brief_search = table([("within", time(CRASH_STATES_WITHIN))]);
         excerpt.scenario.entry("crash_states").or_insert(brief_search.into());
         let steady = swept.budgets.up_to(Tier::Smoke).1.duration;
-        Ok(Self { excerpt, steady, nodes: swept.cluster.nodes.len() })
+        let shortest =
+            swept.actions.iter().map(|action| action.at + LEAD).max().unwrap_or_default();
+        Ok(Self { excerpt, steady, nodes: swept.cluster.first_members().len(), shortest })
     }
 
     /// The run that is observed.
@@ -90,7 +94,7 @@ impl PlanWriter {
     fn text(&self, id: &str, name: &str, duration: Duration, faults: &[Table]) -> Result<String> {
         let mut excerpt = self.excerpt.clone();
         excerpt.scenario.extend(table([("id", id.into()), ("name", name.into())]));
-        excerpt.into_text(duration, faults)
+        excerpt.into_text(duration.max(self.shortest), faults)
     }
 
     fn cut(&self) -> Duration {

@@ -60,6 +60,8 @@ pub enum Flaw {
     Lying,
     /// The controller stands still for 1.5 s in the fifth write.
     Stalling,
+    /// n2 holds nothing of its own, and has the others answer its reads.
+    Hollow,
 }
 
 #[derive(Clone)]
@@ -174,6 +176,11 @@ impl World {
                 faults.iter().for_each(|id| self.arm(*id, now));
                 Reply::Time(now)
             }
+            Request::SetUpNode { node, .. } => {
+                assert!(!self.up.contains_key(&node), "{node} runs");
+                Reply::Done
+            }
+            Request::Listens(node) => Reply::Listens(self.up.contains_key(&node)),
             Request::Over(_) => Reply::Over(true),
             Request::Heal(ids) => {
                 Reply::Evidence(ids.iter().map(|id| self.heal(*id, now)).collect())
@@ -204,10 +211,12 @@ impl World {
     }
 
     fn heal(&mut self, id: FaultId, ended_at: Nanos) -> Evidence {
-        let (.., armed_at) = self.faults.remove(&id).unwrap();
+        let (_, fault, armed_at) = self.faults.remove(&id).unwrap();
+        let fails = matches!(fault, Fault::Command(it) if it.launch.program.ends_with("false"));
+        let gaps = Vec::from_iter(fails.then(|| "it exited with code 1".into()));
         let last_hit_at = armed_at.filter(|_| self.flaw != Flaw::Missing);
         let counted = Evidence::counted("fake", last_hit_at.is_some().into(), 0, 0);
-        Evidence { armed_at: armed_at.unwrap_or(ended_at), ended_at, last_hit_at, ..counted }
+        Evidence { armed_at: armed_at.unwrap_or(ended_at), ended_at, last_hit_at, gaps, ..counted }
     }
 
     fn start(&mut self, node: &str, is_restart: bool, at: Nanos) {
@@ -284,6 +293,10 @@ impl Driver for Fake {
     fn serves(&self, _: Model) -> bool {
         true
     }
+
+    fn has_own_reads(&self) -> bool {
+        self.flaw == Flaw::Hollow
+    }
 }
 
 struct FakeClient {
@@ -311,5 +324,9 @@ impl Client for FakeClient {
         let is_slow = world.lock().flaw == Flaw::Slow;
         clock.sleep(Duration::from_micros(if is_slow { 20_000 } else { 500 }));
         world.lock().serve(&self.node, request)
+    }
+
+    fn read_own(&mut self, read: &drivers::Request) -> Answer {
+        if self.node == "n2" { Ok(Value::Null) } else { self.call(read) }
     }
 }

@@ -3,6 +3,7 @@
 mod clock;
 mod fake;
 mod faults;
+mod operators;
 mod verdicts;
 
 use landfall_protocol::Nanos;

@@ -30,7 +30,7 @@ pub struct Queue;
 impl Workload for Set {
     fn properties(&self) -> Properties {
         let usual = Properties::of(&[("read", 1), ("add", 1)]);
-        Properties { writes_per_key: Some(64), counts_losses: !self.is_full, ..usual }
+        Properties { writes_per_key: &[64], counts_losses: !self.is_full, ..usual }
     }
 
     fn apply(&self, object: &mut Object, op_type: &str, input: &Value) -> Option<Value> {

@@ -1,6 +1,8 @@
 //! Models whose operations are transactions of a few steps, each `[verb, key, value]`.
 
+use landfall_checker::Consistency;
 use landfall_drivers::Request;
+use landfall_protocol::Nanos;
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,9 +14,11 @@ use crate::{
 };
 
 const MOST_STEPS: usize = 4;
+const LARGEST_GROUP: usize = 16;
 const TRANSACTIONAL: Properties = Properties {
     has_transactions: true,
-    writes_per_key: Some(32),
+    // A key that is soon retired is often new, so that the inserts which make it race.
+    writes_per_key: &[32, 4],
     checks: &[Category::Isolation],
     decides: &[(Category::Safety, &[]), (Category::Isolation, &[])],
     ..Properties::of(&[])
@@ -22,6 +26,8 @@ const TRANSACTIONAL: Properties = Properties {
 
 pub struct ListAppend;
 pub struct RwRegister;
+/// Each key is written once, alone, and the latest keys are read together.
+pub struct LongFork;
 
 impl Workload for ListAppend {
     fn properties(&self) -> Properties {
@@ -70,6 +76,36 @@ impl Workload for RwRegister {
 
     fn shows(&self, found: &Value, writes: &[(Request, Value)]) -> bool {
         writes.last().is_some_and(|(last, _)| found[0][2] == last.input[0][2])
+    }
+}
+
+impl Workload for LongFork {
+    fn properties(&self) -> Properties {
+        let (operations, only_level) = (&[("r", 1), ("w", 1)], Consistency::SnapshotIsolation);
+        Properties { operations, only_level, writes_per_key: &[1], decides: &[], ..TRANSACTIONAL }
+    }
+
+    fn apply(&self, object: &mut Object, verb: &str, input: &Value) -> Option<Value> {
+        RwRegister.apply(object, verb, input)
+    }
+
+    /// The key tells the writes apart.
+    fn write_input(&self, _: u64, _: Nanos) -> Value {
+        1.into()
+    }
+
+    fn next(&self, generator: &Generator, client: &mut ClientState) -> Request {
+        let (verb, key) = generator.draw(client);
+        if verb != "r" {
+            return generator.write(&key);
+        }
+        let mut keys = generator.keys_in_use();
+        client.random.shuffle(&mut keys);
+        transaction(keys.iter().take(LARGEST_GROUP).map(|key| json!(["r", key, null])).collect())
+    }
+
+    fn shows(&self, found: &Value, writes: &[(Request, Value)]) -> bool {
+        RwRegister.shows(found, writes)
     }
 }
 

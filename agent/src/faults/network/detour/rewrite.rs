@@ -57,6 +57,10 @@ pub fn resets(frame: &Frame) -> Option<Vec<Frame>> {
     // A listener has heard nothing of a connection that is only being dialled.
     if !frame.headers.has(Headers::DIALS) {
         resets.push(reset(frame, false, sequence, acknowledged)?);
+        // A keepalive is one short of the number that its receiver expects.
+        if next == sequence {
+            resets.push(reset(frame, false, sequence.wrapping_add(1), acknowledged)?);
+        }
     }
     Some(resets)
 }

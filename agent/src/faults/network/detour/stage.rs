@@ -15,6 +15,7 @@ use super::{
     queue::Queue,
     rewrite,
 };
+use crate::faults::network::idle;
 
 const DELAY_QUEUE: u32 = 100_000;
 /// Short, as a router's is, so that TCP finds the link's speed without seconds of queueing.
@@ -90,7 +91,8 @@ impl Stage {
             PacketEffect::Drop
             | PacketEffect::Watch { .. }
             | PacketEffect::Observe
-            | PacketEffect::Reset => 0,
+            | PacketEffect::Reset
+            | PacketEffect::ResetIdle => 0,
             PacketEffect::Corrupt { .. } => 1,
             PacketEffect::Duplicate => 2,
             PacketEffect::Bandwidth { .. } => 3,
@@ -111,6 +113,12 @@ impl Stage {
 
     /// Takes a packet. What goes on at once is added to `onward`.
     pub fn admit(&mut self, mut frame: Frame, onward: &mut Vec<Frame>) {
+        // It is the agent's own, and no packet of the target's.
+        let transport =
+            frame.ethernet().get(frame.headers.transport as usize..).unwrap_or_default();
+        if self.effect == PacketEffect::ResetIdle && idle::is_probe(&frame.headers, transport) {
+            return onward.push(frame);
+        }
         let is_hit = chance::hits(self.seed, self.arrivals / self.burst, self.threshold);
         self.arrivals += 1;
         match self.effect {
@@ -138,11 +146,14 @@ impl Stage {
                 }
                 onward.push(frame);
             }
-            PacketEffect::Reset if let Some(resets) = rewrite::resets(&frame) => {
+            PacketEffect::Reset | PacketEffect::ResetIdle
+                if let Some(resets) = rewrite::resets(&frame) =>
+            {
                 self.land(&frame);
                 onward.extend(resets);
             }
             PacketEffect::Reset
+            | PacketEffect::ResetIdle
             | PacketEffect::Drop
             | PacketEffect::Watch { .. }
             | PacketEffect::Observe => {

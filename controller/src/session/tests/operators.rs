@@ -1,0 +1,108 @@
+//! Roles, actions, changes of members, and schedules.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+const THREE: Case = Case { nodes: 3, duration: "3s", ..SOUND };
+
+/// Those that were called in these tenths of a second of the workload.
+fn called(run: &Finished, tenths: std::ops::Range<u64>) -> String {
+    let facts = run.facts();
+    let start = facts.start().unwrap();
+    let is_within =
+        |at: Nanos| at >= start && tenths.contains(&((at - start) / (100 * MILLISECOND)));
+    let nodes =
+        facts.operations().filter(|op| is_within(op.invoke_ts())).filter_map(|op| op.node_seen());
+    joined(BTreeSet::from_iter(nodes), " ")
+}
+
+#[test]
+fn no_client_talks_to_a_role_that_serves_none_and_a_fault_can_target_it() {
+    let more = "cluster.role = [{ name = 'data', nodes = 2 }, { name = 'arbiter', nodes = 1, clients = false }]
+        fault = [{ kind = 'pause', target = 'arbiter', at = '1s', for = '500ms' }]";
+    let run = Case { more, ..THREE }.expect("PASS-smoke", "faults proven: 1");
+    assert_eq!(
+        (&*run.timeline()[0], &*called(&run, 0..99)),
+        ("1.0 fault 1 armed: pause n3", "n1 n2")
+    );
+}
+
+#[test]
+fn clients_and_final_reads_follow_the_members() {
+    let more = "cluster.spares = 1
+        cluster.action = [
+            { name = 'grow', change = 'add', run = ['echo', '{name}', 'joins', '{others}'] },
+            { name = 'shrink', change = 'remove', on = 'n2' },
+            { name = 'renew', change = 'replace', on = 'n3' }]
+        action = [{ name = 'grow', at = '1s' }, { name = 'shrink', at = '2s' }, { name = 'renew', at = '2500ms' }]
+        fault = [{ kind = 'kill-for-good', target = 'n1', at = '3s' }]";
+    let run =
+        Case { more, nodes: 4, duration: "4s", ..SOUND }.expect("PASS-smoke", "faults proven: 1");
+    let spans = [0..9, 11..19, 21..29, 31..39, 40..99].map(|tenths| called(&run, tenths));
+    assert_eq!(spans, ["n1 n2 n3", "n1 n2 n3 n4", "n1 n3 n4", "n3 n4", "n3 n4"]);
+    let mut starts = run.timeline();
+    starts.retain(|line| line.ends_with(" started") && !line.contains("action"));
+    assert_eq!(starts, ["1.0 n4 started", "2.5 n3 started"]);
+    let log = std::fs::read_to_string(run.session.folder.run("S1", 1).log("action-1-n4")).unwrap();
+    assert!(log.contains("n4 joins 127.0.0.1,127.0.0.2,127.0.0.3"), "{log}");
+}
+
+#[test]
+fn an_action_that_fails_is_shown_with_its_output_and_only_a_fault_excuses_it() {
+    let action = "cluster.action = [{ name = 'backup', on = 'n2', run = ['false', 'no room on {leader.name}'] }]
+        action = [{ name = 'backup', at = '1s' }]";
+    Case { more: action, ..THREE }.expect("INCONCLUSIVE-env", "| no room on n1");
+    let more = &format!(
+        "{action}\nfault = [{{ kind = 'pause', target = 'same', during = 'backup', for = '1s' }}]"
+    );
+    let run = Case { more, ..THREE }.expect("PASS-smoke", "faults proven: 1");
+    assert_eq!(run.timeline()[0], "1.0 fault 1 armed: pause n2");
+    assert_eq!(run.scenario["runs"][0]["actions"][0]["is_excused"], true);
+}
+
+#[test]
+fn random_faults_overlap_on_no_more_than_a_minority_and_have_lengths_of_their_range() {
+    let more = "workload.rate = 20\n[scenario.random]\ngap = ['200ms', '1s']\noverlap = true
+        fault = [{ kind = 'pause', target = 'random', for = ['1s', '3s'] }, { kind = 'kill', target = 'random', for = '2s' }]";
+    let run =
+        Case { more, nodes: 5, duration: "40s", ..SOUND }.expect("PASS-smoke", "faults proven");
+    let (mut active, mut most, mut lengths) =
+        (std::collections::BTreeMap::new(), 0, BTreeSet::new());
+    for event in &run.facts().events {
+        match &event.fact {
+            Fact::FaultArmed { fault, targets, .. } => {
+                assert!(active.values().all(|(_, taken)| taken != targets));
+                active.insert(*fault, (event.at, targets.clone()));
+            }
+            Fact::FaultHealed { fault, .. } => {
+                _ = lengths
+                    .insert((event.at - active.remove(fault).unwrap().0) / (100 * MILLISECOND))
+            }
+            _ => {}
+        }
+        most = most.max(active.len());
+    }
+    assert!(
+        most == 2 && lengths.len() > 4 && lengths.iter().all(|it| (10..=30).contains(it)),
+        "{most} {lengths:?}"
+    );
+}
+
+#[test]
+fn a_chosen_node_is_made_the_leader_or_the_fault_is_not_proven() {
+    let more = "fault = [{ kind = 'elect', target = 'n3', at = '500ms', for = '2s' }]";
+    let run = Case { more, ..THREE }.expect("PASS-smoke", "faults proven: 1");
+    assert_eq!(
+        Vec::from_iter(run.facts().leaders().map(|(_, node, _)| node.to_string())),
+        ["n1", "n3"]
+    );
+    Case { more, flaw: Flaw::Missing, ..THREE }.expect("INCONCLUSIVE-fault-not-proven", "");
+}
+
+#[test]
+fn a_member_whose_own_state_differs_for_good_fails_though_every_read_is_right() {
+    let run =
+        Case { flaw: Flaw::Hollow, ..THREE }.expect("FAIL-reproducible", "divergent-replicas");
+    assert!(run.scenario.to_string().contains("by the nodes' own states"), "{}", run.scenario);
+}
