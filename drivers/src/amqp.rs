@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use crate::{
     BuiltIn, CallError, Client, Driver, Endpoint, Request,
+    access::dial,
     background::{Connected, Tasks},
     stored_value,
 };
@@ -71,6 +72,8 @@ impl NodeClient {
             }),
             cert_chain: Some(tls.ca.text),
         });
+        // The library's thread panics if its runtime ends while it still dials.
+        dial(self.endpoint.at(*port), self.endpoint.timeout).map_err(CallError::definite)?;
         let connect = async {
             let (runtime, tls) = (lapin::runtime::default_runtime()?, tls.unwrap_or_default());
             let connection = Connection::connect_uri_with_config(

@@ -157,7 +157,7 @@ pub struct Endpoint {
     pub name: String,
     /// Where the node listens.
     pub ip: IpAddr,
-    /// How many nodes serve clients at first.
+    /// How many members serve clients, when the client is made.
     pub nodes: usize,
     /// Every node, also those that serve no clients and those that may join later.
     pub cluster: Arc<[Peer]>,
@@ -206,11 +206,14 @@ impl Endpoint {
     }
 
     /// The address that a node has given for another, if that is one of the cluster's.
-    fn member_at(&self, named: &str) -> Result<SocketAddr, CallError> {
+    fn member_at(&self, named: &str, wanted_port: u16) -> Result<SocketAddr, CallError> {
         let found = named.rsplit_once(':').and_then(|(host, port)| {
             let mut addresses =
                 (host.trim_matches(['[', ']']), port.parse().ok()?).to_socket_addrs().ok()?;
-            addresses.find(|address| self.cluster.iter().any(|peer| peer.ip == address.ip()))
+            addresses.find(|address| {
+                address.port() == wanted_port
+                    && self.cluster.iter().any(|peer| peer.ip == address.ip())
+            })
         });
         found.ok_or_else(|| {
             CallError::definite(format!(

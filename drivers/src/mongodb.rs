@@ -99,6 +99,7 @@ impl Driver for BuiltIn<Options> {
             endpoint: endpoint.clone(),
             own: None,
             primary: None,
+            abandoned: None,
         })
     }
 
@@ -129,6 +130,8 @@ struct NodeClient {
     endpoint: Endpoint,
     own: Option<Link>,
     primary: Option<Link>,
+    /// The session of a transaction whose link was given up. It would hold its locks for a minute.
+    abandoned: Option<Document>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -160,9 +163,10 @@ impl NodeClient {
             (Some(self.driver.options.retries), Some(self.driver.options.retries));
         // The library's own error says why it found no server.
         options.server_selection_timeout = Some(timeout.mul_f32(0.9));
+        let user = login.user_or("admin").to_owned();
         options.credential = login
-            .user
-            .map(|user| Credential::builder().username(user).password(login.password).build());
+            .password
+            .map(|password| Credential::builder().username(user).password(password).build());
         options.tls = login.tls.map(|tls| {
             let identity = tls.identity.map(|it| it.path);
             TlsOptions::builder()
@@ -197,7 +201,7 @@ impl NodeClient {
                 let address = match (hello.get_bool("isWritablePrimary"), hello.get_str("primary"))
                 {
                     (Ok(true), _) => own,
-                    (_, Ok(named)) => self.endpoint.member_at(named)?,
+                    (_, Ok(named)) => self.endpoint.member_at(named, own.port())?,
                     _ => return Err(CallError::definite("its node knows of no primary")),
                 };
                 self.connect(address)?
@@ -215,14 +219,23 @@ impl NodeClient {
             },
             transaction: None,
         };
+        if let Some(id) = self.abandoned.clone().filter(|_| to == To::Primary) {
+            let kill = link.client.library.database("admin");
+            // Any answer will do, since a new primary has no such transaction.
+            let killed = link
+                .wait(deadline, async { kill.run_command(doc! { "killSessions": [id] }).await });
+            self.abandoned = killed.map(|_| None).map_err(CallError::before_the_write)?;
+        }
         let result = work(&mut steps);
-        drop(steps);
+        let session = steps.transaction.take().map(|session| session.id().clone());
         let is_conflict = |error: &CallError| {
             error.is_definite()
                 && ABORTS.iter().any(|code| error.message.starts_with(&format!("{code} ")))
         };
         if result.as_ref().err().is_none_or(is_conflict) {
             *(if to == To::Own { &mut self.own } else { &mut self.primary }) = Some(link);
+        } else if session.is_some() {
+            self.abandoned = session;
         }
         result
     }

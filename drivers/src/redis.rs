@@ -4,6 +4,7 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use landfall_checker::Model;
+use landfall_protocol::secrets::HIDDEN;
 use redis::{
     ClientTlsConfig, Cmd, Connection, ConnectionAddr, FromRedisValue, IntoConnectionInfo,
     RedisConnectionInfo, RedisResult, TlsCertificates, cmd,
@@ -132,7 +133,11 @@ impl NodeClient {
             connection.set_read_timeout(Some(timeout))?;
             connection.set_write_timeout(Some(timeout)).map(|()| connection)
         };
-        connect().map_err(CallError::definite)
+        // A server that does not know AUTH repeats its arguments.
+        let hide = |text: String| {
+            login.password.iter().fold(text, |text, secret| text.replace(secret, HIDDEN))
+        };
+        connect().map_err(|error| CallError::definite(hide(error.to_string())))
     }
 
     /// A refusal's message is the server's line.
@@ -177,7 +182,7 @@ impl NodeClient {
                     error.message
                 )));
             }
-            address = self.endpoint.member_at(named)?;
+            address = self.endpoint.member_at(named, address.port())?;
             if code == "ASK" {
                 self.ask::<()>(address, &cmd("ASKING")).map_err(CallError::before_the_write)?;
             }

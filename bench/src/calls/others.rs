@@ -23,6 +23,7 @@ const SPIN: Duration = Duration::from_millis(200);
 const BATCH: u32 = 100;
 const SYNCS: &str = "fsync,fdatasync,sync_file_range,syncfs,msync";
 
+#[expect(clippy::large_enum_variant, reason = "a benchmark has a few")]
 enum Subject {
     Bare,
     Strace,

@@ -18,15 +18,30 @@ pub struct JudgedAction {
     pub ended_at: Option<Nanos>,
     /// With the end of what its command printed.
     pub failure: Option<String>,
-    /// It failed while a fault was in force, as a sound system may have it do.
+    /// It failed while a fault was in force, as a sound system may have it do, and is known to work.
     pub is_excused: bool,
+    #[serde(skip)]
+    met_a_fault: bool,
+    #[serde(skip)]
+    changes_members: bool,
 }
 
 impl JudgedAction {
     /// Why the run is not the one that was planned.
     pub fn shortfall(&self) -> Option<String> {
         let failure = self.failure.as_ref().filter(|_| !self.is_excused)?;
-        Some(format!("the action {} failed: {failure}", self.name))
+        let advice = match self.met_a_fault && !self.changes_members {
+            true => {
+                " (a fault would excuse that, if it were also scheduled at a time when it succeeds)"
+            }
+            false => "",
+        };
+        Some(format!("the action {} failed{advice}: {failure}", self.name))
+    }
+
+    /// The members are then others than the plan means, and may be too few to serve.
+    pub fn spoils_members(&self) -> bool {
+        self.changes_members && self.failure.is_some()
     }
 }
 
@@ -51,10 +66,22 @@ pub fn judge(scenario: &Scenario, facts: &Facts, faults: &[JudgedFault]) -> Vec<
             nodes: nodes.unwrap_or_default(),
             started_at,
             ended_at,
-            // The rest of the scenario would be about other members than it means.
-            is_excused: failure.is_some() && met_a_fault && planned.action.change.is_none(),
+            // A trigger that fired inside it shows that it had got under way.
+            is_excused: faults
+                .iter()
+                .any(|it| it.planned.during == Some(number) && it.trigger.is_some() && it.proven),
             failure,
+            met_a_fault,
+            changes_members: planned.action.change.is_some(),
         }
     });
-    judged.collect()
+    let mut judged = Vec::from_iter(judged);
+    let succeeded = judged.iter().filter(|it| it.ended_at.is_some() && it.failure.is_none());
+    let working = Vec::from_iter(succeeded.map(|it| it.name.clone()));
+    for action in &mut judged {
+        action.is_excused |= working.contains(&action.name);
+        action.is_excused &=
+            action.failure.is_some() && action.met_a_fault && !action.changes_members;
+    }
+    judged
 }

@@ -236,7 +236,10 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         })
     });
     let (mut checks, mut check_errors) = (Vec::new(), Vec::new());
-    for result in of_checkers.chain(judge_oracles(&scenario.oracles, view)) {
+    let actions = actions::judge(&scenario, &facts, &faults);
+    let is_as_planned = !actions.iter().any(JudgedAction::spoils_members);
+    let of_oracles = is_as_planned.then(|| judge_oracles(&scenario.oracles, view));
+    for result in of_checkers.chain(of_oracles.into_iter().flatten()) {
         result.map_or_else(|error| check_errors.push(error), |check| checks.push(check));
     }
     checks.extend(crash_states::judge(&scenario, &facts));
@@ -272,7 +275,7 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
         impossible_answer: impossible_answer(&checks, &faults),
         agreed: matches!(view.ending(), Ending::Agreed(_)),
         events: Vec::new(),
-        actions: actions::judge(&scenario, &facts, &faults),
+        actions,
         faults,
         checks,
         check_errors,

@@ -123,7 +123,21 @@ fn missed_overlaps(own: &JudgedFault, faults: &[JudgedFault]) -> Vec<String> {
     missed.map(doubt).collect()
 }
 
-/// A fault that was aimed inside an action has to begin before that ends, and a trigger to fire in it.
+/// A node that joins during a partition, and is on no side of it, reaches every side.
+fn joined_uncut(judged: &JudgedFault, facts: &Facts) -> Option<String> {
+    let window = judged.window.as_ref().filter(|_| !judged.links.is_empty())?;
+    let is_placed =
+        |node: &NodeId| judged.links.iter().any(|link| link.from == *node || link.to == *node);
+    let node = facts.events.iter().find_map(|event| match &event.fact {
+        Fact::NodeStarted { node, .. } if window.contains(&event.at) && !is_placed(node) => {
+            (!facts.is_member(node, event.at..=event.at)).then_some(node)
+        }
+        _ => None,
+    })?;
+    Some(format!("{node} joined meanwhile, and none of its links was cut"))
+}
+
+/// A fault that was aimed inside an action has to be in force while that runs, and a trigger to fire in it.
 fn missed_action(judged: &JudgedFault, facts: &Facts) -> Option<String> {
     let (action, window) = (judged.planned.during?, judged.window.as_ref()?);
     let Some(span) = facts.action_span(action) else {
@@ -133,7 +147,7 @@ fn missed_action(judged: &JudgedFault, facts: &Facts) -> Option<String> {
         Some(trigger) => span.contains(&trigger.at),
         None => window.start() <= span.end() && span.start() <= window.end(),
     };
-    (!is_inside).then(|| "it did not begin while its action ran".into())
+    (!is_inside).then(|| "it was not in force while its action ran".into())
 }
 
 fn caught_call(node: &NodeId, parts: &[Part]) -> String {
@@ -224,7 +238,9 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
     let members = &Vec::from_iter(facts.nodes().iter().map(Member::from));
     let intent = Intent { members, must_hit: needs_hits, at_either_end, links: &judged.links };
     judged.doubts.extend(intent.doubts(&evidence, &judged.parts));
-    judged.doubts.extend(missed_action(&judged, facts));
+    judged
+        .doubts
+        .extend(missed_action(&judged, facts).into_iter().chain(joined_uncut(&judged, facts)));
     if planned.kind.elects {
         let leader = facts.leaders().take_while(|(at, ..)| *at <= healed_at).last();
         let lost = judged.targets.iter().find(|node| leader.is_none_or(|(_, it, _)| it != *node));

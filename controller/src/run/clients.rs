@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::{ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN, NodeId},
     runtime::Done,
-    workloads::{ClientState, Generator, Rate, WorkloadOptions, is_of_kind},
+    workloads::{ClientState, Generator, Rate, WorkloadOptions, is_of_kind, is_success},
 };
 
 /// A slow client still notices the end of the run this soon.
@@ -116,7 +116,10 @@ impl<'a> Clients<'a> {
             let request = self.generator.next(&mut state);
             let is_late = self.recorder.now() >= self.counted_from.load(Relaxed);
             let result = client.call(&request);
-            if result.as_ref().is_ok_and(|output| *output != false) {
+            if result
+                .as_ref()
+                .is_ok_and(|output| is_success(&request.op_type, &request.input, output))
+            {
                 self.count_success(&request, is_late);
             }
             // A node that refuses at once is not to be asked as fast as a processor can.

@@ -49,6 +49,9 @@ pub struct LiveCluster<'a> {
     pub launches: Mutex<BTreeMap<NodeId, Launch>>,
     /// Who the controller's own commands run as.
     pub user: Option<Account>,
+    pub has_volumes: bool,
+    /// The nodes that actions have taken to add or replace. Each says whether it has been started.
+    pub changing: Mutex<BTreeMap<NodeId, bool>>,
     members: RwLock<BTreeSet<NodeId>>,
     status: Mutex<StatusClients>,
 }
@@ -116,13 +119,16 @@ impl<'a> LiveCluster<'a> {
             endpoints,
             launches,
             user,
+            has_volumes: run.scenario.volume.is_some(),
+            changing: Mutex::default(),
             members: RwLock::new(members.into_iter().collect()),
             status,
         })
     }
 
     pub fn client(&self, node: &NodeId) -> Box<dyn Client> {
-        self.endpoints[node].client_of(&*self.driver)
+        Endpoint { nodes: self.serving().len().max(1), ..self.endpoints[node].clone() }
+            .client_of(&*self.driver)
     }
 
     /// The members that clients talk to.
@@ -320,7 +326,14 @@ impl ClusterView for LiveCluster<'_> {
     }
 
     fn stopped(&self) -> Vec<NodeId> {
-        self.recorder.exited().into_keys().filter(|node| self.is_member(node)).collect()
+        let should_run =
+            |node: &NodeId| self.is_member(node) || self.changing.lock().get(node) == Some(&true);
+        self.recorder.exited().into_keys().filter(should_run).collect()
+    }
+
+    fn joining(&self) -> Vec<NodeId> {
+        let taken = Vec::from_iter(self.changing.lock().keys().cloned());
+        taken.into_iter().filter(|node| !self.is_member(node)).collect()
     }
 
     fn last_launch(&self, node: &NodeId) -> Option<Launch> {
@@ -337,7 +350,7 @@ impl ClusterView for LiveCluster<'_> {
         };
         let program = found.with_context(|| format!("{} lacks {name:?}", agent.host))?;
         let environment = [("PATH".into(), search_path)].into();
-        Ok(Launch { program, environment, ..Launch::default() })
+        Ok(Launch { program, environment, user: self.user_of(node)?, ..Launch::default() })
     }
 }
 

@@ -177,7 +177,7 @@ impl<'a> CrashLab<'a> {
     pub fn save(&self, crash: &ClusterCrash, number: usize) -> Result<()> {
         self.load(crash)?;
         let files = &self.cluster.recorder.files;
-        for node in &self.cluster.plan.nodes {
+        for node in &self.cluster.plan.first_members() {
             let (mut archive, mut length) =
                 (files.access.replace(&files.crash_state(number, node))?, 0);
             loop {
@@ -219,7 +219,7 @@ impl<'a> CrashLab<'a> {
         if trouble.is_none() {
             self.slowest = self.slowest.max(took);
         }
-        let (mut stopped, nodes) = (recorder.exited(), &self.cluster.plan.nodes);
+        let (mut stopped, nodes) = (recorder.exited(), self.cluster.plan.first_members());
         // This also lets their last lines arrive.
         self.halt()?;
         self.require_whole()?;
@@ -331,7 +331,8 @@ impl<'a> CrashLab<'a> {
     ) -> Result<Vec<(&'a NodeId, CrashReply)>> {
         let fleet = self.cluster.fleet;
         let requests = fleet.hosts().iter().map(|host| {
-            (host, Vec::from_iter(host.nodes.iter().map(|node| (node, request(node)))))
+            let members = host.nodes.iter().filter(|node| self.cluster.is_member(node));
+            (host, Vec::from_iter(members.map(|node| (node, request(node)))))
         });
         let replies = side_by_side(fleet.clock, requests, |(host, requests)| {
             let ask = |(node, request): (&'a NodeId, _)| {

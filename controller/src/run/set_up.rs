@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use landfall_protocol::{Account, Command, CommandFolder, Fault, Launch};
 
-use super::cluster::{LiveCluster, POLL_INTERVAL, output_of};
+use super::{
+    cluster::{LiveCluster, POLL_INTERVAL, output_of},
+    volumes::sync_volume,
+};
 use crate::{
     agents::Prepared,
     base::NodeId,
@@ -23,6 +26,8 @@ pub struct NodeCommand<'a> {
     pub node: &'a NodeId,
     /// Those that its `{peers}` lists.
     pub members: &'a [NodeId],
+    /// For `{leader}`, if it is not to be looked for now.
+    pub leader: Option<&'a NodeId>,
     pub folder: CommandFolder,
     pub log: String,
     pub timeout: Duration,
@@ -49,7 +54,8 @@ impl LiveCluster<'_> {
             .iter()
             .map(|(path, text)| (path.clone(), self.plan.fill(text, around, node)));
         let is_used = self.launches.lock().contains_key(node);
-        if is_used || user.is_some() || files.len() > 0 {
+        let needs_the_agent = is_used || user.is_some() || files.len() > 0;
+        if needs_the_agent {
             let done = self
                 .fleet
                 .host_of(node)
@@ -61,11 +67,18 @@ impl LiveCluster<'_> {
             words: &role.setup,
             node,
             members,
+            leader: None,
             folder: CommandFolder::Data,
             log,
             timeout,
         };
-        self.execute(command).with_context(|| format!("the `setup` of {node} failed"))
+        self.execute(command).with_context(|| format!("the `setup` of {node} failed"))?;
+        // It is done once, so no power loss may undo it.
+        if self.has_volumes && (needs_the_agent || !role.setup.is_empty()) {
+            sync_volume(self, node)
+        } else {
+            Ok(())
+        }
     }
 
     /// Starts every member, unless they run already.
@@ -84,7 +97,7 @@ impl LiveCluster<'_> {
         first_arguments: &[String],
     ) -> Result<()> {
         let start = &self.plan.role_of(node).start;
-        let mut launch = self.launch(&[start, first_arguments].concat(), node, members)?;
+        let mut launch = self.launch(&[start, first_arguments].concat(), node, members, None)?;
         let first_arguments = launch.arguments.split_off(start.len() - 1);
         self.launches.lock().insert(node.clone(), launch.clone());
         let launch = Some(Launch { first_arguments, ..launch });
@@ -101,9 +114,8 @@ impl LiveCluster<'_> {
             if !has_clients {
                 deadline = deadline.min(self.fleet.after(TIME_TO_LISTEN));
             }
-            while !self.fleet.host_of(node).ask(|agent| agent.listens(node))?
-                && !(has_clients && self.ready(node).is_ok())
-            {
+            let answers = || has_clients && self.ready(node).is_ok();
+            while !self.fleet.host_of(node).ask(|agent| agent.listens(node))? && !answers() {
                 self.require_no_exit(outwaits_exits)?;
                 if self.fleet.now() >= deadline {
                     ensure!(
@@ -118,19 +130,26 @@ impl LiveCluster<'_> {
             }
         }
         let (node, folder, log) = (&init.on, CommandFolder::Scratch, "init".into());
-        let done =
-            self.execute(NodeCommand { words: &init.run, node, members, folder, log, timeout });
+        let done = self.execute(NodeCommand {
+            words: &init.run,
+            node,
+            members,
+            leader: None,
+            folder,
+            log,
+            timeout,
+        });
         // A node that has ended is the likelier cause.
         self.require_no_exit(outwaits_exits).and(done.context("the cluster's `init` failed"))
     }
 
     /// Runs it on its node's host and in its network, as its user. An error quotes its output.
     pub fn execute(&self, command: NodeCommand) -> Result<()> {
-        let NodeCommand { words, node, members, folder, log, timeout } = command;
+        let NodeCommand { words, node, members, leader, folder, log, timeout } = command;
         if words.is_empty() {
             return Ok(());
         }
-        let launch = self.launch(words, node, members)?;
+        let launch = self.launch(words, node, members, leader)?;
         let fault = Fault::Command(Command { launch, on_node: true, log: log.clone(), folder });
         let prepared = Prepared::new(self.fleet, vec![Effect::on(node, fault)])?;
         prepared.arm(self.fleet.after(timeout))?;
@@ -142,8 +161,17 @@ impl LiveCluster<'_> {
     }
 
     /// Nothing but the plan's variables is inherited: a stray ETCD_* or proxy would change the test.
-    fn launch(&self, words: &[String], node: &NodeId, members: &[NodeId]) -> Result<Launch> {
-        let leader = words.iter().any(|word| needs_leader(word)).then(|| self.await_leader());
+    fn launch(
+        &self,
+        words: &[String],
+        node: &NodeId,
+        members: &[NodeId],
+        leader: Option<&NodeId>,
+    ) -> Result<Launch> {
+        let leader = words
+            .iter()
+            .any(|word| needs_leader(word))
+            .then(|| leader.cloned().or_else(|| self.await_leader()));
         let leader = leader.map(|found| found.context("there is no leader")).transpose()?;
         let around = Surroundings {
             leader: leader.as_ref(),
@@ -153,15 +181,11 @@ impl LiveCluster<'_> {
         let mut launch = self.launch_of(&words[0], node)?;
         let variables = self.plan.role_of(node).environment.iter();
         launch.environment.extend(variables.map(|(name, value)| (name.clone(), fill(value))));
-        Ok(Launch {
-            arguments: words[1..].iter().map(fill).collect(),
-            user: self.user_of(node)?,
-            ..launch
-        })
+        Ok(Launch { arguments: words[1..].iter().map(fill).collect(), ..launch })
     }
 
     /// `None` for root.
-    fn user_of(&self, node: &NodeId) -> Result<Option<String>> {
+    pub fn user_of(&self, node: &NodeId) -> Result<Option<String>> {
         let (agent, named) = (self.fleet.host_of(node), self.plan.role_of(node).user.clone());
         let user = match named {
             None if agent.host.is_remote() => agent.ask(|agent| agent.describe())?.invoker,

@@ -208,7 +208,7 @@ impl SingleRun<'_> {
         if self.scenario.explores() && !has_failed {
             (callbacks.explore)(self, &mut CrashLab::new(cluster, &clients, self.scenario))?;
             has_failed = falls_short()?;
-            if may_be_kept && cluster.stopped().len() == plan.nodes.len() {
+            if may_be_kept && cluster.stopped().len() == cluster.members().len() {
                 cluster.start(false)?;
             }
         }
@@ -287,7 +287,8 @@ impl SingleRun<'_> {
                 let deadline = fleet.after(scenario.recover_within);
                 let will_run = || scenario.restart_after.is_some() || cluster.stopped().is_empty();
                 let can_recover = || will_run() && !recorder.driver_broke();
-                while !(scenario.faults.is_empty() && scenario.actions.is_empty())
+                let was_disturbed = !(scenario.faults.is_empty() && scenario.actions.is_empty());
+                while was_disturbed
                     && !clients.have_succeeded_enough()
                     && (can_recover() || fleet.now() < end + nanos(AFTER_LAST_HEAL))
                     && fleet.now() < deadline

@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::generator::{ClientState, Generator};
 use crate::base::Category;
 
+const WATCH: &str = "watch";
+
 pub type Answer = Result<Value, CallError>;
 
 pub trait Workload: Sync {
@@ -170,9 +172,15 @@ pub fn has_kind(operation: Row, kind: &str) -> bool {
     }
 }
 
-/// Whether an operation is a success of this kind. A cas that did not swap is none.
+/// Whether an operation is a success of this kind.
 pub fn is_success_of(operation: Row, kind: &str) -> bool {
-    operation.succeeded() && !operation.is_refusal() && has_kind(operation, kind)
+    let is_idle = || kind == WATCH && !is_success(kind, &operation.input(), &operation.output());
+    operation.succeeded() && !operation.is_refusal() && has_kind(operation, kind) && !is_idle()
+}
+
+/// The same for an answer. A cas that did not swap is none, nor is a watch unless an open stream gave it events.
+pub fn is_success(op_type: &str, input: &Value, output: &Value) -> bool {
+    *output != false && (op_type != WATCH || (!input.is_null() && !is_blank(output)))
 }
 
 /// Whether a read found nothing.

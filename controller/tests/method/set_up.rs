@@ -50,11 +50,13 @@ const PLAN: &str = r#"format = 1
     name = 'toy'
     falsifies = ['C1']
     checkers = ['linearizable']
-    workload = { driver = 'stdio', model = 'register', mix = { read = 1, write = 1 }, options.run = ['sh', '-c', 'echo driver as $(id -u) >&2; exec /usr/bin/python3 -B driver.py'] }
-    oracle = [{ kind = 'final-state', run = ['id', '-u'], equals = '4321' }]
+    workload = { driver = 'stdio', model = 'register', mix = { read = 1, write = 1 }, options.run = ['sh', '-c', 'echo driver as $(id -u) >/dev/stderr; exec /usr/bin/python3 -B driver.py'] }
+    oracle = [{ kind = 'final-state', run = ['sh', '-c', 'id -u >/dev/stdout'], equals = '4321' }]
     budget.smoke.duration = '2s'
     action = [{ name = 'look', at = '200ms' }, { name = 'renew', at = '200ms' }]
-    fault = [{ kind = 'power-loss', target = 'data', at = '1s', for = '100ms' }]"#;
+    fault = [
+        { kind = 'power-loss', target = 'data', at = '1s', for = '100ms' },
+        { kind = 'command', target = 'n1', run = ['id', '-u'], at = '500ms', for = '400ms', witness = { log = '4321', on = 'command' } }]"#;
 
 #[test]
 #[ignore = "needs root"]
@@ -62,7 +64,7 @@ fn all_runs_as_whoever_ran_sudo_and_a_node_is_set_up_once_for_each_disk() {
     let dir = open_folder();
     let mut command = dir.command(PLAN);
     command.arg("--json").env("SUDO_UID", "4321").env("SUDO_GID", "4321");
-    assert_verdict(&Running::start(&mut command).finish(), "PASS-smoke", "faults proven: 1");
+    assert_verdict(&Running::start(&mut command).finish(), "PASS-smoke", "faults proven: 2");
     for (log, wanted) in [
         ("setup-n1", &["n1 is data at 10.77.0.1 as 4321"][..]),
         ("setup-n2", &["n2 is watcher at 10.77.0.2 as 0"; 2]),
@@ -129,4 +131,26 @@ fn a_cluster_is_kept_after_a_failure_or_on_request_until_ctrl_c_or_its_time_is_u
             && ended.json()["scenarios"][0]["verdict"].as_str().unwrap().starts_with("FAIL"),
         "{ended:?}"
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_power_loss_at_the_first_start_keeps_the_set_up_and_a_spare_keeps_no_crash_state_from_being_tried()
+ {
+    let more = "cluster.volume.filesystem = 'ext4'\ncluster.files.marker = 'set up'
+        fault = [{ kind = 'power-loss', target = 'all', at = 'start-up', when = { log = 'serving' }, for = '100ms' }]
+        oracle = [{ kind = 'final-state', run = ['cat', '{data}/marker'], equals = 'set up' }]";
+    Toy { more, ..SOUND }.expect("PASS-smoke", "faults proven: 1");
+    let more = "cluster.spares = 1\ncrash_states.count = 3\nfault = [{ kind = 'power-loss', target = 'all', at = '400ms', for = '100ms' }]";
+    let dir = TestDir::new();
+    assert_verdict(
+        &run(
+            &dir,
+            &Toy { more, ..SOUND }.plan().replace("'none', '{ip}'", "'compacting', '{ip}'"),
+            &[],
+        ),
+        "PASS-smoke",
+        "",
+    );
+    assert!(dir.read("artifacts/S1/run-1/events.jsonl").contains("exploring"));
 }

@@ -118,8 +118,11 @@ impl Gateway {
             }
             error => CallError::unknown(error),
         })?;
-        // etcd 3.3 has the gateway under another name. What was not found has not been done.
-        if response.status() == 404 && self.api == "v3" {
+        // etcd 3.3 has the gateway under another name. A 404 in JSON is the gateway's own answer.
+        if response.status() == 404
+            && response.body().mime_type() != Some("application/json")
+            && self.api == "v3"
+        {
             self.api = "v3beta";
             return self.send(method, body, goes_on);
         }

@@ -13,8 +13,7 @@ const TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS landfall_sets
         (name varbinary(255), element varbinary(255), PRIMARY KEY (name, element))",
 ];
-/// A deadlock, as which Galera also reports a conflict, and Group Replication's rollback.
-const ROLLED_BACK: [u16; 2] = [1213, 3101];
+const DEADLOCK: u16 = 1213;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -63,6 +62,7 @@ struct Session {
     /// Until it has been selected. It may not exist at first.
     database: Option<String>,
     isolation: Option<Isolation>,
+    multi_primary: bool,
 }
 
 impl Session {
@@ -93,6 +93,7 @@ impl Session {
             connection: Some(connection),
             database: Some(driver.options.database.clone()),
             isolation: None,
+            multi_primary: driver.options.multi_primary,
         })
     }
 
@@ -103,6 +104,12 @@ impl Session {
             .ok_or_else(|| CallError::unknown("the connection is gone"))?);
         self.connection.take_if(|_| !matches!(result, Ok(_) | Err(Error::MySqlError(_))));
         result.map_err(|error| classify(&error))
+    }
+
+    fn is_read_only(&mut self) -> Result<bool, CallError> {
+        let setting =
+            self.ask(|connection| connection.query_map("SELECT @@global.read_only", last_column))?;
+        Ok(setting != ["0"] && setting != ["OFF"])
     }
 
     fn select_database(&mut self) -> Result<(), CallError> {
@@ -133,7 +140,13 @@ impl Connection for Session {
     }
 
     fn run(&mut self, statements: &str) -> Result<(), CallError> {
-        self.ask(|connection| connection.query_drop(statements))
+        let result = self.ask(|connection| connection.query_drop(statements));
+        // Galera also calls it a deadlock when it loses its peers after it has sent them the commit.
+        if self.multi_primary {
+            result.map_err(|error| CallError::unknown(error.message))
+        } else {
+            result
+        }
     }
 
     fn query(&mut self, statement: &str, values: &[&str]) -> Result<Rows, CallError> {
@@ -190,12 +203,20 @@ impl Client for NodeClient {
         if self.driver.options.multi_primary {
             return Ok(None);
         }
-        Ok(self.show("SHOW GLOBAL VARIABLES LIKE 'read_only'")?.filter(|it| it == "OFF").map(|_| 0))
+        let is_read_only =
+            self.with_session(Session::is_read_only).map_err(CallError::before_the_write)?;
+        Ok((!is_read_only).then_some(0))
     }
 
     fn call(&mut self, request: &Request) -> Result<Value, CallError> {
         let Self { driver, endpoint, session } = self;
-        let perform = |session: &mut Session| super::perform(session, driver.model, request);
+        let perform = |session: &mut Session| {
+            // A replica takes the writes of a privileged user, which no application is.
+            if !session.multi_primary && !only_reads(request) && session.is_read_only()? {
+                return Err(CallError::definite("the server is read-only"));
+            }
+            super::perform(session, driver.model, request)
+        };
         super::transact(
             session,
             || Session::open(driver, endpoint),
@@ -203,6 +224,11 @@ impl Client for NodeClient {
             perform,
         )
     }
+}
+
+fn only_reads(Request { op_type, input, .. }: &Request) -> bool {
+    op_type == "read"
+        || (op_type == "txn" && input.as_array().into_iter().flatten().all(|step| step[0] == "r"))
 }
 
 fn last_column(row: Row) -> String {
@@ -214,7 +240,7 @@ fn last_column(row: Row) -> String {
 
 fn classify(error: &Error) -> CallError {
     match error {
-        Error::MySqlError(it) if ROLLED_BACK.contains(&it.code) => CallError::definite(it),
+        Error::MySqlError(it) if it.code == DEADLOCK => CallError::definite(it),
         Error::MySqlError(it) => CallError::unknown(it),
         other => CallError::unknown(other),
     }

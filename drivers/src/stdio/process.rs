@@ -3,8 +3,9 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, Stdio},
+    io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write},
+    os::{fd::AsFd, unix::fs::fchown},
+    process::Command,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread::{self, JoinHandle},
     time::Duration,
@@ -39,13 +40,21 @@ impl Process {
             let mut command =
                 Command::new(if has_path { folder.join(&words[0]) } else { (&words[0]).into() });
             command.args(&words[1..]).current_dir(folder);
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            Ok((Supervised::start(command, user.as_ref())?, log.transpose()?))
+            let [(its_input, input), (output, its_output), (errors, its_errors)] =
+                [io::pipe()?, io::pipe()?, io::pipe()?];
+            // Only a pipe's owner can open it again, as /dev/stderr.
+            for pipe in [input.as_fd(), output.as_fd(), errors.as_fd()] {
+                user.iter().try_for_each(|user| fchown(pipe, Some(user.uid), None))?;
+            }
+            command.stdin(its_input).stdout(its_output).stderr(its_errors);
+            Ok((
+                Supervised::start(command, user.as_ref())?,
+                log.transpose()?,
+                (input, output, errors),
+            ))
         };
-        let (mut program, log) = spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let Child { stdin, stdout, stderr, .. } = &mut program.supervisor;
-        let pipes = stdin.take().zip(stdout.take()).zip(stderr.take());
-        let ((input, output), errors) = pipes.expect("all are pipes");
+        let (program, log, (input, output, errors)) =
+            spawn().map_err(|error| format!("cannot be started: {error}"))?;
         let ((requests, to_send), (received, answers)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || relay(input, output, &to_send, &received));
         let errors = Some(thread::spawn(move || keep_errors(errors, log)));
@@ -75,8 +84,8 @@ impl Process {
 }
 
 fn relay(
-    mut input: ChildStdin,
-    output: ChildStdout,
+    mut input: PipeWriter,
+    output: PipeReader,
     requests: &Receiver<String>,
     answers: &mpsc::Sender<String>,
 ) -> io::Result<()> {
@@ -94,7 +103,7 @@ fn relay(
 }
 
 /// Every process of the driver adds to one log, so each keeps its own last lines too.
-fn keep_errors(stderr: ChildStderr, mut log: Option<File>) -> VecDeque<String> {
+fn keep_errors(stderr: PipeReader, mut log: Option<File>) -> VecDeque<String> {
     let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
     while let Ok(1..) = (&mut stderr).take(LONGEST_LINE).read_until(b'\n', &mut line) {
         log.iter_mut().for_each(|log| _ = log.write_all(&line));

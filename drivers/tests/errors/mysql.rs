@@ -47,6 +47,8 @@ fn a_failure_before_the_commit_is_definite_and_leaves_nothing_and_each_model_is_
     crate::assert_serves_registers_and_transactions(&server);
     sql(&server, "SET GLOBAL read_only = ON");
     assert_eq!(client.leads_in_term(), Ok(None));
+    assert_fails(client.call(&request("add", "lost-key", json!(2))), Fate::Definite, "read-only");
+    assert_eq!(client.call(&request("read", "lost-key", Value::Null)), Ok(json!([1])));
 }
 
 #[test]

@@ -70,7 +70,8 @@ pub(super) fn choose(model: Model, level: Option<Consistency>) -> Result<Rule, E
             watch::judge,
             "A watcher may lag or stall, so a missing event shows only once a later one has come.",
         ),
-        (Model::Log | Model::Watch, Some(NoLostAck)) => (log::no_lost_ack, FINAL_ONLY),
+        (Model::Watch, Some(NoLostAck)) => (watch::no_lost_ack, FINAL_ONLY),
+        (Model::Log, Some(NoLostAck)) => (log::no_lost_ack, FINAL_ONLY),
         (Model::Log, Some(ExactlyOnce)) => {
             (log::exactly_once, "Order is not checked, nor offsets that nobody read.")
         }

@@ -38,3 +38,9 @@ pub(super) fn judge(context: &mut Context, calls: &[Call]) -> Result<(), Limit> 
     context.report(calls, Claim::Misplaced { watch, offset, write });
     Ok(())
 }
+
+/// A watch that counts its events ends wherever its stream has got to. Only one from null is whole.
+pub(super) fn no_lost_ack(context: &mut Context, calls: &[Call]) -> Result<(), Limit> {
+    let whole = calls.iter().filter(|call| call.is_change() || call.number.is_none());
+    log::no_lost_ack(context, &Vec::from_iter(whole.copied()))
+}

@@ -39,6 +39,7 @@ fn a_watcher_is_told_of_each_write_once_and_in_order() {
     expect("watch", "write 7 ?; write 8 ?; watch 0 -> [7]; watch 0 -> [8]", "divergent-order");
     expect("watch", "write 7 -> 0; write 7 -> 1; watch 0 -> [7,7]", "valid");
     expect("watch no-lost-ack", "write 7 -> 0; write 8 -> 1; watch -> [7]", "lost-write");
+    expect("watch no-lost-ack", "write 7 -> 0; watch 0 -> []", "unknown");
 }
 
 #[test]

@@ -63,6 +63,7 @@ pub struct When {
     within: Duration,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a command has one")]
 enum Source {
     Calls(Option<Target>, Condition),
     Log(PathBuf, String),

@@ -322,7 +322,7 @@ fn lay_out(
         placement.pick(&[taken, groups[2].clone()])?.remove(1)
     };
     let provisioned = placement.cluster.provisioned();
-    let mut members = if peers.every_node { placement.cluster.members() } else { named };
+    let mut members = if peers.every_node { placement.cluster.plan().nodes.clone() } else { named };
     members.retain(|node| !spared.contains(node));
     let of_spared =
         spared.iter().flat_map(|node| &provisioned.node(node).addresses).map(|it| Peer::from(*it));

@@ -132,7 +132,14 @@ impl FaultSpec for (OneWay, Scope) {
                 placement.target.push(Selector::Random);
             }
             let targets = placement.targets()?;
-            Ok(shape.cut(&placement.cluster.members(), &targets, &mut placement.random)?)
+            // A node that is cut off from all others is to stay so, whichever joins meanwhile.
+            let nodes = match shape {
+                Shape::Isolate | Shape::Outbound | Shape::Inbound => {
+                    placement.cluster.plan().nodes.clone()
+                }
+                _ => [placement.cluster.members(), placement.cluster.joining()].concat(),
+            };
+            Ok(shape.cut(&nodes, &targets, &mut placement.random)?)
         }))
     }
 }

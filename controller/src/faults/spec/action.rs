@@ -137,7 +137,12 @@ pub trait ClusterView {
         self.plan().first_members()
     }
 
-    /// The members whose program is not running.
+    /// The nodes that an action is adding or replacing. They are targets only by name.
+    fn joining(&self) -> Vec<NodeId> {
+        Vec::new()
+    }
+
+    /// The nodes whose program should be running, and is not.
     fn stopped(&self) -> Vec<NodeId>;
 
     /// What a node was last started with.
@@ -156,16 +161,16 @@ pub trait ClusterView {
         let needs_leader =
             selectors.iter().any(|one| matches!(one, Selector::Leader | Selector::Follower));
         let leader = needs_leader.then(|| self.await_leader()).flatten();
-        let (plan, nodes) = (self.plan(), self.members());
+        let (plan, mut nodes) = (self.plan(), self.members());
+        let serving = plan.serving(&nodes);
+        nodes.extend(
+            self.joining()
+                .into_iter()
+                .filter(|node| selectors.contains(&Selector::Named(node.clone()))),
+        );
         let roles =
             nodes.iter().map(|node| (node.clone(), plan.role_of(node).name.clone())).collect();
-        ClusterState {
-            serving: plan.serving(&nodes),
-            nodes,
-            roles,
-            leader,
-            stopped: self.stopped(),
-        }
+        ClusterState { serving, nodes, roles, leader, stopped: self.stopped() }
     }
 }
 

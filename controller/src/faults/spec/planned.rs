@@ -58,6 +58,10 @@ impl Fault {
     ) -> Result<Layout> {
         let mut target = self.target.clone();
         if let Some(at) = target.iter().position(|one| *one == Selector::Same) {
+            anyhow::ensure!(
+                !followed.is_empty(),
+                "what it follows has no node for the target \"same\""
+            );
             target.splice(at..=at, followed.iter().cloned().map(Selector::Named));
         }
         let random = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ !(number as u64));
@@ -270,10 +274,10 @@ fn lengths(given: Option<OneOrMore<Time>>, timing: Timing) -> Result<[Duration; 
 /// Gives the fault the time of an action, and returns that action's number.
 fn place_in(name: &str, at: &mut Option<At>, timing: Timing) -> Result<usize, Refusal> {
     let actions = if let Timing::Planned { actions, .. } = timing { actions } else { &[] };
-    let found = Vec::from_iter(actions.iter().zip(1..).filter(|((own, _), _)| own == name));
-    let [((_, time), number)] = found[..] else {
-        let cause = format!("{} actions named {name:?} are scheduled for this fault", found.len());
-        let help = "give the fault's scenario one [[scenario.action]] of that name";
+    let found = actions.iter().zip(1..).filter(|((own, _), _)| own == name).last();
+    let Some(((_, time), number)) = found else {
+        let cause = format!("no action named {name:?} is scheduled for this fault");
+        let help = "give the fault's scenario a [[scenario.action]] of that name";
         return Err(Refusal::bad_request(cause, help).about("during"));
     };
     let is_alone = at.replace(At(Moment::Timed, *time)).is_none();

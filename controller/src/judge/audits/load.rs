@@ -11,6 +11,7 @@ use crate::{
         ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN,
         text::{joined, list},
     },
+    facts::Fact,
     faults::{Availability, Moment, Window},
     oracles::{RunView, span_of, windows},
     proof::JudgedFault,
@@ -42,6 +43,16 @@ pub fn audit(view: RunView) -> Answer {
         let after = heal..Nanos::MAX;
         answers.push(successes(view, "after the last heal", &[after], ENOUGH_IN_A_PERIOD));
         answers.push(attempts(view));
+    }
+    let ended =
+        view.facts.events.iter().rfind(|event| matches!(event.fact, Fact::ActionEnded { .. }));
+    if let Some(last) = ended {
+        answers.push(successes(
+            view,
+            "after the last action",
+            from_ref(&(last.at..Nanos::MAX)),
+            ENOUGH_IN_A_PERIOD,
+        ));
     }
     answers.extend(rate(view));
     answers.extend(view.workload.spec.audit_load(&view.facts.calls.history));

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use landfall_protocol::Nanos;
 
 use crate::{
-    facts::Facts,
+    facts::{Fact, Facts},
     faults::Exits,
     plan::Scenario,
     proof::{JudgedFault, judge_faults},
@@ -21,13 +21,12 @@ pub struct Scope {
 /// An error says why there are none. `scenario` is as it was run.
 pub fn scope(scenario: &Scenario, facts: &Facts) -> Result<Scope, &'static str> {
     let faults = judge_faults(&scenario.faults, facts);
-    let has_changed = |node| !facts.is_member(node, 0..=Nanos::MAX);
-    if scenario.cluster.nodes.iter().any(has_changed) {
+    if facts.events.iter().any(|it| matches!(it.fact, Fact::Joined { .. } | Fact::Left { .. })) {
         return Err("the cluster's members are not the same throughout");
     }
     // All nodes stop for each state. A system that is to survive the loss of some has not promised that.
     let of_all = |fault: &&JudgedFault| {
-        fault.kind.loses_power && fault.targets.len() == scenario.cluster.nodes.len()
+        fault.kind.loses_power && fault.targets.len() == scenario.cluster.first_members().len()
     };
     if !faults.iter().any(|fault| of_all(&fault)) {
         return Err("no power loss hit every node");

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    os::unix::fs::{MetadataExt, fchown},
     path::Path,
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
@@ -52,16 +53,24 @@ impl Collector<'_> {
         let files = &cluster.recorder.files;
         let (stdout, stderr) = (files.output(&output), files.log(&output));
         let run = || {
+            let outputs = [File::create(&stdout)?, File::create(&stderr)?];
+            // Only their owner can open them again, as /dev/stderr.
+            let give_to = |uid| outputs.iter().try_for_each(|file| fchown(file, uid, None));
+            let owner = outputs[0].metadata()?.uid();
+            give_to(cluster.user.as_ref().map(|user| user.uid))?;
             let mut process = std::process::Command::new(&cluster.program.paths[&command.words[0]]);
             process
                 .args(command.words[1..].iter().map(fill))
                 .current_dir(&cluster.plan.folder)
                 .stdin(Stdio::null())
-                .stdout(File::create(&stdout)?)
-                .stderr(File::create(&stderr)?);
-            let supervised = Supervised::start(process, cluster.user.as_ref())
-                .context("it cannot be started")?;
-            let status = await_exit(supervised, command.timeout, [&stdout, &stderr])?;
+                .stdout(outputs[0].try_clone()?)
+                .stderr(outputs[1].try_clone()?);
+            let supervised =
+                Supervised::start(process, cluster.user.as_ref()).context("it cannot be started");
+            let status =
+                supervised.and_then(|it| await_exit(it, command.timeout, [&stdout, &stderr]));
+            give_to(Some(owner))?;
+            let status = status?;
             status.code().with_context(|| format!("it died of {status}"))
         };
         let ending = run().map_err(|error| format!("{error:#}"));

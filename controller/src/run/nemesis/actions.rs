@@ -50,7 +50,8 @@ impl Nemesis<'_> {
                 name: name.clone(),
                 nodes: nodes.clone(),
             });
-            nodes.iter().try_for_each(|node| self.cluster.act(action, number, node))
+            let is_aimed_at = faults.iter().any(|fault| fault.during == Some(number));
+            nodes.iter().try_for_each(|node| self.cluster.act(action, number, node, is_aimed_at))
         });
         let failure = done.as_ref().err().map(|error| format!("{error:#}"));
         self.recorder.record(Fact::ActionEnded { action: number, name, failure });

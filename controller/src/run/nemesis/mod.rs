@@ -211,7 +211,7 @@ impl<'a> Nemesis<'a> {
     }
 
     fn set_trigger(&self, when: &When, targets: &[NodeId]) -> Result<Trigger<'a>> {
-        let members = self.cluster.members();
+        let members = [self.cluster.members(), self.cluster.joining()].concat();
         let watched = members.iter().filter(|node| match &when.on {
             Place::Target => targets.contains(node),
             Place::Others => !targets.contains(node),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Nemesis;
 use crate::{
     base::NodeId,
-    faults::{Fault, Layout},
+    faults::{ClusterView, Fault, Layout},
 };
 
 /// So many picks by chance are tried before a fault waits for another to end.
@@ -36,15 +36,21 @@ impl Nemesis<'_> {
                     Err(_) if !before.is_empty() => break,
                     Err(error) => return Err(error),
                 };
-                // A cut between all nodes has no targets.
-                let own = if layout.targets.is_empty() {
+                // A cut between all nodes has no targets, and an election holds all others back.
+                let own = if layout.targets.is_empty() || fault.kind.elects {
                     &self.cluster.plan.nodes
                 } else {
                     &layout.targets
                 };
                 let mut under_fault = self.under_fault.lock();
                 let taken = Vec::from_iter(under_fault.values().flatten());
-                let fits = taken.len() + own.len() <= tolerance
+                let absent = self
+                    .cluster
+                    .plan
+                    .first_members()
+                    .len()
+                    .saturating_sub(self.cluster.members().len());
+                let fits = taken.len() + own.len() + absent <= tolerance
                     && own.iter().all(|node| !taken.contains(&node));
                 if fits || taken.is_empty() {
                     under_fault.insert(number, own.clone());

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use crate::{
     base::parse_duration,
-    facts::Draw,
+    facts::{Fact, Stamped},
     judge::Size,
     plan::{
         Plan, Scenario,
@@ -41,18 +41,39 @@ pub enum Step {
 }
 
 impl Case {
-    /// Random faults become planned ones, at the times that were drawn.
-    pub fn of(plan: &Plan, planned: &Scenario, draws: &[Draw], duration: Duration) -> Result<Self> {
+    /// Random faults become planned ones, with the times and lengths that `events` show were drawn.
+    pub fn of(
+        plan: &Plan,
+        planned: &Scenario,
+        events: &[Stamped],
+        duration: Duration,
+    ) -> Result<Self> {
+        let draws = events.iter().find_map(|event| match &event.fact {
+            Fact::Scheduled { draws } => Some(&draws[..]),
+            _ => None,
+        });
         let mut excerpt = Excerpt::of(plan, planned)?;
         let mut faults = tables(excerpt.scenario.remove("fault"));
         let random = excerpt.scenario.remove("random");
         let choices = tables(random.and_then(|it| it.get("fault").cloned()));
-        for Draw { choice, at, lasts } in draws {
-            let mut fault = choices.get(*choice).context("no such random fault")?.clone();
-            set_time(&mut fault, "at", Duration::from_nanos(*at));
-            lasts
-                .iter()
-                .for_each(|lasts| set_time(&mut fault, "for", Duration::from_nanos(*lasts)));
+        for (draw, number) in draws.unwrap_or_default().iter().zip(planned.faults.len() + 1..) {
+            let drawn = planned.random.as_ref().and_then(|random| random.fault(draw));
+            let (mut fault, drawn) =
+                choices.get(draw.choice).cloned().zip(drawn).context("no such random fault")?;
+            set_time(&mut fault, "at", drawn.at);
+            if fault.get("for").is_some_and(Value::is_array) {
+                set_time(&mut fault, "for", drawn.lasts);
+            }
+            // Planned faults are not kept apart, so those that were keep their nodes.
+            let hit = events.iter().find_map(|event| match &event.fact {
+                Fact::FaultArmed { fault, targets, .. } if *fault == number => Some(targets),
+                _ => None,
+            });
+            if let Some((target, nodes)) =
+                fault.get_mut("target").zip(hit).filter(|_| drawn.tolerance.is_some())
+            {
+                *target = Value::Array(nodes.iter().map(|node| node.to_string().into()).collect());
+            }
             faults.push(fault);
         }
         let mut chains = Vec::from_iter(faults.chunk_by(|_, next| follows(next)));

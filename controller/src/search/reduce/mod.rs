@@ -14,7 +14,6 @@ use anyhow::{Context, Result};
 use self::case::{Case, Step};
 use crate::{
     base::{Purpose, UserError, text::shell_word},
-    facts::Fact,
     judge::{self, JudgedRun, JudgedScenario, Reduction},
     plan::Scenario,
     run::{Callbacks, Program, RunOptions, SingleRun},
@@ -57,10 +56,6 @@ impl<'a> Reducer<'a> {
     ) -> Result<Self> {
         let planned = session.scenarios().find(|scenario| scenario.id == failed.id);
         let (planned, witness) = planned.zip(failed.deciding()).context("a FAIL has a run")?;
-        let draws = witness.events.iter().find_map(|event| match &event.fact {
-            Fact::Scheduled { draws } => Some(&draws[..]),
-            _ => None,
-        });
         let duration = planned.budgets.up_to(session.manifest.tier).1.duration;
         let took = Duration::from_nanos(witness.events.last().map_or(0, |event| event.at));
         Ok(Self {
@@ -68,7 +63,7 @@ impl<'a> Reducer<'a> {
             failed,
             witness,
             program: session.find_program_again(std::slice::from_ref(&planned.id))?,
-            original: Case::of(&session.plan, planned, draws.unwrap_or_default(), duration)?,
+            original: Case::of(&session.plan, planned, &witness.events, duration)?,
             deadline: Instant::now() + time_limit,
             overhead: took.saturating_sub(duration),
             runs: 0,

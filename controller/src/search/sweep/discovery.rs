@@ -34,15 +34,23 @@ impl Discovery {
         let [steady, restart, start_up] = [Phase::Steady, Phase::Restart, Phase::StartUp]
             .map(|phase| ObservedCalls::load(files, phase, facts.nodes()));
         let (steady, restart, start_up) = (steady?, restart?, start_up?);
-        let nodes = facts.nodes().len();
+        let nodes =
+            facts.node_ids().filter(|node| facts.is_member(node, killed_at..=killed_at)).count();
+        let serving = facts.serving(killed_at..=killed_at);
         let leader = facts.leaders().filter(|(at, ..)| *at < killed_at && nodes > 1).last();
         let leader = leader.map(|(_, node, _)| &**node);
 
-        let roles =
-            if leader.is_some() { vec![Role::Leader, Role::Follower] } else { vec![Role::Any] };
+        let roles = match leader {
+            Some(_) if serving.len() > 1 => vec![Role::Leader, Role::Follower],
+            Some(_) => vec![Role::Leader],
+            None => vec![Role::Any],
+        };
         let (mut points, busy) = (Vec::new(), steady.calls(|_| true));
         for role in roles.iter().copied().chain((nodes > 1).then_some(Role::All)) {
-            let mut own = steady.calls(|node| plays(node, role, leader));
+            // A node without clients is never picked as a follower.
+            let can_be_picked =
+                |node: &str| role != Role::Follower || serving.contains(&node.into());
+            let mut own = steady.calls(|node| plays(node, role, leader) && can_be_picked(node));
             // Points are neighbours by their file, so one example stands for a class in every role.
             own.iter_mut().for_each(|(key, (call, _))| call.clone_from(&busy[key].0));
             points.extend(on_calls(role, own, |_, count| repeated(count)));

@@ -263,7 +263,8 @@ impl<'a> Explorer<'a, '_> {
         for cut in [from].into_iter().chain(cuts) {
             let mut crash = self.crash(0, cut, Loss::Everything);
             let all = || Vec::from_iter(std::iter::once(0..usize::MAX));
-            crash.kept = self.scenario.cluster.nodes.iter().map(|it| (it.clone(), all())).collect();
+            crash.kept =
+                self.scenario.cluster.first_members().into_iter().map(|it| (it, all())).collect();
             if let Some(state) = self.look(crash)? {
                 return Ok(self.try_again(Aim::Control, &state, None)?.violations().is_empty());
             }

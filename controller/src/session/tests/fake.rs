@@ -44,6 +44,8 @@ pub enum Flaw {
     Stuck,
     /// A node serves only 490 ms after a restart.
     SlowToRestart,
+    /// The same after every start.
+    SlowToStart,
     /// A node exits at the fifth write.
     Crashing,
     /// A node logs a panic at the fifth write.
@@ -211,8 +213,13 @@ impl World {
     }
 
     fn heal(&mut self, id: FaultId, ended_at: Nanos) -> Evidence {
-        let (_, fault, armed_at) = self.faults.remove(&id).unwrap();
-        let fails = matches!(fault, Fault::Command(it) if it.launch.program.ends_with("false"));
+        let (node, fault, armed_at) = self.faults.remove(&id).unwrap();
+        // `true` stands for a command that needs its node.
+        let is_paused = self
+            .faults
+            .values()
+            .any(|it| matches!(it, (own, Fault::Pause, Some(_)) if *own == node));
+        let fails = matches!(fault, Fault::Command(it) if it.launch.program.ends_with("false") || (it.launch.program.ends_with("true") && is_paused));
         let gaps = Vec::from_iter(fails.then(|| "it exited with code 1".into()));
         let last_hit_at = armed_at.filter(|_| self.flaw != Flaw::Missing);
         let counted = Evidence::counted("fake", last_hit_at.is_some().into(), 0, 0);
@@ -222,7 +229,7 @@ impl World {
     fn start(&mut self, node: &str, is_restart: bool, at: Nanos) {
         let ready_at = match (self.flaw, is_restart) {
             (Flaw::Mute, _) | (Flaw::Stuck, true) => Nanos::MAX,
-            (Flaw::SlowToRestart, true) => at + 490 * MILLISECOND,
+            (Flaw::SlowToRestart, true) | (Flaw::SlowToStart, _) => at + 490 * MILLISECOND,
             _ => at,
         };
         assert!(self.up.insert(node.into(), ready_at).is_none(), "{node} runs already");

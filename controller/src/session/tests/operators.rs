@@ -53,12 +53,51 @@ fn an_action_that_fails_is_shown_with_its_output_and_only_a_fault_excuses_it() {
     let action = "cluster.action = [{ name = 'backup', on = 'n2', run = ['false', 'no room on {leader.name}'] }]
         action = [{ name = 'backup', at = '1s' }]";
     Case { more: action, ..THREE }.expect("INCONCLUSIVE-env", "| no room on n1");
-    let more = &format!(
-        "{action}\nfault = [{{ kind = 'pause', target = 'same', during = 'backup', for = '1s' }}]"
+    let aimed = "fault = [{ kind = 'pause', target = 'same', during = 'backup', for = '1s' }]";
+    Case { more: &format!("{action}\n{aimed}"), ..THREE }
+        .expect("INCONCLUSIVE-env", "a time when it succeeds");
+
+    let twice = action.replace("'false'", "'true'").replace(
+        "action = [{ name = 'backup', at",
+        "action = [{ name = 'backup', at = '0s' }, { name = 'backup', at",
     );
-    let run = Case { more, ..THREE }.expect("PASS-smoke", "faults proven: 1");
-    assert_eq!(run.timeline()[0], "1.0 fault 1 armed: pause n2");
-    assert_eq!(run.scenario["runs"][0]["actions"][0]["is_excused"], true);
+    let run = Case { more: &format!("{twice}\n{aimed}"), ..THREE }
+        .expect("PASS-smoke", "faults proven: 1");
+    assert!(run.timeline().contains(&"1.0 fault 1 armed: pause n2".into()));
+    let actions = &run.scenario["runs"][0]["actions"];
+    assert!(actions[0]["failure"].is_null() && actions[1]["is_excused"] == true, "{actions}");
+}
+
+#[test]
+fn a_change_that_fails_is_no_fault_of_the_system_and_a_node_that_was_not_removed_stays() {
+    let with = |change, run| {
+        format!(
+            "cluster.action = [{{ name = 'a', on = 'n1', change = '{change}', run = {run} }}]
+        action = [{{ name = 'a', at = '1s' }}]\noracle = [{{ kind = 'recovery', within = '1s' }}]
+        fault = [{{ kind = 'pause', target = 'n1', at = '200ms', for = '100ms' }}]"
+        )
+    };
+    Case { more: &with("replace", "['false']"), duration: "2s", ..SOUND }
+        .expect("INCONCLUSIVE-env", "action a failed");
+    let run = Case { more: &with("remove", "['false']"), ..THREE }
+        .expect("INCONCLUSIVE-env", "action a failed");
+    assert_eq!(called(&run, 11..99), "n1 n2 n3");
+    // It is the leader itself that goes.
+    Case {
+        more: &with("remove", "['true', '{leader}']").replace("target = 'n1'", "target = 'n2'"),
+        ..THREE
+    }
+    .expect("PASS-smoke", "");
+}
+
+#[test]
+fn a_fault_can_kill_a_node_as_it_joins_and_each_action_gets_a_spare_of_its_own() {
+    let more = "cluster.spares = 2\ncluster.action = [{ name = 'grow', change = 'add' }]
+        action = [{ name = 'grow', at = '1s' }, { name = 'grow', at = '1s' }]
+        fault = [{ kind = 'kill', target = 'same', during = 'grow', when = { log = 'starting' }, for = '200ms' }]";
+    let run = Case { more, nodes: 4, flaw: Flaw::SlowToStart, ..THREE }
+        .expect("PASS-smoke", "faults proven: 1");
+    assert_eq!(called(&run, 25..99), "n1 n2 n3 n4");
 }
 
 #[test]

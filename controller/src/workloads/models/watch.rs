@@ -1,6 +1,6 @@
 //! A watch: each client follows a key's writes, and says how many events it has had.
 
-use landfall_checker::{Consistency, History};
+use landfall_checker::Consistency;
 use landfall_drivers::Request;
 use serde_json::Value;
 
@@ -52,16 +52,5 @@ impl Workload for Watch {
 
     fn canonical(&self, output: Value) -> Value {
         Log.canonical(output)
-    }
-
-    /// A watcher that is told nothing is told nothing wrong.
-    fn audit_load(&self, history: &History) -> Option<(bool, String)> {
-        let watches = history.rows().filter(|op| op.op_type() == "watch" && !op.input().is_null());
-        let events: usize = watches.filter_map(|op| Some(op.output().as_array()?.len())).sum();
-        let writes = history.rows().filter(|op| op.op_type() == "write" && op.succeeded()).count();
-        Some((
-            events >= writes,
-            format!("the watchers got {events} events, and need one for each of {writes} writes"),
-        ))
     }
 }
