@@ -55,7 +55,11 @@ extern "C" fn landfall_match_translated(slot: u32, seen: u32) -> u32 {
     if rule.excepts(&case.headers) || rule.excepts(&case.translated) {
         return 0;
     }
-    if seen != 0 { seen } else { encode(matches(rule, slot, &case.translated, case.ends, case.sight)) }
+    if seen != 0 {
+        seen
+    } else {
+        encode(matches(rule, slot, &case.translated, case.ends, case.sight))
+    }
 }
 
 #[inline(always)]
