@@ -40,6 +40,8 @@ fn landfall_in(folder: &Path, words: &str) -> Command {
 }
 
 fn with_sudo(mut command: Command) -> Running {
+    // The nodes run as that user, who may not reach the checkout's Python.
+    command.env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
     Running::start(command.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, NOBODY.to_string()))))
 }
 
