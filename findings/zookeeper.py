@@ -14,17 +14,17 @@ link = socket.create_connection((host, int(port)), 20)
 answers = link.makefile("rb")
 
 
-def sized(data):
+def sized(data: bytes) -> bytes:
     return struct.pack(">i", len(data)) + data
 
 
-def exchange(request):
+def exchange(request: bytes) -> bytes:
     link.sendall(sized(request))
     size = answers.read(4) or sys.exit("the server has closed the connection")
     return answers.read(int.from_bytes(size, "big"))
 
 
-def call(operation, path, rest=b""):
+def call(operation: int, path: str, rest: bytes = b"") -> bytes:
     answer = exchange(struct.pack(">ii", 1, operation) + sized(path.encode()) + rest)
     _, _, error = struct.unpack_from(">iqi", answer)
     return sys.exit(f"error {error} for {path}") if error else answer[16:]

@@ -9,6 +9,7 @@ mod folders;
 mod fuzz;
 mod host_state;
 mod known_bugs;
+mod kubernetes;
 mod notices;
 mod setup;
 mod test;
@@ -45,6 +46,8 @@ enum Task {
     Fuzz(fuzz::Arguments),
     /// Reproduce publicly known bugs, by written plans and by sweeps
     KnownBugs(known_bugs::Arguments),
+    /// Run the Kubernetes tests on a cluster of one node, which is a QEMU guest
+    Kubernetes(kubernetes::Arguments),
     /// Check the licences of all that the programs contain, and write the notices to target/notices
     Notices,
     /// Install the packages, servers and kernels that `test` and `vm` would, ahead of them
@@ -71,6 +74,7 @@ fn main() -> Result<()> {
         Task::Findings(arguments) => findings::run(&shell, &arguments),
         Task::Fuzz(arguments) => fuzz::run(&shell, &arguments),
         Task::KnownBugs(arguments) => known_bugs::run(&shell, &arguments),
+        Task::Kubernetes(arguments) => kubernetes::run(&shell, &arguments),
         Task::Notices => notices::write(&shell),
         Task::Setup => setup::run(&shell),
         Task::Test { arguments } => test::run(&shell, &arguments),

@@ -3,7 +3,7 @@
 mod binaries;
 mod guest;
 mod image;
-mod kernel;
+pub mod kernel;
 
 use std::{collections::BTreeSet, env::consts::ARCH, thread, time::Instant};
 
