@@ -45,6 +45,8 @@ enum Command {
     Record(record::Arguments),
     /// Count the points that a sweep covers in a minute; needs root and the servers
     Sweep(sweeps::pace::Arguments),
+    /// Count the experiments that a sweep's shards repeat; needs root and Redis
+    Shards(sweeps::shards::Arguments),
     /// Sweep servers with planted mistakes, and print which were found; needs root
     Mistakes(sweeps::mistakes::Arguments),
     /// Time a sweep's findings of those beside random faults; needs root
@@ -76,6 +78,7 @@ fn main() -> Result<()> {
         Command::ReadClock => clock::read(),
         Command::Record(arguments) => record::run(&arguments),
         Command::Sweep(arguments) => sweeps::pace::run(&arguments),
+        Command::Shards(arguments) => sweeps::shards::run(&arguments),
         Command::Mistakes(arguments) => sweeps::mistakes::run(&arguments),
         Command::Random(arguments) => sweeps::random::run(&arguments),
         Command::Recorder(arguments) => recorder::run(&arguments),

@@ -9,7 +9,7 @@ const ADYA: &str = "adya@0.1.0";
 const AGENT: &str = "--agent=target/release/landfall-agent";
 const LANDFALL: &str = "--landfall=target/release/landfall";
 /// Those that need root, each with the programs that it drives.
-const AS_ROOT: [(&str, &[&str]); 11] = [
+const AS_ROOT: [(&str, &[&str]); 12] = [
     ("network", &[AGENT]),
     ("calls", &[AGENT]),
     ("clock", &[AGENT]),
@@ -19,6 +19,7 @@ const AS_ROOT: [(&str, &[&str]); 11] = [
     ("judge", &[LANDFALL]),
     ("record", &[LANDFALL]),
     ("sweep", &[LANDFALL]),
+    ("shards", &[LANDFALL]),
     ("mistakes", &[LANDFALL]),
     ("random", &[LANDFALL]),
 ];

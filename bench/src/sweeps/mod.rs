@@ -4,3 +4,4 @@ pub mod mistakes;
 pub mod pace;
 mod planted;
 pub mod random;
+pub mod shards;

@@ -71,10 +71,14 @@ enum Command {
     /// It needs root. It takes one scenario's cluster, workload and checks, and leaves out that
     /// scenario's own faults. It is interrupted and resumed as `run` is.
     Sweep(sweep::Arguments),
-    /// Judge a session folder again, and rewrite its reports
+    /// Judge a session folder again and rewrite its reports, or merge a sweep's shards
     ///
     /// It prints and exits as `run` does. It refuses a session that is still running, or that has
     /// lost a file.
+    ///
+    /// With several folders or with `--out`, it takes the folders for the shards of one sweep. It
+    /// names each shard that is missing or unfinished, and refuses one that is there twice or
+    /// belongs to another sweep.
     Report(report::Arguments),
     /// Shrink a FAIL to a smaller plan that still has it
     ///

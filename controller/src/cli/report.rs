@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 
 use super::{Output, outcome::Outcome};
@@ -17,20 +17,30 @@ use crate::{
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The session folder
-    folder: PathBuf,
+    /// The session folder, or the folders of a sweep's shards
+    #[arg(required = true, value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
+    /// Write the shards' merged report into this folder, new or empty [default: only print it]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// First settle an open audit of a scenario or arm with a written reason; can be repeated
     #[arg(long, num_args = 3, value_names = ["ID", "AUDIT", "REASON"])]
     settle: Vec<String>,
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
-    let mut session = Session::open(&arguments.folder)?;
+    let refuse_settling = || {
+        let help = "give the reason in the plan's `settled`, and sweep anew";
+        let refusal = UserError::new("a sweep's scenarios are not settled one by one", help);
+        if arguments.settle.is_empty() { Ok(()) } else { Err(refusal) }
+    };
+    let ([folder], None) = (&arguments.folders[..], &arguments.out) else {
+        refuse_settling()?;
+        return super::sweep::merge(&arguments.folders, arguments.out.as_deref(), output);
+    };
+    let mut session = Session::open(folder)?;
     if Sweep::is_in(&session) {
-        if !arguments.settle.is_empty() {
-            let help = "give the reason in the plan's `settled`, and sweep anew";
-            bail!(UserError::new("a sweep's scenarios are not settled one by one", help));
-        }
+        refuse_settling()?;
         return super::sweep::conclude(&Sweep::open(session)?, Ok(()), output);
     }
     for [id, audit, reason] in arguments.settle.as_chunks().0 {

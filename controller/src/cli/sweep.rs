@@ -17,12 +17,12 @@ use super::{
 use crate::{
     base::{UserError, parse_duration, text::list},
     facts::Manifest,
-    judge::JudgedSweep,
+    judge::{JudgedSweep, Shard},
     plan::{Plan, Scenario},
     report,
     run::Program,
     runtime::{interrupt, note, print},
-    search::{Labs, PlanWriter, Sweep},
+    search::{Labs, PlanWriter, Shards, Sweep},
     session::{Session, manifest_for},
     store::load_plan,
 };
@@ -45,6 +45,10 @@ pub struct Arguments {
     /// How many clusters run side by side [default: as many as keep the host about 90% busy]
     #[arg(long, value_parser = value_parser!(u8).range(1..=64), value_name = "N")]
     jobs: Option<u8>,
+    /// Try only the Kth of N shares of the points, with K from 1 to N; `landfall report` merges the
+    /// shards' folders
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
     /// The session folder, new or empty [default: test-sessions/PLAN/TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -79,12 +83,30 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<Outcome> {
 
 /// Writes the reports and prints the result, which stands even if `stored` is an error.
 pub fn conclude(sweep: &Sweep, stored: Result<()>, output: Output) -> Result<Outcome> {
-    let ((judged, written), folder) = (write_reports(sweep), &sweep.session.folder);
+    let (judged, written) = write_reports(sweep);
+    tell(&judged, Some(&sweep.session.folder.path("")), stored.and(written), output)
+}
+
+/// The same for the shards in these folders, whose own files stay as they are.
+pub fn merge(folders: &[PathBuf], out: Option<&Path>, output: Output) -> Result<Outcome> {
+    let shards = Shards::open(folders)?;
+    let folder = out.map(|out| shards.make_folder(out)).transpose()?;
+    let judged = shards.judge(out);
+    let written = folder.map_or(Ok(()), |folder| Shards::write_reports(&folder, &judged));
+    tell(&judged, out, written, output)
+}
+
+fn tell(
+    judged: &JudgedSweep,
+    folder: Option<&Path>,
+    stored: Result<()>,
+    output: Output,
+) -> Result<Outcome> {
     print(match output.json {
-        true => serde_json::to_string_pretty(&judged)?,
-        false => report::sweep_summary(&judged, &folder.path("")),
+        true => serde_json::to_string_pretty(judged)?,
+        false => report::sweep_summary(judged, folder),
     });
-    let stored = stored.and(written).inspect_err(|error| note(format!("error: {error:#}")));
+    let stored = stored.inspect_err(|error| note(format!("error: {error:#}")));
     Ok(outcome_of(judged.session.status, stored.is_ok()))
 }
 
@@ -114,7 +136,8 @@ fn begin(path: &Path, arguments: &Arguments, output: Output) -> Result<(Sweep, P
         seed: arguments.seed.unwrap_or(manifest.seed),
         ..manifest
     };
-    Ok((Sweep::create(Session::create(arguments.out.as_deref(), plan, manifest)?)?, program))
+    let session = Session::create(arguments.out.as_deref(), plan, manifest)?;
+    Ok((Sweep::create(session, arguments.shard)?, program))
 }
 
 fn resume(arguments: &Arguments) -> Result<(Sweep, Program)> {
@@ -134,7 +157,15 @@ fn resume(arguments: &Arguments) -> Result<(Sweep, Program)> {
     let ids = sampler.select(&[])?;
     let program = Session { plan: sampler.into(), ..session.clone() }.find_program_again(&ids)?;
     interrupt::listen()?;
-    Ok((Sweep::open(session)?, program))
+    let sweep = Sweep::open(session)?;
+    if let Some(shard) = arguments.shard.filter(|shard| Some(*shard) != sweep.shard()) {
+        let began = sweep.shard().map_or("a whole one".into(), |own| format!("shard {own}"));
+        bail!(UserError::new(
+            format!("the sweep began as {began}, and not as shard {shard}"),
+            ANEW
+        ));
+    }
+    Ok((sweep, program))
 }
 
 fn choose<'a>(plan: &'a Plan, id: Option<&String>, arguments: &Arguments) -> Result<&'a Scenario> {

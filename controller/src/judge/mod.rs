@@ -29,7 +29,8 @@ pub use self::{
     status::{JudgedSession, session},
     sweep::{
         ANY_FILE, Action, Attempt, Call, Counts, Coverage, Family, Follows, JudgedCause,
-        JudgedPoint, JudgedSweep, Milestone, Motive, Point, PointKind, Site, State,
+        JudgedPoint, JudgedShard, JudgedSweep, Milestone, Motive, Point, PointKind, Shard,
+        ShardState, Site, State,
     },
     timeline::{Column, Timeline},
 };

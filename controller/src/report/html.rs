@@ -98,7 +98,7 @@ fn tone(word: &str) -> Option<&'static str> {
         | "torn"
         | "less" => Some("bad"),
         "NOT-RUN" | "NOT MET" | "OPEN" | "BLOCKED" | "DONE_WITH_CONCERNS" | "PARTIAL-surface"
-        | "PARTIAL-model" | "undecided" | "not reached" => Some("open"),
+        | "PARTIAL-model" | "undecided" | "not reached" | "missing" | "unfinished" => Some("open"),
         _ => (word.starts_with("INCONCLUSIVE") && !word.contains(' ')).then_some("open"),
     }
 }

@@ -7,14 +7,14 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::{
     base::text::printable,
-    judge::{JudgedScenario, JudgedSession},
+    judge::{JudgedScenario, JudgedSession, JudgedShard, ShardState},
 };
 
-pub fn render(session: &JudgedSession) -> Result<String> {
+pub fn render(session: &JudgedSession, shards: &[JudgedShard]) -> Result<String> {
     let name = text(session.name());
     let (mut report, mut suite) = (Report::new(&name), TestSuite::new(&name));
     suite.timestamp = session.session.started.parse().ok();
-    suite.add_test_cases(session.leaves().map(test_case));
+    suite.add_test_cases(session.leaves().map(test_case).chain(shards.iter().map(shard_case)));
     Ok(report.add_test_suite(suite).to_string()?)
 }
 
@@ -33,6 +33,18 @@ fn test_case(judged: &JudgedScenario) -> TestCase {
     let time = judged.runs.iter().filter_map(|run| run.events.last()).map(|it| it.at).sum();
     case.set_classname(judged.family()).set_time(Duration::from_nanos(time));
     case.system_out = trouble.is_none().then(|| told.into());
+    case
+}
+
+/// Or the scenarios of the other shards would make it all green.
+fn shard_case(JudgedShard { shard, state, .. }: &JudgedShard) -> TestCase {
+    let mut status = match state {
+        ShardState::Finished => TestCaseStatus::success(),
+        _ => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    status.set_message(format!("it is {state}"));
+    let mut case = TestCase::new(format!("shard {shard}"), status);
+    case.set_classname("shards");
     case
 }
 

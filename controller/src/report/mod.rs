@@ -11,6 +11,7 @@ mod markdown;
 mod overview;
 mod page;
 mod scenario;
+mod shards;
 mod sweep;
 
 use std::path::Path;
@@ -23,7 +24,7 @@ pub use self::evidence::{evidence_rows, link_rows};
 use self::page::Page;
 use crate::{
     base::text::{columns, joined},
-    judge::{JudgedRun, JudgedScenario, JudgedSession, JudgedSweep},
+    judge::{JudgedRun, JudgedScenario, JudgedSession, JudgedShard, JudgedSweep},
     oracles::Check,
 };
 
@@ -34,31 +35,43 @@ const FAULTS_LISTED: usize = 8;
 pub type ReportFile = (String, String);
 
 pub fn session_files(session: &JudgedSession) -> Result<Vec<ReportFile>> {
-    let overview = overview_files(session, &overview::page(session), session)?;
-    Ok(session.with_arms().map(scenario_file).chain(overview).collect())
+    let findings = findings(session, &[], &overview::page(session), session)?;
+    Ok(session.with_arms().map(scenario_file).chain(records(session)).chain(findings).collect())
 }
 
 /// Without its scenarios' own files, which are too many to write each time.
 pub fn sweep_files(judged: &JudgedSweep) -> Result<Vec<ReportFile>> {
-    overview_files(&judged.session, &sweep::page(judged), judged)
+    Ok(records(&judged.session).into_iter().chain(merged_files(judged)?).collect())
+}
+
+/// All else stays in the shards' own folders.
+pub fn merged_files(judged: &JudgedSweep) -> Result<Vec<ReportFile>> {
+    findings(&judged.session, &judged.sweep.shards, &sweep::page(judged), judged)
 }
 
 pub fn scenario_file(judged: &JudgedScenario) -> ReportFile {
     (format!("findings/{}", scenario::file_name(judged)), markdown::render(&scenario::page(judged)))
 }
 
-fn overview_files(
-    session: &JudgedSession,
-    overview: &Page,
-    whole: &impl Serialize,
-) -> Result<Vec<ReportFile>> {
+fn records(session: &JudgedSession) -> [ReportFile; 3] {
     let files = [
         ("metrics/landings.csv", evidence::landings(session)),
         ("metrics/operations.csv", evidence::operations(session)),
         ("session-log.md", markdown::render(&log::page(session))),
+    ];
+    files.map(|(path, text)| (path.into(), text))
+}
+
+fn findings(
+    session: &JudgedSession,
+    shards: &[JudgedShard],
+    overview: &Page,
+    whole: &impl Serialize,
+) -> Result<Vec<ReportFile>> {
+    let files = [
         ("findings/report.md", markdown::render(overview)),
         ("findings/report.html", html::render(overview, session)),
-        ("findings/junit.xml", junit::render(session)?),
+        ("findings/junit.xml", junit::render(session, shards)?),
         ("findings/report.json", serde_json::to_string_pretty(whole)? + "\n"),
     ];
     Ok(files.map(|(path, text)| (path.into(), text)).into())
@@ -122,7 +135,7 @@ pub fn summary(session: &JudgedSession, folder: &Path) -> String {
             details.push(format!("    To see it again: {}", judged.shortest_reproducer()));
         }
     }
-    format!("{}\n\n{}\n\n{}", columns(&rows), details.join("\n"), conclusion(session, folder))
+    format!("{}\n\n{}\n\n{}", columns(&rows), details.join("\n"), conclusion(session, Some(folder)))
 }
 
 /// By the check that has covered least, so that a large count never hides a larger gap.
@@ -134,12 +147,17 @@ fn least_checked(run: &JudgedRun) -> Option<String> {
     Some(format!("{checked} of {recorded}{}", if is_undecided { ", undecided" } else { "" }))
 }
 
-pub fn sweep_summary(judged: &JudgedSweep, folder: &Path) -> String {
+/// A merged report may have no folder.
+pub fn sweep_summary(judged: &JudgedSweep, folder: Option<&Path>) -> String {
     format!("{}\n\n{}", sweep::summary(&judged.sweep), conclusion(&judged.session, folder))
 }
 
-fn conclusion(JudgedSession { status, headline, .. }: &JudgedSession, folder: &Path) -> String {
-    format!("{status}: {headline}\nReport: {}", folder.join("findings/report.html").display())
+fn conclusion(
+    JudgedSession { status, headline, .. }: &JudgedSession,
+    folder: Option<&Path>,
+) -> String {
+    let report = folder.map(|it| it.join("findings/report.html").display().to_string());
+    format!("{status}: {headline}\nReport: {}", report.as_deref().unwrap_or("--out DIR writes one"))
 }
 
 fn control_mark(judged: &JudgedScenario) -> &'static str {

@@ -76,6 +76,17 @@ impl Page {
             .push(Block::Links(links.into_iter().map(|(label, to)| (label.into(), to)).collect()));
     }
 
+    /// For a part whose links lead from another folder.
+    pub fn linked_from(&mut self, folder: &str, fill: impl FnOnce(&mut Self)) {
+        let start = self.0.len();
+        fill(self);
+        for block in &mut self.0[start..] {
+            if let Block::Links(links) = block {
+                links.iter_mut().for_each(|(_, to)| to.insert_str(0, folder));
+            }
+        }
+    }
+
     pub fn figure(&mut self, figure: Option<Markup>) {
         self.0.extend(figure.map(Block::Figure));
     }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     base::text::{joined, list, milliseconds, precise, seconds, shell_word},
     facts::{NodeOperation, Outcomes},
-    judge::{Audit, CommandRun, Finding, JudgedRun, JudgedScenario, Reduction},
+    judge::{Audit, CommandRun, Finding, JudgedRun, JudgedScenario, Reduction, Shard},
     proof::{JudgedFault, counted},
 };
 
@@ -20,7 +20,7 @@ const FAULTS_DETAILED: usize = 12;
 
 /// An arm's file lies beside its scenario's.
 pub fn file_name(judged: &JudgedScenario) -> String {
-    format!("{}.md", judged.id.replace('/', "."))
+    format!("{}.md", Shard::unqualified(&judged.id).replace('/', "."))
 }
 
 pub fn page(judged: &JudgedScenario) -> Page {

@@ -2,14 +2,14 @@
 
 use std::{array, collections::BTreeSet};
 
-use super::{figures, lead, page::Page, scenario};
+use super::{figures, lead, page::Page, scenario, shards};
 use crate::{
     base::{
         Status,
         text::{columns, joined, list, printable},
     },
     facts::{Manifest, Phase},
-    judge::{Action, Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, State},
+    judge::{Action, Call, Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, Shard, State},
 };
 
 const COUNTS: [&str; 8] =
@@ -18,7 +18,8 @@ const COUNTS: [&str; 8] =
 pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
     let Manifest { scenarios, started, kernel, seed, .. } = &session.session;
     let (Coverage { seconds, labs, .. }, mut page) = (sweep, Page::default());
-    page.heading(1, &format!("{}: a sweep of {}", session.status, session.name()));
+    let part = joined(sweep.shard.map(|shard| format!("shard {shard} of ")), "");
+    page.heading(1, &format!("{}: {part}a sweep of {}", session.status, session.name()));
     let advice = match session.status {
         Status::Fail => "Do not release until each finding is explained.",
         Status::Done => "Every point that the sweep could see has passed.",
@@ -40,22 +41,33 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
         ));
         page.code(reproduce);
     }
-    page.bullets(unreduced(sweep));
     causes(&mut page, sweep);
+    page.bullets(unreduced(sweep));
+    let is_merged = !sweep.shards.is_empty();
+    if is_merged {
+        shards::section(&mut page, &sweep.shards);
+    }
 
     page.heading(2, "Explored over time");
     page.figure(figures::exploration(sweep));
     let last_new = sweep.progress.iter().find(|it| it.covered >= covered.max(1));
     let last_new =
         last_new.map(|it| format!(" The last new point was covered at {:.0} s.", it.seconds));
+    let how = match is_merged {
+        true => format!("in shards, for up to {seconds:.0} s each"),
+        false => {
+            format!("from {started} for {seconds:.0} s on Linux {kernel}, with the seed {seed}")
+        }
+    };
     page.paragraph(&format!(
-        "Scenario {} was swept from {started} for {seconds:.0} s on Linux {kernel}, with the seed \
-         {seed}. Clusters side by side: {labs}. {}{}",
+        "Scenario {} was swept {how}. Clusters side by side: {labs}. {}{}",
         list(scenarios),
         extent(sweep),
         last_new.unwrap_or_default()
     ));
-    page.links([("plan", "../plan.toml".into()), ("session log", "../session-log.md".into())]);
+    if !is_merged {
+        page.links([("plan", "../plan.toml".into()), ("session log", "../session-log.md".into())]);
+    }
     blind_spots(&mut page, sweep);
 
     page.heading(2, "Coverage");
@@ -68,7 +80,8 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
 
     let leads = sweep.causes.iter().map(|cause| &cause.scenarios[0]);
     for judged in leads.filter_map(|id| session.leaves().find(|judged| judged.id == *id)) {
-        scenario::deciding_run(&mut page, judged);
+        let home = shards::home_of(&judged.id, &sweep.shards);
+        page.linked_from(&home, |page| scenario::deciding_run(page, judged));
     }
     page
 }
@@ -86,7 +99,8 @@ pub fn summary(sweep: &Coverage) -> String {
     });
     let extent =
         joined([extent(sweep)].into_iter().chain(not_promised(sweep)).chain(unreduced(sweep)), " ");
-    format!("{}\n\n{extent}{}", columns(&Vec::from_iter(rows)), String::from_iter(causes))
+    let tables = shards::summary(&sweep.shards).into_iter().chain([columns(&Vec::from_iter(rows))]);
+    format!("{}\n\n{extent}{}", joined(tables, "\n\n"), String::from_iter(causes))
 }
 
 fn unreduced(sweep: &Coverage) -> Option<String> {
@@ -130,7 +144,7 @@ fn causes(page: &mut Page, sweep: &Coverage) {
             cause.scenarios[0].clone(),
             format!("{:.0} s", cause.found_after),
             list(&cause.scenarios[1..]),
-            format!("{}{}", if cause.is_reduced { "" } else { "Not reduced: " }, cause.reproduce),
+            cause.reproduce.clone(),
         ]
     });
     let header =
@@ -173,21 +187,20 @@ fn map(page: &mut Page, sweep: &Coverage) {
         let points = Vec::from_iter(singles(sweep).filter(is_in_phase));
         let place = |it: &JudgedPoint| {
             let point = it.attempt.first();
-            (point.who(), point.call().cloned())
+            (point.who(), point.call().map(Call::place))
         };
         let rows = points.chunk_by(|one, next| place(one) == place(next)).filter_map(|row| {
-            let (role, Some(call)) = place(row[0]) else { return None };
-            let during =
-                String::from_iter(call.during.iter().map(|name| format!(" during {name}")));
-            Some(map_row([role, call.subject() + &during, call.nth.to_string()], |action| {
+            let (role, Some((during, _, subject, nth))) = place(row[0]) else { return None };
+            let during = joined(during.map(|name| format!(" during {name}")), "");
+            Some(map_row([role, subject + &during, nth.to_string()], |action| {
                 let point = row.iter().find(|it| it.attempt.first().action == action);
                 point.map(|point| point.state.to_string()).unwrap_or_default()
             }))
         });
         let header =
             map_row(["role", "calls", "occurrence"].map(String::from), |it| it.to_string());
-        let Counts { found, passed, failed, .. } = Counts::of(points.iter().copied());
-        let title = format!("{title}: {} of {found} points covered", passed + failed);
+        let counts @ Counts { found, .. } = Counts::of(points.iter().copied());
+        let title = format!("{title}: {} of {found} points covered", counts.covered());
         let fill = |page: &mut Page| page.table(header.each_ref().map(String::as_str), rows);
         if phase == Phase::Steady {
             page.heading(3, &title);
@@ -210,7 +223,11 @@ fn map_row(
 
 fn runs(page: &mut Page, sweep: &Coverage) {
     let mut tried = Vec::from_iter(sweep.points.iter().filter(|it| it.state != State::Untried));
-    tried.sort_by_key(|point| point.scenario.clone().map(|id| (id.len(), id)));
+    tried.sort_by_key(|point| {
+        let id = point.scenario.as_deref()?;
+        let own = Shard::unqualified(id);
+        Some((id.len() - own.len(), id.strip_suffix(own), own.len(), own))
+    });
     let rows =
         tried.iter().map(|JudgedPoint { scenario, name, state, reason, new_signs, .. }| {
             let [id, first] =

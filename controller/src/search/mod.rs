@@ -5,5 +5,5 @@ mod sweep;
 
 pub use self::{
     reduce::Reducer,
-    sweep::{Labs, PlanWriter, Sweep},
+    sweep::{Labs, PlanWriter, Shards, Sweep},
 };

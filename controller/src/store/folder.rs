@@ -59,26 +59,28 @@ impl Folder {
         access: Access,
     ) -> Result<Self> {
         let root = chosen.map_or_else(|| default_root(plan, started), Path::to_path_buf);
-        let cannot_make = |error: io::Error| {
-            let cause = format!("cannot make the session folder {}: {error}", root.display());
-            UserError::new(cause, "choose another with --out")
-        };
+        let folder = Self::create_empty(&root, access)?;
+        for part in ["logs", "metrics", "artifacts", "findings"] {
+            access.make_folder(&root.join(part)).map_err(|error| cannot_make(&root, error))?;
+        }
+        folder.save_inventory().map(|()| folder)
+    }
+
+    /// Fails if it exists and holds anything.
+    pub fn create_empty(root: &Path, access: Access) -> Result<Self> {
+        let cannot_make = |error| cannot_make(root, error);
         let missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
         let made_above: Vec<PathBuf> =
             root.ancestors().take_while(missing).map(Into::into).collect();
         // Made before it is looked into, because a path such as `new/..` cannot be read until then.
         let above = root.parent().map_or(Ok(()), |parent| Access::new(false).make_folder(parent));
-        above.and_then(|()| access.make_folder(&root)).map_err(cannot_make)?;
-        if fs::read_dir(&root).map_err(cannot_make)?.next().is_some() {
+        above.and_then(|()| access.make_folder(root)).map_err(cannot_make)?;
+        if fs::read_dir(root).map_err(cannot_make)?.next().is_some() {
             made_above.iter().for_each(|made| _ = fs::remove_dir(made));
             let cause = format!("{} is not empty", root.display());
             bail!(UserError::new(cause, "give --out a new folder, so that nothing is overwritten"));
         }
-        for part in ["logs", "metrics", "artifacts", "findings"] {
-            access.make_folder(&root.join(part)).map_err(cannot_make)?;
-        }
-        let folder = Self::at(&root, access)?;
-        folder.save_inventory().map(|()| folder)
+        Self::at(root, access)
     }
 
     pub fn open(root: &Path) -> Result<Self> {
@@ -202,6 +204,11 @@ impl Drop for Folder {
     fn drop(&mut self) {
         self.access.give_contents(&self.root);
     }
+}
+
+fn cannot_make(root: &Path, error: io::Error) -> UserError {
+    let cause = format!("cannot make the session folder {}: {error}", root.display());
+    UserError::new(cause, "choose another with --out")
 }
 
 fn lock(root: &Path) -> Result<File> {

@@ -140,6 +140,38 @@ fn a_sweep_finds_the_moment_in_recovery_that_loses_data_and_can_be_resumed() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn shards_divide_the_points_and_their_reports_are_merged() {
+    let dir = TestDir::new();
+    fs::write(dir.path("plan.toml"), toy_to_sweep("none") + "\ncrash_states.count = 0").unwrap();
+    let command = |words: &str| {
+        let mut command = Command::new(LANDFALL);
+        command.current_dir(&dir.folder).args(words.split(' ')).arg("--json");
+        command
+    };
+    let run = |words: &str| Running::start(&mut command(words)).finish();
+    let shares = [1, 2].map(|number| {
+        let words = format!("sweep plan.toml --shard={number}/2 --jobs=1 --out=s{number}");
+        let report = interrupt_after(&mut command(&words), &[" P1 "]).json();
+        let points = items(&report["sweep"]["points"]).iter();
+        HashSet::<_>::from_iter(points.map(|it| it["name"].to_string()))
+    });
+    assert!(shares.iter().all(|it| it.len() > 10) && shares[0].is_disjoint(&shares[1]));
+
+    assert_refused(&run("sweep --resume s2 --shard=1/2"), "began as shard 2/2", "anew");
+    assert_eq!(run("sweep --resume s2 --budget=1ms").code, Some(3));
+    let merged = run("report s1 s2 --out=out");
+    let report = merged.json();
+    assert_sound_map(&report);
+    assert_eq!((merged.code, &report["status"]), (Some(3), &"INCONCLUSIVE".into()));
+    let shards = items(&report["sweep"]["shards"]);
+    assert_eq!([&shards[0]["state"], &shards[1]["state"]], ["unfinished", "finished"]);
+    let covered = number(&shards[0]["covered"]) + number(&shards[1]["covered"]);
+    assert!(covered > 0 && covered == number(&report["sweep"]["passed"]), "{shards:?}");
+    assert!(dir.read("findings/report.html").contains("unfinished shards: 1/2"));
+}
+
+#[test]
 #[ignore = "needs root and Redis"]
 fn on_redis_it_finds_the_lost_writes_and_those_that_stay_refused() {
     let dir = TestDir::new();

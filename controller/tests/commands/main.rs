@@ -5,6 +5,7 @@ mod plans;
 mod privacy;
 mod scenarios;
 mod sessions;
+mod shards;
 mod skills;
 #[path = "../support/mod.rs"]
 mod support;

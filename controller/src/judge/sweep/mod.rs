@@ -2,6 +2,7 @@
 
 mod attempt;
 mod point;
+mod shard;
 
 use std::collections::BTreeSet;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     attempt::Attempt,
     point::{ANY_FILE, Action, Call, Family, Follows, Point, PointKind, Site},
+    shard::{JudgedShard, Shard, ShardState},
 };
 use crate::{base::Anomaly, judge::status::JudgedSession};
 
@@ -42,6 +44,12 @@ pub struct Coverage {
     pub left_out: Vec<String>,
     /// The keys of `tolerates` that are false.
     pub not_promised: Vec<String>,
+    /// Which it is, in the report of one shard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// All that there should be, in a merged report.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<JudgedShard>,
 }
 
 /// What a sweep had done by some time.

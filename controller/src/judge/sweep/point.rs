@@ -12,6 +12,8 @@ use crate::{base::Role, facts::Phase};
 
 /// In place of a call's file, where that is not known.
 pub const ANY_FILE: &str = "*";
+/// Which occurrences of a call are tried from this one on depends on how many a run happened to make.
+const FIRST_LATE_CALL: u64 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Point {
@@ -236,6 +238,11 @@ impl Call {
         Duration::from_millis(self.patience_ms)
     }
 
+    /// What tells it from the other calls of its phase.
+    pub fn place(&self) -> (Option<String>, bool, String, u64) {
+        (self.during.clone(), self.is_bypass, self.subject(), self.nth)
+    }
+
     /// Such as `fdatasync on wal/#.log`.
     pub fn subject(&self) -> String {
         match self.file.as_str() {
@@ -267,6 +274,25 @@ impl Point {
         let is_distinctive = self.role == Role::All || self.call().is_none();
         let call = self.call().map(|call| (call.phase, call.family(), self.is_inside_an_action()));
         (self.action, call, is_distinctive.then_some(self.role), self.nodes)
+    }
+
+    /// What it has in common with the same point of another observed run: no count, time or file's name.
+    pub fn identity(&self) -> String {
+        let class = |file: &str| FileClass::of(file).to_string();
+        let site = match &self.site {
+            Site::Call(call) => Site::Call(Call {
+                file: class(&call.file),
+                nth: call.nth.min(FIRST_LATE_CALL),
+                is_relative: false,
+                seen: 0,
+                patience_ms: 0,
+                ..call.clone()
+            }),
+            Site::Syscalls { .. } => Site::Syscalls { syscalls: Vec::new() },
+            Site::Files { file } => Site::Files { file: class(file) },
+            site @ (Site::Link { .. } | Site::Node | Site::Operation { .. }) => site.clone(),
+        };
+        serde_json::to_string(&Self { site, ..self.clone() }).expect("it is plain data")
     }
 
     /// Nothing that was observed says that it can land: a node may never read the time, or stop in time.

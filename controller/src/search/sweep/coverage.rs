@@ -2,58 +2,33 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Sweep, order, trial};
+use super::{Sweep, case::Case, causes, discovery::Discovery, order, trial};
 use crate::{
-    base::{Status, text::joined},
-    judge::{
-        self, Attempt, Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, Milestone, State,
+    base::{
+        Status,
+        text::{joined, list},
     },
-    plan::Plan,
+    judge::{
+        self, Attempt, Call, Counts, Coverage, JudgedCause, JudgedPoint, JudgedScenario,
+        JudgedShard, JudgedSweep, Milestone, Point, Shard, ShardState, State,
+    },
+    plan::{Plan, Scenario},
 };
 
+/// One sweep, or the shards of one. They are taken to have begun at the same time.
+#[derive(Clone, Copy)]
+pub struct Whole<'a>(pub &'a [Sweep]);
+
+/// A case that has had a run, and its sweep's seconds by then.
+struct Step<'a> {
+    sweep: &'a Sweep,
+    number: usize,
+    seconds: f64,
+}
+
 impl Sweep {
-    pub fn judge(&self) -> JudgedSweep {
-        let (mut points, causes) = (self.judged_points(), self.judged_causes());
-        let [counts, pairs] = [false, true].map(|is_sequence| {
-            Counts::of(points.iter().filter(|it| it.attempt.is_sequence() == is_sequence))
-        });
-        points.retain(|it| !it.attempt.is_sequence() || it.state != State::Untried);
-        let discovery = self.record.discovery.as_ref();
-        let mut sweep = Coverage {
-            seconds: self.record.seconds,
-            labs: self.record.labs,
-            counts,
-            pairs,
-            attempts: self.trials().iter().filter(|it| it.took().is_some()).count(),
-            crash_states: self
-                .cases
-                .iter()
-                .flat_map(|case| case.shown_run())
-                .fold(0, |sum, run| sum + judge::crash_states::count(&run.checks)),
-            progress: self.milestones(),
-            causes,
-            points,
-            blind_spots: discovery.map(|it| it.blind_spots.clone()).unwrap_or_default(),
-            left_out: Vec::new(),
-            not_promised: discovery.map(|it| it.not_promised.clone()).unwrap_or_default(),
-        };
-        sweep.left_out = self.left_out(&sweep);
-
-        let scenarios = self.cases.iter().map(|case| case.scenario().clone()).collect();
-        let plan = Plan { scenarios, ..Plan::clone(&self.session.plan) };
-        let leaves = Vec::from_iter(self.cases.iter().map(|case| case.judged.clone()));
-        let mut session = judge::session(&plan, &self.session.manifest, &leaves);
-        for judged in &mut session.scenarios {
-            let leaf = if judged.arms.is_empty() { judged } else { &mut judged.arms[0] };
-            let cause = sweep.causes.iter().find(|cause| cause.scenarios.contains(&leaf.id));
-            leaf.finding.iter_mut().for_each(|it| it.id = cause.map(|cause| cause.id.clone()));
-        }
-        (session.status, session.headline) = self.status(&sweep);
-        JudgedSweep { session, sweep }
-    }
-
     /// Every point, and then every sequence that was tried or is yet to be.
-    fn judged_points(&self) -> Vec<JudgedPoint> {
+    pub(super) fn judged_points(&self) -> Vec<JudgedPoint> {
         let Some(discovery) = &self.record.discovery else { return Vec::new() };
         let trials = self.trials();
         let states = trial::states(&trials);
@@ -84,35 +59,143 @@ impl Sweep {
         };
         discovery.points.iter().cloned().map(Attempt::from).chain(sequences).map(judge).collect()
     }
+}
 
-    fn milestones(&self) -> Vec<Milestone> {
+impl<'a> Whole<'a> {
+    /// `shards` are all that there should be, if the sweeps are being merged.
+    pub fn judge(self, shards: Vec<JudgedShard>) -> JudgedSweep {
+        let (first, is_merged) = (&self.0[0], !shards.is_empty());
+        let mut points = Vec::from_iter(self.0.iter().flat_map(Sweep::judged_points));
+        if is_merged {
+            points.extend(self.unclaimed_points(&shards));
+            points.sort_by_cached_key(|it| place_in_map(&it.attempt));
+        }
+        let [counts, pairs] = [false, true].map(|is_sequence| {
+            Counts::of(points.iter().filter(|it| it.attempt.is_sequence() == is_sequence))
+        });
+        points.retain(|it| !it.attempt.is_sequence() || it.state != State::Untried);
+        let (progress, runs) = (self.milestones(), self.cases().flat_map(Case::shown_run));
+        let sweep = Coverage {
+            seconds: self.0.iter().map(|it| it.record.seconds).fold(0.0, f64::max),
+            labs: self.0.iter().map(|it| it.record.labs).sum(),
+            counts,
+            pairs,
+            attempts: progress.last().map_or(0, |last| last.attempts),
+            crash_states: runs.map(|run| judge::crash_states::count(&run.checks)).sum(),
+            progress,
+            causes: self.causes(is_merged),
+            left_out: self.left_out([counts, pairs], &points, &shards),
+            points,
+            blind_spots: self.blind_spots(),
+            not_promised: self
+                .discoveries()
+                .take(1)
+                .flat_map(|it| it.not_promised.clone())
+                .collect(),
+            shard: first.shard().filter(|_| !is_merged),
+            shards,
+        };
+
+        let planned = |it: &Case| Scenario { id: it.judged.id.clone(), ..it.scenario().clone() };
+        let scenarios = self.cases().map(planned).collect();
+        let plan = Plan { scenarios, ..Plan::clone(&first.session.plan) };
+        let leaves = Vec::from_iter(self.cases().map(|case| case.judged.clone()));
+        let mut session = judge::session(&plan, &first.session.manifest, &leaves);
+        for judged in &mut session.scenarios {
+            let leaf = if judged.arms.is_empty() { judged } else { &mut judged.arms[0] };
+            let cause = sweep.causes.iter().find(|cause| cause.scenarios.contains(&leaf.id));
+            leaf.finding.iter_mut().for_each(|it| it.id = cause.map(|cause| cause.id.clone()));
+        }
+        (session.status, session.headline) = self.status(&sweep);
+        JudgedSweep { session, sweep }
+    }
+
+    fn cases(self) -> impl Iterator<Item = &'a Case> {
+        self.0.iter().flat_map(|sweep| &sweep.cases)
+    }
+
+    fn discoveries(self) -> impl Iterator<Item = &'a Discovery> {
+        self.0.iter().flat_map(|sweep| &sweep.record.discovery)
+    }
+
+    fn blind_spots(self) -> BTreeSet<String> {
+        self.discoveries().flat_map(|it| it.blind_spots.clone()).collect()
+    }
+
+    /// In the order of judging.
+    fn steps(self) -> Vec<Step<'a>> {
+        let mut steps = Vec::from_iter(self.0.iter().flat_map(|sweep| {
+            sweep.in_order_of_judging().into_iter().map(move |number| {
+                let seconds = sweep.record.entries[number].judged_after;
+                Step { sweep, number, seconds: seconds.unwrap_or(sweep.record.seconds) }
+            })
+        }));
+        steps.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        steps
+    }
+
+    /// Those that a shard has found and left to another, which is missing or has not found them.
+    fn unclaimed_points(self, shards: &[JudgedShard]) -> Vec<JudgedPoint> {
+        let own = self.discoveries().flat_map(|it| &it.points);
+        let (mut listed, mut unclaimed) =
+            (HashSet::<_>::from_iter(own.map(Point::identity)), vec![]);
+        for Discovery { of_others, .. } in self.discoveries() {
+            let new =
+                Vec::from_iter(of_others.iter().filter(|it| !listed.contains(&it.identity())));
+            listed.extend(new.iter().map(|it| it.identity()));
+            unclaimed.extend(new);
+        }
+        let judge = |point: &Point| {
+            let shard = Shard::with(point, shards.len() as u32);
+            let why = match shards[shard.number as usize - 1].state {
+                ShardState::Missing => "is missing",
+                _ => "has not observed it",
+            };
+            JudgedPoint {
+                name: point.to_string(),
+                attempt: point.clone().into(),
+                state: State::Untried,
+                scenario: None,
+                fault: None,
+                motive: None,
+                reason: format!("it belongs to shard {shard}, which {why}"),
+                new_signs: Vec::new(),
+            }
+        };
+        unclaimed.into_iter().map(judge).collect()
+    }
+
+    fn milestones(self) -> Vec<Milestone> {
         let (mut attempts, mut covered) = (0, HashSet::new());
-        let milestone = |number: usize| {
-            let entry = &self.record.entries[number];
-            for trial in self.cases[number].trials(entry) {
+        let milestone = |Step { sweep, number, seconds }: Step<'a>| {
+            for trial in sweep.cases[number].trials(&sweep.record.entries[number]) {
                 attempts += usize::from(trial.took().is_some());
                 covered.extend((trial.state(1) >= State::Passed).then(|| trial.attempt.first()));
             }
-            let seconds = entry.judged_after.unwrap_or(self.record.seconds);
             Milestone { seconds, attempts, covered: covered.len() }
         };
-        self.in_order_of_judging().into_iter().map(milestone).collect()
+        self.steps().into_iter().map(milestone).collect()
     }
 
-    fn judged_causes(&self) -> Vec<JudgedCause> {
-        let judged = self.causes().into_iter().filter_map(|cause| {
-            let number = |id: &&str| self.cases.iter().position(|case| case.judged.id == *id);
-            let numbers = Vec::from_iter(cause.members.iter().filter_map(number));
-            let judged = &self.cases[*numbers.first()?].judged;
-            let times = numbers.iter().filter_map(|it| self.record.entries[*it].judged_after);
+    fn causes(self, is_merged: bool) -> Vec<JudgedCause> {
+        let mut steps = self.steps();
+        if is_merged {
+            // Each shard follows up its own first failure, and not each gets as far as reducing it.
+            steps.sort_by_key(|step| !is_reduced(step.judged()));
+        }
+        let failures = steps.iter().filter_map(|step| step.sweep.failure(step.number));
+        let judged = causes::group(failures.collect()).into_iter().filter_map(|cause| {
+            let step = |id: &&str| steps.iter().find(|step| step.judged().id == *id);
+            let own = Vec::from_iter(cause.members.iter().filter_map(step));
+            let lead = own.first()?.judged();
             Some(JudgedCause {
                 id: String::new(),
                 anomalies: cause.anomalies.clone(),
                 trigger: cause.trigger(),
                 scenarios: cause.members.iter().map(ToString::to_string).collect(),
-                found_after: times.fold(self.record.seconds, f64::min),
-                is_reduced: judged.finding.as_ref().is_some_and(|it| it.reduced().is_some()),
-                reproduce: judged.shortest_reproducer().into(),
+                found_after: own.iter().map(|step| step.seconds).reduce(f64::min)?,
+                is_reduced: is_reduced(lead),
+                reproduce: lead.shortest_reproducer().into(),
             })
         });
         let mut judged = Vec::from_iter(judged);
@@ -121,32 +204,34 @@ impl Sweep {
         judged
     }
 
-    fn status(&self, coverage: &Coverage) -> (Status, String) {
-        let Some(observed) = self.cases.first().map(|case| &case.judged) else {
-            return (Status::Blocked, "nothing was observed".into());
-        };
-        let Coverage { counts, pairs, causes, .. } = coverage;
+    fn status(self, coverage: &Coverage) -> (Status, String) {
+        let Coverage { counts, pairs, causes, shards, left_out, .. } = coverage;
+        let observed = Vec::from_iter(self.0.iter().flat_map(|it| it.cases.first()));
         let covered = counts.covered();
         let mut headline = Vec::from_iter(causes.iter().map(|cause| {
             format!("{}: {} after {}", cause.id, joined(&cause.anomalies, ", "), cause.trigger)
         }));
-        headline.extend(match &self.record.discovery {
+        headline.extend(match self.discoveries().next() {
             Some(_) => vec![
                 format!("{covered} of {} points covered", counts.found),
                 format!("sequences covered: {}", pairs.covered()),
             ],
+            None if observed.is_empty() => vec!["nothing was observed".into()],
             None => vec!["no point is known".into()],
         });
-        let mut concerns = coverage.left_out.clone();
-        if !observed.verdict.is_pass() && !observed.verdict.is_fail() {
-            concerns.push(format!("the observed run is {}: {}", observed.verdict, observed.reason));
+        let mut concerns = left_out.clone();
+        for JudgedScenario { id, verdict, reason, .. } in observed.iter().map(|it| &it.judged) {
+            if !verdict.is_pass() && !verdict.is_fail() {
+                let which = if shards.is_empty() { String::new() } else { format!(" {id}") };
+                concerns.push(format!("the observed run{which} is {verdict}: {reason}"));
+            }
         }
 
         let status = if !causes.is_empty() {
             Status::Fail
-        } else if !observed.runs.iter().any(|run| run.started()) {
+        } else if !observed.iter().flat_map(|it| &it.judged.runs).any(|run| run.started()) {
             Status::Blocked
-        } else if covered == 0 {
+        } else if covered == 0 || shards.iter().any(|it| it.state != ShardState::Finished) {
             Status::Inconclusive
         } else if !concerns.is_empty() {
             Status::DoneWithConcerns
@@ -158,10 +243,19 @@ impl Sweep {
 
     /// Each way in which the sweep is not complete.
     fn left_out(
-        &self,
-        Coverage { counts, pairs, points, blind_spots, .. }: &Coverage,
+        self,
+        [counts, pairs]: [Counts; 2],
+        points: &[JudgedPoint],
+        shards: &[JudgedShard],
     ) -> Vec<String> {
-        let Some(discovery) = &self.record.discovery else { return Vec::new() };
+        // So that no shard is DONE by itself, not even one that has found nothing for the others.
+        let alone = self.0[0].shard().filter(|shard| shard.of > 1 && shards.is_empty());
+        let alone = alone.map(|shard| format!("this is only shard {shard}"));
+        let absent =
+            [ShardState::Missing, ShardState::Unfinished].into_iter().filter_map(|state| {
+                let own = list(shards.iter().filter(|it| it.state == state).map(|it| it.shard));
+                (!own.is_empty()).then(|| format!("{state} shards: {own}"))
+            });
         let missed = points.iter().filter(|it| {
             it.state == State::NotReached
                 && !it.attempt.is_sequence()
@@ -171,14 +265,32 @@ impl Sweep {
             ("untried", counts.found - counts.tried + pairs.found - pairs.tried),
             ("not reached", missed.count()),
             ("undecided", counts.undecided + pairs.undecided),
-            ("blind spots", blind_spots.len()),
+            ("blind spots", self.blind_spots().len()),
         ];
         let numbers = numbers.iter().filter(|(_, count)| *count > 0);
-        let lacks = BTreeSet::from_iter(discovery.lacks.values());
-        let unreached = joined(discovery.out_of_reach.iter().flatten(), ", ");
-        (numbers.map(|(what, count)| format!("{what}: {count}")))
+        let lacks = BTreeSet::from_iter(self.discoveries().flat_map(|it| it.lacks.values()));
+        let unreached = self.discoveries().flat_map(|it| it.out_of_reach.iter().flatten());
+        let unreached = list(BTreeSet::from_iter(unreached));
+        (alone.into_iter().chain(absent))
+            .chain(numbers.map(|(what, count)| format!("{what}: {count}")))
             .chain(lacks.iter().map(|lack| format!("points were left out, since {lack}")))
             .chain((!unreached.is_empty()).then(|| format!("out of reach: {unreached}")))
             .collect()
     }
+}
+
+impl Step<'_> {
+    fn judged(&self) -> &JudgedScenario {
+        &self.sweep.cases[self.number].judged
+    }
+}
+
+fn is_reduced(judged: &JudgedScenario) -> bool {
+    judged.finding.as_ref().is_some_and(|finding| finding.reduced().is_some())
+}
+
+/// Brings together the points on one call, which several shards have. Sequences come last.
+fn place_in_map(attempt: &Attempt) -> impl Ord + use<> {
+    let point = attempt.first();
+    (attempt.is_sequence(), point.who(), point.call().map(Call::place), point.action)
 }

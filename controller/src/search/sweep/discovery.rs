@@ -13,7 +13,7 @@ use super::observed_calls::{Calls, ObservedCalls};
 use crate::{
     base::{Category, Role},
     facts::{Fact, Facts, Phase},
-    judge::{ANY_FILE, Action, Attempt, Call, Family, Point, Site},
+    judge::{ANY_FILE, Action, Attempt, Call, Family, Point, Shard, Site},
     plan::{Scenario, Tolerance},
     store::{RunFiles, load_facts},
     workloads::Rate,
@@ -26,7 +26,11 @@ const MOST_RARE_CALLS: f64 = 25.0;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Discovery {
+    /// Those that this sweep is to try. Each sequence goes with its first point.
     pub points: Vec<Point>,
+    /// Those that are left to other shards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub of_others: Vec<Point>,
     pub blind_spots: BTreeSet<String>,
     /// Work on the nodes' data that no trigger can wait for. `None` if that was not looked for.
     #[serde(default)]
@@ -156,6 +160,7 @@ impl Discovery {
         let observed = [steady, restart, start_up];
         Ok(Self {
             points,
+            of_others: Vec::new(),
             blind_spots: observed.iter().flat_map(ObservedCalls::blind_spots).collect(),
             out_of_reach: Some(observed.iter().flat_map(ObservedCalls::out_of_reach).collect()),
             not_promised: not_promised(tolerates),
@@ -165,19 +170,30 @@ impl Discovery {
         })
     }
 
+    /// Leaves to the other shards what is theirs.
+    pub fn keep_share(&mut self, shard: Shard) {
+        self.of_others.extend(self.points.extract_if(.., |point| !shard.has(point)));
+    }
+
+    /// Whichever shard has them. Any of them can come later in a sequence.
+    pub fn all(&self) -> impl Iterator<Item = &Point> {
+        self.points.iter().chain(&self.of_others)
+    }
+
     pub fn has(&self, action: Action) -> bool {
-        self.points.iter().any(|it| it.action == action)
+        self.all().any(|it| it.action == action)
     }
 
     pub fn has_role(&self, role: Role) -> bool {
-        self.points.iter().any(|it| it.role == role)
+        self.all().any(|it| it.role == role)
     }
 
     pub fn has_links(&self) -> bool {
-        self.points.iter().any(|it| matches!(it.site, Site::Link { .. }))
+        self.all().any(|it| matches!(it.site, Site::Link { .. }))
     }
 
-    /// Adds the points on those calls of a run with this action that the steady state lacks.
+    /// Adds the points on those calls of a run with this action that the steady state lacks. No other
+    /// shard makes that run, so they all stay with this one.
     pub fn add_inside(&mut self, action: &str, mut calls: Vec<(Call, u64)>, lasted: Duration) {
         let patience_ms = (3 * lasted + 2 * SLACK).as_millis() as u64;
         let is_known =
@@ -186,7 +202,7 @@ impl Discovery {
             return;
         }
         let written = Written::by(calls.iter().map(|(call, _)| call));
-        let usual = self.points.iter().filter_map(Point::call);
+        let usual = self.all().filter_map(Point::call);
         let usual = usual.filter(|it| it.phase == Phase::Steady && it.during.is_none());
         let usual = BTreeSet::from_iter(usual.map(Call::subject));
         calls.retain(|(call, _)| !usual.contains(&call.subject()));
@@ -201,7 +217,7 @@ impl Discovery {
     /// The hardest that one node can be given, in a cluster of this size.
     pub fn crash(&self, nodes: Option<u32>) -> Action {
         let can_lose_power = !self.lacks.contains_key(&Action::PowerLoss)
-            && self.points.iter().any(|it| it.action == Action::PowerLoss && it.nodes == nodes);
+            && self.all().any(|it| it.action == Action::PowerLoss && it.nodes == nodes);
         if can_lose_power { Action::PowerLoss } else { Action::Kill }
     }
 

@@ -55,7 +55,9 @@ impl Labs<'_> {
             let (reported, worked) = beside(&SystemClock, report, work);
             worked.into_iter().chain([reported]).collect::<Result<()>>()
         });
-        worked.and(schedule.lock().save())
+        let mut schedule = schedule.lock();
+        schedule.sweep.record.has_ended = worked.is_ok() && !interrupt::requested();
+        worked.and(schedule.save())
     }
 
     /// Says whether there are points to try.
@@ -80,16 +82,22 @@ impl Labs<'_> {
         let files = session.folder.run(&cases[0].judged.id, position + 1);
         let mut discovery = match record.discovery.take() {
             Some(known) => known,
-            None => Discovery::of(&files, &self.writer.scope())?,
+            None => {
+                let mut found = Discovery::of(&files, &self.writer.scope())?;
+                record.shard.into_iter().for_each(|shard| found.keep_share(shard));
+                found
+            }
         };
-        let examples = BTreeMap::from_iter(discovery.points.iter().map(|it| (it.action, it)));
+        let examples = BTreeMap::from_iter(discovery.all().map(|it| (it.action, it)));
         let lack = |(action, point)| Some((action, self.writer.lack(point, &session.manifest)?));
         discovery.lacks = examples.into_iter().filter_map(lack).collect();
         for (action, lack) in &discovery.lacks {
             note(format!("{action}: left out, since {lack}"));
         }
-        let points = record.discovery.insert(discovery).points.len();
-        note(format!("{points} points found"));
+        let share =
+            record.shard.map(|it| format!(", of which shard {it} has {}", discovery.points.len()));
+        note(format!("{} points found{}", discovery.all().count(), share.unwrap_or_default()));
+        record.discovery = Some(discovery);
         Ok(true)
     }
 

@@ -10,6 +10,7 @@ mod discovery;
 mod faults;
 mod labs;
 mod load;
+mod merge;
 mod novelty;
 mod observed_calls;
 mod order;
@@ -20,7 +21,7 @@ mod schedule;
 mod tests;
 mod trial;
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use anyhow::Result;
 use landfall_protocol::Nanos;
@@ -28,17 +29,18 @@ use landfall_protocol::Nanos;
 use self::{
     case::Case,
     causes::{Cause, Failure},
+    coverage::Whole,
     novelty::Seen,
     observed_calls::ObservedCalls,
     order::Suspicion,
     record::{Batch, Entry, SweepRecord},
     trial::{Outcome, Trial},
 };
-pub use self::{labs::Labs, plan_writer::PlanWriter};
+pub use self::{labs::Labs, merge::Shards, plan_writer::PlanWriter};
 use crate::{
     base::UserError,
     facts::Phase,
-    judge::{Action, Call, JudgedScenario, JudgedSweep, Site},
+    judge::{Action, Call, JudgedScenario, JudgedSweep, Shard, Site},
     oracles::Violation,
     report,
     session::Session,
@@ -59,10 +61,10 @@ impl Sweep {
         [record::FILE, &case::plan_file(0)].iter().any(|file| session.folder.path(file).exists())
     }
 
-    pub fn create(session: Session) -> Result<Self> {
+    pub fn create(session: Session, shard: Option<Shard>) -> Result<Self> {
         let sweep = Self {
             session,
-            record: SweepRecord::default(),
+            record: SweepRecord { shard, ..SweepRecord::default() },
             cases: Vec::new(),
             seen: Seen::default(),
         };
@@ -81,6 +83,14 @@ impl Sweep {
             .into_iter()
             .try_for_each(|number| sweep.note_novelty(number))?;
         Ok(sweep)
+    }
+
+    pub fn shard(&self) -> Option<Shard> {
+        self.record.shard
+    }
+
+    pub fn judge(&self) -> JudgedSweep {
+        Whole(slice::from_ref(self)).judge(Vec::new())
     }
 
     /// Each scenario as a session of its own, with what is known of it.
@@ -103,20 +113,22 @@ impl Sweep {
     }
 
     fn causes(&self) -> Vec<Cause<'_>> {
-        let failures = self.in_order_of_judging().into_iter().filter_map(|number| {
-            let (case, attempts) = (&self.cases[number], &self.record.entries[number].attempts);
-            let JudgedScenario { id, anomalies, finding, faults, .. } = &case.judged;
-            let needs_no_fault = finding.as_ref()?.recurs_without_faults == Some(true)
-                && attempts.iter().all(|(it, _)| it.first().action != Action::Operate);
-            let landed = attempts.iter().zip(&case.outcomes).flat_map(|((attempt, _), outcome)| {
-                let points = attempt.points().iter().zip(&outcome.proven);
-                causes::sorts(outcome.has_killed, points.filter(|it| *it.1).map(|it| it.0))
-            });
-            let is_observed_kill = attempts.is_empty() && faults.iter().any(|kill| kill.proven);
-            let faults = landed.chain(is_observed_kill.then(|| causes::KILL.into())).collect();
-            Some(Failure { id, faults, is_batch: attempts.len() > 1, anomalies, needs_no_fault })
-        });
+        let failures = self.in_order_of_judging().into_iter().filter_map(|it| self.failure(it));
         causes::group(failures.collect())
+    }
+
+    fn failure(&self, number: usize) -> Option<Failure<'_>> {
+        let (case, attempts) = (&self.cases[number], &self.record.entries[number].attempts);
+        let JudgedScenario { id, anomalies, finding, faults, .. } = &case.judged;
+        let needs_no_fault = finding.as_ref()?.recurs_without_faults == Some(true)
+            && attempts.iter().all(|(it, _)| it.first().action != Action::Operate);
+        let landed = attempts.iter().zip(&case.outcomes).flat_map(|((attempt, _), outcome)| {
+            let points = attempt.points().iter().zip(&outcome.proven);
+            causes::sorts(outcome.has_killed, points.filter(|it| *it.1).map(|it| it.0))
+        });
+        let is_observed_kill = attempts.is_empty() && faults.iter().any(|kill| kill.proven);
+        let faults = landed.chain(is_observed_kill.then(|| causes::KILL.into())).collect();
+        Some(Failure { id, faults, is_batch: attempts.len() > 1, anomalies, needs_no_fault })
     }
 
     fn suspicions<'a>(&'a self, causes: &[Cause]) -> Vec<Suspicion<'a>> {

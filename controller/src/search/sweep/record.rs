@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::discovery::Discovery;
-use crate::judge::{Attempt, Motive};
+use crate::judge::{Attempt, Motive, Shard};
 
 pub const FILE: &str = "sweep.json";
 
@@ -16,6 +16,11 @@ pub struct SweepRecord {
     pub seconds: f64,
     /// The most that ran side by side in the last of those.
     pub labs: usize,
+    /// The last of those used up its budget, or had nothing left to try.
+    #[serde(default)]
+    pub has_ended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     pub discovery: Option<Discovery>,
     /// The first is the observed run.
     pub entries: Vec<Entry>,

@@ -64,7 +64,7 @@ pub enum Task {
 impl<'a> Schedule<'a> {
     pub fn new(sweep: &'a mut Sweep, budget: Duration, labs: Option<usize>) -> Self {
         let began = Instant::now();
-        sweep.record.labs = 1;
+        (sweep.record.labs, sweep.record.has_ended) = (1, false);
         Self {
             earlier: sweep.record.seconds,
             sweep,
@@ -225,9 +225,11 @@ impl<'a> Schedule<'a> {
     }
 
     /// Each search begins with the same sorts of state, so only a longer one gets to the rare ones.
+    /// A shard makes only its share of the searches, so each of its own stands for one of every shard.
     fn time_for_crash_states(&self) -> Duration {
         let earlier = self.sweep.cases.iter().filter(|case| case.scenario().explores()).count();
-        let time = SEARCH[0].saturating_mul(2_u32.saturating_pow(earlier as u32)).min(SEARCH[1]);
+        let earlier = earlier as u32 * self.sweep.shard().map_or(1, |shard| shard.of);
+        let time = SEARCH[0].saturating_mul(2_u32.saturating_pow(earlier)).min(SEARCH[1]);
         let left = self.time_left().saturating_sub(self.overhead() + ROOM[0]);
         Duration::from_secs(time.min(left).as_secs().max(1))
     }

@@ -1,4 +1,8 @@
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+    time::Duration,
+};
 
 use super::{
     causes::{Failure, group, sorts},
@@ -13,7 +17,7 @@ use crate::{
     base::{Anomaly, Role, Verdict},
     facts::Phase,
     faults::Moment,
-    judge::{Action, Attempt, Call, Family, Follows, Motive, Point, Site, State},
+    judge::{Action, Attempt, Call, Family, Follows, Motive, Point, Shard, Site, State},
     plan::{Plan, tests::PLAN},
 };
 
@@ -96,6 +100,7 @@ struct System {
     unreached: Option<Point>,
     /// It has many further points, which need no full load.
     has_frequent_calls: bool,
+    shard: Option<Shard>,
 }
 
 impl System {
@@ -109,6 +114,7 @@ impl System {
             let call = Call { seen: 500, ..call(Phase::Steady, "write", "busy", nth) };
             discovery.points.push(point(call, Action::KillAfter));
         }
+        self.shard.into_iter().for_each(|shard| discovery.keep_share(shard));
         let (discovery, anomalies) = (&discovery, &BTreeSet::from([Anomaly::NoRecovery]));
         let mut made = Vec::<(String, Batch, Vec<Outcome>)>::new();
         loop {
@@ -191,6 +197,47 @@ fn a_sweep_covers_every_point_with_many_in_each_scenario_and_its_seed_decides_th
     let first = batches.iter().find(|batch| batch.len() > 1).unwrap();
     assert!(first.iter().all(|(_, motive)| *motive == Motive::UntriedKind));
     assert!(batches == System::default().sweep(1).0 && batches != System::default().sweep(2).0);
+}
+
+#[test]
+fn shards_make_no_attempt_twice_and_together_all_those_of_a_whole_sweep() {
+    // A sequence covers its beginnings too.
+    let made = |system: System, seed| {
+        let (batches, _) = system.sweep(seed);
+        let all =
+            attempts(&batches).flat_map(|it| (1..=it.points().len()).map(|end| it.cut_to(end)));
+        HashSet::<_>::from_iter(all)
+    };
+    let in_shards = |system: fn() -> System| {
+        let share = |it: Shard| made(System { shard: Some(it), ..system() }, it.number.into());
+        let shares = Vec::from_iter(Shard::all(4).map(share));
+        let together = HashSet::from_iter(shares.iter().flatten().cloned());
+        assert_eq!(shares.iter().map(HashSet::len).sum::<usize>(), together.len());
+        assert!(shares.iter().all(|share| share.len() * 8 > together.len()));
+        together
+    };
+    let whole = made(System::default(), 0);
+    assert!(whole.iter().any(|it| it.is_sequence() && it.last().action == Action::CrashStates));
+    assert_eq!(&in_shards(System::default) ^ &whole, HashSet::new());
+    let with_extensions_and_suspects =
+        || System { novel: discovery().points, flawed: Some(failed_sync()), ..System::default() };
+    assert!(in_shards(with_extensions_and_suspects).len() > whole.len());
+}
+
+#[test]
+fn a_point_has_the_same_shard_whatever_a_machine_has_counted_timed_or_named() {
+    let shard = |call| Shard::with(&point(call, Action::Error), 1_000).number;
+    let here = call(Phase::Steady, "fsync", "wal/0001-aBcDeFgH.log", 5);
+    let (file, is_relative) = ("wal/00f7-9XK2m1Qq.log".into(), true);
+    let there = Call { file, is_relative, nth: 9, seen: 17, patience_ms: 1, ..here.clone() };
+    let first = Call { nth: 1, ..here.clone() };
+    // The shards of one release agree on these, on any CPU.
+    assert_eq!([here, there, first].map(shard), [744, 744, 328]);
+    let slowed = |name: &str| {
+        let site = Site::Syscalls { syscalls: vec![name.into()] };
+        Point::new(Role::All, site, Action::SlowRareCalls).identity()
+    };
+    assert_eq!(slowed("rename"), slowed("renameat"));
 }
 
 #[test]

@@ -123,8 +123,7 @@ fn after_an_absence(point: &Point, discovery: &Discovery) -> Vec<Attempt> {
     }
     // They have no copy to spare, and are left with only their disks to bring it up to date from.
     let of_all = discovery
-        .points
-        .iter()
+        .all()
         .find(|it| it.role == Role::All && matches!(it.action, Action::PowerLoss | Action::Kill));
     let follows = if is_cut { Follows::Meanwhile } else { Follows::AtOnce };
     next.extend(of_all.map(|crash| (follows, on(Role::Others, crash.action))));
@@ -176,7 +175,7 @@ fn by_chance(trial: &Trial, discovery: &Discovery, random: &mut Rng) -> Vec<Atte
             && (it.phase() == Phase::Steady || (restarts && last.phase() != Phase::StartUp))
     };
     // The points that are added later must not change what was drawn.
-    let choices = Vec::from_iter(discovery.points.iter().filter(fits));
+    let choices = Vec::from_iter(discovery.all().filter(fits));
     let draw = |_| {
         let point = (*random.choice(&choices)?).clone();
         let is_on_link = matches!(last.site, Site::Link { .. });
