@@ -18,6 +18,10 @@ runtimeSocket: /run/containerd/containerd.sock
 # The kubelet's --root-dir.
 kubeletRoot: /var/lib/kubelet
 
+# An agent that is starved lets its faults lapse, so ask for CPU and set no limit on it.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+
 # Pods on a node without an agent cannot be faulted.
 nodeSelector:
   kubernetes.io/os: linux

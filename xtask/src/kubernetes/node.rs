@@ -15,9 +15,10 @@ pub const ADDRESS: &str = "10.0.2.15";
 const PROGRAMS: &str = "kubelet kube-proxy containerd containerd-shim-runc-v2 ctr runc
     bridge host-local loopback busybox ip modprobe mount nft nsenter tc umount";
 /// The kernel has the NVMe driver built in, so it needs no initramfs. A starved guest would take
-/// the disk for dead, and the fast clock for unsteady. Hardening is slow to emulate.
+/// the disk for dead, and the fast clock for unsteady. Hardening and huge pages are slow to emulate.
 const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rw rootwait init=/init console=ttyS0 quiet \
-    oops=panic panic=-1 nvme_core.io_timeout=600 tsc=reliable mitigations=off init_on_alloc=0";
+    oops=panic panic=-1 nvme_core.io_timeout=600 tsc=reliable \
+    mitigations=off init_on_alloc=0 transparent_hugepage=never";
 
 /// `folder` has the kernel and its modules.
 pub fn start(

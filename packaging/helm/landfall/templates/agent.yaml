@@ -36,6 +36,7 @@ spec:
             {{- end }}
             - --cri=/run/cri.sock
             - --audit-log=/var/log/landfall/agent.jsonl
+          resources: {{ toJson .Values.resources }}
           # The pod is ready once the agent listens. Unlike a readiness probe, this one then stops, and
           # so does not fill the audit log.
           startupProbe:
@@ -53,12 +54,18 @@ spec:
                 - SYS_ADMIN
                 # To hook a pod's interfaces, and to make the TAP device that delays packets.
                 - NET_ADMIN
+                # To wake an idle connection that is to be reset.
+                - NET_RAW
                 # To read another process's namespaces, files and memory, and to trace it.
                 - SYS_PTRACE
                 # To signal the processes of other users.
                 - KILL
                 # To read and damage the files of other users.
                 - DAC_OVERRIDE
+                # The loader hides the kernel's types from itself, which saves most of a load's time.
+                - SYS_CHROOT
+                # A target waits for the threads that forward its packets and trace it, so they go first.
+                - SYS_NICE
             seccompProfile:
               type: RuntimeDefault
             # The runtime's profile forbids tracing and signalling a process that has another profile.
