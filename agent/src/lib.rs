@@ -23,6 +23,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+pub use crate::nodes::PodScope;
 use crate::{
     safety::{helper, journal, undo},
     sys::{proc, warn},
@@ -49,6 +50,9 @@ pub enum Mode {
         /// What a connection may not exceed
         #[command(flatten)]
         limits: Limits,
+        /// On a Kubernetes node, which pods it serves
+        #[command(flatten)]
+        pods: PodScope,
     },
     /// Carry stdin and stdout to a serving agent, for use under ssh or the like
     Bridge {
@@ -134,7 +138,8 @@ fn dispatch(mode: Mode) -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     match mode {
-        Mode::Serve { socket, group, audit_log, limits } => {
+        Mode::Serve { socket, group, audit_log, limits, pods } => {
+            pods.adopt()?;
             daemon::serve(&socket, group.as_deref(), &audit_log, limits.silence_limit)
         }
         Mode::Bridge { socket } => daemon::bridge(&socket),

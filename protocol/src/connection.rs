@@ -2,14 +2,15 @@
 
 use std::{
     io::{Read, Write},
-    net::IpAddr,
+    net::{IpAddr, TcpStream},
     ops::Deref,
 };
 
 use crate::{
     Adopted, Adoption, Capability, Cleanup, ClockMap, CrashReply, CrashRequest, Event, Evidence,
-    Executable, Fault, FaultId, HostInfo, Lab, LabNetwork, Launch, Nanos, Probe, Refusal, Reply,
-    Request, Resource, Stray, Target, VolumeInfo, VolumeRequest, stream::StreamLink,
+    Executable, Fault, FaultId, HostInfo, Lab, LabNetwork, Launch, Move, Nanos, Pod, Probe,
+    Refusal, Reply, Request, Resource, Stray, Target, VolumeInfo, VolumeRequest,
+    stream::StreamLink,
 };
 
 /// Why a request gave no result.
@@ -45,6 +46,9 @@ pub trait AgentLink: Send + Sync {
 
     /// The signs of life so far.
     fn liveness(&self) -> Liveness;
+
+    /// Carries a client's connection to a port of an adopted pod. A link that cannot closes it.
+    fn tunnel(&self, _node: &str, _port: u16, _client: TcpStream) {}
 }
 
 /// A live connection. Dropping it makes the agent heal every fault and remove the lab.
@@ -133,6 +137,16 @@ impl Connection {
     /// See [`Request::Addresses`].
     pub fn addresses(&self, target: Target) -> Answer<Vec<IpAddr>> {
         call!(self, Request::Addresses(target), Reply::Addresses(addresses) => addresses)
+    }
+
+    /// See [`Request::Pod`].
+    pub fn pod(&self, target: Target) -> Answer<Pod> {
+        call!(self, Request::Pod(target), Reply::Pod(pod) => pod)
+    }
+
+    /// See [`Request::Readdress`].
+    pub fn readdress(&self, moves: Vec<Move>) -> Answer<()> {
+        call!(self, Request::Readdress(moves), Reply::Done => ())
     }
 
     /// See [`Request::Volumes`].

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::{
-    CallFault, ClockFault, Command, DiskFault, FunctionCall, Launch, Limit, PacketEffect,
-    PacketFault, PacketSelection, Refusal, Service, Stop,
+    CallFault, ClockFault, Command, DiskFault, FunctionCall, Launch, Limit, Nanos, PacketEffect,
+    PacketFault, PacketSelection, Pod, Refusal, Service, Stop,
 };
 
 /// What a fault is aimed at. Nothing outside it is touched.
@@ -24,8 +24,15 @@ pub enum Target {
     Netns(PathBuf),
     /// A folder, for a fault on its files or on the volume that is mounted there.
     Folder(PathBuf),
-    /// A unit or a container, through its restarts.
+    /// A unit, a container or a pod, through its restarts.
     Service(Service),
+}
+
+impl Target {
+    /// The pod that it names, if any.
+    pub fn pod(&self) -> Option<&Pod> {
+        if let Self::Service(Service::Pod(pod)) = self { Some(pod) } else { None }
+    }
 }
 
 impl fmt::Display for Target {
@@ -71,12 +78,18 @@ pub enum Fault {
     Command(Command),
     /// Give the target a wrong time.
     Clock(ClockFault),
+    /// Read back the deletion of a pod, which the controller asks the API server for.
+    Deletion {
+        /// How long the pod may take to go, and a node's replacement to start.
+        within: Nanos,
+    },
 }
 
 impl Fault {
     /// Whether [`Request::Over`](crate::Request::Over) tells when it can be healed.
     pub fn ends_by_itself(&self) -> bool {
         matches!(self, Self::Restart | Self::Relaunch(_) | Self::Stop(_) | Self::Command(_))
+            || matches!(self, Self::Deletion { .. })
     }
 }
 

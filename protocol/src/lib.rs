@@ -23,6 +23,7 @@ mod service;
 mod stream;
 pub mod syscall;
 mod time;
+mod tunnel;
 mod user;
 
 pub use calls::{CallEffect, CallFault, CallSelection, FunctionCall, ParsedCalls, glob};
@@ -48,9 +49,10 @@ pub use mounts::MountView;
 pub use observation::{Bypass, FileCalls, FileUse, Observation, PeerUse, SyscallUse};
 pub use packets::{Direction, Flap, PacketEffect, PacketFault, PacketSelection, Stray, Trace};
 pub use process::{Command, CommandFolder, Limit, Resource, Stop};
-pub use service::{Adopted, Adoption, Executable, HostInfo, Service};
+pub use service::{Adopted, Adoption, Executable, HostInfo, Move, Pod, Service};
 pub use stream::receive_eagerly;
 pub use time::{ClockMap, HEARTBEAT, LEASE, Nanos, STARVATION_INTERVAL, monotonic_now, nanos};
+pub use tunnel::{TunnelFrame, Tunnels};
 pub use user::Account;
 
 /// The version of the wire format. Each adds to the one before, and an agent refuses a later one than

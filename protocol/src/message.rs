@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Adopted, Adoption, Capability, CrashReply, CrashRequest, Evidence, Executable, Fault, HostInfo,
-    Nanos, Resource, Stray, Target, VolumeInfo, VolumeRequest,
+    Move, Nanos, Pod, Resource, Stray, Target, TunnelFrame, VolumeInfo, VolumeRequest,
 };
 
 /// Names a fault within one connection.
@@ -27,6 +27,8 @@ pub enum ToAgent {
     Ping(Nanos),
     /// Gets one answer. Answers come in the order of the requests.
     Request(Request),
+    /// A part of a client's connection to a pod. It never waits behind a request.
+    Tunnel(TunnelFrame),
 }
 
 /// A frame from an agent.
@@ -39,6 +41,8 @@ pub enum FromAgent {
     Refusal(Refusal),
     /// Something that happened in the lab.
     Event(Event),
+    /// A part of a pod's answer to a client.
+    Tunnel(TunnelFrame),
     /// The answer to a ping. Of pings that come in a burst, some get none.
     Pong {
         /// The ping's number.
@@ -110,6 +114,10 @@ pub enum Request {
     DestroyLab,
     /// List the addresses of a target's network namespace, other than those of loopback.
     Addresses(Target),
+    /// Ask which pod a target is now.
+    Pod(Target),
+    /// Have this connection's packet faults take these addresses for their peers' first ones.
+    Readdress(Vec<Move>),
     /// Make, sync, remove or list volumes.
     Volumes(VolumeRequest),
     /// Work out, load or save a crash state.
@@ -166,6 +174,8 @@ pub enum Reply {
     Lab(Lab),
     /// For `Addresses`.
     Addresses(Vec<IpAddr>),
+    /// For `Pod`.
+    Pod(Pod),
     /// For `Volumes`.
     Volumes(Vec<VolumeInfo>),
     /// For `Crashes`.
@@ -372,6 +382,8 @@ pub enum Event {
         /// Why.
         cause: String,
     },
+    /// A pod's replacement has other addresses, which the agents of its peers need to know.
+    Moved(Vec<Move>),
     /// The process that serves a node's journalled volume has died, and the data with it.
     VolumeLost {
         /// The node.
@@ -402,7 +414,7 @@ impl Event {
             | Self::Exited { at, .. }
             | Self::Starved { at, .. }
             | Self::Triggered { at, .. } => *at = convert(*at),
-            Self::Lost { .. } | Self::VolumeLost { .. } => {}
+            Self::Lost { .. } | Self::Moved(_) | Self::VolumeLost { .. } => {}
         }
     }
 }
@@ -423,6 +435,11 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// As a shell does, a container runtime adds 128 to the number of a fatal signal.
+    pub fn of_container(code: i32) -> Self {
+        if (129..=192).contains(&code) { Self::Signal(code - 128) } else { Self::Code(code) }
+    }
+
     /// Whether SIGKILL can have been its cause.
     pub fn fits_a_kill(self) -> bool {
         matches!(self, Self::Signal(9) | Self::Unknown)

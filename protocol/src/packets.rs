@@ -131,6 +131,10 @@ pub struct PacketSelection {
     pub flap: Option<Flap>,
     /// Permits hitting all traffic of the host's own namespace.
     pub allow_host_network: bool,
+    /// The other end of each link drops the same packets, since a Kubernetes service can hide from
+    /// one end who the other is. A watcher then drops too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_both_ends: bool,
     /// Has the flows that pass unharmed noted, as [`Stray`]s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
@@ -182,6 +186,7 @@ impl Default for PacketSelection {
             seed: 0,
             flap: None,
             allow_host_network: false,
+            at_both_ends: false,
             trace: None,
         }
     }

@@ -1,12 +1,12 @@
-//! Programs that something other than Landfall runs: systemd units and containers.
+//! Programs that something other than Landfall runs: systemd units, containers and pods.
 
-use std::{fmt, path::PathBuf};
+use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{LabNode, Refusal};
 
-const LONGEST_NAME: usize = 200;
+const LONGEST_NAME: usize = 253;
 
 /// A program that is known by name, whichever processes it has at the time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,51 @@ pub enum Service {
         /// The service.
         service: String,
     },
+    /// One container of a Kubernetes pod, or of the pod that replaces it on the same host.
+    Pod(Pod),
+}
+
+/// A pod, written as `NAMESPACE/NAME` or `NAMESPACE/NAME/CONTAINER`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Needed only if several containers run in it.
+    pub container: Option<String>,
+}
+
+impl FromStr for Pod {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let mut words = text.splitn(3, '/').map(String::from);
+        let Some((namespace, name)) = words.next().zip(words.next()) else {
+            let cause = format!("{:?} is not NAMESPACE/NAME", format!("{text:.80}"));
+            return Err(Refusal::bad_request(cause, "put the pod's namespace before its name"));
+        };
+        let pod = Self { namespace, name, container: words.next() };
+        Service::Pod(pod.clone()).check().map(|()| pod)
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)?;
+        self.container.iter().try_for_each(|container| write!(formatter, "/{container}"))
+    }
+}
+
+/// An address that a node had at first, and the one that a replaced pod has in its place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The node.
+    pub node: String,
+    /// The address by which faults go on naming it.
+    pub first: IpAddr,
+    /// Where it is now.
+    pub now: IpAddr,
 }
 
 impl Service {
@@ -34,6 +79,9 @@ impl Service {
             Self::Compose { project, service } => {
                 (project.iter().chain([service]).collect(), "_.-")
             }
+            Self::Pod(Pod { namespace, name, container }) => {
+                ([namespace, name].into_iter().chain(container).collect(), ".-")
+            }
         };
         let is_plain = |name: &str| {
             name.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -43,7 +91,7 @@ impl Service {
         match names.into_iter().find(|name| !is_plain(name)) {
             None => Ok(()),
             Some(name) => Err(Refusal::bad_request(
-                format!("{:?} cannot name a unit, a container or a service", format!("{name:.80}")),
+                format!("{:?} cannot name a unit, a container or a pod", format!("{name:.80}")),
                 format!("use up to {LONGEST_NAME} letters and digits, and after the first {marks}"),
             )),
         }
@@ -59,6 +107,7 @@ impl fmt::Display for Service {
             Self::Compose { project: Some(project), service } => {
                 write!(formatter, "service {project}/{service}")
             }
+            Self::Pod(pod) => write!(formatter, "pod {pod}"),
         }
     }
 }
@@ -125,11 +174,22 @@ mod tests {
         for name in ["etcd", "postgresql@15-main.service", "a\\x2db"] {
             Service::Unit(name.into()).check().unwrap();
         }
-        for name in ["", "-H", "../x", "etc*", "a b", "a;b", "a\n", &"a".repeat(201)] {
+        for name in ["", "-H", "../x", "etc*", "a b", "a;b", "a\n", &"a".repeat(254)] {
             assert!(Service::Unit(name.into()).check().is_err(), "{name}");
             assert!(Service::Container(name.into()).check().is_err(), "{name}");
             let project = Some(name.into());
             assert!(Service::Compose { project, service: "a".into() }.check().is_err(), "{name}");
+            assert!(format!("a/{name}").parse::<Pod>().is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_pod_is_shown_as_it_is_written() {
+        for text in ["db/etcd-0", "db/etcd-0/server"] {
+            assert_eq!(text.parse::<Pod>().unwrap().to_string(), text);
+        }
+        for text in ["etcd-0", "db/", "a/b/c/d"] {
+            assert!(text.parse::<Pod>().is_err(), "{text}");
         }
     }
 }

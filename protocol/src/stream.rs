@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufReader, Read, Write},
+    net::TcpStream,
     sync::{
         Arc, Weak,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{
     AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Liveness, Reply, Request,
-    ToAgent, VERSION, connection::Answer, frame, monotonic_now,
+    ToAgent, Tunnels, VERSION, connection::Answer, frame, monotonic_now,
 };
 
 /// An agent that takes longer than this over one request counts as lost.
@@ -28,6 +29,7 @@ type Writer = Mutex<Box<dyn Write + Send>>;
 pub struct StreamLink {
     writer: Arc<Writer>,
     liveness: Arc<Mutex<Liveness>>,
+    tunnels: Tunnels,
     /// The error once the agent is lost: a late answer must not be taken for the next request's.
     answers: Mutex<Result<Receiver<Answer>, ConnectionError>>,
 }
@@ -41,11 +43,17 @@ impl StreamLink {
         let (sender, answers) = mpsc::channel();
         let writer: Arc<Writer> = Arc::new(Mutex::new(Box::new(writer)));
         let liveness = Arc::<Mutex<Liveness>>::default();
+        let while_open = Arc::downgrade(&writer);
+        let tunnels = Tunnels::new(move |frame| {
+            _ = while_open.upgrade().map(|writer| send(&writer, &ToAgent::Tunnel(frame)));
+        });
+        let answers = Mutex::new(Ok(answers));
         let connection =
-            Self { writer, liveness: liveness.clone(), answers: Mutex::new(Ok(answers)) };
+            Self { writer, liveness: liveness.clone(), tunnels: tunnels.clone(), answers };
         thread::spawn(move || {
-            read_frames(reader, &sender, &liveness, on_event);
+            read_frames(reader, &sender, &liveness, &tunnels, on_event);
             liveness.lock().has_stopped = true;
+            tunnels.close_all();
         });
         connection.call(Request::Hello { version: VERSION })?;
         let writer = Arc::downgrade(&connection.writer);
@@ -96,6 +104,12 @@ impl AgentLink for StreamLink {
     fn liveness(&self) -> Liveness {
         *self.liveness.lock()
     }
+
+    fn tunnel(&self, node: &str, port: u16, client: TcpStream) {
+        if !self.liveness().has_stopped {
+            self.tunnels.open(node, port, client);
+        }
+    }
 }
 
 /// Waits for a message, at first without sleeping. Requests come in quick runs, and waking an idle
@@ -126,6 +140,7 @@ fn read_frames(
     reader: impl Read,
     answers: &Sender<Answer>,
     liveness: &Mutex<Liveness>,
+    tunnels: &Tunnels,
     mut on_event: impl FnMut(Event),
 ) {
     let mut reader = BufReader::new(reader);
@@ -133,6 +148,7 @@ fn read_frames(
     loop {
         match frame::read(&mut reader) {
             Ok(Some(FromAgent::Event(event))) => on_event(event),
+            Ok(Some(FromAgent::Tunnel(frame))) => tunnels.receive(frame, |_, _| None),
             Ok(Some(FromAgent::Reply(reply))) => _ = answers.send(Ok(reply)),
             Ok(Some(FromAgent::Refusal(refusal))) => _ = answers.send(Err(refusal.into())),
             Ok(Some(FromAgent::Pong { sent, at })) => {

@@ -8,10 +8,10 @@ use std::{
 };
 
 use humantime::format_duration;
-use landfall_protocol::{Nanos, Refusal, Request, ToAgent, VERSION, frame};
+use landfall_protocol::{Nanos, Refusal, Request, ToAgent, Tunnels, VERSION, frame};
 
 use super::timed_stream::{Input, TimedStream};
-use crate::safety::Leases;
+use crate::{nodes::Pods, safety::Leases};
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
 /// From a frame's first byte to its last.
@@ -22,6 +22,8 @@ pub struct FrameReader {
     pub leases: Arc<Leases>,
     pub requests: SyncSender<Request>,
     pub pings: SyncSender<Nanos>,
+    pub tunnels: Tunnels,
+    pub pods: Pods,
 }
 
 /// What the controller did to lose its connection.
@@ -35,6 +37,7 @@ impl FrameReader {
     pub fn run(self) -> Result<(), Violation> {
         let ending = self.read_frames();
         self.leases.disarm_all();
+        self.tunnels.close_all();
         match &ending {
             _ if self.stream.close_reason().is_some() => return Ok(()),
             // Behind a dead network, writes are blocked too.
@@ -64,6 +67,10 @@ impl FrameReader {
             match frame::read(&mut input) {
                 Ok(Some(ToAgent::Heartbeat)) => self.leases.renew_all(),
                 Ok(Some(ToAgent::Ping(sent))) => _ = self.pings.try_send(sent),
+                Ok(Some(ToAgent::Tunnel(frame))) => {
+                    let pods = self.pods.clone();
+                    self.tunnels.receive(frame, move |node, port| pods.connect(node, port));
+                }
                 Ok(Some(ToAgent::Request(request))) => {
                     greet_by
                         .take_if(|_| matches!(request, Request::Hello { version: 1..=VERSION }));

@@ -3,6 +3,7 @@
 mod admission;
 mod audit;
 mod bridge;
+mod confinement;
 mod frame_reader;
 mod registry;
 mod serve;

@@ -12,8 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use landfall_protocol::{
-    CrashRequest, FromAgent, Refusal, Reply, Request, VERSION, VolumeRequest, monotonic_now,
-    receive_eagerly,
+    CrashRequest, FromAgent, Refusal, Reply, Request, Tunnels, VERSION, VolumeRequest,
+    monotonic_now, receive_eagerly,
 };
 
 use super::{
@@ -107,7 +107,10 @@ impl Server<'_> {
                 .try_for_each(|sent| stream.send(&FromAgent::Pong { sent, at: monotonic_now() }))
         })?;
         let (requests, queue) = mpsc::sync_channel(QUEUED_REQUESTS);
+        let stream = self.stream.clone();
         let reader = FrameReader {
+            tunnels: Tunnels::new(move |frame| _ = stream.send(&FromAgent::Tunnel(frame))),
+            pods: self.session.nodes.pods.clone(),
             stream: self.stream.clone(),
             leases: self.session.faults.state.leases.clone(),
             requests,

@@ -9,10 +9,10 @@ use landfall_protocol::{
 };
 use nix::unistd::syncfs;
 
-use super::registry;
+use super::{confinement, registry};
 use crate::{
     faults::FaultTable,
-    nodes::Nodes,
+    nodes::{Nodes, PodScope},
     safety::journal,
     sys::executable,
     volume::{SyncWatch, Volume},
@@ -29,6 +29,9 @@ pub struct Session {
 pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> Result<Reply> {
     if !matches!(request, Request::Clock | Request::Over(_) | Request::Listens(_)) {
         tracing::debug!("{request:?}");
+    }
+    if PodScope::is_in_force() {
+        confinement::require_only_pods(&request)?;
     }
     Ok(match request {
         // The server has checked it.
@@ -54,6 +57,15 @@ pub fn carry_out(Session { faults, nodes }: &mut Session, request: Request) -> R
         Request::Addresses(target) => {
             let target = nodes.name(&target)?;
             Reply::Addresses(nodes.netns(&target)?.addresses()?)
+        }
+        Request::Pod(target) => {
+            let target = nodes.name(&target)?;
+            Reply::Pod(nodes.pod(&target)?.1.status.pod)
+        }
+        Request::Readdress(moves) => {
+            faults.state.moves.extend(moves);
+            faults.maintain(nodes);
+            Reply::Done
         }
         Request::Volumes(request) => Reply::Volumes(on_volumes(nodes, request)?),
         Request::Crashes { node, request } => Reply::Crashes(on_crashes(nodes, &node, request)?),

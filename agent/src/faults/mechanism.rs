@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_protocol::{Evidence, Fault, Target};
+use landfall_protocol::{Evidence, Fault, Move, Peer, Target};
 
 use super::{injector::Injector, network::Engines, probe::CapabilityProbe};
 use crate::{
@@ -29,6 +29,11 @@ pub trait Mechanism {
     /// The targets that the options name, apart from the fault's own.
     fn other_targets(&mut self) -> &mut [Target] {
         &mut []
+    }
+
+    /// The addresses that the options name.
+    fn peers(&self) -> &[Peer] {
+        &[]
     }
 
     /// What to lock on the host, if another controller's fault could end this one by a side effect.
@@ -62,6 +67,8 @@ pub enum OnRestart {
         kept: usize,
         /// The fault changes nothing, so the time that it misses is no gap.
         only_watches: bool,
+        /// The fault is on the namespace, and stays in force through a restart that keeps that.
+        is_on_network: bool,
     },
     /// The fault ends the processes, and the manager is kept from starting others.
     HoldDown {
@@ -72,7 +79,7 @@ pub enum OnRestart {
 
 impl OnRestart {
     /// For a fault whose earlier copy ends with its processes.
-    pub const REARM: Self = Self::Rearm { kept: 0, only_watches: false };
+    pub const REARM: Self = Self::Rearm { kept: 0, only_watches: false, is_on_network: false };
 }
 
 /// The locks of a fault that a SIGCONT to the target, or a second tracer, would end.
@@ -106,4 +113,6 @@ pub struct ConnectionState {
     pub network: Engines,
     pub leases: Arc<Leases>,
     pub tracers: Tracers,
+    /// Where replaced pods are now, oldest first.
+    pub moves: Vec<Move>,
 }

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use landfall_agent_common::lease::SLICES;
-use landfall_protocol::{Evidence, Nanos, Target, monotonic_now};
+use landfall_protocol::{Evidence, Move, Nanos, Target, monotonic_now};
 
 use super::{
     injector::{self, Injector, lost_track_of},
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     nodes::{Incarnation, Incarnations, Nodes},
     safety::{Lease, Leases},
-    sys::proc,
+    sys::{Netns, proc},
 };
 
 pub struct Rearming {
@@ -25,6 +25,10 @@ pub struct Rearming {
     leases: Arc<Leases>,
     /// The number of the latest incarnation that the fault has been prepared for.
     covered: u64,
+    /// That incarnation's namespace, if the fault is on all of it.
+    network: Option<Netns>,
+    /// How many of the connection's moves the fault knows of.
+    moves_known: usize,
     /// When that incarnation was last seen running.
     seen_at: Nanos,
     /// Oldest first.
@@ -62,13 +66,18 @@ impl Rearming {
             lease: Lease::standalone()?,
             leases: context.state.leases.clone(),
             covered: 0,
+            network: None,
+            moves_known: context.state.moves.len(),
             seen_at: 0,
             copies: Vec::new(),
             finished: Vec::new(),
             intervals: Vec::new(),
             gaps: Vec::new(),
         };
-        if let Some(incarnation) = fault.next_to_cover() {
+        // A pod's network is there while its container is down.
+        let latest = fault.incarnations.latest();
+        let down_pod = (fault.is_on_network() && latest.pod.is_some()).then_some(latest);
+        if let Some(incarnation) = fault.next_to_cover().or(down_pod) {
             let copy = fault.mechanism.prepare(context)?;
             fault.cover(&incarnation, Ok(copy));
         }
@@ -81,7 +90,7 @@ impl Rearming {
         let incarnation = self.incarnations.latest();
         let is_armed = self.lease.was_armed();
         // An incarnation that ended before the fault began needed no cover.
-        if !is_armed && !incarnation.is_running() {
+        if (!is_armed && !incarnation.is_running()) || self.is_still_on(&incarnation) {
             (self.covered, self.seen_at) = (incarnation.number, monotonic_now());
         }
         if incarnation.number == self.covered && incarnation.is_running() {
@@ -94,7 +103,7 @@ impl Rearming {
             return None;
         }
         if !is_armed {
-            self.copies.drain(..).for_each(|copy| drop(injector::finish(copy)));
+            self.discard_all_but(0);
         }
         if let OnRestart::Rearm { kept, .. } = self.mechanism.on_restart() {
             self.finish_all_but(kept);
@@ -102,13 +111,58 @@ impl Rearming {
         Some(incarnation).filter(|_| !self.mechanism.is_used_up())
     }
 
+    fn is_on_network(&self) -> bool {
+        matches!(self.mechanism.on_restart(), OnRestart::Rearm { is_on_network: true, .. })
+    }
+
+    fn only_watches(&self) -> bool {
+        matches!(self.mechanism.on_restart(), OnRestart::Rearm { only_watches: true, .. })
+    }
+
+    /// Whether the latest copy covers this incarnation too.
+    fn is_still_on(&self, incarnation: &Incarnation) -> bool {
+        incarnation.number != self.covered
+            && incarnation.has_own_network
+            && self.network.as_ref() == Some(&incarnation.netns)
+    }
+
+    fn add_copy(&mut self, mut copy: Box<dyn Injector>) -> Result<()> {
+        let armed = if self.lease.was_armed() { self.arm(&mut *copy) } else { Ok(()) };
+        self.copies.push(copy);
+        armed
+    }
+
+    /// Puts a copy with the peers' new addresses in place of the others.
+    fn follow_moves(&mut self, context: FaultContext) {
+        let all = &context.state.moves;
+        let news = &all[std::mem::replace(&mut self.moves_known, all.len())..];
+        let is_of_a_peer = |it: &&Move| self.mechanism.peers().contains(&it.first.into());
+        let Some(Move { node, .. }) = news.iter().find(is_of_a_peer).cloned() else { return };
+        let is_armed = self.lease.was_armed();
+        if self.copies.is_empty() || (is_armed && !self.lease.is_live()) {
+            return;
+        }
+        match self.mechanism.prepare(context).and_then(|copy| self.add_copy(copy)) {
+            Ok(()) if is_armed => self.finish_all_but(1),
+            Ok(()) => self.discard_all_but(1),
+            Err(error) => self.gaps.push(format!("it did not follow {node}: {error:#}")),
+        }
+        if is_armed && !self.only_watches() {
+            self.gaps
+                .push(format!("{node} was replaced, and ran before its new address was covered"));
+        }
+    }
+
+    fn discard_all_but(&mut self, kept: usize) {
+        let unused = self.copies.drain(..self.copies.len().saturating_sub(kept));
+        unused.for_each(|copy| drop(injector::finish(copy)));
+    }
+
     fn cover(&mut self, incarnation: &Incarnation, copy: Result<Box<dyn Injector>>) {
         let is_armed = self.lease.was_armed();
-        let armed = copy.and_then(|mut copy| {
-            let armed = if is_armed { self.arm(&mut *copy) } else { Ok(()) };
-            self.copies.push(copy);
-            armed
-        });
+        let armed = copy.and_then(|copy| self.add_copy(copy));
+        let is_on_all = armed.is_ok() && self.is_on_network() && incarnation.has_own_network;
+        self.network = is_on_all.then(|| incarnation.netns.clone());
         if let Some(error) = armed.err().filter(|_| incarnation.is_running()) {
             self.gaps.push(format!("it did not follow the restart: {error:#}"));
         }
@@ -132,13 +186,11 @@ impl Rearming {
     }
 
     fn report_uncovered(&self, whole: &mut Evidence) {
-        let only_watches =
-            matches!(self.mechanism.on_restart(), OnRestart::Rearm { only_watches: true, .. });
         for interval in &self.intervals {
             let (node, length) =
                 (&self.incarnations.node, (interval.span[1] - interval.span[0]) / 1_000_000);
             let text = format!("{node} was started meanwhile, and {length} ms were not covered");
-            if interval.was_worked_in(&self.finished) && !only_watches {
+            if interval.was_worked_in(&self.finished) && !self.only_watches() {
                 whole.gaps.push(format!("{text}, in which it was at work"));
                 whole.escaped = whole.escapes();
             } else {
@@ -179,8 +231,9 @@ impl Injector for Rearming {
     }
 
     fn follow_restart(&mut self, nodes: &Nodes, state: &mut ConnectionState) -> bool {
+        let target = &Target::Node(self.incarnations.node.clone());
+        self.follow_moves(FaultContext { nodes, target, state, on_fire: Box::new(drop) });
         if let Some(incarnation) = self.next_to_cover() {
-            let target = &Target::Node(self.incarnations.node.clone());
             let context = FaultContext { nodes, target, state, on_fire: Box::new(drop) };
             self.cover(&incarnation, self.mechanism.prepare(context));
         }
@@ -198,7 +251,8 @@ impl Injector for Rearming {
         let (latest, end) =
             (self.incarnations.refresh(), self.lease.record().end.min(monotonic_now()));
         self.finish_all_but(0);
-        if latest.number != self.covered && !self.mechanism.is_used_up() {
+        let is_covered = latest.number == self.covered || self.is_still_on(&latest);
+        if !is_covered && !self.mechanism.is_used_up() {
             self.note_uncovered(&latest, end);
         }
         let (window, node) = (self.lease.record(), &self.incarnations.node);
@@ -221,6 +275,9 @@ impl Injector for Rearming {
             whole.absorb(&part);
         }
         self.report_uncovered(&mut whole);
+        if !self.gaps.is_empty() {
+            whole.escaped = whole.escapes();
+        }
         Ok(whole)
     }
 }

@@ -1,8 +1,8 @@
-//! Nodes that systemd or Docker runs. The agent follows them, and never removes one.
+//! Nodes that systemd, Docker or Kubernetes runs. The agent follows them, and never removes one.
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -92,6 +92,7 @@ impl ExternalNode {
         let sink = LogSink { node: node.clone(), events: events.clone() };
         let incarnations =
             Incarnations::new(node, service.clone(), (&status, incarnation), events)?;
+        incarnations.may_lose_pod.store(false, Relaxed);
         let mut external = Self::follow(incarnations)?;
         external.data = on_host.map_err(|error| format!("{error:#}"));
         match service.follow_logs(sink.clone()) {
@@ -106,7 +107,7 @@ impl ExternalNode {
             };
             external.workers.push(log_file::follow(log, data.as_deref(), main_pid, sink)?);
         }
-        let downtime = service.downtime(&status);
+        let downtime = external.incarnations.pod_downtime().unwrap_or(service.downtime(&status));
         let entry = journal::record(&downtime)?;
         external.supervision = Some(Supervision { helper: None, downtime, entry, _lock });
         Ok((external, adopted))
@@ -127,9 +128,13 @@ impl ExternalNode {
 
     /// Has a helper start the service, if it is down, as soon as `leases` lapse.
     pub fn ensure_undo_helper(&mut self, leases: &Leases) -> Result<()> {
-        let Some(Supervision { helper, downtime, .. }) = &mut self.supervision else {
+        let Some(Supervision { helper, downtime, entry, .. }) = &mut self.supervision else {
             return Ok(());
         };
+        // A pod's replacement is held down in another place.
+        if let Some(now) = self.incarnations.pod_downtime().filter(|now| now != downtime) {
+            (*entry, *downtime, *helper) = (journal::record(&now)?, now, None);
+        }
         if !helper.as_ref().is_some_and(|(lease, _)| lease.is_live()) {
             let lease = Lease::standalone()?;
             let started = undo_helper::start(downtime, &lease)?;
@@ -164,7 +169,8 @@ impl ExternalNode {
         let runs = if self.incarnations.refresh().is_running() {
             Ok(true)
         } else {
-            self.incarnations.start().map(lasts)
+            let is_for_the_kubelet = self.incarnations.latest().pod.is_some();
+            self.incarnations.start().map(|it| is_for_the_kubelet || lasts(it))
         };
         self.workers.clear();
         // There has been one try now, and no later agent is to make another.

@@ -11,13 +11,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use landfall_protocol::{Event, Exit, Nanos, monotonic_now, nanos};
+use landfall_protocol::{Event, Exit, Move, Nanos, monotonic_now, nanos};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
 use super::{
+    cri::LivePod,
     logs::EventSink,
-    service::{ManagedService, Status},
+    service::{Downtime, ManagedService, Status},
 };
 use crate::{
     sys::{Netns, PidFd, Wakeup, proc},
@@ -27,6 +28,8 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// Asking a manager is slow, so it is asked often only once the cgroup has a process again.
 const ASK_INTERVALS: [Duration; 2] = [Duration::from_millis(250), Duration::from_millis(10)];
+/// A pod's next container has another cgroup, so nothing tells that it is coming.
+const POD_ASK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One run of a service: from the start of a main process to its end.
 pub struct Incarnation {
@@ -40,6 +43,7 @@ pub struct Incarnation {
     pub has_own_network: bool,
     /// Set if ending the processes would destroy more than them.
     pub why_unkillable: Option<&'static str>,
+    pub pod: Option<LivePod>,
 }
 
 pub struct Incarnations {
@@ -48,6 +52,8 @@ pub struct Incarnations {
     pub events: EventSink,
     /// Whether the next exit is to last.
     pub is_to_stay_down: AtomicBool,
+    /// Whether its pod may go. In a run, only a fault's own deletion may take it.
+    pub may_lose_pod: AtomicBool,
     /// The first incarnation's addresses, if it had a network of its own.
     addresses: Vec<IpAddr>,
     latest: Mutex<Arc<Incarnation>>,
@@ -64,6 +70,8 @@ struct Reported {
     /// The manager's count at the next start, unless one in between is missed.
     next_restarts: u32,
     incarnations: u64,
+    /// That of its pod, while there is one.
+    sandbox: Option<String>,
 }
 
 impl Incarnation {
@@ -75,9 +83,14 @@ impl Incarnation {
         let started = Duration::from_millis(stat.starttime * 1_000 / procfs::ticks_per_second());
         let began_at = monotonic_now().saturating_sub(nanos(since_boot.saturating_sub(started)));
 
-        let inside = Vec::from_iter(proc::all_pids()?.filter(|pid| netns.holds(*pid)));
-        let members = processes.list()?;
-        let has_own_network = inside.iter().all(|pid| members.contains(pid) || !netns.holds(*pid));
+        let pod = status.pod.as_ref().map(|pod| pod.guard(processes.as_cgroup(), &netns));
+        let pod = pod.transpose()?;
+        // A pod's other containers belong to it.
+        let has_own_network = pod.is_some() || {
+            let inside = Vec::from_iter(proc::all_pids()?.filter(|pid| netns.holds(*pid)));
+            let members = processes.list()?;
+            inside.iter().all(|pid| members.contains(pid) || !netns.holds(*pid))
+        };
         let lends_network = status.owns_network && !has_own_network;
         let why_unkillable = match status.is_transient {
             true => Some("is removed when it ends"),
@@ -91,6 +104,7 @@ impl Incarnation {
             netns,
             has_own_network,
             why_unkillable,
+            pod,
         }))
     }
 
@@ -109,10 +123,37 @@ impl Incarnations {
         let addresses = if first.has_own_network { first.netns.addresses()? } else { Vec::new() };
         events(Event::Started { node: node.clone(), at: monotonic_now(), pid: first.main.pid });
         let (started_at, next_restarts) = (status.started_at.clone(), status.restarts + 1);
+        let sandbox = status.pod.as_ref().map(|pod| pod.sandbox.clone());
         let reported =
-            Reported { has_ended: false, started_at, next_restarts, incarnations: 1 }.into();
-        let (latest, is_to_stay_down) = (Arc::new(first).into(), false.into());
-        Ok(Self { node, service, events, is_to_stay_down, addresses, latest, reported })
+            Reported { has_ended: false, started_at, next_restarts, incarnations: 1, sandbox };
+        Ok(Self {
+            node,
+            service,
+            events,
+            is_to_stay_down: false.into(),
+            may_lose_pod: true.into(),
+            addresses,
+            latest: Arc::new(first).into(),
+            reported: reported.into(),
+        })
+    }
+
+    /// How many starts have been reported, with those that were too short to be caught.
+    pub fn starts(&self) -> u64 {
+        self.reported.lock().incarnations
+    }
+
+    pub fn is_gone(&self, pod: &LivePod) -> bool {
+        self.reported.lock().sandbox.as_ref() != Some(&pod.status.sandbox)
+    }
+
+    /// What ends a hold on its latest pod.
+    pub fn pod_downtime(&self) -> Option<Downtime> {
+        self.latest().pod.as_ref().map(|pod| Downtime::of_pod(&pod.cgroup))
+    }
+
+    pub fn report_lost(&self, cause: impl Into<String>) {
+        (self.events)(Event::Lost { node: self.node.clone(), cause: cause.into() });
     }
 
     /// The incarnation may have ended.
@@ -134,7 +175,9 @@ impl Incarnations {
             self.report_end();
             let has_process =
                 matches!(&incarnation.processes, Processes::Cgroup(it) if it.is_populated());
-            if asked_at.elapsed() >= ASK_INTERVALS[usize::from(has_process)] {
+            let interval = ASK_INTERVALS[usize::from(has_process)];
+            if asked_at.elapsed() >= incarnation.pod.as_ref().map_or(interval, |_| POD_ASK_INTERVAL)
+            {
                 self.refresh();
                 asked_at = Instant::now();
             }
@@ -160,7 +203,11 @@ impl Incarnations {
             return;
         }
         let exit = if self.is_to_stay_down.swap(false, Relaxed) {
-            reported.next_restarts = 0;
+            match &incarnation.pod {
+                // If this fails, the next start is on record, and the fault is not proven.
+                Some(pod) => _ = pod.cgroup.set_frozen(true),
+                None => reported.next_restarts = 0,
+            }
             self.service.hold_down(incarnation.main.pid, &reported.started_at)
         } else {
             self.service.exit_of(incarnation.main.pid, &reported.started_at)
@@ -169,9 +216,13 @@ impl Incarnations {
         reported.has_ended = true;
     }
 
-    /// Returns once the service runs or has tried to, and that has been reported.
+    /// Returns once the service runs or has tried to, and that has been reported. A pod is only
+    /// let go, since the kubelet can wait for minutes before a restart.
     pub fn start(&self) -> Result<Arc<Incarnation>> {
         self.report_end();
+        if let Some(pod) = &self.latest().pod {
+            return pod.cgroup.set_frozen(false).map(|()| self.latest());
+        }
         self.service.start()?;
         self.look_for_next().with_context(|| format!("cannot follow {}", self.service))?;
         Ok(self.latest())
@@ -183,6 +234,14 @@ impl Incarnations {
             return Ok(());
         }
         let status = self.service.status()?;
+        let sandbox = status.pod.as_ref().map(|pod| pod.sandbox.clone());
+        if sandbox != reported.sandbox {
+            let had_one = std::mem::replace(&mut reported.sandbox, sandbox).is_some();
+            if had_one && !self.may_lose_pod.load(Relaxed) {
+                self.report_lost("its pod was evicted or deleted, and not by a fault");
+            }
+            reported.next_restarts = 0;
+        }
         let incarnation = Incarnation::of(&status)?;
         let is_new = !["", &reported.started_at].contains(&status.started_at.as_str());
         let too_short = status.last_exit.filter(|_| is_new && incarnation.is_none());
@@ -198,17 +257,35 @@ impl Incarnations {
         (reported.started_at, reported.next_restarts) = (status.started_at, status.restarts + 1);
         let Some(mut incarnation) = incarnation else { return Ok(()) };
         incarnation.number = reported.incarnations + 1;
-        let (node, now) = (self.node.clone(), incarnation.netns.addresses()?);
-        let is_reached_at =
-            |it: &&IpAddr| !matches!(it, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        if let Some(gone) = self.addresses.iter().filter(is_reached_at).find(|it| !now.contains(it))
-        {
-            let cause = format!("it came back without its address {gone}; give it a fixed one");
-            (self.events)(Event::Lost { node: node.clone(), cause });
-        }
+        self.compare_addresses(&incarnation)?;
+        let node = self.node.clone();
         (self.events)(Event::Started { node, at: monotonic_now(), pid: incarnation.main.pid });
         (reported.has_ended, reported.incarnations) = (false, incarnation.number);
         *self.latest.lock() = Arc::new(incarnation);
+        Ok(())
+    }
+
+    /// Clients reach a pod through the agent, wherever it is. They would lose any other service.
+    fn compare_addresses(&self, next: &Incarnation) -> Result<()> {
+        let now = next.netns.addresses()?;
+        let is_link_local =
+            |it: &IpAddr| matches!(it, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let mut gone = self.addresses.iter().filter(|it| !is_link_local(it) && !now.contains(it));
+        if next.pod.is_none() {
+            if let Some(gone) = gone.next() {
+                self.report_lost(format!(
+                    "it came back without its address {gone}; give it a fixed one"
+                ));
+            }
+        } else if next.netns != self.latest().netns {
+            let sort = |address: &IpAddr| (address.is_ipv4(), is_link_local(address));
+            let mut free = now.clone();
+            let moves = self.addresses.iter().filter_map(|first| {
+                let now = free.remove(free.iter().position(|it| sort(it) == sort(first))?);
+                Some(Move { node: self.node.clone(), first: *first, now })
+            });
+            (self.events)(Event::Moved(moves.collect()));
+        }
         Ok(())
     }
 }

@@ -54,7 +54,7 @@ pub fn follow(
     })?)
 }
 
-fn is_replaced(old: &mut File, new: &File) -> std::io::Result<bool> {
+pub fn is_replaced(old: &mut File, new: &File) -> std::io::Result<bool> {
     let (was, is) = (old.metadata()?, new.metadata()?);
     Ok((was.dev(), was.ino()) != (is.dev(), is.ino()) || is.len() < old.stream_position()?)
 }

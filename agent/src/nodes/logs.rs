@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use landfall_protocol::{Event, Nanos, monotonic_now};
+use landfall_protocol::{Event, Nanos, monotonic_now, nanos};
 
 /// Longer log lines are split.
 pub const MAX_LINE: usize = 64 * 1024;
@@ -28,6 +28,11 @@ impl LogSink {
             let line = String::from_utf8_lossy(piece).trim_end_matches(['\r', '\n']).into();
             (self.events)(Event::Log { node: self.node.clone(), at, line });
         }
+    }
+
+    /// A time of day that has passed, on the agent's clock.
+    pub fn moment_of(time: SystemTime) -> Nanos {
+        monotonic_now().saturating_sub(nanos(time.elapsed().unwrap_or_default()))
     }
 
     /// Sends each line of a program's output. The thread ends when the pipe's last writer does.

@@ -1,5 +1,6 @@
 //! Starts, stops and follows nodes: those of the agent's own lab, and those of a service manager.
 
+mod cri;
 mod data_folder;
 mod docker;
 mod external;
@@ -12,12 +13,13 @@ mod systemd;
 mod table;
 
 pub use self::{
+    cri::{LivePod, PodScope},
     incarnations::{Incarnation, Incarnations},
     lab::Node,
     logs::LogSink,
     service::Downtime,
-    table::Nodes,
+    table::{Nodes, Pods},
 };
 
 /// Every service manager that the agent can work with.
-const MANAGERS: &[&dyn service::ServiceManager] = &[&systemd::Systemd, &docker::Docker];
+const MANAGERS: &[&dyn service::ServiceManager] = &[&systemd::Systemd, &docker::Docker, &cri::Cri];

@@ -14,7 +14,7 @@ use landfall_protocol::{Exit, Refusal, Service};
 use procfs::process::StatFlags;
 use serde::{Deserialize, Serialize};
 
-use super::logs::LogSink;
+use super::{cri::PodStatus, logs::LogSink};
 use crate::{
     safety::Undoable,
     sys::{Cgroup, PidFd, Worker, poll_every, proc},
@@ -26,6 +26,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(20);
 const ASK_INTERVAL: Duration = Duration::from_millis(20);
 /// A manager that has yet to notice an exit ignores a start.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// In a [`Downtime`], the key of a pod's cgroup.
+const FROZEN_POD: &str = "pod";
 
 #[derive(Clone)]
 pub struct ManagedService {
@@ -34,7 +36,7 @@ pub struct ManagedService {
 }
 
 /// A service that a fault may leave down, as `{"MANAGER": "ID"}`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Downtime(BTreeMap<String, String>);
 
 impl ManagedService {
@@ -120,6 +122,10 @@ impl PartialEq for ManagedService {
 }
 
 impl Downtime {
+    pub fn of_pod(cgroup: &Cgroup) -> Self {
+        Self([(FROZEN_POD.into(), cgroup.0.display().to_string())].into())
+    }
+
     fn service(&self) -> Option<ManagedService> {
         super::MANAGERS.iter().find_map(|&manager| {
             Some(ManagedService { manager, name: self.0.get(manager.names().kind)?.clone() })
@@ -131,12 +137,17 @@ impl Undoable for Downtime {
     const KIND: &str = "down";
 
     fn describe(&self) -> String {
-        let name = self.service().map_or_else(|| format!("{:?}", self.0), |it| it.to_string());
+        let pod = self.0.get(FROZEN_POD).map(|cgroup| format!("the pod in {cgroup}"));
+        let name = pod.or_else(|| Some(self.service()?.to_string()));
+        let name = name.unwrap_or_else(|| format!("{:?}", self.0));
         format!("the downtime of {name}")
     }
 
     /// A service that its owner has removed needs no start.
     fn undo(&self) -> Result<()> {
+        if let Some(cgroup) = self.0.get(FROZEN_POD) {
+            return Cgroup(cgroup.into()).set_frozen(false);
+        }
         let service = self.service().context("its service manager is unknown")?;
         service.manager.find(&service.name)?.map_or(Ok(()), |_| service.start())
     }
@@ -186,6 +197,7 @@ pub struct Names {
     pub list_command: &'static str,
 }
 
+#[derive(Default)]
 pub struct Status {
     /// Names this very service, and never a later one of the same name. Its cgroup is named after
     /// it.
@@ -204,6 +216,8 @@ pub struct Status {
     pub is_transient: bool,
     /// A container's mounts: each folder inside, with the host's folder that it shows.
     pub mounts: Option<Vec<(PathBuf, PathBuf)>>,
+    /// For a pod's container, unless the pod is gone.
+    pub pod: Option<PodStatus>,
 }
 
 impl Status {
@@ -229,7 +243,7 @@ impl Status {
             None if is_between_cgroups(main.pid) => return Ok(None),
             None => bail!(Refusal::bad_request(
                 format!("{} is not in the cgroup of {}", main.label, self.id),
-                "run the agent in the PID namespace of systemd or of Docker's engine"
+                "run the agent in the PID namespace of systemd or of the container engine"
             )),
         };
         Ok(Some((main, processes)))

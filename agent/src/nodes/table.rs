@@ -2,17 +2,22 @@
 
 use std::{
     collections::BTreeMap,
+    net::TcpStream,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Result, bail};
 use landfall_protocol::{
     Adopted, Adoption, LabNetwork, Launch, Refusal, Resource, Target, VolumeInfo, VolumeSpec,
 };
+use parking_lot::Mutex;
 
 use super::{
+    cri::LivePod,
     external::ExternalNode,
+    incarnations::Incarnations,
     lab::{self, Lab, Node},
     logs::EventSink,
 };
@@ -25,6 +30,20 @@ use crate::{
 
 /// Each service takes a few threads and a helper process.
 const MAX_SERVICES: usize = 64;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection's adopted pods, by node, for the threads that carry their clients' connections.
+#[derive(Clone, Default)]
+pub struct Pods(Arc<Mutex<BTreeMap<String, Arc<Incarnations>>>>);
+
+impl Pods {
+    /// From inside the pod to its own address, a way that no fault between nodes lies on.
+    pub fn connect(&self, node: &str, port: u16) -> Option<TcpStream> {
+        let netns = self.0.lock().get(node)?.latest().netns.clone();
+        let address = (*netns.addresses().ok()?.first()?, port).into();
+        netns.enter(|| Ok(TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?)).ok()
+    }
+}
 
 /// Dropping it removes the lab, and leaves every service running.
 pub struct Nodes {
@@ -33,6 +52,7 @@ pub struct Nodes {
     pub events: EventSink,
     lab: Option<Lab>,
     services: BTreeMap<String, ExternalNode>,
+    pub pods: Pods,
     pub locks: HostLocks,
     /// On the folders of the lab's volumes.
     volume_locks: Vec<HostLock>,
@@ -40,8 +60,8 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn new(peer: u32, events: EventSink) -> Self {
-        let (services, locks, volume_locks) = Default::default();
-        Self { peer, events, lab: None, services, locks, volume_locks }
+        let (services, pods, locks, volume_locks) = Default::default();
+        Self { peer, events, lab: None, services, pods, locks, volume_locks }
     }
 
     pub fn create_lab(
@@ -94,6 +114,9 @@ impl Nodes {
                 format!("{other_name} and {name} are both {}", external.incarnations.service);
             bail!(Refusal::bad_request(cause, "name it once"));
         }
+        if external.incarnations.latest().pod.is_some() {
+            self.pods.0.lock().insert(name.clone(), external.incarnations.clone());
+        }
         self.services.insert(name, external);
         Ok(adopted)
     }
@@ -115,7 +138,7 @@ impl Nodes {
             bail!(Refusal::bad_request(format!("there is a node {name}"), "give it another name"));
         }
         if self.services.len() >= MAX_SERVICES {
-            let cause = format!("over {MAX_SERVICES} units and containers on one connection");
+            let cause = format!("over {MAX_SERVICES} units, containers and pods on one connection");
             bail!(Refusal::bad_request(cause, "name fewer"));
         }
         Ok(())
@@ -124,6 +147,7 @@ impl Nodes {
     /// Removes the lab, and leaves every service running. One failure does not stop the rest.
     pub fn release(&mut self) -> Result<()> {
         self.volume_locks.clear();
+        self.pods.0.lock().clear();
         let services = std::mem::take(&mut self.services).into_values().map(ExternalNode::release);
         let results = Vec::from_iter(services.chain(self.lab.take().map(Lab::destroy)));
         results.into_iter().collect()
@@ -159,6 +183,14 @@ impl Nodes {
     pub fn service(&self, target: &Target) -> Option<&ExternalNode> {
         let Target::Node(name) = target else { return None };
         self.services.get(name)
+    }
+
+    /// The pod that the target is now, or was last.
+    pub fn pod(&self, target: &Target) -> Result<(&ExternalNode, LivePod)> {
+        let found =
+            self.service(target).and_then(|it| Some((it, it.incarnations.latest().pod.clone()?)));
+        Ok(found
+            .ok_or_else(|| Refusal::bad_request(format!("{target} is no pod"), "name a pod"))?)
     }
 
     /// Whether all packets of its namespace are the target's.

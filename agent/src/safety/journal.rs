@@ -9,6 +9,7 @@ use std::{
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::{Child, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -19,12 +20,19 @@ use super::{
     helper, host_locks,
     undo::{Undo, Undoable},
 };
-use crate::sys::{entries, signal, unless_gone, warn};
+use crate::sys::{Cgroup, entries, signal, unless_gone, warn};
 
 const JOURNALS: &str = "/run/landfall";
 
 /// Exists while there is something to undo.
 static OPEN: Mutex<Option<Journal>> = Mutex::new(None);
+
+static IS_IN_A_POD: AtomicBool = AtomicBool::new(false);
+
+/// The end of a pod kills all that is in its cgroup, so the watchdog is to be in that of PID 1.
+pub fn keep_watchdog_apart() {
+    IS_IN_A_POD.store(true, Relaxed);
+}
 
 struct Journal {
     folder: PathBuf,
@@ -108,6 +116,9 @@ impl Journal {
         };
         let mut watchdog = helper::command(&["watchdog"]);
         let watchdog = watchdog.arg(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        if IS_IN_A_POD.load(Relaxed) {
+            Cgroup::of(1).context("PID 1 has no cgroup")?.admit(watchdog.id())?;
+        }
         Ok(Self { folder, lock, watchdog, written: 0, pending: 0 })
     }
 

@@ -88,6 +88,18 @@ impl Cgroup {
         self.0.ancestors().any(is_set)
     }
 
+    /// Keeps all that is here, or comes here, from running. A cgroup that is gone needs neither.
+    pub fn set_frozen(&self, is_frozen: bool) -> Result<()> {
+        let written = fs::write(self.0.join("cgroup.freeze"), if is_frozen { "1" } else { "0" });
+        unless_gone(written).with_context(|| format!("cannot freeze or thaw {}", self.0.display()))
+    }
+
+    /// Moves a process here.
+    pub fn admit(&self, pid: u32) -> Result<()> {
+        fs::write(self.0.join("cgroup.procs"), pid.to_string())
+            .with_context(|| format!("cannot move a process to {}", self.0.display()))
+    }
+
     pub fn is_populated(&self) -> bool {
         let events = fs::read_to_string(self.0.join("cgroup.events"));
         events.is_ok_and(|events| events.contains("populated 1"))

@@ -4,14 +4,15 @@
 use std::{sync::OnceLock, time::Duration};
 
 use landfall_protocol::{
-    ConnectionError, Fault, FaultId, Nanos, PacketEffect, PacketFault, Stray, nanos,
+    ConnectionError, Fault, FaultId, Nanos, PacketEffect, PacketFault, Refusal, Stray, nanos,
 };
 
 use super::{
     crossings::{EffectResult, count_crossings},
     fleet::{Fleet, HostAgent},
+    kubectl,
 };
-use crate::{base::NodeId, facts::Part, faults::Effect};
+use crate::{base::NodeId, cluster::Route, facts::Part, faults::Effect, runtime::side_by_side};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// For a host to wake up and act.
@@ -103,9 +104,30 @@ impl<'a> Prepared<'a> {
         {
             self.or_heal(self.fleet.on_each(|host| arm(host, WATCHERS, slack)))?;
         }
+        self.or_heal(self.delete_pods())?;
         let times = times.into_iter().flatten();
         let at = times.clone().min().unwrap_or_else(|| self.fleet.now());
         Ok(Armed { at, spread: self.slack.and(times.max()).map(|last| last - at) })
+    }
+
+    /// An agent has no rights at the API server, so this is done with the user's.
+    fn delete_pods(&self) -> Result<(), ConnectionError> {
+        let delete = |effect: &Effect| {
+            let host = self.fleet.host_of(&effect.node);
+            let Route::Kubernetes { access, .. } = &host.host.route else {
+                let cause = "only the API server deletes a pod";
+                return Err(
+                    Refusal::bad_request(cause, "leave out --agent, --host and --via").into()
+                );
+            };
+            let pod = host.ask(|agent| agent.pod(effect.target.clone()))?;
+            kubectl::delete(access, &pod).map_err(|error| {
+                let cause = format!("{error:#}");
+                Refusal::failed(&cause, kubectl::help_for(&cause)).into()
+            })
+        };
+        let deletions = self.iter().filter(|it| matches!(it.fault, Fault::Deletion { .. }));
+        side_by_side(self.fleet.clock, deletions, delete).into_iter().collect()
     }
 
     /// Waits until they have ended by themselves, as a stop does, but no longer than `span`.

@@ -13,13 +13,14 @@ use std::{
 use anyhow::Result;
 use landfall_protocol::{
     Adopted, Adoption, ClockMap, Connection, ConnectionError, Event, HEARTBEAT, LEASE, Lab,
-    LabNetwork, Liveness, Nanos, Refusal, Resource, monotonic_now, nanos,
+    LabNetwork, Liveness, Move, Nanos, Refusal, Resource, monotonic_now, nanos,
 };
 use parking_lot::Mutex;
 
 use super::{
     Agent,
     environment::{Environment, RealEnvironment},
+    local_port::{self, LocalPort},
     trigger::Listeners,
 };
 use crate::{
@@ -50,6 +51,9 @@ pub struct Fleet {
     origin: Nanos,
     lost_node: Arc<OnceLock<String>>,
     watcher: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    /// `None` ends the thread that passes moves on.
+    mover: (mpsc::Sender<Option<Vec<Move>>>, Option<JoinHandle<()>>),
+    local_ports: Mutex<Vec<LocalPort>>,
 }
 
 /// One host's agent.
@@ -62,10 +66,9 @@ pub struct HostAgent {
 }
 
 impl Fleet {
-    /// For targets that are all on one host.
-    pub fn of_one(host: &Host, verbose: bool) -> Result<Self> {
-        let nodes = [("".into(), host.clone())];
-        Self::connect(&nodes, monotonic_now(), &RealEnvironment, verbose, drop)
+    /// For one command, which records no events.
+    pub fn of(nodes: &[(NodeId, Host)], verbose: bool) -> Result<Self> {
+        Self::connect(nodes, monotonic_now(), &RealEnvironment, verbose, drop)
     }
 
     /// `nodes` has each one's id and host.
@@ -85,11 +88,12 @@ impl Fleet {
         }
         let (tell, listeners) = (Arc::new(tell), Arc::<Listeners>::default());
         let lost_node = Arc::<OnceLock<String>>::default();
+        let (moved, moves) = mpsc::channel();
         let connect = |(host, nodes): (&Host, Vec<NodeId>)| -> Result<HostAgent> {
             let clock = Arc::new(Mutex::new(ClockMap { offset: 0, error: 0 }));
             let (tell, listeners, lost_node, map) =
                 (tell.clone(), listeners.clone(), lost_node.clone(), clock.clone());
-            let first = nodes[0].clone();
+            let (first, moved) = (nodes[0].clone(), moved.clone());
             let on_event = move |mut event: Event| {
                 let map = *map.lock();
                 event.convert_time(|at| map.to_controller(at));
@@ -100,6 +104,9 @@ impl Fleet {
                     lost_node.get_or_init(|| {
                         format!("the process that serves the volume of {node} died or froze")
                     });
+                }
+                if let Event::Moved(moves) = &event {
+                    _ = moved.send(Some(moves.clone()));
                 }
                 if listeners.offer(&first, &event) {
                     environment.clock().notify();
@@ -125,7 +132,18 @@ impl Fleet {
             };
             (watching, thread::spawn(watch))
         });
-        Ok(Self { clock, listeners, hosts, origin, lost_node, watcher })
+        // Not on a connection's own thread, which would wait for an answer that it has to read.
+        let mover = watcher.is_some().then(|| {
+            let hosts = hosts.clone();
+            thread::spawn(move || {
+                for moves in moves.into_iter().map_while(|moves| moves) {
+                    // An agent that does not take them is lost, which ends the run.
+                    hosts.iter().for_each(|host| _ = host.agent.readdress(moves.clone()));
+                }
+            })
+        });
+        let (mover, local_ports) = ((moved, mover), Mutex::default());
+        Ok(Self { clock, listeners, hosts, origin, lost_node, watcher, mover, local_ports })
     }
 
     pub fn now(&self) -> Nanos {
@@ -209,6 +227,17 @@ impl Agents for Fleet {
         Ok(adopted?.concat())
     }
 
+    fn tunnel(&self, node: &NodeId, ports: &[u16]) -> Result<Ipv4Addr> {
+        let address = local_port::fresh_address();
+        let position = self.hosts.iter().position(|it| it.nodes.contains(node)).unwrap_or(0);
+        for &port in ports {
+            let (hosts, node) = (self.hosts.clone(), node.clone());
+            let carry = move |client| hosts[position].agent.tunnel(&node, port, client);
+            self.local_ports.lock().push(LocalPort::open(address, port, carry)?);
+        }
+        Ok(address)
+    }
+
     fn ssh_address(&self, node: &NodeId) -> Option<IpAddr> {
         self.host_of(node).agent.ssh.map(|ends| ends.server.to_canonical())
     }
@@ -226,7 +255,10 @@ impl Agents for Fleet {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
-        // It shares the connections, which have to end now.
+        // These threads share the connections, which have to end now.
+        self.local_ports.lock().clear();
+        _ = self.mover.0.send(None);
+        _ = self.mover.1.take().map(JoinHandle::join);
         if let Some((watching, thread)) = self.watcher.take() {
             drop(watching);
             _ = thread.join();

@@ -5,7 +5,10 @@ mod crossings;
 mod effects;
 mod environment;
 mod fleet;
+mod kubectl;
+mod local_port;
 mod observers;
+pub mod pods;
 mod process;
 mod remote;
 pub mod trigger;
@@ -59,7 +62,9 @@ impl Agent {
         on_event: impl FnMut(Event) + Send + 'static,
     ) -> Result<Self> {
         let socket = match &host.route {
-            Route::Ssh { .. } | Route::Via(_) => return remote::connect(host, verbose, on_event),
+            Route::Ssh { .. } | Route::Via(_) | Route::Kubernetes { .. } => {
+                return remote::connect(host, verbose, on_event);
+            }
             Route::Socket(socket) => socket,
             Route::Local => match require_root() {
                 Ok(()) => {

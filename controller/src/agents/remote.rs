@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 use landfall_protocol::{Connection, ConnectionError, Event};
 use parking_lot::Mutex;
 
-use super::{Agent, process::Process};
+use super::{Agent, kubectl, process::Process};
 use crate::{
     base::{
         UserError,
@@ -58,11 +58,17 @@ pub fn connect(
 
     let (reader, mut writer) = process.pipes()?;
     let mut reader = BufReader::new(reader);
-    let opened =
+    // The agent's image has no shell, and its agent is always there.
+    let opened = if matches!(host.route, Route::Kubernetes { .. }) {
+        while_alive(&process, |_| {
+            Ok((Connection::open(reader, writer, on_event)?, Origin::Serving, None))
+        })
+    } else {
         while_alive(&process, |alive| introduce(host, verbose, &mut reader, &mut writer, alive))
             .and_then(|(origin, ssh)| {
                 Ok((Connection::open(reader, writer, on_event)?, origin, ssh))
-            });
+            })
+    };
     let error = match opened {
         Ok((connection, origin, ssh)) => {
             *error_lines.lock() = None;
@@ -90,9 +96,14 @@ fn command(host: &Host) -> Command {
             [command, &options[..], &[joined(there.map(shell_word), " ")]].concat()
         }
         Route::Via(command) => [command, &there.map(String::from)[..]].concat(),
+        Route::Kubernetes { access, agent, .. } => return kubectl::bridge(access, agent),
         Route::Local | Route::Socket(_) => there.map(String::from).into(),
     };
-    let folder = host.folder.as_deref().unwrap_or(Path::new("."));
+    command_in(host.folder.as_deref().unwrap_or(Path::new(".")), &words)
+}
+
+/// A relative path to the program starts at `folder` too.
+pub fn command_in(folder: &Path, words: &[String]) -> Command {
     let program = if words[0].contains('/') { folder.join(&words[0]) } else { (&words[0]).into() };
     let mut command = Command::new(program);
     command.args(&words[1..]).current_dir(folder);
@@ -206,6 +217,7 @@ fn explain(error: anyhow::Error, host: &Host, said: &str) -> anyhow::Error {
     let help = match (error.downcast_ref(), &host.route) {
         _ if error.is::<UserError>() => return error,
         (Some(ConnectionError::Refused(refusal)), _) => refusal.help.clone().unwrap_or_default(),
+        (_, Route::Kubernetes { .. }) => kubectl::help_for(said).into(),
         (Some(ConnectionError::Lost(_)), _) => {
             "log in as root or as a member of the agent's group, or use `sudo` without a password"
                 .into()

@@ -32,7 +32,8 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, output: Output) -> Result<Outcome> {
     let target = arguments.target.target()?;
     interrupt::listen()?;
-    let fleet = Fleet::of_one(&arguments.agent.host()?, output.verbose)?;
+    let hosts = arguments.agent.hosts_for(&Vec::from_iter(target.pod().cloned()))?;
+    let fleet = Fleet::of(&hosts, output.verbose)?;
     let observers = Observers::start(&fleet, vec![(target.to_string().into(), target)])?;
     note("observing");
     fleet.sleep(arguments.span);

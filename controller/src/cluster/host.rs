@@ -29,6 +29,33 @@ pub enum Route {
     Ssh { command: Vec<String>, destination: String },
     /// A command that runs the words after it on the host, with its stdin and stdout.
     Via(Vec<String>),
+    /// Through the API server, into the `agent` pod of a Kubernetes `node`.
+    Kubernetes { access: Kubernetes, node: String, agent: String },
+}
+
+/// How to get to the agents of a Kubernetes cluster.
+#[derive(Clone, PartialEq)]
+pub struct Kubernetes {
+    /// With the user's options.
+    pub kubectl: Vec<String>,
+    /// Where the chart is installed.
+    pub agent_namespace: String,
+    /// Where the command runs.
+    pub folder: PathBuf,
+}
+
+impl Kubernetes {
+    pub fn new(
+        kubectl: Option<Vec<String>>,
+        agent_namespace: Option<String>,
+        folder: PathBuf,
+    ) -> Self {
+        Self {
+            kubectl: kubectl.unwrap_or_else(|| vec!["kubectl".into()]),
+            agent_namespace: agent_namespace.unwrap_or_else(|| "landfall".into()),
+            folder,
+        }
+    }
 }
 
 /// What to do where no agent is installed.
@@ -57,7 +84,7 @@ impl Route {
 
 impl Host {
     pub fn is_remote(&self) -> bool {
-        matches!(self.route, Route::Ssh { .. } | Route::Via(_))
+        matches!(self.route, Route::Ssh { .. } | Route::Via(_) | Route::Kubernetes { .. })
     }
 }
 
@@ -67,6 +94,7 @@ impl fmt::Display for Host {
             Route::Local | Route::Socket(_) => formatter.write_str("this host"),
             Route::Ssh { destination, .. } => destination.fmt(formatter),
             Route::Via(words) => write!(formatter, "`{}`", hide_in_arguments(words).join(" ")),
+            Route::Kubernetes { node, .. } => write!(formatter, "Kubernetes node {node}"),
         }
     }
 }

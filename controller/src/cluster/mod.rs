@@ -6,6 +6,7 @@ mod host;
 mod options;
 mod placeholders;
 mod planned;
+mod pods;
 mod provisioned;
 mod roles;
 mod sites;
@@ -15,9 +16,10 @@ mod tests;
 pub use self::{
     actions::{MemberChange, OperatorAction},
     backends::Agents,
-    host::{Host, Route, SshEnds, Upload},
+    host::{Host, Kubernetes, Route, SshEnds, Upload},
     options::{MOST_SHARING_MEMBERS, RawCluster},
     placeholders::{Surroundings, check_template, needs_leader},
     planned::Cluster,
+    pods::Pods,
     provisioned::{Member, Naming, Provisioned},
 };

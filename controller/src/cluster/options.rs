@@ -15,6 +15,7 @@ use super::{
     actions::{RawAction, RawInit},
     backends::backend_for,
     planned::{Cluster, IpVersion},
+    pods::RawPods,
     roles::{NodeRole, ONLY_ROLE, RawRole, Words, check_user},
     sites::{self, RawSite, Site},
 };
@@ -68,6 +69,8 @@ pub struct RawCluster {
     node: Option<Spanned<Vec<RawSite>>>,
     /// Keys for every entry of `node` that leaves them out.
     each: Option<RawSite>,
+    /// Kubernetes pods, in place of a lab.
+    pods: Option<Spanned<RawPods>>,
     /// The command of a node. It has to stay in the foreground, and log to stdout or stderr. A name
     /// is looked up on `PATH`, and a relative path starts at the plan's folder.
     start: Option<Words>,
@@ -126,6 +129,9 @@ impl RawCluster {
         self.arguments.extend(over.arguments);
         self.env.extend(over.env);
         self.files.extend(over.files);
+        if over.node.is_some() || over.pods.is_some() {
+            (self.node, self.pods) = (None, None);
+        }
         let keeps_count = over.node.is_none() && over.role.is_empty();
         for role in over.role {
             match self.role.iter_mut().find(|own| own.name.get_ref() == role.name.get_ref()) {
@@ -144,6 +150,7 @@ impl RawCluster {
             init: over.init.or(self.init),
             user: over.user.or(self.user),
             node: over.node.or(self.node),
+            pods: over.pods.or(self.pods),
             each: over.each.or(self.each),
             start: over.start.or(self.start),
             needs: over.needs.or(self.needs),
@@ -160,12 +167,26 @@ impl RawCluster {
 
     /// In the plan's own table, keys that contradict each other are a mistake.
     pub fn check_alone(&self, folder: &Path) -> Result<(), PlanError> {
-        let Some(list) = &self.node else { return Ok(()) };
+        let place =
+            self.node.as_ref().map(|it| it.span()).or(self.pods.as_ref().map(|it| it.span()));
+        let Some(key) = place.map(|place| Spanned::new(place, ())) else { return Ok(()) };
         let unmet = self.unmet_requirement(&self.sites(folder)?);
-        unmet.map_or(Ok(()), |cause| Err(list.error(cause, "leave that key out")))
+        unmet.map_or(Ok(()), |cause| Err(key.error(cause, "leave that key out")))
     }
 
     fn sites(&self, folder: &Path) -> Result<Vec<Site>, PlanError> {
+        if let Some(pods) = &self.pods {
+            require(self.node.is_none(), pods, "a cluster has both `node` and `pods`", "keep one")?;
+            let counts = self.roles(0..0).into_iter().filter_map(|role| role.nodes);
+            let count = counts.map(|it| it.into_inner().min(MOST_NODES) as usize).sum();
+            require(
+                count > 0,
+                pods,
+                "the plan does not say how many pods there are",
+                "set `nodes`",
+            )?;
+            return Ok(vec![pods.get_ref().site(folder)?; count]);
+        }
         let Some(list) = &self.node else { return Ok(Vec::new()) };
         let count = Spanned::new(list.span(), list.get_ref().len() as u32);
         within("the number of nodes", &count, 1..=MOST_NODES)?;
@@ -185,6 +206,9 @@ impl RawCluster {
         }
         if self.network.is_some() {
             return Some("`network` is for a lab, and these nodes are on hosts".into());
+        }
+        if self.pods.is_some() && self.ip.is_some() {
+            return Some("`ip` cannot apply to pods, which clients reach through the agent".into());
         }
         let key = roles.iter().find_map(RawRole::key_for_own_nodes);
         let key = key.or(self.volume.as_ref().map(|_| "volume"));

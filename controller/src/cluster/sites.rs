@@ -9,7 +9,10 @@ use landfall_protocol::Service;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::host::{Host, Route, Upload};
+use super::{
+    host::{Host, Route, Upload},
+    pods::Pods,
+};
 use crate::syntax::{PlanError, Spanned, require};
 
 #[derive(Clone, PartialEq)]
@@ -18,6 +21,8 @@ pub struct Site {
     /// Where clients and peers reach it, if the plan says.
     pub address: Option<IpAddr>,
     pub service: Option<Service>,
+    /// Where to look for its host and its service, if it is a pod.
+    pub pods: Option<Pods>,
     pub data: Option<PathBuf>,
     pub log: Option<PathBuf>,
 }
@@ -103,6 +108,17 @@ pub fn check(
     Ok(sites)
 }
 
+pub fn require_whole_path(path: &Spanned<PathBuf>) -> Result<(), PlanError> {
+    let climbs = path.get_ref().components().any(|part| part == Component::ParentDir);
+    let help = "give the whole path, as the node sees it";
+    require(path.get_ref().is_absolute() && !climbs, path, "it is relative, or has a `..`", help)
+}
+
+pub fn require_command(words: &Spanned<Vec<String>>) -> Result<(), PlanError> {
+    let is_named = words.get_ref().first().is_some_and(|program| !program.is_empty());
+    require(is_named, words, "this names no program", "list it and then its arguments")
+}
+
 impl RawSite {
     fn over(self, each: Self) -> Self {
         let has_route = self.host.is_some() || self.via.is_some();
@@ -128,21 +144,15 @@ impl RawSite {
         for path in self.data.iter().chain(&self.log) {
             let help = "a node that Landfall starts has {data} and logs to its output";
             require(service.is_some(), path, "this is for a unit or a container", help)?;
-            let climbs = path.get_ref().components().any(|part| part == Component::ParentDir);
-            let help = "give the whole path, as the node sees it";
-            let is_whole = path.get_ref().is_absolute() && !climbs;
-            require(is_whole, path, "it is relative, or has a `..`", help)?;
+            require_whole_path(path)?;
         }
         let (host, address) = (self.host(folder)?, self.address);
         let [data, log] = [self.data, self.log].map(|path| path.map(Spanned::into_inner));
-        Ok(Site { host, address, service, data, log })
+        Ok(Site { host, address, service, pods: None, data, log })
     }
 
     fn host(&self, folder: &Path) -> Result<Host, PlanError> {
-        for words in self.ssh.iter().chain(&self.via) {
-            let is_named = words.get_ref().first().is_some_and(|program| !program.is_empty());
-            require(is_named, words, "this names no program", "list it and then its arguments")?;
-        }
+        self.ssh.iter().chain(&self.via).try_for_each(require_command)?;
         let route = match (&self.host, &self.via) {
             (Some(_), Some(via)) => {
                 return Err(via.error("a node has both `host` and `via`", "keep one"));
@@ -183,7 +193,7 @@ impl RawSite {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::fs;
 
     use crate::{
@@ -191,7 +201,7 @@ mod tests {
         store::load_plan,
     };
 
-    fn on(cluster: &str, own_keys: &str) -> Result<Scenario, String> {
+    pub fn on(cluster: &str, own_keys: &str) -> Result<Scenario, String> {
         let rest = PLAN[PLAN.find("[[claim]]").unwrap()..]
             .replace("checkers =", &format!("{own_keys}\ncheckers ="));
         let plan = Plan::of_text(

@@ -53,6 +53,10 @@ pub enum Fact {
     ActionEnded { action: usize, name: String, failure: Option<String> },
     /// The system saw this before each key of the history.
     KeysPrefixed { prefix: String },
+    /// The pod that a node was when the run began.
+    PodFound { node: NodeId, pod: String },
+    /// The replacement of its pod has this address.
+    NodeMoved { node: NodeId, address: std::net::IpAddr },
     /// At first, or again.
     NodeStarted { node: NodeId, pid: u32 },
     /// For any reason.
@@ -233,6 +237,8 @@ impl fmt::Display for Fact {
                 format!("{name} failed: {cause}")
             }
             Self::OwnStatesDiffered { .. } => "the nodes' own states still differ".into(),
+            Self::PodFound { node, pod } => format!("{node} is pod {pod}"),
+            Self::NodeMoved { node, address } => format!("the new pod of {node} is at {address}"),
             Self::KeysPrefixed { prefix } => format!("keys begin with {prefix}"),
             Self::Spread { fault, spread } => {
                 format!("fault {fault} began on all hosts within {}", milliseconds(*spread))

@@ -7,7 +7,7 @@ pub use self::{
     network::SETTLING,
     spec::{
         Availability, ClusterView, Condition, Effect, Exits, Fault, FaultTable, Healed, InjectHost,
-        Injection, Key, Kind, Layout, Moment, Owner, Place, Selector, Sign, Step, Timing,
+        Injection, Key, Kind, Layout, Moment, Needs, Owner, Place, Selector, Sign, Step, Timing,
         VolumeNeed, When, Window, Witness, cgroup, command_log,
     },
 };

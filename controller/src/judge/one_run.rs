@@ -238,7 +238,9 @@ pub fn run(planned: &Scenario, name: &str, mut facts: Facts, earlier: &[JudgedRu
     let (mut checks, mut check_errors) = (Vec::new(), Vec::new());
     let actions = actions::judge(&scenario, &facts, &faults);
     let is_as_planned = !actions.iter().any(JudgedAction::spoils_members);
-    let of_oracles = is_as_planned.then(|| judge_oracles(&scenario.oracles, view));
+    // An eviction, or the loss of the way that clients take, would pass for the system's failure.
+    let is_spoilt = facts.has_pods() && cut_short.is_some();
+    let of_oracles = (is_as_planned && !is_spoilt).then(|| judge_oracles(&scenario.oracles, view));
     for result in of_checkers.chain(of_oracles.into_iter().flatten()) {
         result.map_or_else(|error| check_errors.push(error), |check| checks.push(check));
     }
@@ -298,7 +300,9 @@ fn impossible_answer(checks: &[Check], faults: &[JudgedFault]) -> Option<String>
                 && matches!(fault.kind.availability, Availability::Down | Availability::Paused);
             let since = fault.evidence.last_hit_at.map_or(Nanos::MAX, |at| at + DELIVERY_DELAY);
             let during = operation.invoke_ts >= since
-                && operation.complete_ts.is_some_and(|at| fault.is_active(at));
+                && operation
+                    .complete_ts
+                    .is_some_and(|at| fault.is_active(at) && at <= fault.healed_at);
             is_silent && fault.hits(node) && during
         };
         let (fault, id, at) =

@@ -3,7 +3,11 @@
 use landfall_protocol::{Adopted, Capability, Filesystem, Probe, Refusal, VolumeSpec};
 
 use super::scenario::Scenario;
-use crate::{cluster::Cluster, faults::VolumeNeed, oracles::Collect};
+use crate::{
+    cluster::Cluster,
+    faults::{Needs, VolumeNeed},
+    oracles::Collect,
+};
 
 impl Scenario {
     pub fn capabilities(&self) -> impl Iterator<Item = Capability> {
@@ -70,7 +74,31 @@ impl Scenario {
         let on_shared_data =
             of_faults.or(of_oracles).filter(|_| !self.cluster.features.starts_nodes);
         let of_clusters = self.clusters().find_map(|cluster| cluster.unmet_requirement.clone());
-        of_clusters.or(on_shared_data.map(String::from))
+        of_clusters.or(self.unmet_by_pods().or(on_shared_data).map(String::from))
+    }
+
+    /// What cannot be done to pods, or only to them.
+    fn unmet_by_pods(&self) -> Option<&'static str> {
+        let needs =
+            |wanted: fn(&Needs) -> bool| self.possible_faults().any(|it| wanted(&it.action.needs));
+        if !self.cluster.features.has_pods {
+            return needs(|it| it.pods).then_some("it deletes a pod, and its nodes are no pods");
+        }
+        let limits = [
+            (
+                self.volume.is_some(),
+                "its fault needs a volume that Landfall makes, and a pod's volumes are Kubernetes's",
+            ),
+            (
+                needs(|it| it.program.is_some()) || !self.actions.is_empty(),
+                "it runs a program beside a node, which the agent for pods does not do",
+            ),
+            (
+                needs(|it| it.client_packets),
+                "it faults the packets of clients, which reach a pod through the agent",
+            ),
+        ];
+        limits.into_iter().find_map(|(applies, why)| applies.then_some(why))
     }
 
     /// Why its faults on files and disks cannot reach these nodes.

@@ -25,6 +25,7 @@ pub fn caused(planned: &Fault, parts: &[Part], facts: &Facts) -> Vec<(NodeId, Na
         let is_by_kill = (was_hit && planned.kind.restarts) || part.ran_out_of_memory();
         let fits = match &planned.action.stop {
             Some(stop) => was_hit && follows(stop, part, exit),
+            None if planned.kind.exits == Exits::Ends => was_hit,
             None => is_by_kill && exit.fits_a_kill(),
         };
         fits && (armed_at..=ended_at + LATE_BY).contains(&at)
@@ -72,7 +73,7 @@ impl JudgedFault {
         let was_hit = own().any(|evidence| evidence.landed > 0);
         let is_soon_after = |since: Nanos| (since..=ended_at + REACTION_TIME).contains(&at);
         match self.kind.exits {
-            Exits::None | Exits::Kills => false,
+            Exits::None | Exits::Kills | Exits::Ends => false,
             Exits::AfterAnError => own().next().is_some_and(|hits| {
                 // A process that was started before the last hit can be the one that met it.
                 let since_hit = hits.last_hit_at.unwrap_or(0)..at;

@@ -53,6 +53,9 @@ pub struct JudgedFault {
     /// When the nodes suffered it, if it was armed at all.
     #[serde(skip)]
     pub window: Option<RangeInclusive<Nanos>>,
+    /// From then on, a node that it held down may run.
+    #[serde(skip)]
+    pub healed_at: Nanos,
     #[serde(skip)]
     pub planned: Fault,
     /// The exits that it brought about, by node and time.
@@ -192,6 +195,7 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
         links: Vec::new(),
         parts: Vec::new(),
         window: None,
+        healed_at: 0,
         planned: planned.clone(),
         own_exits: Vec::new(),
     };
@@ -240,6 +244,11 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
         judged.doubts.extend(Vec::from_iter(too_soon));
     }
     let end = match planned.kind.window {
+        // The time that the kubelet takes to start a container is not the system's.
+        Window::UntilHealed if planned.kind.holds_down() && facts.has_pods() => {
+            let next_start = |node| facts.starts_of(node).find(|at| *at > evidence.armed_at);
+            judged.targets.iter().filter_map(next_start).fold(healed_at, Nanos::max)
+        }
         Window::UntilHealed => healed_at,
         Window::WhileArmed if !planned.lasts.is_zero() => evidence.ended_at,
         _ => evidence.ended_at + RESTART_WINDOW,
@@ -251,7 +260,7 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
     };
     let due = judged.trigger.as_ref().map_or(planned_for, |trigger| trigger.at);
     judged.late_by = evidence.armed_at.saturating_sub(due);
-    judged.window = Some(evidence.armed_at..=end);
+    (judged.window, judged.healed_at) = (Some(evidence.armed_at..=end), healed_at);
     let at_either_end = planned.action.hits_at_either_end;
     let members = &Vec::from_iter(facts.nodes().iter().map(Member::from));
     let intent = Intent { members, must_hit: needs_hits, at_either_end, links: &judged.links };

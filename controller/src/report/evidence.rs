@@ -63,11 +63,15 @@ pub fn link_rows(links: &[Link], parts: &[Part]) -> Vec<[String; 2]> {
             format!("{}: {}", part.node, count(packets))
         }))
     };
-    vec![
+    let caught = parts.iter().filter(|part| part.watcher && part.evidence.landed > 0);
+    let caught = list(caught.map(|part| format!("{}: {}", part.node, part.evidence.landed)));
+    let mut rows = vec![
         ["links cut".into(), by_receivers(links)],
         ["dropped at sender".into(), by_node(false)],
-        ["arrived at receiver".into(), by_node(true)],
-    ]
+    ];
+    rows.extend((!caught.is_empty()).then(|| ["dropped at receiver".into(), caught]));
+    rows.push(["arrived at receiver".into(), by_node(true)]);
+    rows
 }
 
 /// Senders that are cut from the same nodes are named together, since 100 nodes in halves have

@@ -7,7 +7,7 @@ use landfall_protocol::{Adopted, Capability, Executable, Probe, monotonic_now};
 
 use super::program::{find_at, run_by_agents};
 use crate::{
-    agents::{Agent, Fleet, HostAgent, RealEnvironment},
+    agents::{Agent, Fleet, HostAgent, RealEnvironment, pods},
     cluster::{Cluster, Host},
     facts::{Build, HostRecord},
     plan::Scenario,
@@ -52,6 +52,8 @@ impl Preflight {
     }
 
     fn visit(&mut self, cluster: &Cluster, scenarios: &[&Scenario], verbose: bool) -> Result<()> {
+        let cluster = &mut cluster.clone();
+        pods::locate(cluster)?;
         let fleet =
             Fleet::connect(&cluster.hosts(), monotonic_now(), &RealEnvironment, verbose, drop)?;
         let adopted = cluster.provision(&[], &fleet)?.adopted;

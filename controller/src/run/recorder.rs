@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use landfall_checker::Operation;
 use landfall_drivers::{CallError, Fate, Request};
-use landfall_protocol::{Event, Exit, Nanos, secrets::hide_in_arguments};
+use landfall_protocol::{Event, Exit, Move, Nanos, secrets::hide_in_arguments};
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
@@ -191,6 +191,11 @@ impl Recorder {
             }
             // What waited for the one, or is cut short by the other, puts it on record.
             AgentEvent::Event(Event::Triggered { .. } | Event::Lost { .. }) => {}
+            AgentEvent::Event(Event::Moved(moves)) => {
+                for Move { node, now, .. } in moves {
+                    self.record(Fact::NodeMoved { node: node.into(), address: now });
+                }
+            }
             AgentEvent::Event(Event::VolumeLost { node }) => {
                 self.record(Fact::VolumeLost { node: node.into() })
             }

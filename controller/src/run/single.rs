@@ -3,7 +3,7 @@
 use std::{fs::File, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
-use landfall_protocol::{MountView, nanos};
+use landfall_protocol::{MountView, Service, nanos};
 use nix::sched::{CloneFlags, setns};
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
     volumes::{mount_volumes, sync_volumes},
 };
 use crate::{
-    agents::{Environment, Fleet, RealEnvironment},
+    agents::{Environment, Fleet, RealEnvironment, pods},
     base::{NodeId, Purpose},
     facts::{Fact, Phase, Trouble},
     faults::{ClusterView, Moment},
@@ -97,6 +97,7 @@ impl SingleRun<'_> {
         let prefix = (!scenario.cluster.features.starts_nodes)
             .then(|| format!("landfall-{:010x}-", fastrand::u64(..1 << 40)));
         scenario.cluster.key_prefix = prefix.clone().unwrap_or_default();
+        let located = pods::locate(&mut scenario.cluster);
         let scenario = &scenario;
         let progress = Progress::start(&self.files.name, self.duration, self.options);
         let RunOptions { environment, verbose, .. } = self.options;
@@ -110,6 +111,11 @@ impl SingleRun<'_> {
         if let Some(prefix) = prefix {
             recorder.record(Fact::KeysPrefixed { prefix });
         }
+        for (node, site) in &scenario.cluster.sites {
+            if let Some(Service::Pod(pod)) = &site.service {
+                recorder.record(Fact::PodFound { node: node.clone(), pod: pod.to_string() });
+            }
+        }
 
         let events = recorder.clone();
         let on_event = move |event| events.record_event(event);
@@ -118,7 +124,8 @@ impl SingleRun<'_> {
         for (_, host) in &mut hosts {
             host.audit_log = Some(self.files.artifact("requests.jsonl"));
         }
-        match Fleet::connect(&hosts, recorder.origin, environment, verbose, on_event) {
+        let connect = |()| Fleet::connect(&hosts, recorder.origin, environment, verbose, on_event);
+        match located.and_then(connect) {
             Ok(fleet) => {
                 SingleRun { scenario, ..*self }
                     .with(&fleet, &recorder, callbacks)

@@ -1,5 +1,6 @@
 //! Faults that end a target's processes, or start them again.
 
+mod deletion;
 mod restart;
 mod stop;
 
@@ -14,6 +15,7 @@ pub const FAMILY: Family = Family {
         Fault::Kill => Some(Box::new(Kill)),
         Fault::Restart => Some(Box::new(restart::Restart(None))),
         Fault::Relaunch(launch) => Some(Box::new(restart::Restart(Some(launch)))),
+        Fault::Deletion { within } => Some(Box::new(deletion::Deletion { within })),
         Fault::Stop(options) => Some(Box::new(options)),
         _ => None,
     },

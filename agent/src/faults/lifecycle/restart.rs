@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use landfall_protocol::{
-    Evidence, Launch, Nanos, Refusal, monotonic_now, secrets::hide_in_arguments,
+    Evidence, Launch, Nanos, Refusal, monotonic_now, nanos, secrets::hide_in_arguments,
 };
 
 use super::kill_service;
@@ -13,6 +13,9 @@ use crate::{
     nodes::{Incarnations, Node},
     sys::{Image, identity, launch, proc},
 };
+
+/// The kubelet waits longer before each restart of a container, up to five minutes.
+const LONGEST_BACK_OFF: Duration = Duration::from_mins(6);
 
 /// With what to start from now on, if that is to change.
 pub struct Restart(pub Option<Launch>);
@@ -40,7 +43,7 @@ impl Mechanism for Restart {
             ));
         }
         context.processes()?;
-        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, evidence: Evidence::default() }))
+        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, starts: 0, evidence: None }))
     }
 }
 
@@ -48,31 +51,54 @@ impl Mechanism for Restart {
 struct ServiceRestart {
     incarnations: Arc<Incarnations>,
     armed_at: Nanos,
-    evidence: Evidence,
+    /// How many there had been by then.
+    starts: u64,
+    /// A pod's comes later than the arming.
+    evidence: Option<Evidence>,
+}
+
+impl ServiceRestart {
+    fn read_back(&self) -> Evidence {
+        let incarnation = self.incarnations.latest();
+        let started =
+            Vec::from_iter(incarnation.is_running().then(|| incarnation.main.label.clone()));
+        let missing = started.is_empty().into();
+        read_back("new process", self.armed_at, started, missing)
+    }
+
+    fn has_started(&self) -> bool {
+        self.evidence.is_some() || self.incarnations.starts() > self.starts
+    }
+
+    fn is_overdue(&self) -> bool {
+        monotonic_now() - self.armed_at > nanos(LONGEST_BACK_OFF)
+    }
 }
 
 impl Injector for ServiceRestart {
     /// Starting is slow, so all that restart together are killed first.
     fn pre_arm(&mut self, _lasts: Duration) -> Result<()> {
-        self.armed_at = monotonic_now();
+        (self.armed_at, self.starts) = (monotonic_now(), self.incarnations.starts());
         kill_service(&self.incarnations)
     }
 
     fn apply(&mut self) -> Result<()> {
-        let incarnation = self.incarnations.start()?;
-        let started =
-            Vec::from_iter(incarnation.is_running().then(|| incarnation.main.label.clone()));
-        let missing = started.is_empty().into();
-        self.evidence = read_back("new process", self.armed_at, started, missing);
+        self.evidence = self.incarnations.start()?.pod.is_none().then(|| self.read_back());
         Ok(())
     }
 
     fn is_over(&self) -> bool {
-        true
+        self.has_started() || self.is_overdue()
     }
 
-    fn finish(self: Box<Self>) -> Result<Evidence> {
-        Ok(self.evidence)
+    fn finish(mut self: Box<Self>) -> Result<Evidence> {
+        if self.armed_at == 0 {
+            return Ok(Evidence::default());
+        }
+        if !self.has_started() && self.is_overdue() {
+            self.incarnations.report_lost("the kubelet does not start its container again");
+        }
+        Ok(self.evidence.take().unwrap_or_else(|| self.read_back()))
     }
 }
 

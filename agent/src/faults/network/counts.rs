@@ -87,7 +87,7 @@ impl Counts {
         self.detour.iter().for_each(|outcome| add_detour(&mut evidence, effect, outcome));
         if translated > 0 {
             evidence.caveats.push(format!(
-                "The namespace's NAT hid the start of {} from the fault. A fault that names the \
+                "A NAT hid the start of {} from the fault. A fault that names the \
                  address and port which the interface sees hits every packet.",
                 counted(translated, "new connection")
             ));

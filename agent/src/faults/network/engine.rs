@@ -25,7 +25,7 @@ use super::{
     hooks::Hooks,
     owners::{self, Parties, SocketOwners},
     rule, strays,
-    translations::{Table, Translations},
+    translations::{Missed, Table, Translations},
 };
 use crate::{
     bpf::{Loaded, program},
@@ -43,7 +43,8 @@ pub struct Engine {
     pub netns: Netns,
     /// With parties, who holds which socket.
     pub socket_owners: Option<Arc<SocketOwners>>,
-    translations: Option<Translations>,
+    /// Of the namespace's own NAT, and of its node's.
+    translations: Vec<Translations>,
     maps: Maps,
     routes: Routes,
     cpus: usize,
@@ -73,8 +74,9 @@ struct SlotFault {
 }
 
 impl Engine {
-    /// With `parties`, the engine is for that one fault.
-    pub fn start(netns: &Netns, parties: Option<&Parties>) -> Result<Self> {
+    /// With `parties`, the engine is for that one fault. `outside` is a namespace that all its
+    /// packets pass, and whose NAT is followed too.
+    pub fn start(netns: &Netns, outside: Option<Netns>, parties: Option<&Parties>) -> Result<Self> {
         let setup = parties.map(|parties| parties.setup(netns)).transpose()?;
         let mut loaded = Loaded::new(program::PACKET, |loader| {
             loader.map_max_entries("LEASE", SLOTS);
@@ -82,8 +84,15 @@ impl Engine {
         })?;
         let socket_owners =
             parties.map(|it| it.follow(netns, &mut loaded).map(Arc::new)).transpose()?;
-        let translations =
-            Translations::follow(netns, Table::take(&mut loaded)?, socket_owners.clone())?;
+        let (table, mut translations) = (Table::take(&mut loaded)?, Vec::new());
+        for outside in [None].into_iter().chain(outside.map(Some)) {
+            translations.extend(Translations::follow(
+                netns,
+                outside,
+                &table,
+                socket_owners.clone(),
+            )?);
+        }
         let maps = Maps {
             lease_map: loaded.lease_map()?,
             order: loaded.take_map("ORDER")?,
@@ -151,7 +160,7 @@ impl Engine {
         for key in rule::trie_keys(&fault.packets, slot) {
             self.maps.peers.insert(&key, 1, 0)?;
         }
-        self.translations.iter().for_each(|it| it.admit(slot, rule, &fault.packets.peers, lease));
+        self.translations.iter().for_each(|it| it.admit(slot, rule, &fault.packets, lease));
         if rule.action == Rule::DETOUR {
             if rule.has(Rule::LOOPBACK) {
                 self.routes.serve_loopback()?;
@@ -169,7 +178,8 @@ impl Engine {
         let position = self.faults.iter().position(|entry| entry.slot == slot);
         let entry = self.faults.remove(position.context("the slot is free")?);
         self.last_used = Instant::now();
-        let missed = self.translations.as_ref().map(|it| it.release(slot)).unwrap_or_default();
+        let mut missed = Missed::default();
+        self.translations.iter().for_each(|it| it.release(slot, &mut missed));
         self.publish_order()?;
         // A peer that is named twice is gone the second time.
         entry.peers.iter().for_each(|key| _ = self.maps.peers.remove(key));

@@ -15,10 +15,10 @@ mod rule;
 mod strays;
 mod translations;
 
-use std::{net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
-use landfall_protocol::{Evidence, Fault, PacketEffect, PacketFault, Target};
+use landfall_protocol::{Evidence, Fault, Move, PacketEffect, PacketFault, Peer, Target};
 use parking_lot::Mutex;
 
 use self::{
@@ -53,10 +53,16 @@ impl Mechanism for PacketFault {
         &mut self.packets.peer_targets
     }
 
+    fn peers(&self) -> &[Peer] {
+        &self.packets.peers
+    }
+
     fn on_restart(&self) -> OnRestart {
         // What a receiver did not watch was cut at its sender, or the link is in doubt for that.
-        let only_watches = matches!(self.effect, PacketEffect::Watch { .. });
-        OnRestart::Rearm { kept: COPIES_KEPT, only_watches }
+        let only_watches =
+            matches!(self.effect, PacketEffect::Watch { .. }) && !self.packets.at_both_ends;
+        let is_on_network = self.packets.peer_targets.is_empty();
+        OnRestart::Rearm { kept: COPIES_KEPT, only_watches, is_on_network }
     }
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
@@ -82,8 +88,27 @@ impl Mechanism for PacketFault {
         } else {
             parties.target = Some(party(target, nodes.processes(target)?));
         }
-        Ok(Box::new(state.network.prepare(&netns, parties, self)?))
+        // A node's services are a NAT that lies outside its pods.
+        let outside = nodes.pod(target).ok().map(|_| Netns::open("/proc/1/ns/net".as_ref()));
+        let (fault, moved) = as_it_applies(self, &state.moves);
+        let prepared = state.network.prepare(&netns, outside.transpose()?, parties, &fault)?;
+        Ok(Box::new(NetworkFault { moved, ..prepared }))
     }
+}
+
+/// The fault with its peers where they are now, and the first address of each that has moved.
+fn as_it_applies(fault: &PacketFault, moves: &[Move]) -> (PacketFault, BTreeMap<IpAddr, IpAddr>) {
+    let (mut fault, mut moved) = (fault.clone(), BTreeMap::new());
+    for peer in &mut fault.packets.peers {
+        if let Some(Move { first, now, .. }) = moves.iter().rfind(|it| *peer == it.first.into()) {
+            *peer = (*now).into();
+            moved.insert(*now, *first);
+        }
+    }
+    if fault.packets.at_both_ends && matches!(fault.effect, PacketEffect::Watch { .. }) {
+        fault.effect = PacketEffect::Drop;
+    }
+    (fault, moved)
 }
 
 /// The engines that one connection's faults share.
@@ -98,6 +123,7 @@ impl Engines {
     fn prepare(
         &mut self,
         netns: &Netns,
+        outside: Option<Netns>,
         parties: Parties,
         fault: &PacketFault,
     ) -> Result<NetworkFault> {
@@ -111,8 +137,8 @@ impl Engines {
         let addresses = relies_on_addresses.then(|| netns.addresses()).transpose()?;
         let addresses = addresses.map(|addresses| (netns.clone(), addresses));
         let engine = match &parties {
-            Some(parties) => Arc::new(Mutex::new(Engine::start(netns, Some(parties))?)),
-            None => self.with_room(netns)?,
+            Some(parties) => Arc::new(Mutex::new(Engine::start(netns, outside, Some(parties))?)),
+            None => self.with_room(netns, outside)?,
         };
         let (slot, lease) = engine.lock().admit(fault, by_owner)?;
         Ok(NetworkFault {
@@ -123,15 +149,16 @@ impl Engines {
             parties: parties.zip(keys),
             addresses,
             strays: self.strays.clone(),
+            moved: BTreeMap::new(),
         })
     }
 
-    fn with_room(&mut self, netns: &Netns) -> Result<Arc<Mutex<Engine>>> {
+    fn with_room(&mut self, netns: &Netns, outside: Option<Netns>) -> Result<Arc<Mutex<Engine>>> {
         let engines = if netns.origin().is_some() { &mut self.elsewhere } else { &mut self.in_lab };
         if let Some(engine) = engines.iter().rfind(|engine| engine.lock().has_room_in(netns)) {
             return Ok(engine.clone());
         }
-        Ok(engines.push_mut(Arc::new(Mutex::new(Engine::start(netns, None)?))).clone())
+        Ok(engines.push_mut(Arc::new(Mutex::new(Engine::start(netns, outside, None)?))).clone())
     }
 
     /// Unhooks the namespaces that have gone without a fault for long enough, and says when to
@@ -161,6 +188,8 @@ struct NetworkFault {
     parties: Option<(Parties, Vec<Option<u64>>)>,
     addresses: Option<(Netns, Vec<IpAddr>)>,
     strays: Strays,
+    /// The controller knows a peer by its first address.
+    moved: BTreeMap<IpAddr, IpAddr>,
 }
 
 impl Injector for NetworkFault {
@@ -183,8 +212,13 @@ impl Injector for NetworkFault {
         self.strays.add(std::mem::take(&mut counts.strays));
         let mut evidence = counts.into_evidence(engine.hooks.kind(), self.fault.effect, |peer| {
             let name = self.parties.as_ref().and_then(|(parties, _)| parties.name_peer(peer));
-            name.unwrap_or_else(|| IpAddr::from(peer).to_string())
+            let address = IpAddr::from(peer);
+            name.unwrap_or_else(|| self.moved.get(&address).unwrap_or(&address).to_string())
         });
+        let moved = self.moved.iter().filter(|(now, first)| now != first);
+        evidence
+            .read_back
+            .extend(moved.map(|(now, first)| format!("{first} stands for its replacement, {now}")));
         if self.lease.was_armed() {
             evidence.gaps.extend(engine.gaps_since(self.lease.record().start));
         }

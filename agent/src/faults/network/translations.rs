@@ -1,6 +1,7 @@
-//! Tells the kernel programs what the namespace's own NAT makes of its connections, so that a fault
-//! matches a packet on either side of that NAT. The event for a connection comes only after its
-//! first packet. If a fault was for that packet and could not tell, it is counted here as escaped.
+//! Tells the kernel programs what a NAT makes of a namespace's connections, so that a fault matches
+//! a packet on either side of that NAT. It is the namespace's own, or for a pod that of its node.
+//! The event for a connection comes only after its first packet. If a fault was for that packet and
+//! could not tell, it is counted here as escaped.
 
 use std::{collections::BTreeMap, net::IpAddr, os::fd::AsFd, sync::Arc};
 
@@ -10,7 +11,7 @@ use landfall_agent_common::packet::{
     Address, Flow, Headers, Rule, Sight,
     owners::{Claim, Claims, Endpoint, Ends, STRANGER},
 };
-use landfall_protocol::Peer;
+use landfall_protocol::{PacketSelection, Peer};
 use parking_lot::Mutex;
 
 use super::{
@@ -34,11 +35,9 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn take(loaded: &mut Loaded) -> Result<Self> {
-        Ok(Self {
-            flows: loaded.take_map("TRANSLATIONS")?,
-            is_in_use: loaded.take_map("TRANSLATES")?,
-        })
+    pub fn take(loaded: &mut Loaded) -> Result<Arc<Mutex<Self>>> {
+        let (flows, is_in_use) = (loaded.take_map("TRANSLATIONS")?, loaded.take_map("TRANSLATES")?);
+        Ok(Arc::new(Mutex::new(Self { flows, is_in_use })))
     }
 
     fn add(&mut self, direction: &FlowDirection) -> Result<()> {
@@ -63,7 +62,9 @@ pub struct Translations {
 struct State {
     netns: Netns,
     conntrack: Conntrack,
-    table: Table,
+    /// Whether the NAT lies beyond the namespace's interfaces.
+    is_outside: bool,
+    table: Arc<Mutex<Table>>,
     claims: Option<Arc<SocketOwners>>,
     /// Whether one of the namespace's own connections has been translated.
     has_any: bool,
@@ -93,18 +94,25 @@ struct FlowDirection {
     after: Headers,
     sight: Sight,
     is_first: bool,
+    /// Whether the interface sees it as the NAT has left it.
+    is_seen_after: bool,
 }
 
 impl Translations {
     /// `None` on a kernel that has no NAT.
     pub fn follow(
         netns: &Netns,
-        table: Table,
+        outside: Option<Netns>,
+        table: &Arc<Mutex<Table>>,
         claims: Option<Arc<SocketOwners>>,
     ) -> Result<Option<Self>> {
-        let Some(conntrack) = Conntrack::open(netns)? else { return Ok(None) };
+        let Some(conntrack) = Conntrack::open(outside.as_ref().unwrap_or(netns))? else {
+            return Ok(None);
+        };
         let (events, netns, faults) = (conntrack.descriptor()?, netns.clone(), BTreeMap::new());
-        let mut state = State { netns, conntrack, table, claims, has_any: false, faults };
+        let (is_outside, table) = (outside.is_some(), table.clone());
+        let mut state =
+            State { netns, conntrack, is_outside, table, claims, has_any: false, faults };
         if let Err(error) = state.read_all() {
             state.conntrack.why_no_events = Some(format!("{error:#}"));
         }
@@ -118,16 +126,19 @@ impl Translations {
         Ok(Some(Self { _watcher, state }))
     }
 
-    pub fn admit(&self, slot: u32, rule: &Rule, peers: &[Peer], lease: &Arc<Lease>) {
+    pub fn admit(&self, slot: u32, rule: &Rule, packets: &PacketSelection, lease: &Arc<Lease>) {
         let mut state = self.state.lock();
         state.catch_up();
-        if !rule.takes_everybody() && rule.action != Rule::OBSERVE {
-            let (rule, peers, lease) = (Box::new(*rule), peers.to_vec(), lease.clone());
+        // What the node's NAT hides from this end is dropped at the other.
+        let is_backed_up = state.is_outside && packets.at_both_ends;
+        if !rule.takes_everybody() && rule.action != Rule::OBSERVE && !is_backed_up {
+            let (rule, peers, lease) = (Box::new(*rule), packets.peers.clone(), lease.clone());
             state.faults.insert(slot, Fault { rule, peers, lease, missed: Missed::default() });
         }
     }
 
-    pub fn release(&self, slot: u32) -> Missed {
+    /// Adds what got past the fault to `all`.
+    pub fn release(&self, slot: u32, all: &mut Missed) {
         let mut state = self.state.lock();
         state.catch_up();
         if let Some(why_no_events) = state.conntrack.why_no_events.clone()
@@ -135,7 +146,11 @@ impl Translations {
         {
             state.note_gap(&why_no_events);
         }
-        state.faults.remove(&slot).map(|fault| fault.missed).unwrap_or_default()
+        let Some(Fault { missed, .. }) = state.faults.remove(&slot) else { return };
+        for (peer, connections) in missed.by_peer {
+            *all.by_peer.entry(peer).or_default() += connections;
+        }
+        all.gap = all.gap.take().or(missed.gap);
     }
 }
 
@@ -175,7 +190,7 @@ impl State {
                 // The end of a connection from before the subscription can go unreported, so a new
                 // connection with the same addresses and ports counts as its end too. Connections
                 // without ports share an entry, which the end of one must not remove.
-                self.table.forget(&connection);
+                self.table.lock().forget(&connection);
             }
         }
         Ok(())
@@ -196,7 +211,7 @@ impl State {
         };
         let is_own = |address: Address| {
             let address = IpAddr::from(address);
-            address.is_loopback() || own.contains(&address)
+            (address.is_loopback() && !self.is_outside) || own.contains(&address)
         };
         let directions = connection.directions().into_iter().zip([true, false]);
         // What the namespace only forwards shows each of its two forms on one interface anyway.
@@ -204,11 +219,15 @@ impl State {
             Vec::from_iter(directions.filter_map(|([before, after], is_first)| {
                 let (outbound, arrives) = (is_own(before.source), is_own(after.destination));
                 let sight = Sight { outbound, loopback: outbound && arrives };
-                (outbound || arrives).then_some(FlowDirection { before, after, sight, is_first })
+                // A pod that reaches itself through a service has no peer there.
+                let is_own =
+                    if self.is_outside { outbound != arrives } else { outbound || arrives };
+                let is_seen_after = outbound != self.is_outside;
+                is_own.then_some(FlowDirection { before, after, sight, is_first, is_seen_after })
             }));
         self.has_any |= !own_directions.is_empty();
         for direction in &own_directions {
-            self.table.add(direction).context("too many connections")?;
+            self.table.lock().add(direction).context("too many connections")?;
         }
         Ok(own_directions)
     }
@@ -230,7 +249,7 @@ impl State {
 impl FlowDirection {
     /// The form that the interface sees, and the other.
     fn seen_and_other(&self) -> [&Headers; 2] {
-        if self.sight.outbound { [&self.after, &self.before] } else { [&self.before, &self.after] }
+        if self.is_seen_after { [&self.after, &self.before] } else { [&self.before, &self.after] }
     }
 
     /// The owners of both ends, as the programs took them to be while they knew of no translation.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use landfall_protocol::{monotonic_now, nanos};
+use landfall_protocol::monotonic_now;
 
 use super::api::request;
 use crate::{
@@ -97,8 +97,7 @@ impl Reader {
         });
         let Some((time, text)) = timed else { return self.sink.line(monotonic_now(), line) };
         self.next = self.next.max(time_of_day(time) + Duration::from_nanos(1));
-        let age = time.elapsed().unwrap_or_default();
-        self.sink.line(monotonic_now().saturating_sub(nanos(age)), text);
+        self.sink.line(LogSink::moment_of(time), text);
     }
 }
 

@@ -114,11 +114,7 @@ fn inspect(name: &str) -> Result<Option<Container>> {
 
 impl From<Container> for Status {
     fn from(Container { id, state, restart_count, host_config, mounts, .. }: Container) -> Self {
-        // As a shell does, the engine adds 128 to the number of a fatal signal.
-        let exit = match state.exit_code {
-            code @ 129..=192 => Exit::Signal(code - 128),
-            code => Exit::Code(code),
-        };
+        let exit = Exit::of_container(state.exit_code);
         let mode = host_config.network_mode;
         let mounts = mounts.into_iter().map(|mount| (mount.destination, mount.source));
         Self {
@@ -130,6 +126,7 @@ impl From<Container> for Status {
             owns_network: mode != "host" && !mode.starts_with("container:"),
             is_transient: host_config.auto_remove,
             mounts: Some(mounts.collect()),
+            pod: None,
         }
     }
 }

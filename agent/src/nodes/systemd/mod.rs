@@ -57,6 +57,7 @@ impl ServiceManager for Systemd {
             restarts: number("NRestarts").cast_unsigned(),
             owns_network: false,
             mounts: None,
+            pod: None,
         }))
     }
 

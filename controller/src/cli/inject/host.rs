@@ -7,20 +7,21 @@ use landfall_protocol::Target;
 
 use crate::{
     agents::Fleet,
+    base::NodeId,
     cluster::{Host, SshEnds},
     faults::InjectHost,
     runtime::interrupt,
 };
 
 pub struct LazyHost {
-    host: Host,
+    hosts: Vec<(NodeId, Host)>,
     verbose: bool,
     fleet: OnceCell<Fleet>,
 }
 
 impl LazyHost {
-    pub fn new(host: Host, verbose: bool) -> Self {
-        Self { host, verbose, fleet: OnceCell::new() }
+    pub fn new(hosts: Vec<(NodeId, Host)>, verbose: bool) -> Self {
+        Self { hosts, verbose, fleet: OnceCell::new() }
     }
 
     pub fn fleet(&self) -> Result<&Fleet> {
@@ -28,13 +29,13 @@ impl LazyHost {
             return Ok(fleet);
         }
         interrupt::listen()?;
-        Fleet::of_one(&self.host, self.verbose).map(|fleet| self.fleet.get_or_init(|| fleet))
+        Fleet::of(&self.hosts, self.verbose).map(|fleet| self.fleet.get_or_init(|| fleet))
     }
 }
 
 impl InjectHost for LazyHost {
     fn is_remote(&self) -> bool {
-        self.host.is_remote()
+        self.hosts[0].1.is_remote()
     }
 
     fn ssh(&self) -> Result<Option<SshEnds>> {
@@ -42,7 +43,8 @@ impl InjectHost for LazyHost {
     }
 
     fn addresses(&self, target: &Target) -> Result<Vec<IpAddr>> {
-        Ok(self.fleet()?.hosts()[0].ask(|agent| agent.addresses(target.clone()))?)
+        let name = target.pod().map(ToString::to_string).unwrap_or_default();
+        Ok(self.fleet()?.host_of(&name.into()).ask(|agent| agent.addresses(target.clone()))?)
     }
 
     fn holds(&self, outer: &Target, inner: &Target) -> bool {

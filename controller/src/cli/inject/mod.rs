@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use landfall_protocol::Evidence;
+use landfall_protocol::{Evidence, Pod};
 use serde_json::json;
 
 use self::{
@@ -71,7 +71,9 @@ pub fn run(
     Arguments { fault: Chosen(name, flags), when, agent }: Arguments,
     output: Output,
 ) -> Result<Outcome> {
-    let (when, host) = (when.check()?, LazyHost::new(agent.host()?, output.verbose));
+    let when = when.check()?;
+    let pods = flags.try_get_many::<Pod>("pod").into_iter().flatten().flatten().cloned();
+    let host = LazyHost::new(agent.hosts_for(&Vec::from_iter(pods))?, output.verbose);
     let mut injection = Kind::injection(&name, &flags, &host)?;
     let effects = std::mem::take(&mut injection.layout.effects);
     let carried_out = carry_out(host.fleet()?, when, effects, injection.lasts);

@@ -110,7 +110,8 @@ impl When {
                 bail!(UserError::new("a namespace makes no calls", help));
             }
             if watched.iter().all(|(_, known, _)| known != target) {
-                watched.push((target.to_string().into(), target.clone(), condition.clone()));
+                let name = target.pod().map_or_else(|| target.to_string(), ToString::to_string);
+                watched.push((name.into(), target.clone(), condition.clone()));
             }
         }
         let trigger = Trigger::set(fleet, watched)?;

@@ -14,7 +14,7 @@ impl Backend for Hosts {
     }
 
     fn features(&self) -> Features {
-        Features { starts_nodes: true, private_network: false, runs_side_by_side: false }
+        Features { starts_nodes: true, ..Features::default() }
     }
 
     fn provision(

@@ -14,7 +14,12 @@ impl Backend for Lab {
     }
 
     fn features(&self) -> Features {
-        Features { starts_nodes: true, private_network: true, runs_side_by_side: true }
+        Features {
+            starts_nodes: true,
+            private_network: true,
+            runs_side_by_side: true,
+            has_pods: false,
+        }
     }
 
     fn provision(

@@ -2,9 +2,10 @@
 
 mod hosts;
 mod lab;
+mod pods;
 mod services;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 use landfall_protocol::{Adopted, Adoption, Lab, LabNetwork, Resource};
@@ -12,7 +13,7 @@ use landfall_protocol::{Adopted, Adoption, Lab, LabNetwork, Resource};
 use super::{planned::Cluster, provisioned::Provisioned, sites::Site};
 use crate::base::NodeId;
 
-const BACKENDS: &[&dyn Backend] = &[&lab::Lab, &hosts::Hosts, &services::Services];
+const BACKENDS: &[&dyn Backend] = &[&lab::Lab, &pods::Pods, &hosts::Hosts, &services::Services];
 
 pub trait Backend: Sync {
     /// Whether it is the back end for a plan that lists these sites.
@@ -39,6 +40,9 @@ pub struct Features {
     pub private_network: bool,
     /// Several runs can have such a cluster at once.
     pub runs_side_by_side: bool,
+    /// The nodes are pods: they can be deleted, Kubernetes starts them in its own time, its services
+    /// may lie between them, and clients reach them through their agents.
+    pub has_pods: bool,
 }
 
 /// What a back end can ask of the agents on its nodes' hosts.
@@ -48,6 +52,9 @@ pub trait Agents {
 
     fn adopt(&self, adoptions: &[Adoption]) -> Result<Vec<Adopted>>;
 
+    /// An address of this host, whose `ports` lead to those of an adopted pod.
+    fn tunnel(&self, node: &NodeId, ports: &[u16]) -> Result<Ipv4Addr>;
+
     /// The address at which ssh reached a node's host.
     fn ssh_address(&self, node: &NodeId) -> Option<IpAddr>;
 
@@ -55,6 +62,18 @@ pub trait Agents {
     fn source_towards(&self, address: IpAddr) -> Option<IpAddr>;
 }
 
+/// Has the agents follow each site's service, and returns them in the plan's order.
+fn adopt(cluster: &Cluster, agents: &dyn Agents) -> Result<Vec<Adopted>> {
+    let adoptions = cluster.sites.iter().filter_map(|(node, site)| {
+        let Site { service, data, log, .. } = site.clone();
+        Some(Adoption { node: node.to_string(), service: service?, data, log })
+    });
+    let mut adopted = agents.adopt(&Vec::from_iter(adoptions))?;
+    adopted.sort_by_key(|one| NodeId::from(&one.node.name));
+    Ok(adopted)
+}
+
+/// The first that provides them.
 pub fn backend_for(sites: &[Site]) -> &'static dyn Backend {
     *BACKENDS.iter().find(|backend| backend.provides(sites)).expect("each list of sites has one")
 }

@@ -73,13 +73,9 @@ impl Network {
         let mut effects = Vec::new();
         for (effect, direction) in [(watch, Direction::In), (PacketEffect::Drop, Direction::Out)] {
             for member in &self.members {
-                let far_ends = links.iter().filter_map(|(from, to)| {
-                    let (near, far) =
-                        if direction == Direction::In { (to, from) } else { (from, to) };
-                    (*near == member.id).then(|| far.clone())
-                });
                 let packets = PacketSelection { direction, ..packets.clone() };
-                let peers = Peers { members: far_ends.collect(), ..Peers::default() };
+                let peers =
+                    Peers { members: far_ends(links, member, direction), ..Peers::default() };
                 let packets = self.between(member, &peers, packets);
                 effects.extend(effect_on(member, effect, packets));
             }
@@ -152,6 +148,35 @@ impl Network {
         effects
     }
 
+    /// Puts a drop on both ends of each link. A Kubernetes service hides who a packet is for from the
+    /// end that made the connection, and never from the other.
+    pub fn at_both_ends(
+        &self,
+        targets: &[NodeId],
+        peers: &Peers,
+        fault: &PacketFault,
+    ) -> Vec<Effect> {
+        let (links, mut effects) = (peers.links(targets, fault.packets.direction), Vec::new());
+        for member in &self.members {
+            for direction in [Direction::Out, Direction::In] {
+                let is_aimed_at = targets.contains(&member.id)
+                    && [direction, Direction::Both].contains(&fault.packets.direction);
+                let mut own =
+                    Peers { members: far_ends(&links, member, direction), ..Peers::default() };
+                if is_aimed_at {
+                    (own.addresses, own.except) = (peers.addresses.clone(), peers.except.clone());
+                }
+                let packets = PacketSelection { direction, ..fault.packets.clone() };
+                effects.extend(effect_on(
+                    member,
+                    fault.effect,
+                    self.between(member, &own, packets),
+                ));
+            }
+        }
+        effects
+    }
+
     fn member(&self, id: &NodeId) -> &Member {
         self.members.iter().find(|member| member.id == *id).expect("faults are on members")
     }
@@ -196,6 +221,18 @@ impl Network {
         }
         packets
     }
+}
+
+/// Those that send to `member`, or that it sends to.
+fn far_ends(links: &[(NodeId, NodeId)], member: &Member, direction: Direction) -> Vec<NodeId> {
+    let ends = links
+        .iter()
+        .map(|(from, to)| if direction == Direction::In { (to, from) } else { (from, to) });
+    let mut far =
+        Vec::from_iter(ends.filter(|(near, _)| **near == member.id).map(|(_, far)| far.clone()));
+    far.sort();
+    far.dedup();
+    far
 }
 
 /// None without peers, which to an agent would mean every packet.
@@ -324,6 +361,19 @@ mod tests {
                 prop_assert!(!(sender[0].only_traces() && receiver[0].only_traces()));
             }
         }
+    }
+
+    #[test]
+    fn a_drop_between_pods_is_at_both_ends_of_its_links_and_nowhere_else() {
+        let network = Network::of(&lab_nodes(), Naming::Address);
+        let packets = PacketSelection { direction: Direction::Out, ..Default::default() };
+        let peers = Peers { members: ids(vec![1, 2]), ..Peers::default() };
+        let fault = PacketFault { effect: PacketEffect::Drop, packets };
+        let effects = network.at_both_ends(&ids(vec![1]), &peers, &fault);
+        let [first, second, _] = &network.members[..] else { panic!() };
+        assert_eq!(matching(&effects, first, Direction::Out, second), 1);
+        assert_eq!(matching(&effects, second, Direction::In, first), 1);
+        assert_eq!(effects.len(), 2);
     }
 
     #[test]

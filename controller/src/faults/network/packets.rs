@@ -144,7 +144,7 @@ effects! {
 /// - A fault on a process or a cgroup hits only its own TCP, Multipath TCP and UDP sockets, and
 ///   needs BTF. A host has room for 64 such faults, of which a partition takes two for each member.
 ///   A socket that was passed in, a new address and a recreated cgroup leave it unproven.
-/// - NAT in the target's namespace is followed through connection tracking, so a port matches in
+/// - NAT in the target's namespace, or on a pod's node, is followed through connection tracking, so a port matches in
 ///   either form. A new connection that matches only in its translated form counts once as escaped.
 ///   Translation that bypasses connection tracking, as Cilium's does, is seen only as the interface
 ///   sees it.
@@ -255,13 +255,20 @@ impl<E: Into<PacketEffect> + DeserializeOwned + JsonSchema> FaultSpec for Option
             "one node has no peers",
             help,
         )?;
-        let fault = fault(self, context.lasts)?;
+        let mut fault = fault(self, context.lasts)?;
+        // Any other effect would hit a packet twice.
+        let is_certain_drop =
+            fault.effect == PacketEffect::Drop && fault.packets.probability == 1.0;
+        fault.packets.at_both_ends = context.cluster.features.has_pods && is_certain_drop;
         let needs = &[Capability::Drop, Capability::Detour][..=fault.effect.needs_detour().into()];
         // A packet between two targets is hit only by its sender.
-        let hits_at_either_end = fault.packets.direction == Direction::Both;
+        let hits_at_either_end =
+            fault.packets.direction == Direction::Both || fault.packets.at_both_ends;
+        let client_packets = peers.clients;
         let mut action =
             Action::new(needs, move |placement| lay_out(&fault, [&peers, &excepted], placement));
-        action.hits_at_either_end = hits_at_either_end;
+        (action.hits_at_either_end, action.needs.client_packets) =
+            (hits_at_either_end, client_packets);
         Ok(action)
     }
 }
@@ -369,7 +376,10 @@ fn lay_out(
         "the nodes share a network, so a fault's `peer` can name only nodes"
     );
     let network = Network::of(&provisioned.nodes, provisioned.naming);
-    let mut effects = network.on_targets(&targets, &peers, fault, &mut placement.random);
+    let mut effects = match fault.packets.at_both_ends {
+        true => network.at_both_ends(&targets, &peers, fault),
+        false => network.on_targets(&targets, &peers, fault, &mut placement.random),
+    };
     if provisioned.may_cross_a_nat {
         let links = peers.links(&targets, fault.packets.direction);
         network.trace(&mut effects, &links, &fault.packets);

@@ -256,6 +256,8 @@ fn cutting(
             );
         }
         let network = Network::of(&provisioned.nodes, provisioned.naming);
+        let at_both_ends = placement.cluster.plan().features.has_pods;
+        let packets = PacketSelection { at_both_ends, ..packets.clone() };
         Ok(network.partition(cut, &packets, provisioned.may_cross_a_nat))
     });
     action.hits_at_either_end = true;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, ValueEnum};
 use fastrand::Rng;
-use landfall_protocol::{Service, Target};
+use landfall_protocol::{Pod, Service, Target};
 
 use super::{
     links::Arrow,
@@ -42,6 +42,9 @@ pub struct Members {
     /// A member: the container of a Compose service. Repeat it for each
     #[arg(long, group = "members", value_name = "[PROJECT/]NAME")]
     service: Vec<String>,
+    /// A member: a Kubernetes pod. Repeat it for each
+    #[arg(long, group = "members", value_name = "NAMESPACE/NAME[/CONTAINER]")]
+    pod: Vec<Pod>,
     /// Which links to cut
     #[arg(long, group = "division", value_name = "NAME")]
     shape: Option<ShapeName>,
@@ -61,8 +64,9 @@ impl Inject for (Division, Scope) {
     fn injection(self, aim: Self::Aim, kind: Kind, host: &dyn InjectHost) -> Result<Injection> {
         let (aim, Length { lasts }, Seed { seed }) = aim;
         let (words, mut network) = aim.members(host)?;
-        let (cut, packets) =
+        let (cut, mut packets) =
             (aim.cut(self.0, &words, seed)?, cut_packets(self.1, aim.shape, lasts)?);
+        packets.at_both_ends = !aim.pod.is_empty();
         // Only here can it be seen whether one such member holds another.
         let is_local = |it: &Member| matches!(it.target, Target::Process(_) | Target::Cgroup(_));
         let is_visible = !host.is_remote() || !network.members.iter().any(is_local);
@@ -87,11 +91,16 @@ impl Members {
         let services = self.service.iter().map(|name| (name, compose(name)));
         let services = units.chain(containers).chain(services);
         let services = services.map(|(name, service)| (name.clone(), Ok(Target::Service(service))));
-        let lie_apart =
-            [&self.netns, &self.container, &self.service].iter().any(|it| !it.is_empty());
+        let pods = self
+            .pod
+            .iter()
+            .map(|pod| (pod.to_string(), Ok(Target::Service(Service::Pod(pod.clone())))));
+        let lie_apart = !self.pod.is_empty()
+            || [&self.netns, &self.container, &self.service].iter().any(|it| !it.is_empty());
         let naming = if lie_apart { Naming::Address } else { Naming::Socket };
         let (mut words, mut members) = (Vec::new(), Vec::<Member>::new());
-        for (word, target) in namespaces.chain(processes).chain(cgroups).chain(services) {
+        for (word, target) in namespaces.chain(processes).chain(cgroups).chain(services).chain(pods)
+        {
             let target = target?;
             let is_new = members.iter().all(|member| member.target != target);
             ensure!(is_new, UserError::new(format!("{word} is a member twice"), "name each once"));

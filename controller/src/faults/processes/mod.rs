@@ -1,5 +1,6 @@
 //! Faults that end, start, pause and limit a target's processes.
 
+mod deletion;
 mod elect;
 mod limit;
 mod restart;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{
+    deletion::Deletion,
     elect::Elect,
     limit::Amount,
     restart::{Restart, Rolling},
@@ -80,6 +82,11 @@ pub const KINDS: &[Kind] = &[
         &ROLLING,
         "Restart one target after another, in the order of `target`. It stops, and is not proven, \
          if a node exits or does not serve in time",
+    ),
+    Kind::of::<(Deletion,)>(
+        &["delete-pod"],
+        &Properties { length: Key::Absent, exits: Exits::Ends, ..RESTART },
+        "Delete a Kubernetes pod, and read back that it is gone",
     ),
     Kind::of::<(Amount,)>(
         &["limit"],

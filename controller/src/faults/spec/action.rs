@@ -44,6 +44,10 @@ pub struct Needs {
     pub program: Option<String>,
     /// Why it is only for nodes that Landfall starts.
     pub own_nodes: Option<&'static str>,
+    /// Its targets have to be pods.
+    pub pods: bool,
+    /// It is on the packets between clients and nodes.
+    pub client_packets: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

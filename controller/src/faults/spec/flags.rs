@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use landfall_protocol::{Fault, Service, Target};
+use landfall_protocol::{Fault, Pod, Service, Target};
 
 use super::{
     action::{Effect, Layout},
@@ -87,12 +87,16 @@ pub struct Processes {
     /// The container of a Compose service
     #[arg(long, group = "processes", value_name = "[PROJECT/]NAME")]
     service: Option<String>,
+    /// A Kubernetes pod, through its restarts and its replacement
+    #[arg(long, group = "processes", value_name = "NAMESPACE/NAME[/CONTAINER]")]
+    pod: Option<Pod>,
 }
 
 impl Processes {
     pub fn target(self) -> io::Result<Target> {
-        let Self { pid, cgroup: folder, unit, container, service } = self;
+        let Self { pid, cgroup: folder, unit, container, service, pod } = self;
         let named = unit.map(Service::Unit).or(container.map(Service::Container));
+        let named = named.or(pod.map(Service::Pod));
         let named = named.or(service.as_deref().map(compose)).map(Target::Service);
         named.or(pid.map(Target::Process)).map_or_else(|| cgroup(&folder.unwrap_or_default()), Ok)
     }

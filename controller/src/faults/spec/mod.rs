@@ -12,7 +12,8 @@ mod witness;
 
 pub use self::{
     action::{
-        Action, ClusterView, Effect, Healed, Layout, Placement, Step, VolumeNeed, command_log,
+        Action, ClusterView, Effect, Healed, Layout, Needs, Placement, Step, VolumeNeed,
+        command_log,
     },
     flags::{InjectHost, Injection, Length, Owner, Processes, Seed, cgroup, compose, netns},
     invocation::Invocation,

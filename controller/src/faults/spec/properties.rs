@@ -67,6 +67,8 @@ pub enum Exits {
     None,
     /// It kills every process of its targets.
     Kills,
+    /// That of each target's process, however it ends.
+    Ends,
     /// That of the process to which it gave an error.
     AfterAnError,
     /// Any while it lasts. Stopping is a sound answer to a bad disk.

@@ -292,7 +292,8 @@ impl<'a> Nemesis<'a> {
         let guard = self.requests.lock();
         let free = self.release_nodes(number);
         down.retain(|node| free.contains(node) && !interrupt::requested());
-        if fault.kind.exits != Exits::Kills {
+        // Only a restart waits for the kubelet.
+        if fault.kind.exits != Exits::Kills || self.cluster.plan.features.has_pods {
             return self.restart(&down, guard);
         }
         Ok(down.iter().try_for_each(|node| {
