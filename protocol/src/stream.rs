@@ -14,12 +14,15 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, Liveness, Reply, Request,
-    ToAgent, Tunnels, VERSION, connection::Answer, frame, monotonic_now,
+    AgentLink, ClockMap, ConnectionError, Event, FromAgent, HEARTBEAT, LEASE, Liveness, Reply,
+    Request, ToAgent, Tunnels, VERSION, connection::Answer, frame, monotonic_now,
 };
 
-/// An agent that takes longer than this over one request counts as lost.
+/// An agent that takes longer than this over one request counts as lost, unless it answers pings.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A busy host can take this long to load a kernel program.
+const SLOW_ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
+const MOST_UNANSWERED_PINGS: u32 = 8;
 const SPIN_TIME: Duration = Duration::from_micros(500);
 const CLOCK_SAMPLES: usize = 8;
 type Writer = Mutex<Box<dyn Write + Send>>;
@@ -60,22 +63,32 @@ impl StreamLink {
         thread::spawn(move || send_heartbeats(&writer));
         Ok(connection)
     }
+
+    fn await_answer(&self, receiver: &Receiver<Answer>) -> Answer {
+        let mut waited = Duration::ZERO;
+        loop {
+            match receive_eagerly(receiver, LEASE) {
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Timeout) => waited += LEASE,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(ConnectionError::Lost("it closed the connection".into()));
+                }
+            }
+            let is_silent = self.liveness().unanswered >= MOST_UNANSWERED_PINGS;
+            if waited >= if is_silent { ANSWER_TIMEOUT } else { SLOW_ANSWER_TIMEOUT } {
+                return Err(ConnectionError::Lost(format!("no answer in {} s", waited.as_secs())));
+            }
+            self.ping();
+        }
+    }
 }
 
 impl AgentLink for StreamLink {
     fn call(&self, request: Request) -> Answer {
         let mut answers = self.answers.lock();
         let receiver = answers.as_ref().map_err(Clone::clone)?;
-        let answer = send(&self.writer, &ToAgent::Request(request)).and_then(|()| {
-            receive_eagerly(receiver, ANSWER_TIMEOUT).unwrap_or_else(|error| {
-                Err(ConnectionError::Lost(match error {
-                    RecvTimeoutError::Timeout => {
-                        format!("no answer in {} s", ANSWER_TIMEOUT.as_secs())
-                    }
-                    RecvTimeoutError::Disconnected => "it closed the connection".into(),
-                }))
-            })
-        });
+        let answer = send(&self.writer, &ToAgent::Request(request))
+            .and_then(|()| self.await_answer(receiver));
         if let Err(lost @ ConnectionError::Lost(_)) = &answer {
             *answers = Err(lost.clone());
         }

@@ -90,7 +90,8 @@ impl Victim {
     }
 
     pub fn start(namespace: &'static str, app: &'static str, script: &str, on_host: bool) -> Self {
-        let container = json!({"name": "main", "image": "victim:test", "command": ["sh", "-c", script]});
+        let container =
+            json!({"name": "main", "image": "victim:test", "command": ["sh", "-c", script]});
         let spec = json!({
             "containers": [container],
             "hostNetwork": on_host,
@@ -115,20 +116,32 @@ impl Victim {
     pub fn await_where(&self, what: &str, fits: impl Fn(&Value) -> bool) -> Value {
         let mut found = None;
         slowly(what, || {
-            let listed = kubectl(&format!("-n {} get pods -l app={} -o json", self.namespace, self.app));
+            let listed =
+                kubectl(&format!("-n {} get pods -l app={} -o json", self.namespace, self.app));
             let runs = |pod: &&Value| {
                 pod["metadata"]["deletionTimestamp"].is_null()
                     && pod["status"]["containerStatuses"][0]["state"]["running"].is_object()
             };
             let listed: Value = listed.parse().unwrap();
-            found = listed["items"].as_array().unwrap().iter().filter(runs).find(|it| fits(it)).cloned();
+            found = listed["items"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(runs)
+                .find(|it| fits(it))
+                .cloned();
             found.is_some()
         });
         found.unwrap()
     }
 
     pub fn field(&self, pointer: &str) -> String {
-        self.await_where("the pod to run", |_| true).pointer(pointer).unwrap().as_str().unwrap().into()
+        self.await_where("the pod to run", |_| true)
+            .pointer(pointer)
+            .unwrap()
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// As `--pod` takes it.

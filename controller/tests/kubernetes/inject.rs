@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    cluster::{slowly, Victim, armed, heal, landfall, on_node},
+    cluster::{Victim, armed, heal, landfall, on_node, slowly},
     support::{Finished, number},
 };
 
@@ -14,6 +14,7 @@ fn proven(run: &Finished) -> Value {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn packet_faults_hit_what_goes_through_a_service() {
     let (a, b) = (Victim::idle("sender"), Victim::idle("receiver"));
     let service = format!("{} 9", b.serve(9));
@@ -42,6 +43,7 @@ fn packet_faults_hit_what_goes_through_a_service() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn syscall_and_clock_faults_and_a_pause_are_what_the_pod_sees() {
     let pipes = "mkfifo /tmp/in /tmp/out; exec clock_reader <>/tmp/in 1<>/tmp/out";
     let pod = Victim::start("victims", "calls", &format!("mkdir -p /tmp; {pipes}"), false);
@@ -51,9 +53,8 @@ fn syscall_and_clock_faults_and_a_pause_are_what_the_pod_sees() {
     assert_eq!(pod.sh("echo here 2 20 fdatasync /tmp/file | victim"), "-5:40");
     assert_eq!(number(&proven(&heal(failing))["landed"]), 40);
 
-    let read_clock = || -> Value {
-        pod.sh("echo here 1 50 0 >/tmp/in; head -n 1 /tmp/out").parse().unwrap()
-    };
+    let read_clock =
+        || -> Value { pod.sh("echo here 1 50 0 >/tmp/in; head -n 1 /tmp/out").parse().unwrap() };
     let ahead = armed(&format!("clock --pod {name} --offset +1h"));
     let (seen, evidence) = (read_clock(), heal(ahead).json());
     let of_reader = evidence["by_process"].as_object().unwrap().iter();
@@ -70,15 +71,20 @@ fn syscall_and_clock_faults_and_a_pause_are_what_the_pod_sees() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn a_fault_follows_a_restarted_container_and_a_replaced_pod() {
     let (a, b) = (Victim::idle("follower"), Victim::idle("bystander"));
     let (name, to) = (a.name(), format!("{} 9", b.address()));
     let failing = armed(&format!("fail --pod {name} --syscall fdatasync --errno EIO"));
-    let [briefly, throughout] = ["9", "10"].map(|port| armed(&format!("drop --pod {name} --port {port}")));
+    let [briefly, throughout] =
+        ["9", "10"].map(|port| armed(&format!("drop --pod {name} --port {port}")));
     let sync = || a.sh("mkdir -p /tmp; echo here 1 3 fdatasync /tmp/file | victim");
     let await_fault = || slowly("the fault to follow", || sync() == "-5:3");
 
-    assert_eq!(number(&proven(&landfall(&format!("inject kill --pod {name} --json")).finish())["landed"]), 1);
+    assert_eq!(
+        number(&proven(&landfall(&format!("inject kill --pod {name} --json")).finish())["landed"]),
+        1
+    );
     a.await_where("a restart", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
     await_fault();
     a.send(&to, 4001..=4002);
@@ -97,6 +103,7 @@ fn a_fault_follows_a_restarted_container_and_a_replaced_pod() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn a_partition_follows_a_peer_to_its_new_address_and_is_not_proven() {
     let (a, b) = (Victim::idle("stayer"), Victim::idle("mover"));
     let ([from, to], old_address) = ([a.name(), b.name()], b.address());
@@ -106,12 +113,17 @@ fn a_partition_follows_a_peer_to_its_new_address_and_is_not_proven() {
     assert_ne!(address, old_address);
     // The agent writes each request down before it carries it out.
     slowly("the new address to be passed on", || {
-        on_node("grep readdress /var/log/landfall/agent.jsonl; true").contains(&format!("{address}\""))
+        on_node("grep readdress /var/log/landfall/agent.jsonl; true")
+            .contains(&format!("{address}\""))
     });
     a.send(&format!("{address} 9"), 4001..=4003);
     let run = heal(cut);
     let evidence = run.json();
-    let at_sender = evidence["parts"].as_array().unwrap().iter().find(|it| it["node"] == from.as_str());
+    let at_sender =
+        evidence["parts"].as_array().unwrap().iter().find(|it| it["node"] == from.as_str());
     assert_eq!((number(&at_sender.unwrap()["landed"]), b.datagrams()), (3, 0), "{evidence}");
-    assert!(run.code == Some(3) && evidence["doubts"].to_string().contains("was replaced"), "{run:?}");
+    assert!(
+        run.code == Some(3) && evidence["doubts"].to_string().contains("was replaced"),
+        "{run:?}"
+    );
 }

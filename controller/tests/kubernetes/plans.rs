@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::{
-    cluster::{slowly, as_tester, heal, kill_agent_until, kubectl},
+    cluster::{as_tester, heal, kill_agent_until, kubectl, slowly},
     support::{Finished, Running, TestDir},
 };
 
@@ -54,6 +54,7 @@ fn after_first_run(folder: &TestDir, running: Running) -> (Finished, Value) {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn linearizable_reads_pass_and_serializable_reads_fail_under_a_proven_partition() {
     await_health();
     let folder = TestDir::new();
@@ -68,11 +69,14 @@ fn linearizable_reads_pass_and_serializable_reads_fail_under_a_proven_partition(
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn a_killed_pod_stays_down_a_deleted_one_is_followed_and_their_logs_go_on() {
     await_health();
     let uid = || kubectl("-n etcd get pod etcd-1 -o jsonpath={.metadata.uid}");
     let restarts = || -> u32 {
-        kubectl("-n etcd get pod etcd-0 -o jsonpath={.status.containerStatuses[0].restartCount}").parse().unwrap()
+        kubectl("-n etcd get pod etcd-0 -o jsonpath={.status.containerStatuses[0].restartCount}")
+            .parse()
+            .unwrap()
     };
     let (folder, before) = (TestDir::new(), (restarts(), uid()));
     let faults = "oracle = [{ kind = 'exits' }]
@@ -91,6 +95,7 @@ fn a_killed_pod_stays_down_a_deleted_one_is_followed_and_their_logs_go_on() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn the_pods_recover_when_the_agent_is_killed_in_the_middle_of_faults() {
     await_health();
     let folder = TestDir::new();
@@ -102,10 +107,14 @@ fn the_pods_recover_when_the_agent_is_killed_in_the_middle_of_faults() {
     await_event(&folder, "\"kind\":\"isolate\"");
     kill_agent_until(await_health);
     let (_, scenario) = after_first_run(&folder, running);
-    assert!(scenario["runs"][0]["cut_short"].to_string().contains("the agent was lost"), "{scenario}");
+    assert!(
+        scenario["runs"][0]["cut_short"].to_string().contains("the agent was lost"),
+        "{scenario}"
+    );
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn an_eviction_is_neither_a_pass_nor_the_systems_failure() {
     await_health();
     let folder = TestDir::new();
@@ -116,7 +125,10 @@ fn an_eviction_is_neither_a_pass_nor_the_systems_failure() {
     let path = folder.path("eviction.json").display().to_string();
     kubectl(&format!("create --raw /api/v1/namespaces/etcd/pods/etcd-2/eviction -f {path}"));
     let (_, scenario) = after_first_run(&folder, running);
-    assert!(scenario["runs"][0]["cut_short"].to_string().contains("n3 was lost: its pod was evicted"), "{scenario}");
+    assert!(
+        scenario["runs"][0]["cut_short"].to_string().contains("n3 was lost: its pod was evicted"),
+        "{scenario}"
+    );
     assert!(scenario["verdict"].as_str().unwrap().starts_with("INCONCLUSIVE"), "{scenario}");
     await_health();
 }

@@ -14,15 +14,17 @@ use std::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    cluster::{slowly, Victim, armed, as_tester, kill_agent_until, kubectl, landfall, on_node},
+    cluster::{Victim, armed, as_tester, kill_agent_until, kubectl, landfall, on_node, slowly},
     support::{self, LANDFALL, Running, assert_refused},
 };
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn only_ordinary_pods_of_the_chosen_namespaces_can_be_faulted() {
     // As the administrator, whom the API server lets see every pod.
     let pause = |pod: &Victim| support::inject(&format!("pause --pod {} --for 1s", pod.name()));
-    let start = |namespace, on_host| Victim::start(namespace, "stand-in", "exec sleep 9999", on_host);
+    let start =
+        |namespace, on_host| Victim::start(namespace, "stand-in", "exec sleep 9999", on_host);
     assert_refused(&pause(&start("default", false)), "has not been opted in", "`namespaces`");
     assert_refused(&pause(&start("kube-system", false)), "the cluster's own", "system under test");
     let on_host = start("victims", true);
@@ -38,11 +40,13 @@ fn only_ordinary_pods_of_the_chosen_namespaces_can_be_faulted() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn a_denied_request_and_a_token_that_is_no_longer_valid_are_clear_errors() {
     kubectl("-n victims create serviceaccount stranger");
     let with_token = |token: &str| {
         let server = kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
-        let kubectl = format!("kubectl --server={server} --insecure-skip-tls-verify --token={token}");
+        let kubectl =
+            format!("kubectl --server={server} --insecure-skip-tls-verify --token={token}");
         let mut command = Command::new(LANDFALL);
         command.args(["inject", "kill", "--pod", "etcd/etcd-0", "--kubectl", &kubectl]);
         Running::start(command.env("KUBECONFIG", "/dev/null")).finish()
@@ -82,7 +86,8 @@ impl Faulted {
     fn state(&self) -> [bool; 3] {
         let (pid, address) = (&self.pid, self.pod.address());
         let cgroup = format!("/sys/fs/cgroup$(cut -d : -f 3 /proc/{pid}/cgroup)");
-        let seen = on_node(&format!("cut -d ' ' -f 3 /proc/{pid}/stat; cut -d ' ' -f 1 {cgroup}/cpu.max"));
+        let seen =
+            on_node(&format!("cut -d ' ' -f 3 /proc/{pid}/stat; cut -d ' ' -f 1 {cgroup}/cpu.max"));
         let ping = self.other.sh(&format!("ping -c 1 -W 2 {address} >/dev/null; echo $?"));
         [ping != "0", seen.starts_with('T'), !seen.ends_with("max")]
     }
@@ -94,14 +99,17 @@ impl Faulted {
 
 /// Relays to the API server until it is told to go silent.
 fn relay(is_silent: Arc<AtomicBool>) -> String {
-    let server = kubectl("config view -o jsonpath={.clusters[0].cluster.server}").replace("https://", "");
+    let server =
+        kubectl("config view -o jsonpath={.clusters[0].cluster.server}").replace("https://", "");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let option = format!("--server=https://{}", listener.local_addr().unwrap());
     let name = format!("--tls-server-name={}", server.split(':').next().unwrap());
     thread::spawn(move || {
         for near in listener.incoming().flatten() {
             let far = TcpStream::connect(&server).unwrap();
-            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+            for (mut from, mut to) in
+                [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)]
+            {
                 let (is_silent, mut piece) = (is_silent.clone(), [0; 4096]);
                 thread::spawn(move || {
                     while let Ok(length @ 1..) = io::Read::read(&mut from, &mut piece) {
@@ -117,6 +125,7 @@ fn relay(is_silent: Arc<AtomicBool>) -> String {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn faults_end_with_their_controller_and_when_the_api_server_goes_silent() {
     let faulted = Faulted::start("orphan", "onlooker");
     let controllers = faulted.faults().map(|fault| armed(&fault));
@@ -142,6 +151,7 @@ fn faults_end_with_their_controller_and_when_the_api_server_goes_silent() {
 }
 
 #[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
 fn faults_end_when_all_in_the_agents_pod_is_killed_and_no_agent_follows() {
     let faulted = Faulted::start("survivor", "witness");
     let controllers = faulted.faults().map(|fault| armed(&fault));
