@@ -105,8 +105,10 @@ impl<'a> LiveCluster<'a> {
             password.map_err(anyhow::Error::msg)?.iter().for_each(|it| secrets::learn_password(it));
         }
         let driver = run.options.environment.driver(workload);
+        // The way through an API server can take longer than that by itself.
+        let timeout = if plan.features.has_pods { workload.timeout } else { STATUS_TIMEOUT };
         let clients = endpoints.iter().map(|(node, it)| {
-            (node.clone(), Endpoint { timeout: STATUS_TIMEOUT, ..it.clone() }.client_of(&*driver))
+            (node.clone(), Endpoint { timeout, ..it.clone() }.client_of(&*driver))
         });
         let status = Mutex::new(StatusClients { clients: clients.collect(), recorded: None });
         let (program, launches) = (run.program, Mutex::default());

@@ -34,6 +34,8 @@ use crate::{
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// Each question to a pod passes the API server and the kubelet.
+const POD_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A restart's window outlasts it by this much. Successes count as recovery from then on.
 const AFTER_LAST_HEAL: Duration = Duration::from_secs(1);
 /// A thread that wakes this much too late was not merely waiting for a processor.
@@ -286,11 +288,12 @@ impl SingleRun<'_> {
         let connected = clients.connected();
         recorder.record(Fact::WorkloadStarted);
         let (started, clock) = (fleet.now(), fleet.clock);
+        let has_pods = cluster.plan.features.has_pods;
         let follow_leader = |done: &Done| loop {
             cluster.leader();
             let elapsed = Duration::from_nanos(fleet.now() - started);
             recorder.progress.advance(elapsed, recorder.outcomes());
-            if !done.outlasts(WATCH_INTERVAL) {
+            if !done.outlasts(if has_pods { POD_WATCH_INTERVAL } else { WATCH_INTERVAL }) {
                 break;
             }
         };

@@ -45,7 +45,9 @@ fn completed(snippet: &str, sort: &str) -> String {
         let (place, keys) = match (key.as_str(), value) {
             ("scenarios_from", _) => continue,
             ("scenario", Value::Table(keys)) => (&mut plan["scenario"][0], keys),
-            ("cluster", Value::Table(keys)) if !keys.contains_key("node") => {
+            ("cluster", Value::Table(keys))
+                if !keys.contains_key("node") && !keys.contains_key("pods") =>
+            {
                 (&mut plan["cluster"], keys)
             }
             (_, value) if SCHEMA["properties"].get(&key).is_some() => {

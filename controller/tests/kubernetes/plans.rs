@@ -18,7 +18,7 @@ fn plan(duration: &str, rest: &str) -> String {
         id = 'S1'
         name = 'under_test'
         falsifies = ['C1']
-        workload = {{ driver = 'etcd', model = 'register', clients = 6, rate = 20, timeout = '3s' }}
+        workload = {{ driver = 'etcd', model = 'register', clients = 6, rate = 5, timeout = '3s' }}
         checkers = ['linearizable']
         budget.smoke.duration = '{duration}'
         recover_within = '2m'
