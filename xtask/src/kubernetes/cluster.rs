@@ -27,7 +27,8 @@ pub fn run(shell: &Shell, folder: &Path, tests: Option<&[String]>) -> Result<()>
     // Until /proc is mounted anew, it gives the id that the host knows.
     let pid = fs::read_link("/proc/self")?;
     cmd!(shell, "mount -t proc proc /proc").quiet().run()?;
-    let state = shell.create_dir(folder.join("state"))?;
+    // Only this namespace sees it. The path is short, since it has to hold a socket.
+    let state = Path::new("/dev/shm");
     cmd!(shell, "mount -t tmpfs -o mode=700 tmpfs {state}").quiet().run()?;
     cmd!(shell, "ip link set lo up").quiet().run()?;
     let (host, guest) = (control_plane::ADDRESS, node::ADDRESS);
@@ -35,16 +36,16 @@ pub fn run(shell: &Shell, folder: &Path, tests: Option<&[String]>) -> Result<()>
     // QEMU listens on the guest's address. The guest would drop what also came from that address.
     cmd!(shell, "ip route add local {guest} dev lo src {host}").quiet().run()?;
 
-    let credentials = Credentials::make(shell, &state, folder)?;
+    let credentials = Credentials::make(shell, state, folder)?;
     shell.set_var("KUBECONFIG", &credentials.admin);
     shell.set_var("LANDFALL_TESTER_KUBECONFIG", &credentials.tester);
     shell.set_var("KUBECACHEDIR", state.join("cache"));
-    shell.set_var("TMPDIR", &state);
+    shell.set_var("TMPDIR", state);
     write_entrance(shell, &folder.join("enter"), &pid)?;
 
     let mut daemons = Daemons::new(folder);
-    node::start(shell, &mut daemons, &credentials, folder, &state)?;
-    control_plane::start(shell, &mut daemons, &credentials, &state)?;
+    node::start(shell, &mut daemons, &credentials, folder, state)?;
+    control_plane::start(shell, &mut daemons, &credentials, state)?;
     let outcome = install(shell, &mut daemons).and_then(|()| match tests {
         Some(arguments) => test(shell, folder, arguments).and(daemons.check()),
         None => {

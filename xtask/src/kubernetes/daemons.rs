@@ -37,6 +37,12 @@ impl Daemons {
         Ok(())
     }
 
+    pub fn kill_last(&mut self) -> Result<()> {
+        let (_, mut child) = self.running.pop().context("none is running")?;
+        child.kill()?;
+        Ok(child.wait().map(drop)?)
+    }
+
     /// Repeats a command until it succeeds.
     pub fn wait_for(&mut self, what: &str, probe: Cmd) -> Result<()> {
         let (probe, deadline) = (probe.ignore_status(), Instant::now() + PATIENCE);

@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use super::daemons::Daemons;
+
 /// Arguments of `packaging/image/build`. With none, it makes the chart's image.
 const IMAGES: [&[&str]; 5] = [
     &[],
@@ -14,11 +16,33 @@ const IMAGES: [&[&str]; 5] = [
     &["--name", "sweep:test", "landfall", "redis-server", "redis-check-aof", "busybox"],
 ];
 
-pub fn build(shell: &Shell, folder: &Path) -> Result<()> {
-    shell.create_dir(folder)?;
-    for (index, arguments) in IMAGES.into_iter().enumerate() {
-        let out = folder.join(format!("{index}.tar"));
-        cmd!(shell, "packaging/image/build --out {out} {arguments...}").quiet().run()?;
+/// The plugins that would reach beyond the store, by making folders or loading modules.
+const STORE_ONLY: &str = r#"
+version = 2
+disabled_plugins = [
+    "io.containerd.grpc.v1.cri",
+    "io.containerd.internal.v1.opt",
+    "io.containerd.snapshotter.v1.aufs",
+]
+"#;
+
+/// Makes `store` a containerd's root folder that has them. In the guest, that would take minutes.
+pub fn load(shell: &Shell, daemons: &mut Daemons, store: &Path, state: &Path) -> Result<()> {
+    let (config, socket) = (state.join("importer.toml"), state.join("importer.sock"));
+    shell.write_file(&config, STORE_ONLY)?;
+    let importer = cmd!(
+        shell,
+        "containerd --config {config} --root {store} --state {state}/importer --address {socket}"
+    );
+    daemons.start("importer", importer)?;
+    let ctr = || cmd!(shell, "ctr --address {socket} --namespace k8s.io").quiet();
+    daemons.wait_for("the store of images", ctr().arg("version"))?;
+
+    let tarball = state.join("image.tar");
+    for arguments in IMAGES {
+        cmd!(shell, "packaging/image/build --out {tarball} {arguments...}").quiet().run()?;
+        ctr().args(["images", "import"]).arg(&tarball).ignore_stdout().run()?;
     }
-    Ok(())
+    shell.remove_path(tarball)?;
+    daemons.kill_last()
 }

@@ -28,7 +28,7 @@ pub fn start(
     folder: &Path,
     state: &Path,
 ) -> Result<()> {
-    let disk = make_disk(shell, credentials, folder, state)?;
+    let disk = make_disk(shell, daemons, credentials, folder, state)?;
     // The kubelet's port, and that of `on-node`.
     let forwards =
         [10250, 23].map(|port| format!("hostfwd=tcp:{ADDRESS}:{port}-:{port}")).join(",");
@@ -44,6 +44,7 @@ pub fn start(
 
 fn make_disk(
     shell: &Shell,
+    daemons: &mut Daemons,
     credentials: &Credentials,
     folder: &Path,
     state: &Path,
@@ -58,7 +59,7 @@ fn make_disk(
     shell.copy_file(&credentials.key, &settings)?;
     shell.copy_file(&credentials.certificate, &settings)?;
     shell.copy_file(&credentials.admin, settings.join("kubeconfig"))?;
-    images::build(shell, &root.join("images"))?;
+    images::load(shell, daemons, &root.join("var/lib/containerd"), state)?;
 
     cmd!(shell, "mkfs.ext4 -q -E lazy_itable_init=0 -d {root} {disk} 8G").quiet().read()?;
     shell.remove_path(root)?;
