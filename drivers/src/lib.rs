@@ -13,6 +13,7 @@ mod mongodb;
 mod nats;
 mod prefixed;
 mod redis;
+pub mod secrets;
 mod sql;
 mod stdio;
 pub mod supervisor;
@@ -32,7 +33,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::access::{Access, Login};
+use self::{
+    access::{Access, Login},
+    secrets::cut,
+};
 
 /// The driver that talks to a program of the user's.
 pub const STDIO: &str = "stdio";
@@ -250,7 +254,8 @@ impl Endpoint {
         });
         found.ok_or_else(|| {
             CallError::definite(format!(
-                "it points to {named:.100}, which is no node of the cluster"
+                "it points to {}, which is no node of the cluster",
+                cut(named, 100)
             ))
         })
     }

@@ -18,6 +18,7 @@ use serde_json::Value;
 use crate::{
     BuiltIn, CallError, Client, Driver, Endpoint, Request,
     background::{Connected, Tasks},
+    secrets::cut,
     transactions::{self, Transaction, is_transactional},
 };
 
@@ -402,7 +403,7 @@ impl Steps<'_> {
             self.command("admin", doc! { "commitTransaction": 1, "writeConcern": concern })?;
         answer
             .get("writeConcernError")
-            .map_or(Ok(()), |error| Err(CallError::unknown(format!("{:.200}", error.to_string()))))
+            .map_or(Ok(()), |error| Err(CallError::unknown(cut(error, 200))))
     }
 }
 
@@ -469,7 +470,9 @@ fn classify(error: &Error, driver: &BuiltIn<Options>) -> CallError {
 
 fn describe(error: &Error) -> String {
     match &*error.kind {
-        ErrorKind::Command(it) => format!("{} {}: {:.160}", it.code, it.code_name, it.message),
-        other => format!("{:.400}", other.to_string()),
+        ErrorKind::Command(it) => {
+            format!("{} {}: {}", it.code, it.code_name, cut(&it.message, 160))
+        }
+        other => cut(other, 400),
     }
 }

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{BuiltIn, CallError, Client, Driver, Endpoint, Request, stored_value};
+use crate::{BuiltIn, CallError, Client, Driver, Endpoint, Request, secrets::cut, stored_value};
 
 /// Redis gives these errors before it runs a command.
 const REFUSALS: [&str; 11] = [
@@ -164,7 +164,7 @@ impl NodeClient {
         }
         if let Some(error) = refusal {
             let (code, detail) = (error.code().unwrap_or(""), error.detail().unwrap_or(""));
-            return Err(CallError::definite(format!("{code} {detail:.120}")));
+            return Err(CallError::definite(format!("{code} {}", cut(detail, 120))));
         }
         result.map_err(CallError::unknown)
     }

@@ -94,7 +94,7 @@ fn sources(package: &str) -> Vec<Source> {
             found.push(Source::parse(own, &fs::read_to_string(&path).unwrap()));
         }
     }
-    assert!(found.len() > 50, "{} has no source", root.display());
+    assert!(found.len() > 10, "{} has no source", root.display());
     found
 }
 
@@ -146,6 +146,20 @@ fn from_the_plan_down_to_the_report_there_is_no_io_or_thread() {
         found.extend(words.map(|word| format!("{} uses {word}", source.path.display())));
     }
     assert_eq!(found, [""; 0]);
+}
+
+/// A precision of two digits is not that of a number.
+#[test]
+fn no_format_cuts_a_text_as_that_could_leave_a_part_of_a_secret() {
+    let cuts = |token: &String| {
+        let mut rests = token.split(":.").skip(1);
+        token.ends_with('"')
+            && rests.any(|it| it.bytes().take_while(u8::is_ascii_digit).count() > 1)
+    };
+    for source in [sources("controller"), sources("drivers")].iter().flatten() {
+        let found = source.tokens.iter().find(|token| cuts(token));
+        assert_eq!(found, None, "use `cut` in {}", source.path.display());
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
+pub use landfall_drivers::secrets::cut;
 use landfall_protocol::Nanos;
 use serde_json::Value;
 
@@ -64,7 +65,7 @@ pub fn shell_word(word: &str) -> String {
 
 /// A value of any size, as part of a sentence.
 pub fn brief(value: &Value) -> String {
-    format!("{:.200}", value.to_string())
+    cut(value, 200)
 }
 
 #[cfg(test)]

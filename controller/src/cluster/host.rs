@@ -4,6 +4,8 @@ use std::{fmt, net::IpAddr, path::PathBuf};
 
 use landfall_protocol::secrets::hide_in_arguments;
 
+use crate::base::text::cut;
+
 const LONGEST_DESTINATION: usize = 255;
 
 /// By default, this one.
@@ -75,7 +77,7 @@ impl Route {
             || !(1..=LONGEST_DESTINATION).contains(&destination.len())
             || !destination.chars().all(is_plain)
         {
-            return Err(format!("{:?} cannot name a host", format!("{destination:.80}")));
+            return Err(format!("{:?} cannot name a host", cut(destination, 80)));
         }
         let command = command.unwrap_or_else(|| vec!["ssh".into()]);
         Ok(Self::Ssh { command, destination: destination.into() })

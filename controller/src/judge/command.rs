@@ -7,6 +7,7 @@ use regex::Regex;
 use serde::Serialize;
 
 use crate::{
+    base::text::cut,
     facts::{COMMAND_LOG, Fact, Facts, LogLine},
     oracles::{Check, Violation},
     plan::{Job, Tally},
@@ -64,7 +65,7 @@ impl CommandRun {
     pub fn unexplained_failure(&self) -> Option<String> {
         let exit = self.failure()?;
         let last = self.last_lines.last().map_or("it printed nothing".into(), |line| {
-            format!("its last line is {:?}", format!("{line:.200}"))
+            format!("its last line is {:?}", cut(line, 200))
         });
         Some(format!("the command {exit}, and no line matches a `violation`; {last}"))
     }
@@ -108,5 +109,5 @@ fn count(job: &Job, lines: &[LogLine]) -> u64 {
 }
 
 fn brief(line: &LogLine) -> String {
-    format!("{:.500}", line.text)
+    cut(&line.text, 500)
 }

@@ -15,7 +15,7 @@ use super::spec::{
 use crate::{
     base::{
         Anomaly, Category, Time,
-        text::{brief, seconds},
+        text::{brief, cut, seconds},
     },
     facts::Fact,
     proof::Sighting,
@@ -174,7 +174,7 @@ fn invariant(view: RunView, number: usize, equals: Option<&str>) -> Result<Check
                 continue;
             }
         };
-        let sighting = Sighting { node: node.into(), at, text: format!("{printed:.2000}") };
+        let sighting = Sighting { node: node.into(), at, text: cut(printed, 2_000) };
         violations
             .extend(sentence.map(|it| Violation::new(Anomaly::BrokenInvariant, it).seen(sighting)));
         checked += 1;

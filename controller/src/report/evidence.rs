@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     base::{
         Link, NodeId,
-        text::{breakdown, joined, list, milliseconds, precise, seconds},
+        text::{breakdown, cut, joined, list, milliseconds, precise, seconds},
     },
     facts::Part,
     faults::Kind,
@@ -94,14 +94,16 @@ fn mean_hold(kind: Kind, evidence: &Evidence) -> Option<Nanos> {
 pub fn label(fault: &JudgedFault) -> String {
     let (kind, targets, landed) = (fault.kind, list(&fault.targets), fault.evidence.landed);
     let doubt = if fault.proven { "" } else { ", NOT PROVEN" };
-    format!("{kind} {targets:.40}: {landed} landed{doubt}")
+    format!("{kind} {}: {landed} landed{doubt}", cut(targets, 40))
 }
 
 /// A fault and its evidence on one line.
 pub fn sentence(fault: &JudgedFault) -> String {
     let Evidence { landed, escaped, by_file, armed_at, .. } = &fault.evidence;
-    let trigger =
-        fault.trigger.iter().map(|it| format!(" (set off on {} by: {:.160})", it.node, it.text));
+    let trigger = fault
+        .trigger
+        .iter()
+        .map(|it| format!(" (set off on {} by: {})", it.node, cut(&it.text, 160)));
     let what = format!("{} {}{}", fault.kind, list(&fault.targets), String::from_iter(trigger));
     if !fault.proven {
         return format!("{}: NOT PROVEN, {}", what.trim_end(), joined(&fault.doubts, "; "));
@@ -110,7 +112,12 @@ pub fn sentence(fault: &JudgedFault) -> String {
         if by_file.is_empty() { String::new() } else { format!(" on {}", list(by_file.keys())) };
     let sightings =
         fault.witnesses.iter().filter_map(|witness| witness.seen.as_ref()).map(|seen| {
-            format!("; {} after {}: {:.160}", seen.node, seconds(seen.at - armed_at), seen.text)
+            format!(
+                "; {} after {}: {}",
+                seen.node,
+                seconds(seen.at - armed_at),
+                cut(&seen.text, 160)
+            )
         });
     let [mean, longest] = [mean_hold(fault.kind, &fault.evidence), fault.evidence.longest_hold];
     let holds = mean.map(milliseconds).zip(longest.map(milliseconds));
@@ -150,8 +157,8 @@ pub fn call_of(Operation { op_type, key, input, .. }: &Operation) -> String {
 
 pub fn result_of(operation: &Operation) -> String {
     match &operation.error {
-        Some(error) if operation.timeout_marker => format!("unknown: {error:.120}"),
-        Some(error) => format!("{error:.200}"),
+        Some(error) if operation.timeout_marker => format!("unknown: {}", cut(error, 120)),
+        Some(error) => cut(error, 200),
         None if operation.timeout_marker => "unknown".into(),
         None if operation.output.is_null() && !operation.input.is_null() => "ok".into(),
         None => brief(&operation.output),
@@ -161,14 +168,14 @@ pub fn result_of(operation: &Operation) -> String {
 /// Keeps both ends of a long list. `report.json` has it whole.
 pub fn brief(value: &Value) -> String {
     match value {
-        Value::String(text) => format!("{text:.200}"),
+        Value::String(text) => cut(text, 200),
         Value::Array(items) if items.len() > 2 * LIST_END + 1 => {
             let [head, tail] = [&items[..LIST_END], &items[items.len() - LIST_END..]];
             let [head, tail] = [head, tail].map(|end| joined(end.iter().map(brief), " "));
             format!("[{head} … {tail}], {} in all", items.len())
         }
         Value::Array(items) => format!("[{}]", joined(items.iter().map(brief), " ")),
-        other => format!("{:.200}", other.to_string()),
+        other => cut(other, 200),
     }
 }
 

@@ -6,7 +6,7 @@ use super::page::Page;
 use crate::{
     base::{
         Anomaly,
-        text::{joined, list, printable},
+        text::{cut, joined, list, printable},
     },
     judge::{Finding, JudgedScenario, JudgedSession},
 };
@@ -39,7 +39,7 @@ pub fn of_session(page: &mut Page, session: &JudgedSession) {
         let JudgedScenario { id, verdict, reason, .. } = judged;
         let reason = printable(reason);
         let reason = reason.lines().next().unwrap_or_default().trim_end_matches(['.', ':']);
-        page.paragraph(&format!("{id} is {verdict}: {reason:.300}. What to change: {help}"));
+        page.paragraph(&format!("{id} is {verdict}: {}. What to change: {help}", cut(reason, 300)));
     }
 }
 
@@ -53,7 +53,7 @@ pub fn what_broke(anomalies: &BTreeSet<Anomaly>) -> String {
 fn under(judged: &JudgedScenario, finding: &Finding) -> String {
     let mut told = BTreeSet::new();
     let proven = judged.faults.iter().filter(|fault| fault.proven);
-    let faults = proven.map(|fault| format!("{} on {:.40}", fault.kind, list(&fault.targets)));
+    let faults = proven.map(|fault| format!("{} on {}", fault.kind, cut(list(&fault.targets), 40)));
     let faults = Vec::from_iter(faults.filter(|fault| told.insert(fault.clone())));
     let more = faults.len().saturating_sub(MOST_TOLD);
     let more = (more > 0).then(|| format!("and {more} more"));

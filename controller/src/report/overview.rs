@@ -6,7 +6,7 @@ use super::{control_mark, evidence::label, lead, page::Page, scenario};
 use crate::{
     base::{
         Status, Verdict,
-        text::{joined, list},
+        text::{cut, joined, list},
     },
     judge::{Finding, JudgedScenario, JudgedSession, Test},
     plan::{Hypothesis, Reason, Waivers},
@@ -81,7 +81,7 @@ fn results(page: &mut Page, session: &JudgedSession) {
         let why = if judged.verdict.is_pass() && judged.arms.is_empty() {
             String::new()
         } else {
-            format!("{:.400}. ", judged.reason)
+            format!("{}. ", cut(&judged.reason, 400))
         };
         let (verdict, control) = (judged.verdict.to_string(), control_mark(judged).into());
         [judged.id.clone(), judged.name.clone(), verdict, control, why + &checks, landed]

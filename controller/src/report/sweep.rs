@@ -6,7 +6,7 @@ use super::{figures, lead, page::Page, scenario, shards};
 use crate::{
     base::{
         Status,
-        text::{columns, joined, list, printable},
+        text::{columns, cut, joined, list},
     },
     facts::{Manifest, Phase},
     judge::{Action, Call, Counts, Coverage, JudgedCause, JudgedPoint, JudgedSweep, Shard, State},
@@ -30,7 +30,7 @@ pub fn page(JudgedSweep { session, sweep }: &JudgedSweep) -> Page {
     let (covered, found) = (sweep.counts.covered(), sweep.counts.found);
     page.paragraph(&match session.status {
         Status::Fail => format!("{advice} {covered} of {found} points are covered."),
-        _ => format!("{advice} In short: {:.600}.", printable(&session.headline)),
+        _ => format!("{advice} In short: {}.", cut(&session.headline, 600)),
     });
     for JudgedCause { id, anomalies, trigger, reproduce, .. } in
         sweep.causes.iter().take(lead::MOST_TOLD)
@@ -232,7 +232,7 @@ fn runs(page: &mut Page, sweep: &Coverage) {
         tried.iter().map(|JudgedPoint { scenario, name, state, reason, new_signs, .. }| {
             let [id, first] =
                 [scenario.clone(), new_signs.first().cloned()].map(Option::unwrap_or_default);
-            [id, name.clone(), state.to_string(), format!("{reason:.300}"), first]
+            [id, name.clone(), state.to_string(), cut(reason, 300), first]
         });
     let title = format!("All that was tried: {}. Each scenario has a file of its own", tried.len());
     page.folded(3, &title, |page| {

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     agents::Fleet,
-    base::{NodeId, secrets},
+    base::{NodeId, secrets, text::cut},
     cluster::{Cluster, Provisioned},
     facts::{Fact, LogLine},
     faults::ClusterView,
@@ -228,8 +228,9 @@ impl<'a> LiveCluster<'a> {
                     self.retry_until(node, "serves no read", deadline, || client.call(&read))?;
                 ensure!(
                     is_blank(&value),
-                    "{node} started with old data: {key} holds {value:.200}. Make cluster.start \
-                     keep all data under {{data}}"
+                    "{node} started with old data: {key} holds {}. Make cluster.start \
+                     keep all data under {{data}}",
+                    cut(&value, 200)
                 );
             }
         }
@@ -371,6 +372,6 @@ pub fn output_of(name: &str, files: &RunFiles) -> String {
     if lines.len() > first + last {
         lines.splice(first..lines.len() - last, ["...".into()]);
     }
-    let quoted: String = lines.iter().map(|line| format!("\n    | {line:.300}")).collect();
+    let quoted: String = lines.iter().map(|line| format!("\n    | {}", cut(line, 300))).collect();
     format!("Its output, from {}:{quoted}", path.display())
 }

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use landfall_protocol::secrets::hide_in_text;
 
-use crate::base::UserError;
+use crate::base::{UserError, text::cut};
 
 #[derive(Debug)]
 pub struct PlanError {
@@ -28,7 +28,7 @@ impl PlanError {
         let (start, number) = (text.floor_char_boundary(self.place.start), self.line(text));
         let before = text[..start].rsplit('\n').next().unwrap_or_default();
         let line = hide_in_text(text[start - before.len()..].lines().next().unwrap_or_default());
-        let line = format!("{line:.200}");
+        let line = cut(line, 200);
         let from = hide_in_text(before).len();
         let [from, to] = [from, from + self.place.len()].map(|at| line.floor_char_boundary(at));
         let mark = AnnotationKind::Primary.span(from..to);

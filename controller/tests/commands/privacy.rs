@@ -76,6 +76,32 @@ fn a_secret_is_judged_but_reaches_no_report_and_no_terminal() {
 }
 
 #[test]
+fn a_text_that_is_cut_shows_no_part_of_a_secret() {
+    // Whatever length the line is cut to, in one of the scenarios that is inside a secret.
+    let (head, scenario) = PLAN.split_once("[[scenario]]").unwrap();
+    let (start, end) =
+        (scenario.find("command.run").unwrap(), scenario.find("command.env").unwrap());
+    let scenarios = [("S1", "", 0), ("S2", "xxxx", 0), ("S3", "", 1), ("S4", "xxxx", 1)];
+    let scenarios = scenarios.map(|(id, shift, code)| {
+        let run = format!(
+            "command.run = ['sh', '-c', 'echo ran 1; printf {shift}; for i in $(seq 300); do printf $TOKEN; done; echo; exit {code}']\n"
+        );
+        let own = format!("[[scenario]]{}{run}{}", &scenario[..start], &scenario[end..]);
+        own.replace("S1", id).replace(r"hunter\d", if code == 0 { "hunter" } else { "never" })
+    });
+    let folder = TempDir::new().unwrap();
+    let plan = (head.to_owned() + &scenarios.concat()).replace("hunter_4", "QZ_hunter_4");
+    fs::write(folder.path().join("plan.toml"), plan).unwrap();
+    let run = Running::start(&mut landfall_in(folder.path(), "run plan.toml --out out")).finish();
+    assert!(run.code == Some(1) && run.stdout.contains("its last line is \"***"), "{run:?}");
+    let reports =
+        files_in(&folder.path().join("out/findings")).into_iter().flat_map(fs::read_to_string);
+    for text in reports.chain([run.stdout, run.stderr]) {
+        assert_eq!(text.lines().find(|line| line.contains("QZ")), None);
+    }
+}
+
+#[test]
 fn a_session_is_as_private_as_its_plan_and_the_one_that_it_borrows_from() {
     let folder = TempDir::new().unwrap();
     let folder = folder.path();

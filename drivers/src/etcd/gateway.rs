@@ -17,6 +17,7 @@ use ureq::{
 use crate::{
     CallError, Endpoint,
     access::{Login, Pem, Tls},
+    secrets::cut,
     stored_value,
 };
 
@@ -76,7 +77,11 @@ impl Gateway {
         }
         // Even "leader changed" and "request timed out" can come after the entry was replicated.
         let message = reply["message"].as_str().or(reply["error"].as_str()).unwrap_or(text.trim());
-        Err(CallError::unknown(format!("HTTP {}: {message:.200}", response.status().as_u16())))
+        Err(CallError::unknown(format!(
+            "HTTP {}: {}",
+            response.status().as_u16(),
+            cut(message, 200)
+        )))
     }
 
     /// The messages of an answer that goes on.

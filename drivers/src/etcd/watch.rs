@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::gateway::{Gateway, encode, number, value_of};
-use crate::CallError;
+use crate::{CallError, secrets::cut};
 
 pub struct Watch {
     key: String,
@@ -43,7 +43,7 @@ impl Watch {
                 Err(RecvTimeoutError::Disconnected) => break "its stream has ended".into(),
             };
             if !message["result"].is_object() || message["result"]["canceled"] == true {
-                break format!("{:.200}", message.to_string());
+                break cut(message, 200);
             }
             for event in message["result"]["events"].as_array().into_iter().flatten() {
                 values.push(value_of(&event["kv"]));

@@ -9,7 +9,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::access::{Login, Stream, dial};
+use crate::{
+    access::{Login, Stream, dial},
+    secrets::cut,
+};
 
 /// Eight times the server's default limit on a message.
 const LONGEST: usize = 8 << 20;
@@ -112,5 +115,5 @@ impl Connection {
 }
 
 fn unexpected(line: &str) -> io::Error {
-    io::Error::other(format!("the server said {:.200}", line.trim()))
+    io::Error::other(format!("the server said {}", cut(line.trim(), 200)))
 }

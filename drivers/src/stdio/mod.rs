@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::process::Process;
-use crate::{CallError, Client, Driver, Endpoint, Request};
+use crate::{CallError, Client, Driver, Endpoint, Request, secrets::cut};
 
 const FORMAT: u32 = 1;
 /// An interpreter or a virtual machine has to start.
@@ -140,8 +140,7 @@ impl NodeClient {
         self.sent += 1;
         message["id"] = self.sent.into();
         let line = process.exchange(&message.to_string(), timeout)?;
-        let bad_answer =
-            |why: &str| format!("printed {:?}, {why}", format!("{:.200}", line.trim_end()));
+        let bad_answer = |why: &str| format!("printed {:?}, {why}", cut(line.trim_end(), 200));
         let answer: Answer = serde_json::from_str(line.trim_start_matches('\u{feff}'))
             .map_err(|error| bad_answer(&format!("which is no answer ({error})")))?;
         match answer {
@@ -171,9 +170,9 @@ impl Client for NodeClient {
     fn leads_in_term(&mut self) -> Result<Option<u64>, CallError> {
         let term = self.ask(json!({ "type": "leader" }))?;
         Option::deserialize(&term).map_err(|_| {
-            let term = term.to_string();
+            let term = cut(term, 200);
             CallError::driver_broke(format!(
-                "the driver gave {term:.200} for `leader`, which takes a whole number or null"
+                "the driver gave {term} for `leader`, which takes a whole number or null"
             ))
         })
     }

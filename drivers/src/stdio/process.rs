@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Endpoint, supervisor::Supervised};
+use crate::{Endpoint, secrets::cut, supervisor::Supervised};
 
 /// As for a line of a history.
 const LONGEST_LINE: u64 = 16 << 20;
@@ -107,7 +107,7 @@ fn keep_errors(stderr: PipeReader, mut log: Option<File>) -> VecDeque<String> {
     let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
     while let Ok(1..) = (&mut stderr).take(LONGEST_LINE).read_until(b'\n', &mut line) {
         log.iter_mut().for_each(|log| _ = log.write_all(&line));
-        last.push_back(format!("{:.200}", String::from_utf8_lossy(&line).trim_end()));
+        last.push_back(cut(String::from_utf8_lossy(&line).trim_end(), 200));
         last.drain(..last.len().saturating_sub(LINES_SHOWN));
         line.clear();
     }

@@ -2,7 +2,7 @@
 
 use super::{Answer, Audit, not_applicable, red};
 use crate::{
-    base::{AuditId, Category},
+    base::{AuditId, Category, text::cut},
     facts::LogLine,
     oracles::Check,
     plan::{Job, Scenario},
@@ -46,6 +46,6 @@ fn alarms(scenario: &Scenario, lines: &[LogLine]) -> Answer {
     let Some(first) = alarms.next() else {
         return (true, format!("none of {} lines alarms", lines.len()));
     };
-    let (text, more) = (format!("{:.200}", first.text), alarms.count());
+    let (text, more) = (cut(&first.text, 200), alarms.count());
     (false, format!("the command printed {text:?}, and {more} more lines alarm"))
 }

@@ -9,7 +9,7 @@ use super::Answer;
 use crate::{
     base::{
         ENOUGH_IN_A_PERIOD, ENOUGH_IN_A_RUN,
-        text::{joined, list, printable},
+        text::{cut, joined, list},
     },
     facts::Fact,
     faults::{Availability, Moment, Window},
@@ -20,6 +20,7 @@ use crate::{
 
 const SECOND: Nanos = 1_000_000_000;
 const BRIEF: Duration = Duration::from_millis(500);
+const ERROR_SHOWN: usize = 120;
 
 pub fn audit(view: RunView) -> Answer {
     if let Some(error) = &view.facts.calls.error {
@@ -100,11 +101,12 @@ fn successes(view: RunView, when: &str, spans: &[Range<Nanos>], needed: usize) -
 }
 
 fn commonest_error<'a>(operations: impl Iterator<Item = Row<'a>>) -> Option<String> {
-    let mut counts = BTreeMap::<String, usize>::new();
+    // By how they begin, with one whole example of each.
+    let mut counts = BTreeMap::<String, (usize, String)>::new();
     for error in operations.filter(|op| !op.succeeded()).filter_map(|op| op.to_operation().error) {
-        *counts.entry(format!("{:.120}", printable(&error))).or_default() += 1;
+        counts.entry(error.chars().take(ERROR_SHOWN).collect()).or_insert((0, error)).0 += 1;
     }
-    counts.into_iter().max_by_key(|(_, count)| *count).map(|(error, _)| error)
+    counts.into_values().max_by_key(|(count, _)| *count).map(|(_, error)| cut(error, ERROR_SHOWN))
 }
 
 /// A call that a fault catches under way counts: it may hold its client for the whole fault.

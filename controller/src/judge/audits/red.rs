@@ -9,7 +9,7 @@ use super::{Answer, Audit, load, not_applicable};
 use crate::{
     base::{
         AuditId, NodeId, Purpose,
-        text::{joined, list, milliseconds, seconds},
+        text::{cut, joined, list, milliseconds, seconds},
     },
     facts::{ALARMS, Fact},
     judge::one_run::JudgedRun,
@@ -114,7 +114,7 @@ fn swallowed_errors(scenario: &Scenario, view: RunView) -> Answer {
             && view.facts.is_member(&node(), line.at..=line.at)
     });
     if let Some((node, line)) = alarms.next() {
-        let (text, at, more) = (format!("{:.200}", line.text), seconds(line.at), alarms.count());
+        let (text, at, more) = (cut(&line.text, 200), seconds(line.at), alarms.count());
         return (false, format!("{node} printed {text:?} at {at}, and {more} more lines alarm"));
     }
     let lines = view.log_lines().count();

@@ -6,6 +6,7 @@ use landfall_protocol::Nanos;
 
 use super::observed_calls::ObservedCalls;
 use crate::{
+    base::text::cut,
     facts::{Facts, Phase},
     judge::{Call, JudgedRun},
     store::RunFiles,
@@ -54,7 +55,7 @@ impl Seen {
         for line in facts.logs.values().flatten().filter(|line| line.at < end) {
             let is_new = self.0.insert(pattern(&line.text));
             if let Some(index) = window_of(line.at).filter(|_| is_new) {
-                all[index].signs.push(format!("logged: {:.160}", line.text));
+                all[index].signs.push(format!("logged: {}", cut(&line.text, 160)));
             }
         }
         // Calls are counted over the whole run, so they go to the attempt that was the most novel.
