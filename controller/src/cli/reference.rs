@@ -14,10 +14,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { folder }: &Arguments, landfall: &Command) -> Result<Outcome> {
+    let cannot_write = |error| UserError::in_file("cannot write to", folder, error);
+    fs::create_dir_all(folder).map_err(cannot_write)?;
     for (name, text) in reference::pages(landfall) {
-        fs::create_dir_all(folder)
-            .and_then(|()| fs::write(folder.join(name), text))
-            .map_err(|error| UserError::in_file("cannot write to", folder, error))?;
+        fs::write(folder.join(name), text).map_err(cannot_write)?;
     }
     Ok(Outcome::Holds)
 }

@@ -174,15 +174,25 @@ pub struct Outcomes {
     pub unknown: u64,
 }
 
+impl Outcomes {
+    pub fn count(&mut self, is_unknown: bool, has_succeeded: bool) {
+        *match (is_unknown, has_succeeded) {
+            (true, _) => &mut self.unknown,
+            (_, true) => &mut self.ok,
+            _ => &mut self.failed,
+        } += 1;
+    }
+
+    pub fn total(self) -> u64 {
+        self.ok + self.failed + self.unknown
+    }
+}
+
 impl Calls {
     pub fn of(operations: impl IntoIterator<Item = Operation>, memory_limit: u64) -> Self {
         let mut outcomes = Outcomes::default();
         let mut counted = operations.into_iter().fuse().inspect(|operation| {
-            *match operation {
-                Operation { timeout_marker: true, .. } => &mut outcomes.unknown,
-                Operation { error: Some(_), .. } => &mut outcomes.failed,
-                _ => &mut outcomes.ok,
-            } += 1;
+            outcomes.count(operation.timeout_marker, operation.error.is_none());
         });
         let kept = History::from_operations_within(&mut counted, memory_limit);
         counted.for_each(drop);

@@ -1,61 +1,40 @@
 //! What to change in a scenario that has neither passed nor failed.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::{audits::Audit, one_run::JudgedRun};
 use crate::{
-    base::{Verdict, text::joined},
-    plan::Scenario,
+    base::text::joined,
     proof::{JudgedFault, counted},
 };
 
-const RESUME: &str = "Make the missing runs with `landfall run --resume`, or with `--scenario` if it was not selected.";
+pub const RESUME: &str = "Make the missing runs with `landfall run --resume`, or with `--scenario` if it was not selected.";
+pub const NOT_RUN: &str = "Remove `not_run` once the arm can run.";
+pub const HOST: &str = "Give the host what it lacks, or fit the plan to its nodes. `landfall doctor` says what a kernel can do.";
+pub const START: &str = "Correct what keeps the cluster from starting. `landfall run --keep` leaves it up for you to look at.";
+pub const COMMAND: &str =
+    "Make the command run to its end and exit with 0. Its output is in `command.log`.";
+pub const ACTION: &str = "Correct the action's command, or schedule it at a time without faults.";
+pub const CHECK_ERROR: &str =
+    "Correct the oracle's command or the driver's answers, so that every check can run.";
+pub const GAP: &str = "Give the undecided check what its reason asks for. If a checker met a limit, \
+                       use more keys, or shorter runs with more seeds.";
 
-/// A scenario `is_unfinished` if a run is still to be made. `run` has decided the verdict, and
-/// `audits` are those about all runs.
-pub fn for_verdict(
-    planned: &Scenario,
-    verdict: Verdict,
-    is_unfinished: bool,
-    run: Option<&JudgedRun>,
-    audits: &[Audit],
-) -> Option<String> {
-    let of_audits = |all: &[Audit], are_red: bool| {
-        let open = all.iter().filter(|it| it.open && it.id.is_red_flag() == are_red);
-        Some(distinct(open.map(|audit| audit.id.help()))).filter(|help| !help.is_empty())
-    };
-    Some(match (verdict, run) {
-        _ if verdict.is_pass() || verdict.is_fail() => return None,
-        _ if planned.not_run.is_some() => "Remove `not_run` once the arm can run.".into(),
-        (Verdict::InconclusiveEnv, None) => {
-            "Give the host what it lacks, or fit the plan to its nodes. `landfall doctor` says what a kernel can do.".into()
-        }
-        _ if is_unfinished => RESUME.into(),
-        (_, None) => "Correct what keeps the cluster from starting. `landfall run --keep` leaves it up for you to look at.".into(),
-        (_, Some(run)) if planned.command.is_some() && run.cut_short.is_some() => {
-            "Make the command run to its end and exit with 0. Its output is in `command.log`.".into()
-        }
-        (Verdict::InconclusiveEnv, Some(_)) => {
-            "Correct the action's command, or schedule it at a time without faults.".into()
-        }
-        (_, Some(run)) if run.cut_short.is_some() => {
-            "Remove what cut the run short, and run the scenario again.".into()
-        }
-        (Verdict::FaultNotProven, Some(run)) => {
-            distinct(counted(&run.faults).filter(|fault| !fault.proven).map(for_fault))
-        }
-        (Verdict::OracleTooWeak, run) => {
-            run.and_then(|run| of_audits(&run.audits, true)).or(of_audits(audits, true)).unwrap_or(RESUME.into())
-        }
-        (_, Some(run)) if !run.check_errors.is_empty() => {
-            "Correct the oracle's command or the driver's answers, so that every check can run.".into()
-        }
-        (_, Some(run)) if run.checks.iter().any(|check| check.gap().is_some()) => {
-            "Give the undecided check what its reason asks for. If a checker met a limit, use more keys, \
-             or shorter runs with more seeds.".into()
-        }
-        _ => of_audits(audits, false)?,
+/// `None` if the run was not cut short.
+pub fn for_cut(run: &JudgedRun) -> Option<String> {
+    run.cut_short.as_ref()?;
+    Some(match run.command {
+        Some(_) => COMMAND.into(),
+        None => "Remove what cut the run short, and run the scenario again.".into(),
     })
+}
+
+pub fn for_audits<'a>(audits: impl IntoIterator<Item = &'a Audit>) -> String {
+    first_few(audits.into_iter().filter(|audit| audit.open).map(|audit| audit.id.help()))
+}
+
+pub fn for_faults(run: &JudgedRun) -> String {
+    first_few(counted(&run.faults).filter(|fault| !fault.proven).map(for_fault))
 }
 
 fn for_fault(fault: &JudgedFault) -> String {
@@ -78,8 +57,7 @@ fn for_fault(fault: &JudgedFault) -> String {
     format!("Fault {}: {help}", fault.number)
 }
 
-/// The first few, since a scenario can have thousands of faults.
-fn distinct(sentences: impl Iterator<Item = String>) -> String {
-    let mut told = BTreeSet::new();
-    joined(sentences.filter(|it| told.insert(it.clone())).take(5), " ")
+/// A scenario can have thousands of faults.
+fn first_few(sentences: impl Iterator<Item = String>) -> String {
+    joined(sentences.unique().take(5), " ")
 }

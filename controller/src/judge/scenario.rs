@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, slice};
 
+use itertools::Itertools;
 use landfall_protocol::nanos;
 use serde::Serialize;
 
@@ -11,7 +12,7 @@ use super::{
     finding::{self, Blame, Finding},
     help,
     one_run::JudgedRun,
-    schedule::{Retests, first_violation, left_out, made_for, missing, next_run},
+    schedule::{Retests, first_violation, is_selected, left_out, made_for, missing, next_run},
 };
 use crate::{
     base::{
@@ -55,6 +56,9 @@ pub struct JudgedScenario {
     pub runs: Vec<JudgedRun>,
     /// If it has arms, they have the finding, the audits and the runs.
     pub arms: Vec<JudgedScenario>,
+    /// False for an arm that `--scenario` left out.
+    #[serde(skip)]
+    pub is_selected: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -89,6 +93,7 @@ impl JudgedScenario {
 struct Decision<'a> {
     verdict: Verdict,
     reason: String,
+    help: Option<String>,
     run: Option<&'a JudgedRun>,
 }
 
@@ -99,11 +104,12 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         budgets.rev().find(|(_, budget)| meets(planned, &counted, budget)).map(|(tier, _)| *tier);
     let audits = audits::of_scenario(planned, &counted, manifest.tier);
 
-    let Decision { verdict, reason, run } = never_got_to_check(planned, &counted)
-        .or_else(|| not_attempted(planned, manifest, &runs))
+    let next = next_run(planned, manifest, &runs);
+    let Decision { verdict, reason, help, run } = never_got_to_check(planned, &counted)
+        .or_else(|| not_attempted(planned, manifest, &runs, next.is_some()))
         .or_else(|| violation(&runs))
-        .or_else(|| shortfall(&counted))
-        .or_else(|| unfinished(next_run(planned, manifest, &runs), &counted))
+        .or_else(|| shortfall(&counted, next.is_some()))
+        .or_else(|| unfinished(next, &counted))
         .unwrap_or_else(|| by_budget(planned, &counted, &audits, met));
 
     let own_runs = runs.iter().filter(|run| run.purpose != Purpose::SecondDriver);
@@ -136,7 +142,6 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
             unexpected,
         }
     });
-    let is_unfinished = runs.is_empty() || next_run(planned, manifest, &runs).is_some();
     let blame = finding.as_ref().map(|it| it.blame).or(is_drivers.then_some(Blame::Harness));
     let (plan, seed) = (shell_word(&manifest.plan), run.map_or(manifest.seed, |run| run.seed));
     JudgedScenario {
@@ -146,7 +151,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         closes: planned.closes.clone(),
         verdict,
         reason,
-        help: help::for_verdict(planned, verdict, is_unfinished, run, &audits),
+        help,
         blame,
         finding,
         tier: met,
@@ -165,6 +170,7 @@ pub fn scenario(planned: &Scenario, manifest: &Manifest, runs: Vec<JudgedRun>) -
         audits: if runs.iter().any(JudgedRun::started) { audits } else { Vec::new() },
         runs,
         arms: Vec::new(),
+        is_selected: is_selected(planned, manifest),
     }
 }
 
@@ -197,25 +203,31 @@ fn never_got_to_check<'a>(planned: &Scenario, runs: &[&'a JudgedRun]) -> Option<
     let has_shown_nothing = !run.violated() && run.checks.iter().all(|check| check.checked == 0);
     let reason =
         run.cut_short.clone().filter(|_| has_failed && has_shown_nothing && !run.interrupted)?;
-    Some(Decision { verdict: Verdict::InconclusiveEnv, reason, run: Some(run) })
+    let help = Some(help::COMMAND.into());
+    Some(Decision { verdict: Verdict::InconclusiveEnv, reason, help, run: Some(run) })
 }
 
 fn not_attempted<'a>(
     planned: &Scenario,
     manifest: &Manifest,
     runs: &'a [JudgedRun],
+    is_unfinished: bool,
 ) -> Option<Decision<'a>> {
-    let decision = |verdict, reason| Some(Decision { verdict, reason, run: None });
+    let decision = |verdict, reason, help: &str| {
+        Some(Decision { verdict, reason, help: Some(help.into()), run: None })
+    };
     if let Some(reason) = left_out(planned, manifest) {
-        return decision(Verdict::NotRun, reason);
+        let help = if planned.not_run.is_some() { help::NOT_RUN } else { help::RESUME };
+        return decision(Verdict::NotRun, reason, help);
     }
     if let Some(reason) = missing(planned, manifest) {
-        return decision(Verdict::InconclusiveEnv, reason);
+        return decision(Verdict::InconclusiveEnv, reason, help::HOST);
     }
     let cause = runs.last().and_then(|run| run.cut_short.clone());
     let reason = cause.unwrap_or_else(|| "the session did not get this far".into());
     let has_run = runs.iter().any(|run| run.purpose.is_test() && run.started());
-    if has_run { None } else { decision(Verdict::NotRun, reason) }
+    let help = if is_unfinished { help::RESUME } else { help::START };
+    if has_run { None } else { decision(Verdict::NotRun, reason, help) }
 }
 
 fn violation(runs: &[JudgedRun]) -> Option<Decision<'_>> {
@@ -227,7 +239,9 @@ fn violation(runs: &[JudgedRun]) -> Option<Decision<'_>> {
     let is_proof =
         |run: &&JudgedRun| run.purpose.is_test() && run.repeats(first) && run.faults_proven();
     let shown = runs.iter().find(is_proof).unwrap_or(first);
-    let (Retests { recurred, gone, inconclusive }, mut reason) = (reruns, named_once(first));
+    let Retests { recurred, gone, inconclusive } = reruns;
+    // Two checkers can find the same anomaly.
+    let mut reason = list(first.anomalies().unique());
     match (recurred + gone, inconclusive) {
         (0, 0) => reason += "; not run again",
         (0, _) => {}
@@ -240,43 +254,50 @@ fn violation(runs: &[JudgedRun]) -> Option<Decision<'_>> {
     if !shown.faults_proven() {
         reason += "; not attributed to the faults, which are not proven";
     }
-    Some(Decision { verdict, reason, run: Some(shown) })
-}
-
-/// Two checkers can find the same anomaly.
-fn named_once(run: &JudgedRun) -> String {
-    let mut named = BTreeSet::new();
-    list(run.anomalies().filter(|anomaly| named.insert(*anomaly)))
+    Some(Decision { verdict, reason, help: None, run: Some(shown) })
 }
 
 /// Whether a run without a violation still rules out a PASS.
 pub fn falls_short(run: &JudgedRun) -> bool {
-    shortfall(&[run]).is_some()
+    shortfall(&[run], false).is_some()
 }
 
 /// The first way in which runs without a violation still fall short of a PASS.
-fn shortfall<'a>(runs: &[&'a JudgedRun]) -> Option<Decision<'a>> {
+fn shortfall<'a>(runs: &[&'a JudgedRun], is_unfinished: bool) -> Option<Decision<'a>> {
     type Rule = fn(&JudgedRun) -> Vec<String>;
-    let rules: [(Verdict, Rule); 4] = [
-        (Verdict::InconclusiveEnv, JudgedRun::failed_actions),
-        (Verdict::FaultNotProven, |run| {
+    type Help = fn(&JudgedRun) -> String;
+    let rules: [(Verdict, Help, Rule); 4] = [
+        (Verdict::InconclusiveEnv, |_| help::ACTION.into(), JudgedRun::failed_actions),
+        (Verdict::FaultNotProven, help::for_faults, |run| {
             let doubted = proof::counted(&run.faults).filter(|fault| !fault.proven);
             let explain = |fault: &JudgedFault| {
                 format!("fault {} ({}): {}", fault.number, fault.kind, joined(&fault.doubts, "; "))
             };
             doubted.map(explain).collect()
         }),
-        (Verdict::PartialSurface, |run| run.check_errors.clone()),
-        (Verdict::OracleTooWeak, |run| {
-            let open = run.audits.iter().filter(|audit| audit.open);
-            let open = open.map(Audit::sentence);
-            run.cut_short.iter().map(|cause| format!("cut short: {cause}")).chain(open).collect()
-        }),
+        (Verdict::PartialSurface, |_| help::CHECK_ERROR.into(), |run| run.check_errors.clone()),
+        (
+            Verdict::OracleTooWeak,
+            |run| help::for_audits(&run.audits),
+            |run| {
+                let open = run.audits.iter().filter(|audit| audit.open);
+                let open = open.map(Audit::sentence);
+                run.cut_short
+                    .iter()
+                    .map(|cause| format!("cut short: {cause}"))
+                    .chain(open)
+                    .collect()
+            },
+        ),
     ];
-    rules.into_iter().find_map(|(verdict, rule)| {
+    rules.into_iter().find_map(|(verdict, own_help, rule)| {
         let (run, reasons) =
             runs.iter().map(|run| (*run, rule(run))).find(|(_, why)| !why.is_empty())?;
-        Some(Decision { verdict, reason: joined(reasons, "; "), run: Some(run) })
+        // An early end explains what else the run lacks, unless a failed action has brought it about.
+        let for_cut = help::for_cut(run).filter(|_| verdict != Verdict::InconclusiveEnv);
+        let help =
+            is_unfinished.then(|| help::RESUME.into()).or(for_cut).or_else(|| Some(own_help(run)));
+        Some(Decision { verdict, reason: joined(reasons, "; "), help, run: Some(run) })
     })
 }
 
@@ -284,7 +305,8 @@ fn shortfall<'a>(runs: &[&'a JudgedRun]) -> Option<Decision<'a>> {
 fn unfinished<'a>(next: Option<(u64, Purpose)>, counted: &[&'a JudgedRun]) -> Option<Decision<'a>> {
     let (seed, _) = next?;
     let reason = format!("cut short: the session ended before the run with seed {seed}");
-    Some(Decision { verdict: Verdict::OracleTooWeak, reason, run: counted.first().copied() })
+    let help = Some(help::RESUME.into());
+    Some(Decision { verdict: Verdict::OracleTooWeak, reason, help, run: counted.first().copied() })
 }
 
 fn by_budget<'a>(
@@ -293,17 +315,21 @@ fn by_budget<'a>(
     audits: &[Audit],
     met: Option<Tier>,
 ) -> Decision<'a> {
-    let decision = |verdict, reason| Decision { verdict, reason, run: runs.first().copied() };
-    let sentences = |open: Vec<&Audit>| joined(open.into_iter().map(Audit::sentence), "; ");
+    let decision =
+        |verdict, reason, help| Decision { verdict, reason, help, run: runs.first().copied() };
+    let sentences = |open: &[&Audit]| joined(open.iter().map(|audit| audit.sentence()), "; ");
     let (red, weak): (Vec<_>, Vec<_>) =
         audits.iter().filter(|it| it.open).partition(|it| it.id.is_red_flag());
     let Some(tier) = met.filter(|_| red.is_empty()) else {
-        return decision(Verdict::OracleTooWeak, sentences(red));
+        let reason = sentences(&red);
+        let help = if red.is_empty() { help::RESUME.into() } else { help::for_audits(red) };
+        return decision(Verdict::OracleTooWeak, reason, Some(help));
     };
     for run in runs {
         let reason = joined(run.checks.iter().filter_map(Check::gap), "; ");
         if !reason.is_empty() {
-            return Decision { verdict: Verdict::PartialModel, reason, run: Some(run) };
+            let help = Some(help::GAP.into());
+            return Decision { verdict: Verdict::PartialModel, reason, help, run: Some(run) };
         }
     }
 
@@ -327,12 +353,12 @@ fn by_budget<'a>(
     let passed = format!("no violation in {extent} over {lasted}; {faults}{states}");
     let is_serious = planned.claims.iter().any(|claim| claim.category.is_serious());
     if tier == Tier::Smoke {
-        decision(Verdict::PassSmoke, passed)
+        decision(Verdict::PassSmoke, passed, None)
     } else if is_serious && !weak.is_empty() {
         let lacks_surface = weak.iter().any(|audit| audit.id.is_about_surface());
         let verdict = if lacks_surface { Verdict::PartialSurface } else { Verdict::PartialModel };
-        decision(verdict, format!("{}; {passed}", sentences(weak)))
+        decision(verdict, format!("{}; {passed}", sentences(&weak)), Some(help::for_audits(weak)))
     } else {
-        decision(Verdict::PassHardening, format!("{passed}; {tier} budget met"))
+        decision(Verdict::PassHardening, format!("{passed}; {tier} budget met"), None)
     }
 }

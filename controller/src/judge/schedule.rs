@@ -33,9 +33,13 @@ pub fn missing(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
     ))
 }
 
+pub fn is_selected(scenario: &Scenario, manifest: &Manifest) -> bool {
+    manifest.scenarios.contains(&scenario.id)
+}
+
 /// Why it is not to be run.
 pub fn left_out(scenario: &Scenario, manifest: &Manifest) -> Option<String> {
-    let is_selected = manifest.scenarios.contains(&scenario.id);
+    let is_selected = is_selected(scenario, manifest);
     scenario.not_run.clone().or_else(|| (!is_selected).then(|| "it was not selected".into()))
 }
 

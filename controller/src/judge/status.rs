@@ -39,15 +39,13 @@ impl JudgedSession {
 
     /// Without the arms that `--scenario` left out.
     pub fn selected_leaves(&self) -> impl Iterator<Item = &JudgedScenario> {
-        self.leaves().filter(|judged| !self.is_unselected(&judged.id))
+        self.leaves().filter(|judged| judged.is_selected)
     }
 
-    /// Whether `--scenario` left out this scenario or arm. A sweep's own scenarios have runs.
+    /// Whether `--scenario` left out this scenario or arm.
     pub fn is_unselected(&self, id: &str) -> bool {
-        let is_left_out =
-            |it: &JudgedScenario| it.runs.is_empty() && !self.session.scenarios.contains(&it.id);
         self.not_selected.iter().any(|own| own == id)
-            || self.leaves().any(|it| it.id == id && is_left_out(it))
+            || self.leaves().any(|it| it.id == id && !it.is_selected)
     }
 
     /// Every scenario, each followed by its arms.

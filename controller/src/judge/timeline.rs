@@ -26,6 +26,7 @@ pub struct Timeline {
 /// The operations that began in it.
 #[derive(Clone, Copy)]
 pub struct Column {
+    pub all: Outcomes,
     pub reads: Outcomes,
     pub writes: Outcomes,
     pub p50: Option<Nanos>,
@@ -44,17 +45,17 @@ impl Timeline {
                 columns[(op.invoke_ts().saturating_sub(workload.start) / width) as usize].push(op);
             }
             let columns = columns.into_iter().map(|operations| {
-                let (mut reads, mut writes) = <(Outcomes, Outcomes)>::default();
+                let (mut all, mut reads, mut writes) = <(Outcomes, Outcomes, Outcomes)>::default();
                 for operation in &operations {
                     let own =
                         if is_write(*operation, &properties) { &mut writes } else { &mut reads };
-                    own.ok += u64::from(operation.succeeded());
-                    own.unknown += u64::from(operation.timeout_marker());
-                    own.failed += u64::from(!operation.succeeded() && !operation.timeout_marker());
+                    for counts in [own, &mut all] {
+                        counts.count(operation.timeout_marker(), operation.succeeded());
+                    }
                 }
                 let sample = Sample::of(view, operations, width);
                 let [p50, p99] = [50, 99].map(|percent| Some(sample.percentile(percent)?.0));
-                Column { reads, writes, p50, p99 }
+                Column { all, reads, writes, p50, p99 }
             });
             (node, columns.collect())
         };

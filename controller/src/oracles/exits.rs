@@ -4,10 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::spec::{Check, Oracle, Properties, RunView, Subject, Violation};
-use crate::{
-    base::{Anomaly, Category},
-    proof::Sighting,
-};
+use crate::base::{Anomaly, Category};
 
 /// A fault has to explain each exit of a node (`unexpected-exit`).
 #[derive(Deserialize, JsonSchema)]
@@ -28,9 +25,7 @@ impl Oracle for UnexplainedExits {
         let (all, count) = (view.facts.exits().count(), unexplained.len());
         let summary = format!("exits among {nodes} nodes: {all}, unexplained: {count}");
         let violations = unexplained.into_iter().map(|exit| {
-            let earlier =
-                view.log_lines().filter(|(node, line)| **node == exit.node && line.at <= exit.at);
-            let last_line = earlier.last().map(|(node, line)| Sighting::of_line(node, line));
+            let last_line = view.last_line(&exit.node, exit.at);
             let sentence = format!("{} {}, and no fault explains that.", exit.node, exit.text);
             let violation = Violation::new(Anomaly::UnexpectedExit, sentence);
             last_line.into_iter().chain([exit]).fold(violation, Violation::seen)

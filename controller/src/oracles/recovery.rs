@@ -136,10 +136,7 @@ fn last_exits(view: RunView<'_>, time: Nanos) -> impl Iterator<Item = Sighting> 
         });
         let exit = exit.flatten().filter(|_| view.facts.is_member(&node, time..=time));
         let Some((at, exit)) = exit else { return Vec::new() };
-        let lines = view.log_lines().filter(|(own, line)| **own == *node && line.at <= time);
-        let last = lines.filter(|(_, line)| !line.text.trim().is_empty()).last();
-        let last = last.map(|(node, line)| Sighting::of_line(node, line));
-        last.into_iter().chain([Sighting::new(&node, at, exit)]).collect()
+        view.last_line(&node, time).into_iter().chain([Sighting::new(&node, at, exit)]).collect()
     })
 }
 

@@ -200,13 +200,11 @@ pub fn operations(session: &JudgedSession) -> String {
     );
     for JudgedRun { name, timeline, .. } in session.leaves().flat_map(|scenario| &scenario.runs) {
         for (node, columns) in &timeline.lanes {
-            for (Column { reads, writes, p50, p99 }, index) in columns.iter().zip(0..) {
+            for (Column { all, writes, p50, p99, .. }, index) in columns.iter().zip(0..) {
                 let from = (timeline.span.start + index * timeline.width) as f64 / 1e9;
                 let [p50, p99] = [p50, p99].map(|time| joined(time.map(|it| it as f64 / 1e6), ""));
-                let of_writes = [writes.ok, writes.failed, writes.unknown];
-                let all = [reads.ok, reads.failed, reads.unknown].into_iter().zip(of_writes);
-                let (all, of_writes) =
-                    (joined(all.map(|(one, other)| one + other), ","), joined(of_writes, ","));
+                let [all, of_writes] =
+                    [all, writes].map(|it| joined([it.ok, it.failed, it.unknown], ","));
                 csv += &format!("{name},{node},{from:.3},{all},{p50},{p99},{of_writes}\n");
             }
         }

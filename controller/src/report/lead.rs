@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::page::Page;
 use crate::{
     base::{
@@ -51,10 +53,9 @@ pub fn what_broke(anomalies: &BTreeSet<Anomaly>) -> String {
 }
 
 fn under(judged: &JudgedScenario, finding: &Finding) -> String {
-    let mut told = BTreeSet::new();
     let proven = judged.faults.iter().filter(|fault| fault.proven);
     let faults = proven.map(|fault| format!("{} on {}", fault.kind, cut(list(&fault.targets), 40)));
-    let faults = Vec::from_iter(faults.filter(|fault| told.insert(fault.clone())));
+    let faults = Vec::from_iter(faults.unique());
     let more = faults.len().saturating_sub(MOST_TOLD);
     let more = (more > 0).then(|| format!("and {more} more"));
     match (finding.recurs_without_faults, &faults[..]) {

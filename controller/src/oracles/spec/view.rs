@@ -131,6 +131,13 @@ impl<'a> RunView<'a> {
         lines.filter(move |(_, line)| under_test.contains(&line.at))
     }
 
+    /// The last that a node had printed by then, other than a blank line.
+    pub fn last_line(self, node: &NodeId, time: Nanos) -> Option<Sighting> {
+        let lines = self.log_lines().filter(|(own, line)| **own == **node && line.at <= time);
+        let last = lines.filter(|(_, line)| !line.text.trim().is_empty()).last();
+        last.map(|(node, line)| Sighting::of_line(node, line))
+    }
+
     pub fn driver(self) -> Box<dyn Driver> {
         self.workload.make(&self.workload.driver)
     }

@@ -36,7 +36,8 @@ struct Chart<'a> {
 pub fn draw(run: &JudgedRun) -> Option<Markup> {
     let timeline = &run.timeline;
     let columns = || timeline.lanes.iter().flat_map(|(_, columns)| columns);
-    let most = |side: fn(&Column) -> Outcomes| columns().map(side).map(total).max().unwrap_or(0);
+    let most =
+        |side: fn(&Column) -> Outcomes| columns().map(side).map(Outcomes::total).max().unwrap_or(0);
     let busiest =
         Some([most(|it| it.writes), most(|it| it.reads)]).filter(|most| *most != [0; 2])?;
     let quickest = columns().filter_map(|column| column.p50).min().unwrap_or(1).max(1);
@@ -78,10 +79,6 @@ pub fn draw(run: &JudgedRun) -> Option<Markup> {
             }
         }
     })
-}
-
-fn total(Outcomes { ok, failed, unknown }: Outcomes) -> u64 {
-    ok + failed + unknown
 }
 
 impl Chart<'_> {
@@ -156,7 +153,7 @@ impl Chart<'_> {
             text.faint x=(LEFT - 4.0) y=(LANE - 8.0) text-anchor="end" { "latency" }
             text.faint x=(RIGHT + 4.0) y=(LANE - STRIP + 9.0) { (high) }
             text.faint x=(RIGHT + 4.0) y=(LANE) { (low) }
-            @for (index, it) in columns.iter().enumerate().filter(|(_, it)| total(it.reads) + total(it.writes) > 0) {
+            @for (index, it) in columns.iter().enumerate().filter(|(_, it)| it.all.total() > 0) {
                 rect.hover x=(at(left(index))) width=(at(width)) height=(LANE) {
                     title {
                         (seconds(self.timeline.span.start + index as u64 * self.timeline.width)) ": "

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use itertools::Itertools;
+
 use super::{Sweep, case::Case, causes, discovery::Discovery, order, trial};
 use crate::{
     base::{
@@ -34,9 +36,8 @@ impl Sweep {
         let states = trial::states(&trials);
         let wanted = order::sequences(discovery, &trials, &states, self.session.manifest.seed);
         let made = trials.iter().map(|trial| trial.attempt.clone());
-        let mut listed = HashSet::new();
         let sequences = made.chain(wanted.into_iter().map(|(attempt, _)| attempt));
-        let sequences = sequences.filter(|it| it.is_sequence() && listed.insert(it.clone()));
+        let sequences = sequences.filter(Attempt::is_sequence).unique();
         let judge = |attempt: Attempt| {
             let said = states.get(attempt.points()).into_iter().flatten();
             let best = said.clone().rev().max_by_key(|(state, _)| *state);

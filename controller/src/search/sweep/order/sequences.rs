@@ -1,9 +1,8 @@
 //! The sequences of points that are worth trying: those that let a fault's damage surface, and
 //! extensions of attempts that showed something new.
 
-use std::collections::HashSet;
-
 use fastrand::Rng;
+use itertools::Itertools;
 
 use super::crash_states::explores;
 use crate::{
@@ -42,9 +41,8 @@ pub fn sequences(
             all.extend(own.map(|attempt| (attempt, Motive::Near(trial.scenario.into()))));
         }
     }
-    let mut listed = HashSet::new();
-    all.retain(|(it, _)| discovery.lack(it).is_none() && listed.insert(it.clone()));
-    all
+    all.retain(|(it, _)| discovery.lack(it).is_none());
+    all.into_iter().unique_by(|(it, _)| it.clone()).collect()
 }
 
 /// What has to follow a point for its damage to reach a client.
