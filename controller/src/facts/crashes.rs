@@ -18,7 +18,8 @@ pub struct Trial {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aim {
-    /// An early state that has lost nothing. If it fails, the others would say nothing.
+    /// An early state that has lost nothing. If it fails, only states after a later one that
+    /// passes say anything.
     Control,
     Search,
     /// A failing state again, with new clients. Only such a trial is a witness, since a slow host or

@@ -102,5 +102,8 @@ class Store:
             self.begin_segment()
 
 
+is_restart = bool(segments())
 store = Store()
+if "no-early-restart" in MISTAKES and is_restart and not store.sets:
+    sys.exit("the set-up was broken off")
 serve(IP, lambda key: store.sets.get(key, []), store.add)

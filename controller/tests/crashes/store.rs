@@ -138,6 +138,15 @@ fn a_store_that_keeps_its_data_elsewhere_gets_no_fail_from_states_that_it_never_
 
 #[test]
 #[ignore = "needs root"]
+fn a_store_that_cannot_restart_before_its_first_write_still_gets_the_later_states() {
+    let dir = TestDir::new();
+    let session = run(&dir, &plan("store.py", &["no-early-restart"], "crash_states.count = 10"));
+    assert!(session.code == Some(3) && session.stdout.contains("only later states"), "{session:?}");
+    assert_eq!(states_of(&dir)["checked"], 10);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_journal_past_its_bound_is_inconclusive_and_one_that_is_compacted_is_not() {
     let keys = "cluster.volume.journal = '1MiB'\ncrash_states.count = 20";
     let beside = |script: &str| {

@@ -45,16 +45,25 @@ pub fn judge(scenario: &Scenario, facts: &Facts) -> Option<Check> {
     let judge = |trial| Judged { trial, showing: judge_trial(scenario, facts, &trial.recoveries) };
     let all = Vec::from_iter(facts.trials.iter().map(judge));
     let aimed_at = |aim| all.iter().filter(move |it| it.trial.aim == aim);
-    if let Some(violation) = aimed_at(Aim::Control).flat_map(|it| it.showing.violations()).next() {
+    let failure_of = |control: &Judged| {
+        let Violation { anomaly, explanation, .. } = control.showing.violations().first()?;
+        Some(format!(
+            "an early state that lost nothing already has {anomaly} ({})",
+            explanation.join(" ")
+        ))
+    };
+    let mut controls = aimed_at(Aim::Control).map(failure_of);
+    let first = controls.next().flatten();
+    if let Some(failure) = first.as_ref().filter(|_| controls.all(|later| later.is_some())) {
         let reason = format!(
-            "an early state that lost nothing already has {} ({}), so either the nodes keep data \
-             outside their volumes, or a crash this early harms them; move that data into {{data}}, \
-             or test a `kill` at that time",
-            violation.anomaly,
-            violation.explanation.join(" ")
+            "{failure}, so either the nodes keep data outside their volumes, or a crash this early \
+             harms them; move that data into {{data}}, or test a `kill` at that time"
         );
         return Some(Check::unchecked(reason).by(NAME, PROPERTIES));
     }
+    let early = first.map(|failure| {
+        format!("{failure}, so only later states were tried; test a `kill` at that time")
+    });
     let sound = aimed_at(Aim::Search).filter(|it| matches!(it.showing, Showing::Sound)).count();
     let (tried, model) = (aimed_at(Aim::Search).count(), model_of(scenario));
     let summary = format!("{sound} of {tried} states under the {model} model recovered twice");
@@ -62,7 +71,7 @@ pub fn judge(scenario: &Scenario, facts: &Facts) -> Option<Check> {
     let (violations, level) = (violations.concat(), levels.into_iter().flatten().next());
     let mut check = Check::of(tried, summary)
         .with(violations.clone())
-        .undecided(doubt(&all, facts))
+        .undecided(early.or_else(|| doubt(&all, facts)))
         .blind_to("They are a sample of the states that the model allows.");
     if scenario.checkers.is_empty() || !scenario.workload.properties().has_reads() {
         check = check.blind_to("No checker judged what the nodes had kept, only that they served.");

@@ -106,6 +106,17 @@ fn a_search_that_shows_nothing_is_no_pass() {
 }
 
 #[test]
+fn states_after_a_later_control_can_fail_but_not_pass() {
+    let after = |control: u64, value: u64| {
+        let [search, confirm] = [Aim::Search, Aim::Confirm].map(|aim| reading(aim, value));
+        judged(&[refusing(Aim::Control), reading(Aim::Control, control), search, confirm])
+    };
+    assert!(after(24, 23).verdict.is_fail());
+    assert_verdict(&after(24, 24), Verdict::PartialModel, "only later states were tried");
+    assert_verdict(&after(59, 23), Verdict::OracleTooWeak, "outside their volumes");
+}
+
+#[test]
 fn a_finding_says_whether_a_state_of_ext4_failed_too() {
     let beside = |values: &[u64]| {
         let compared = values.iter().map(|value| reading(Aim::Compare, *value));

@@ -32,6 +32,8 @@ const FIRST_GATHERING: Nanos = 300_000_000;
 /// From then on they are gathered for one part in so many of the time that trying them takes. The
 /// part shrinks, as new shapes get rare.
 const GATHERING_DIVISORS: RangeInclusive<usize> = 8..=32;
+/// If the first control fails, the second comes after one part in so many of the writes.
+const LATER_CONTROL_DIVISOR: usize = 3;
 const MOST_FINDINGS: usize = 10;
 const TIME_FOR_FAILURES: Nanos = 60_000_000_000;
 /// Hosts that are cut apart need a quiet moment, and a second crash can find none at first.
@@ -166,6 +168,11 @@ impl State {
     }
 }
 
+fn keep_cuts(classes: &mut Vec<CutClass>, is_kept: impl Fn(Nanos) -> bool) {
+    classes.iter_mut().for_each(|class| class.times.retain(|at| is_kept(*at)));
+    classes.retain(|class| !class.times.is_empty());
+}
+
 fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
@@ -177,22 +184,24 @@ impl<'a> Explorer<'a, '_> {
         let (earliest, mut classes) = self.cuts(0, &scope.span)?;
         let times = Vec::from_iter(scope.lived.iter().map(|(cut, _)| *cut));
         classes.extend((!times.is_empty()).then_some(CutClass { rank: 0, id: 0, times }));
-        if !self.passes_control(earliest.max(self.facts.workload().start), &classes)? {
+        let Some(from) = self.sound_from(earliest.max(self.facts.workload().start), &classes)?
+        else {
             return Ok(());
-        }
+        };
+        keep_cuts(&mut classes, |at| at >= from);
         // A slow cluster may get only the first state, so that one loses the most.
         let losses = |(cut, seed): &'a (_, _)| {
             [Loss::Everything, Loss::of_seed(*seed)].map(|it| (cut, seed, it))
         };
-        for (cut, seed, loss) in scope.lived.iter().flat_map(losses) {
+        for (cut, seed, loss) in scope.lived.iter().filter(|(cut, _)| *cut >= from).flat_map(losses)
+        {
             let crash = ClusterCrash { seed: *seed, ..self.crash(0, *cut, loss) };
             let state = self.look(crash)?;
             if let Some(state) = state.filter(|it| self.has_budget() && self.is_new(it))
                 && self.fails(state)?
             {
                 // The run may have gone on from such harm, which later states would only show again.
-                classes.iter_mut().for_each(|class| class.times.retain(|at| at <= cut));
-                classes.retain(|class| !class.times.is_empty());
+                keep_cuts(&mut classes, |at| at <= *cut);
                 break;
             }
         }
@@ -263,6 +272,20 @@ impl<'a> Explorer<'a, '_> {
 
     fn is_explained(&self, state: &State) -> bool {
         self.explained.iter().any(|known| state.includes(known))
+    }
+
+    /// The time from which on a state that fails does so for its losses. Nodes that keep data
+    /// elsewhere fail both controls, and those that only a crash just after their set-up harms pass
+    /// the second. A still later one would differ too little from the run's end to tell.
+    fn sound_from(&mut self, start: Nanos, classes: &[CutClass]) -> Result<Option<Nanos>> {
+        if self.passes_control(start, classes)? {
+            return Ok(Some(0));
+        }
+        let acks = &self.acks[..self.acks.partition_point(|at| at <= self.scope.span.end())];
+        let Some(later) = acks.get(acks.len() / LATER_CONTROL_DIVISOR).copied() else {
+            return Ok(None);
+        };
+        Ok((later > start && self.passes_control(later, classes)?).then_some(later))
     }
 
     /// If nodes keep data elsewhere, an early state meets that data from the run's end.
