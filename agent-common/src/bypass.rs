@@ -84,6 +84,24 @@ pub struct Layout {
     pub mapping_flags: u32,
     /// All zero in a kernel without io_uring.
     pub request: RequestLayout,
+    /// They differ by CPU.
+    pub numbers: Numbers,
+}
+
+/// The numbers of the syscalls that the programs tell apart by themselves.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+#[expect(missing_docs, reason = "each is the name of a syscall")]
+pub struct Numbers {
+    pub mmap: u32,
+    pub mprotect: u32,
+    pub pkey_mprotect: u32,
+    pub ioctl: u32,
+    pub sync: u32,
+    pub syncfs: u32,
+    pub io_submit: u32,
+    pub pwritev2: u32,
+    pub rt_sigreturn: u32,
 }
 
 /// The fields of io_uring's `io_kiocb`.

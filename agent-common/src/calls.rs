@@ -46,10 +46,38 @@ pub struct Scope {
     pub parent: u32,
     /// The word of `task_struct` that says whether the current call is a 32-bit one.
     pub thread_status: u32,
+    /// The bit of that word.
+    pub compat_bit: u32,
+    /// From a task to its ids.
+    pub ids: ThreadIds,
     /// The rest of `task_struct`.
     pub lineage: Lineage,
     /// From a task to its files' names.
     pub files: FileOffsets,
+}
+
+/// Where the running kernel keeps a thread's id in each PID namespace that sees it.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct ThreadIds {
+    /// `task_struct.thread_pid`.
+    pub pid: u32,
+    /// `pid.level`, which is how deep the thread's own namespace is.
+    pub level: u32,
+    /// `pid.numbers[0].nr`.
+    pub first_id: u32,
+    /// From one level's id to the next.
+    pub stride: u32,
+}
+
+/// Left for the tracer when a call is trapped. On arm64 the result has replaced the first argument.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Note {
+    /// `CLOCK_MONOTONIC`. A note whose trap was discarded stays behind.
+    pub at: u64,
+    /// The call's first argument.
+    pub first_argument: u64,
 }
 
 /// What a fault's programs look for. Fixed when they are loaded.

@@ -33,8 +33,6 @@ pub struct FileOffsets {
     pub mount_parent: u32,
     /// `mount.mnt_mountpoint`.
     pub mount_point: u32,
-    /// Fills what would be padding.
-    pub unused: u32,
 }
 
 /// A file's path, and what is counted for it.

@@ -40,6 +40,7 @@ mod pod {
         crate::packet::StrayCount,
         crate::bypass::Interest,
         crate::bypass::Layout,
+        crate::calls::Note,
         crate::calls::Operands,
         crate::calls::Rule,
         crate::calls::Scope,

@@ -23,18 +23,9 @@ use landfall_agent_ebpf::{
 #[map]
 pub static GLOB: Array<Automaton> = Array::with_max_entries(1, 0);
 #[map]
-static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
+pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 #[map]
 static INTERESTS: Array<Interest> = Array::with_max_entries(bypass::WAYS, 0);
-
-const MMAP: u64 = 9;
-const MPROTECT: u64 = 10;
-const IOCTL: u64 = 16;
-const SYNC: u64 = 162;
-const IO_SUBMIT: u64 = 209;
-const SYNCFS: u64 = 306;
-const PWRITEV2: u64 = 328;
-const PKEY_MPROTECT: u64 = 329;
 
 const FICLONE: u32 = 0x4004_9409;
 const FICLONERANGE: u32 = 0x4020_940d;
@@ -57,8 +48,8 @@ pub fn file_in(task: Task, registers: u64, register: u32) -> u64 {
 /// Whether a call that writes to `file` also syncs it.
 #[inline(always)]
 pub fn is_synced_call(registers: u64, number: u64, file: u64) -> bool {
-    let flags = || field(registers, LAYOUT.get(0)?.arguments[5]);
-    is_synced(file, if number == PWRITEV2 { flags().unwrap_or(0) } else { 0 })
+    let layout = LAYOUT.get(0).filter(|layout| number as u32 == layout.numbers.pwritev2);
+    is_synced(file, layout.and_then(|layout| field(registers, layout.arguments[5])).unwrap_or(0))
 }
 
 #[inline(always)]
@@ -98,27 +89,28 @@ pub fn on_call(task: Task, registers: u64, number: u64, result: i64) -> Option<(
     let layout = LAYOUT.get(0).filter(|_| result >= 0)?;
     let argument = |position: usize| field::<u64>(registers, layout.arguments[position]);
     let is_writable = || argument(2).is_some_and(|protection| protection & PROT_WRITE != 0);
-    let (way, file) = match number {
-        IO_SUBMIT => {
+    let (numbers, is) = (&layout.numbers, |call: u32| number as u32 == call);
+    let (way, file) = match () {
+        () if is(numbers.io_submit) => {
             let mut list = argument(2)?;
             // SAFETY: the helper passes `list` to the function before it returns.
             unsafe { bpf_loop(result as u32, on_aio_request as _, (&raw mut list).cast(), 0) };
             return None;
         }
-        MMAP => {
+        () if is(numbers.mmap) => {
             let flags = argument(3).filter(|flags| flags & MAP_ANONYMOUS == 0)?;
             let way = bypass::mapping(flags & MAP_SHARED != 0, is_writable());
             (way, file_in(task, registers, layout.arguments[4]))
         }
-        MPROTECT | PKEY_MPROTECT if is_writable() => {
+        () if (is(numbers.mprotect) || is(numbers.pkey_mprotect)) && is_writable() => {
             let mapping = mapping_at(argument(0)?).filter(|it| it.flags & VM_SHARED != 0)?;
             (bypass::WRITABLE_MAPPING, mapping.file)
         }
-        IOCTL if matches!(argument(1)? as u32, FICLONE | FICLONERANGE) => {
+        () if is(numbers.ioctl) && matches!(argument(1)? as u32, FICLONE | FICLONERANGE) => {
             (bypass::CLONE, task.file(registers))
         }
-        SYNC => (bypass::SYNC_ALL, 0),
-        SYNCFS => (bypass::SYNC_FILESYSTEM, task.file(registers)),
+        () if is(numbers.sync) => (bypass::SYNC_ALL, 0),
+        () if is(numbers.syncfs) => (bypass::SYNC_FILESYSTEM, task.file(registers)),
         _ => return None,
     };
     count(way, file, 0)

@@ -43,19 +43,28 @@ impl Task {
 
     #[inline(always)]
     pub fn syscall(self, registers: u64) -> Option<u64> {
-        field(registers, self.scope.syscall_number)
+        field::<u32>(registers, self.scope.syscall_number).map(u64::from)
     }
 
     /// Such calls go by other numbers.
     #[inline(always)]
     pub fn is_in_32_bit_call(self) -> bool {
-        const COMPATIBILITY: u32 = 2;
-        field::<u32>(self.address, self.scope.thread_status).unwrap_or(0) & COMPATIBILITY != 0
+        field::<u32>(self.address, self.scope.thread_status).unwrap_or(0) & self.scope.compat_bit
+            != 0
     }
 
     #[inline(always)]
     pub fn first_argument(self, registers: u64) -> Option<u64> {
         field(registers, self.scope.first_argument)
+    }
+
+    /// Its id in the PID namespace of its tracer, if it has one.
+    #[inline(always)]
+    pub fn id_for_tracer(self) -> Option<u32> {
+        let ids = &self.scope.ids;
+        let tracers = field(field(self.address, self.scope.parent)?, ids.pid)?;
+        let further = ids.stride.wrapping_mul(field(tracers, ids.level)?);
+        field(field(self.address, ids.pid)?, ids.first_id.wrapping_add(further))
     }
 
     /// The file that the call's first argument is the descriptor of, or zero.

@@ -107,10 +107,17 @@ fn address<T>(value: &T) -> i64 {
 fn call(number: i64, arguments: [i64; 6]) -> i64 {
     let (mut result, mut after) = (number, arguments);
     // SAFETY: each caller passes what its call takes.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
         asm!("syscall", inout("rax") result, inout("rdi") after[0], inout("rsi") after[1],
             inout("rdx") after[2], inout("r10") after[3], inout("r8") after[4], inout("r9") after[5],
             out("rcx") _, out("r11") _);
+    }
+    // SAFETY: as above. The result takes the first argument's register.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("svc 0", inout("x8") result => _, inout("x0") after[0] => result, inout("x1") after[1],
+            inout("x2") after[2], inout("x3") after[3], inout("x4") after[4], inout("x5") after[5]);
     }
     assert_eq!(after, arguments);
     result

@@ -1,7 +1,7 @@
 //! Syscall faults: which calls, and what happens to them. A controller checks a fault before it
 //! starts anything, and the agent checks it again.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use globset::{Glob, GlobSet};
 use nix::errno::Errno;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Fault, Nanos, Refusal, nanos, probability,
-    syscall::{self, Selection, Sysno},
+    syscall::{self, Selection, Syscall, names},
 };
 
 const HIGHEST_ERRNO: i32 = 133;
@@ -95,9 +95,9 @@ pub struct ParsedCalls {
     /// Tells which files of a call count.
     pub selection: Selection,
     /// The selected calls that are caught once they have run.
-    pub after: Vec<Sysno>,
+    pub after: Vec<Syscall>,
     /// Those that have to be caught before.
-    pub before: Vec<Sysno>,
+    pub before: Vec<Syscall>,
     /// The error of [`CallEffect::Fail`].
     pub errno: Option<Errno>,
     /// Matches a file's whole path.
@@ -140,7 +140,7 @@ impl CallEffect {
         Fault::Calls(CallFault { effect: self, calls })
     }
 
-    fn acts_before(&self, call: Sysno, selection: &Selection) -> bool {
+    fn acts_before(&self, call: Syscall, selection: &Selection) -> bool {
         match *self {
             Self::Fail { run, .. } => !run.unwrap_or(selection.is_sync(call)),
             Self::Slow { .. } => !syscall::returns_plainly(call),
@@ -152,11 +152,11 @@ impl CallEffect {
     /// Why it cannot be done to a call.
     fn objection(
         &self,
-        call: Sysno,
+        call: Syscall,
         selection: &Selection,
     ) -> Option<(&'static str, &'static str)> {
-        let writes = [syscall::WRITE, syscall::COPY, &[Sysno::sendto]].concat().contains(&call);
-        let reads = [syscall::READ, syscall::COPY, &[Sysno::recvfrom]].concat().contains(&call);
+        let writes = [syscall::WRITE, syscall::COPY, &[names::sendto]].concat().contains(&call);
+        let reads = [syscall::READ, syscall::COPY, &[names::recvfrom]].concat().contains(&call);
         match self {
             _ if !syscall::returns(call) => Some(("has no result", "name another syscall")),
             Self::Lie if !syscall::SYNC.contains(&call) => {
@@ -179,10 +179,22 @@ impl CallEffect {
 impl CallFault {
     /// Checks every field, and that they fit together.
     pub fn parse(&self) -> Result<ParsedCalls, Refusal> {
+        self.parse_for(Ok)
+    }
+
+    /// As [`Self::parse`], for a CPU on which `in_place_of` gives the call that does each one's work.
+    pub fn parse_for(
+        &self,
+        in_place_of: impl Fn(Syscall) -> Result<Syscall, Refusal>,
+    ) -> Result<ParsedCalls, Refusal> {
         let Self { effect, calls } = self;
         let path = calls.check()?;
-        let named = syscall::named(&calls.syscalls).map_err(|no| no.about("syscall"))?;
-        let selection = Selection { named };
+        let named = syscall::named(&calls.syscalls)
+            .and_then(|named| {
+                named.into_iter().map(in_place_of).collect::<Result<BTreeSet<_>, _>>()
+            })
+            .map_err(|no| no.about("syscall"))?;
+        let selection = Selection { named: named.into_iter().collect() };
         if let Some((call, (why, help))) = selection
             .named
             .iter()
@@ -192,10 +204,10 @@ impl CallFault {
         }
         let (mut before, mut after): (Vec<_>, Vec<_>) =
             selection.calls().iter().partition(|call| effect.acts_before(**call, &selection));
-        let has_file = |call: &Sysno| {
-            let is_gone = *call == Sysno::close && !effect.acts_before(*call, &selection);
+        let has_file = |call: &Syscall| {
+            let is_gone = *call == names::close && !effect.acts_before(*call, &selection);
             (syscall::descriptor(*call).is_some() && !is_gone)
-                || *call == Sysno::msync
+                || *call == names::msync
                 || !syscall::path_arguments(*call).is_empty()
         };
         for side in [&mut before, &mut after].into_iter().filter(|_| calls.path.is_some()) {
@@ -302,7 +314,7 @@ mod tests {
             let parsed = parse(CallEffect::Fail { errno: "EIO".into(), run }, "fsync connect");
             parsed.map(|parsed| (parsed.before, parsed.after)).unwrap()
         };
-        assert_eq!(sides(None), (vec![Sysno::connect], vec![Sysno::fsync]));
+        assert_eq!(sides(None), (vec![names::connect], vec![names::fsync]));
         assert_eq!((sides(Some(true)).0, sides(Some(false)).1), (vec![], vec![]));
     }
 

@@ -70,8 +70,8 @@ fn cargo<'a>(shell: &'a Shell, toolchain: &Toolchain, subcommand: &str) -> Resul
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("set HOME or CARGO_HOME")?;
     let mut flags = vec![
-        // The programs read registers by offsets that the agent supplies, so this only picks
-        // which of aya's bindings are compiled.
+        // The programs get offsets of registers and numbers of syscalls from the agent, so this
+        // only picks which of aya's bindings are compiled.
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Cdebuginfo=2".to_owned(),
         "-Clink-arg=--btf".to_owned(),

@@ -1,7 +1,10 @@
 //! Development tasks, run as `cargo xtask`. Each installs what it lacks.
 
+mod arm64;
 mod bench;
 mod bpf_toolchain;
+mod cpu;
+mod cross;
 mod dist;
 mod ebpf;
 mod findings;
@@ -11,6 +14,7 @@ mod host_state;
 mod known_bugs;
 mod kubernetes;
 mod notices;
+mod rustc;
 mod setup;
 mod test;
 mod trials;
@@ -25,6 +29,8 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks. Each installs what it lacks.")]
 enum Task {
+    /// Build for arm64, and run the agent's tests in QEMU, on Debian's kernel for it
+    Arm64(arm64::Arguments),
     /// Measure the checkers and faults beside their peers
     Bench {
         /// `network [CASE]...` or `calls [CASE]...` for those faults alone. Others go to the checker
@@ -67,6 +73,7 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?);
     match task {
+        Task::Arm64(arguments) => arm64::run(&shell, &arguments),
         Task::Bench { arguments } => bench::run(&shell, &arguments),
         Task::Dist(arguments) => dist::run(&shell, &arguments),
         Task::Ebpf { check: false } => ebpf::write(&shell),
@@ -75,7 +82,7 @@ fn main() -> Result<()> {
         Task::Fuzz(arguments) => fuzz::run(&shell, &arguments),
         Task::KnownBugs(arguments) => known_bugs::run(&shell, &arguments),
         Task::Kubernetes(arguments) => kubernetes::run(&shell, &arguments),
-        Task::Notices => notices::write(&shell),
+        Task::Notices => notices::write(&shell, cpu::Cpu::HOST),
         Task::Setup => setup::run(&shell),
         Task::Test { arguments } => test::run(&shell, &arguments),
         Task::Vm(arguments) => vm::run(&shell, &arguments),

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::folders;
+use crate::{cpu::Cpu, folders};
 
 pub const FOLDER: &str = "target/notices";
 pub const NOTICES: &str = "THIRD-PARTY-NOTICES";
@@ -22,14 +22,14 @@ const RUST_NOTICES: &str = "COPYRIGHT-library.html";
 /// The crates under each text of a licence.
 type Licences = BTreeMap<String, BTreeSet<String>>;
 
-pub fn write_if_missing(shell: &Shell) -> Result<()> {
-    if shell.path_exists(Path::new(FOLDER).join(NOTICES)) { Ok(()) } else { write(shell) }
+pub fn write_if_missing(shell: &Shell, cpu: Cpu) -> Result<()> {
+    if shell.path_exists(Path::new(FOLDER).join(NOTICES)) { Ok(()) } else { write(shell, cpu) }
 }
 
-pub fn write(shell: &Shell) -> Result<()> {
+pub fn write(shell: &Shell, cpu: Cpu) -> Result<()> {
     let (tool, mut licences) = (install_tool(shell)?, Licences::new());
     for manifest in MANIFESTS {
-        add_crates(shell, &tool, manifest, &mut licences)?;
+        add_crates(shell, &tool, (manifest, cpu), &mut licences)?;
     }
     let mut sections = vec![format!(
         "Landfall's programs contain the work of others, under the terms below.\n\
@@ -71,8 +71,13 @@ fn glibc(shell: &Shell) -> Result<String> {
     ))
 }
 
-fn add_crates(shell: &Shell, tool: &Path, manifest: &str, licences: &mut Licences) -> Result<()> {
-    let target = cmd!(shell, "rustc --print host-tuple").read()?;
+fn add_crates(
+    shell: &Shell,
+    tool: &Path,
+    (manifest, cpu): (&str, Cpu),
+    licences: &mut Licences,
+) -> Result<()> {
+    let target = cpu.target();
     cmd!(shell, "cargo fetch --quiet --locked --manifest-path {manifest}").quiet().run()?;
     let listed = cmd!(
         shell,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{folders, vm};
+use crate::{cross, folders, vm};
 
 /// Commands and their packages.
 const FOR_REAL_TIER: &str = "ip:iproute2 nft:nftables unshare:util-linux setpriv:util-linux
@@ -13,6 +13,7 @@ const FOR_REAL_TIER: &str = "ip:iproute2 nft:nftables unshare:util-linux setpriv
 
 pub fn run(shell: &Shell) -> Result<()> {
     for_real_tier(shell)?;
+    cross::install_tools(shell)?;
     vm::download(shell)
 }
 

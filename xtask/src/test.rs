@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{folders, host_state::HostState, notices, setup};
+use crate::{cpu::Cpu, folders, host_state::HostState, notices, setup};
 
 const NEXTEST_VERSION: &str = "0.9.143";
 /// How nextest exits when its filter matches no test.
@@ -119,7 +119,7 @@ fn find_nextest(shell: &Shell) -> Result<PathBuf> {
 fn prepare_real_tier(shell: &Shell) -> Result<()> {
     setup::for_real_tier(shell)?;
     // The tests pack these as root, who may have no cargo.
-    notices::write_if_missing(shell)?;
+    notices::write_if_missing(shell, Cpu::HOST)?;
     bypass_python_shim(shell)
 }
 

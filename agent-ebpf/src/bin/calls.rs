@@ -19,7 +19,7 @@ use aya_ebpf::{
 use aya_log_ebpf::{debug, warn};
 use landfall_agent_common::{
     bypass::{CALL_OF_32_BITS, Interest},
-    calls::{Operands, Rule, SYSCALLS, Tally, ThreadKey, is_restart},
+    calls::{Note, Operands, Rule, SYSCALLS, Tally, ThreadKey, is_restart},
     files::FileRecord,
     lease::{Lease, Phase},
     lineage::GENERATIONS,
@@ -50,6 +50,9 @@ static THREADS: HashMap<ThreadKey, u64> = HashMap::with_max_entries(1024, 0);
 /// The threads that are in a copy on which the security hook has decided.
 #[map]
 static DECIDED: LruHashMap<u32, u32> = LruHashMap::with_max_entries(4096, 0);
+/// By the thread's id as the tracer knows it.
+#[map]
+static NOTES: LruHashMap<u32, Note> = LruHashMap::with_max_entries(4096, 0);
 
 const SIGCONT: u32 = 18;
 const SIGSTOP: u32 = 19;
@@ -80,6 +83,13 @@ pub fn landfall_fexit(context: FExitContext) -> i32 {
     0
 }
 
+/// Goes with those, on the function that all calls of 32-bit programs pass through.
+#[fexit]
+pub fn landfall_compat(_context: FExitContext) -> i32 {
+    Task::current().and_then(on_32_bit_call);
+    0
+}
+
 #[raw_tracepoint]
 pub fn landfall_submit(context: RawTracePointContext) -> i32 {
     bypass::on_ring_request(context.arg(0), false, is_watched);
@@ -103,7 +113,7 @@ fn on_exit(context: &impl EbpfContext, registers: u64, result: i64) -> Option<()
     let (rule, task) = (RULE.get(0)?, Task::current()?);
     let number = task.syscall(registers)?;
     if task.is_in_32_bit_call() {
-        return is_watched(task).then(|| bypass::count_unlisted(CALL_OF_32_BITS))?;
+        return on_32_bit_call(task);
     }
     if !rule.noted.holds(number) || is_restart(result) {
         return None;
@@ -129,7 +139,15 @@ fn on_exit(context: &impl EbpfContext, registers: u64, result: i64) -> Option<()
         true => may_match(file) || may_match(source),
         false => operands.only_synced == 0 || file | source != 0,
     };
-    is_selected.then(|| trap(context, task, held && phase == Phase::Live))
+    is_selected.then(|| trap(context, task, held && phase == Phase::Live))?;
+    // The thread does not stop before this program has ended.
+    let note = Note { at: now(), first_argument: task.first_argument(registers)? };
+    NOTES.insert(task.id_for_tracer().filter(|_| held)?, note, 0).ok()
+}
+
+#[inline(always)]
+fn on_32_bit_call(task: Task) -> Option<()> {
+    is_watched(task).then(|| bypass::count_unlisted(CALL_OF_32_BITS))?
 }
 
 /// The file that a call works on and the one that it copies from, each if the fault is about it,

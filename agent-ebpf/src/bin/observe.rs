@@ -91,8 +91,6 @@ fn running() -> Option<(Task, Option<&'static mut Thread>)> {
     Some((task, kept.filter(|thread| thread.task == task.address)))
 }
 
-const RT_SIGRETURN: u32 = 15;
-
 #[inline(always)]
 fn on_entry(number: u64) -> Option<()> {
     let number = number as u32;
@@ -126,7 +124,7 @@ fn on_exit(registers: u64, result: i64) -> Option<()> {
     }
     update(&TIMINGS, number, |timing| timing.count(took))?;
     // What a signal handler returns to is the result of the call that it interrupted.
-    if (-4095..0).contains(&result) && number != RT_SIGRETURN {
+    if (-4095..0).contains(&result) && number != bypass::LAYOUT.get(0)?.numbers.rt_sigreturn {
         let key = number << 16 | (-result) as u32;
         let counter = ERRORS.get_ptr_mut(key).or_else(|| {
             let _ = ERRORS.insert(key, 0, u64::from(BPF_NOEXIST));

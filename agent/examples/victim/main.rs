@@ -15,12 +15,15 @@ use std::{
     net::UdpSocket,
     os::{
         fd::OwnedFd,
-        unix::{fs::FileExt, net::UnixDatagram},
+        unix::{
+            fs::{FileExt, symlink},
+            net::UnixDatagram,
+        },
     },
     thread,
 };
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 type Results = BTreeMap<i64, u64>;
 
@@ -67,10 +70,13 @@ fn make(call: &str, mut file: &File, path: &str, nth: u64) -> io::Result<usize> 
         }
         "create" => File::create(format!("{path}.{nth}")).map(|_| 0),
         "rename" => fs::rename(path, format!("{path}.moved")).map(|()| 0),
+        "symlink" => symlink(path, format!("{path}.{nth}")).map(|()| 0),
         // Connecting a datagram socket sends nothing.
         "connect" => UdpSocket::bind("127.0.0.1:0")?.connect("127.0.0.1:9").map(|()| 0),
         "epoll" => {
-            Ok(Epoll::new(EpollCreateFlags::empty())?.wait(&mut [EpollEvent::empty()], 500_u16)?)
+            let epoll = Epoll::new(EpollCreateFlags::empty())?;
+            epoll.add(file, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+            Ok(epoll.wait(&mut [EpollEvent::empty()], EpollTimeout::NONE)?)
         }
         "gapped" => file.write_vectored(&[IoSlice::new(b""), IoSlice::new(b"12345678")]),
         "datagram" => {

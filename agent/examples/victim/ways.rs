@@ -48,14 +48,33 @@ pub fn make(call: &str, path: &str) -> io::Result<usize> {
             rustix::fs::sync();
             Ok(0)
         }
-        ("32", "bit") => {
-            const GETPID: u32 = 20;
-            // SAFETY: the call changes only its result's register.
-            unsafe { std::arch::asm!("int 0x80", inout("eax") GETPID => _) };
-            Ok(0)
-        }
+        ("32", "bit") => call_as_32_bit_program(path).map(|()| 0),
         _ => panic!("no call {call:?}"),
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn call_as_32_bit_program(_: &str) -> io::Result<()> {
+    const GETPID: u32 = 20;
+    // SAFETY: the call changes only its result's register.
+    unsafe { std::arch::asm!("int 0x80", inout("eax") GETPID => _) };
+    Ok(())
+}
+
+/// Only a whole program can be a 32-bit one here.
+#[cfg(target_arch = "aarch64")]
+fn call_as_32_bit_program(path: &str) -> io::Result<()> {
+    const BASE: u32 = 0x1_0000;
+    let header = [0x464c_457f, 0x1_0101, 0, 0, 0x28_0002, 1, BASE + 84, 52, 0, 0x500_0000];
+    let (sizes, segment) = ([0x20_0034, 1, 0], [1, 0, BASE, BASE, 104, 104, 5, BASE]);
+    // getpid(), and exit(0), which does not return.
+    let code = [0xe3a0_7014, 0xef00_0000, 0xe3a0_0000, 0xe3a0_7001, 0xef00_0000];
+    let words = [&header[..], &sizes, &segment, &code].concat();
+    let (bytes, path) = (words.into_iter().flat_map(u32::to_le_bytes), format!("{path}.32"));
+    let program = File::options().write(true).create(true).truncate(true).mode(0o700).open(&path);
+    program?.write_all(&Vec::from_iter(bytes))?;
+    assert!(std::process::Command::new(path).status()?.success());
+    Ok(())
 }
 
 fn checked(result: isize) -> io::Result<usize> {

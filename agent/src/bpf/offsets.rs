@@ -4,17 +4,20 @@ use std::{fs, sync::OnceLock};
 
 use anyhow::{Context, Result};
 use landfall_agent_common::{
-    bypass::{Layout, RequestLayout},
-    calls::Scope,
+    bypass::{Layout, Numbers, RequestLayout},
+    calls::{Scope, ThreadIds},
     files::FileOffsets,
     lineage::Lineage,
     packet::{TrackingOffsets, owners::SocketOffsets},
     syncs::{self, Convention},
 };
-use landfall_protocol::syscall::Sysno;
+use landfall_protocol::syscall::names;
 
 use super::btf::Btf;
-use crate::arch::kernel_names::{COMPAT_SYNCS, SYSCALL_ARGUMENTS, SYSCALL_NUMBER};
+use crate::arch::{
+    kernel_names::{COMPAT_FLAG, COMPAT_SYNCS, SYSCALL_ARGUMENTS, SYSCALL_NUMBER},
+    syscalls,
+};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
@@ -44,15 +47,25 @@ pub fn get() -> Result<&'static Offsets> {
         found.with_context(|| format!("this kernel's {structure} has no field {field}"))
     };
     let task = |field| offset("task_struct", field);
+    let register = |(field, word): (&str, u32)| offset("pt_regs", field).map(|at| at + 8 * word);
+    let number = |call| syscalls::number(call).with_context(|| format!("this CPU has no {call}"));
     let (path, name) = (offset("file", "f_path")?, offset("dentry", "d_name")?);
     let scope = Scope {
         root: 0,
         syscall_number: offset("pt_regs", SYSCALL_NUMBER)?,
-        first_argument: offset("pt_regs", SYSCALL_ARGUMENTS[0])?,
+        first_argument: register(SYSCALL_ARGUMENTS[0])?,
         flags: task("flags")?,
         ptrace: task("ptrace")?,
         parent: task("parent")?,
-        thread_status: task("thread_info")? + offset("thread_info", "status")?,
+        thread_status: task("thread_info")? + offset("thread_info", COMPAT_FLAG.0)?,
+        compat_bit: COMPAT_FLAG.1,
+        ids: ThreadIds {
+            pid: task("thread_pid")?,
+            level: offset("pid", "level")?,
+            first_id: offset("pid", "numbers")? + offset("upid", "nr")?,
+            // An id is followed by the pointer to its namespace.
+            stride: offset("upid", "ns")? + 8,
+        },
         lineage: Lineage {
             tgid: task("tgid")?,
             group_leader: task("group_leader")?,
@@ -73,17 +86,27 @@ pub fn get() -> Result<&'static Offsets> {
             mount_root: offset("mount", "mnt")? + offset("vfsmount", "mnt_root")?,
             mount_parent: offset("mount", "mnt_parent")?,
             mount_point: offset("mount", "mnt_mountpoint")?,
-            unused: 0,
         },
     };
     let mut layout = Layout {
         open_flags: offset("file", "f_flags")?,
         mapped_file: offset("vm_area_struct", "vm_file")?,
         mapping_flags: offset("vm_area_struct", "vm_flags")?,
+        numbers: Numbers {
+            mmap: number(names::mmap)?,
+            mprotect: number(names::mprotect)?,
+            pkey_mprotect: number(names::pkey_mprotect)?,
+            ioctl: number(names::ioctl)?,
+            sync: number(names::sync)?,
+            syncfs: number(names::syncfs)?,
+            io_submit: number(names::io_submit)?,
+            pwritev2: number(names::pwritev2)?,
+            rt_sigreturn: number(names::rt_sigreturn)?,
+        },
         ..Layout::default()
     };
-    for (argument, name) in layout.arguments.iter_mut().zip(SYSCALL_ARGUMENTS) {
-        *argument = offset("pt_regs", name)?;
+    for (argument, place) in layout.arguments.iter_mut().zip(SYSCALL_ARGUMENTS) {
+        *argument = register(place)?;
     }
     // A task has this field if the kernel has io_uring.
     if task("io_uring").is_ok() {
@@ -113,10 +136,10 @@ pub fn get() -> Result<&'static Offsets> {
         }
         _ => TrackingOffsets::default(),
     };
-    let convention = |(sync, syncfs, register)| {
-        offset("pt_regs", register).map(|descriptor| Convention { sync, syncfs, descriptor })
+    let convention = |(sync, syncfs, place)| {
+        register(place).map(|descriptor| Convention { sync, syncfs, descriptor })
     };
-    let native = (Sysno::sync as u32, Sysno::syncfs as u32, SYSCALL_ARGUMENTS[0]);
+    let native = (layout.numbers.sync, layout.numbers.syncfs, SYSCALL_ARGUMENTS[0]);
     let syncs = syncs::Setup {
         conventions: [convention(native)?, convention(COMPAT_SYNCS)?],
         superblock: offset("dentry", "d_sb")?,

@@ -67,8 +67,15 @@ impl Loaded {
 
     /// The id of the map that holds the programs' leases.
     pub fn lease_map(&self) -> Result<u32> {
-        let Some(Map::Array(leases)) = self.ebpf.map("LEASE") else { bail!("no lease map") };
-        Ok(leases.info()?.id())
+        self.map_id("LEASE")
+    }
+
+    /// By which another process can open the map.
+    pub fn map_id(&self, name: &str) -> Result<u32> {
+        match self.ebpf.map(name) {
+            Some(Map::Array(map) | Map::LruHashMap(map)) => Ok(map.info()?.id()),
+            _ => bail!("no map {name}"),
+        }
     }
 
     pub fn get<T: Pod>(&mut self, array: &str, index: u32) -> Result<T> {

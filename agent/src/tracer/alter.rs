@@ -1,7 +1,7 @@
 //! How a stopped call's registers are changed on its way in, and put right on its way out.
 
 use landfall_agent_common::bypass::{SYNCING_WRITE, is_synced};
-use landfall_protocol::syscall::{self, Sysno};
+use landfall_protocol::syscall::{self, Syscall, names};
 use rustix::{
     fs::{SeekFrom, seek},
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
@@ -9,13 +9,16 @@ use rustix::{
 
 use super::{files, threads, write_unit};
 use crate::{
-    arch::registers::{self, Call, Register, Registers},
+    arch::{
+        registers::{self, Call, Register, Registers},
+        syscalls,
+    },
     sys::proc::status,
 };
 
 const RWF_ATOMIC: u32 = 0x40;
-const VECTORS: [Sysno; 6] =
-    [Sysno::readv, Sysno::preadv, Sysno::preadv2, Sysno::writev, Sysno::pwritev, Sysno::pwritev2];
+const VECTORS: [Syscall; 6] =
+    [names::readv, names::preadv, names::preadv2, names::writev, names::pwritev, names::pwritev2];
 
 /// What to set when a call returns. Programs count on a syscall to leave its arguments alone.
 pub struct SavedRegisters(Vec<(Register, u64)>);
@@ -40,7 +43,7 @@ pub enum Skip {
 }
 
 impl SavedRegisters {
-    /// Sets registers all at once, so that a tracer that dies leaves no call half changed.
+    /// Sets registers together, so that a tracer that dies leaves no half changed call to run.
     fn after_setting(tid: u32, changes: &[(Register, u64)]) -> Option<Self> {
         let mut registers = Registers::of(tid).ok()?;
         let former = changes.iter().map(|(register, _)| (*register, registers.get(*register)));
@@ -59,10 +62,7 @@ impl SavedRegisters {
 /// Has a call return `result` without doing its work.
 pub fn skip(tid: u32, call: &Call, result: u64) -> Skip {
     if !threads::is_sandboxed(tid) {
-        // In this order, a tracer that dies in between leaves the call as it was.
-        let set = registers::set(tid, Register::Result, result)
-            .and_then(|()| registers::set(tid, Register::Syscall, u64::MAX));
-        return if set.is_ok() { Skip::Plain } else { Skip::ThreadDied };
+        return registers::skip_call(tid, result).map_or(Skip::ThreadDied, |()| Skip::Plain);
     }
     // A filter would refuse a skipped call's number, or kill for it. Should the tracer die, a call
     // with an invalid argument still fails, where another call in its place would pass for a
@@ -94,8 +94,8 @@ pub fn unsync(tid: u32, call: &Call) -> Rewrite {
 pub fn take_back_position(tid: u32, call: &Call) -> bool {
     let written = registers::result(tid).unwrap_or(0);
     let has_own_position = match call.syscall {
-        Sysno::pwritev2 => call.arguments[3] != u64::MAX,
-        other => matches!(other, Sysno::pwrite64 | Sysno::pwritev),
+        names::pwritev2 => call.arguments[3] != u64::MAX,
+        other => matches!(other, names::pwrite64 | names::pwritev),
     };
     let rewind = || {
         let process = pidfd_open(Pid::from_raw(status(tid)?.tgid)?, PidfdFlags::empty()).ok()?;
@@ -109,10 +109,10 @@ pub fn take_back_position(tid: u32, call: &Call) -> bool {
 }
 
 /// The position of the argument that says how much a call is to read or write.
-fn length_position(syscall: Sysno) -> usize {
+fn length_position(syscall: Syscall) -> usize {
     match syscall {
-        Sysno::sendfile => 3,
-        Sysno::copy_file_range | Sysno::splice => 4,
+        names::sendfile => 3,
+        names::copy_file_range | names::splice => 4,
         _ => 2,
     }
 }
@@ -129,14 +129,15 @@ pub enum Transfer {
 pub fn ended_before_cut(tid: u32, call: &Call) -> bool {
     let Ok(registers) = Registers::of(tid) else { return false };
     let asked = registers.get(Register::ARGUMENTS[length_position(call.syscall)]);
-    let is_still_a_vector = VECTORS.iter().any(|it| *it as u64 == registers.get(Register::Syscall));
+    let is_still_a_vector = syscalls::with_number(registers.get(Register::Syscall))
+        .is_some_and(|it| VECTORS.contains(&it));
     let asked = match is_still_a_vector {
         true => {
             files::buffers(tid, call.arguments[1], asked).iter().flatten().map(|it| it[1]).sum()
         }
         false => asked,
     };
-    let only_writes = syscall::WRITE.contains(&call.syscall) || call.syscall == Sysno::sendto;
+    let only_writes = syscall::WRITE.contains(&call.syscall) || call.syscall == names::sendto;
     !only_writes && registers.get(Register::Result) < asked
 }
 
@@ -145,7 +146,7 @@ pub fn shorten(tid: u32, call: &Call, transfer: Transfer, bytes: Option<u64>) ->
     let position = length_position(call.syscall);
     let (length, register) = (call.arguments[position], Register::ARGUMENTS[position]);
     let waits_for_all =
-        call.syscall == Sysno::recvfrom && call.arguments[3] & libc::MSG_WAITALL as u64 != 0;
+        call.syscall == names::recvfrom && call.arguments[3] & libc::MSG_WAITALL as u64 != 0;
     if files::write_flags(call) & RWF_ATOMIC != 0 || waits_for_all {
         Rewrite::Spared
     } else if VECTORS.contains(&call.syscall) {
@@ -184,21 +185,21 @@ fn shorten_vector(
     }
     // The vector is the program's memory, so part of a buffer takes the call's plain form.
     let fewer = cut(tid, call, transfer, length, bytes.unwrap_or(length / 2).min(first_length))?;
-    let takes_flags = matches!(call.syscall, Sysno::preadv2 | Sysno::pwritev2);
+    let takes_flags = matches!(call.syscall, names::preadv2 | names::pwritev2);
     if (takes_flags && flags as u32 != 0) || threads::is_sandboxed(tid) {
         let reason = "a vector call with flags or under seccomp cannot be cut inside a buffer";
         return Some(Rewrite::Impossible(reason));
     }
-    let has_offset = matches!(call.syscall, Sysno::preadv | Sysno::pwritev)
+    let has_offset = matches!(call.syscall, names::preadv | names::pwritev)
         || (takes_flags && offset != u64::MAX);
     let plain = match (transfer, has_offset) {
-        (Transfer::Read, false) => Sysno::read,
-        (Transfer::Read, true) => Sysno::pread64,
-        (Transfer::Write, false) => Sysno::write,
-        (Transfer::Write, true) => Sysno::pwrite64,
+        (Transfer::Read, false) => names::read,
+        (Transfer::Read, true) => names::pread64,
+        (Transfer::Write, false) => names::write,
+        (Transfer::Write, true) => names::pwrite64,
     };
     let changes = [
-        (Register::Syscall, plain as u64),
+        (Register::Syscall, syscalls::number(plain)?.into()),
         (Register::SecondArgument, address),
         (Register::ThirdArgument, fewer),
     ];

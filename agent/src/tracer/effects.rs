@@ -109,11 +109,14 @@ impl Effects {
 
     /// For a thread that a kernel program has stopped. Several jobs' traps make one stop.
     pub fn on_trap(&mut self, tid: u32, jobs: &mut [Job], threads: &mut Threads) -> Result<()> {
-        let call = match registers::trap(tid) {
+        let first_argument = || {
+            let notes = jobs.iter_mut().filter_map(|job| job.take_note(tid));
+            notes.max_by_key(|note| note.at).map(|note| note.first_argument)
+        };
+        let call = match registers::trap(tid, first_argument) {
             Ok(Trap::Returning(call)) => Some(call),
             Ok(Trap::Function) => None,
-            // The handler's frame already holds the real result.
-            Ok(Trap::InHandler) => {
+            Ok(Trap::Lost) => {
                 jobs.iter_mut().for_each(|job| job.stats.traps_were_lost = true);
                 return Ok(());
             }

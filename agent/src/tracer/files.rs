@@ -11,7 +11,7 @@ use std::{
 };
 
 use landfall_agent_common::bypass::is_synced;
-use landfall_protocol::syscall::{Operands, Sysno, path_arguments};
+use landfall_protocol::syscall::{Operands, names, path_arguments};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use crate::arch::registers::Call;
@@ -36,7 +36,7 @@ pub fn of(tid: u32, call: &Call, operands: Operands) -> Option<Vec<String>> {
     let named = Vec::from_iter(named);
     let real = named.iter().filter_map(|path| without_links(tid, path));
     let [address, length, ..] = call.arguments;
-    let mapped = (call.syscall == Sysno::msync).then(|| mapped(tid, address, length));
+    let mapped = (call.syscall == names::msync).then(|| mapped(tid, address, length));
     let all = opened.chain(named.iter().map(|path| normalize(path))).chain(real);
     Some(all.chain(mapped.into_iter().flatten()).map(|it| it.to_string_lossy().into()).collect())
 }
@@ -49,7 +49,7 @@ pub fn open_flags(tid: u32, descriptor: u64) -> Option<u32> {
 
 /// The `RWF_` flags of a write.
 pub fn write_flags(call: &Call) -> u32 {
-    if call.syscall == Sysno::pwritev2 { call.arguments[5] as u32 } else { 0 }
+    if call.syscall == names::pwritev2 { call.arguments[5] as u32 } else { 0 }
 }
 
 /// The address and the length of each of the `count` buffers in the vector at `address`.

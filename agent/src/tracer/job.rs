@@ -1,16 +1,16 @@
 //! One fault in the tracer: which calls it wants, and for how long.
 
 use anyhow::Result;
-use aya::maps::{Array, Map, MapData};
+use aya::maps::{Array, HashMap, Map, MapData};
 use globset::GlobMatcher;
 use landfall_agent_common::{
-    calls::Choice,
+    calls::{Choice, Note},
     chance,
     lease::{Lease, Phase},
 };
 use landfall_protocol::{
     CallEffect, CallFault, CallSelection, Nanos, monotonic_now,
-    syscall::{Selection, Sysno},
+    syscall::{Selection, Syscall},
 };
 use nix::errno::Errno;
 
@@ -18,14 +18,15 @@ use super::{
     Assignment, JobId, Task,
     stats::{self, JobStats},
 };
+use crate::arch::syscalls;
 
 pub struct Job {
     pub id: JobId,
     pub effect: CallEffect,
     pub errno: Errno,
     /// The calls that it takes on their way in, and those that are trapped for it on their way out.
-    pub before: Vec<Sysno>,
-    pub after: Vec<Sysno>,
+    pub before: Vec<Syscall>,
+    pub after: Vec<Syscall>,
     pub selection: Selection,
     /// The job takes the traps that are not at a syscall.
     pub is_for_function: bool,
@@ -34,6 +35,7 @@ pub struct Job {
     /// From then on it only takes the traps that are under way.
     pub ended_at: Option<Nanos>,
     lease_map: Array<MapData, Lease>,
+    notes: Option<HashMap<MapData, u32, Note>>,
     selector: Selector,
 }
 
@@ -60,13 +62,15 @@ pub fn choice_among(calls: &CallSelection) -> Choice {
 }
 
 impl Job {
-    pub fn new(id: JobId, Assignment { task, lease_map, .. }: &Assignment) -> Result<Self> {
+    pub fn new(id: JobId, assignment: &Assignment) -> Result<Self> {
+        let Assignment { task, lease_map, notes_map, .. } = assignment;
+        let open = |id| -> Result<_> { Ok(Map::LruHashMap(MapData::from_id(id)?).try_into()?) };
         let without_syscalls = |nth| {
             let calls = CallSelection { nth, ..CallSelection::default() };
             (CallFault { effect: CallEffect::Hold { before: false }, calls }, None)
         };
         let (fault, parsed) = match task {
-            Task::Calls(fault) => (fault.clone(), Some(fault.parse()?)),
+            Task::Calls(fault) => (fault.clone(), Some(fault.parse_for(syscalls::in_place_of)?)),
             Task::Function { nth } => without_syscalls(*nth),
             Task::Clock(_) => without_syscalls(None),
         };
@@ -88,7 +92,14 @@ impl Job {
             lease: Lease::default(),
             ended_at: None,
             lease_map: Map::Array(MapData::from_id(*lease_map)?).try_into()?,
+            notes: notes_map.map(open).transpose()?,
         })
+    }
+
+    /// Takes out the note that the job's kernel program left when it last trapped the thread.
+    pub fn take_note(&mut self, tid: u32) -> Option<Note> {
+        let notes = self.notes.as_mut()?;
+        notes.get(&tid, 0).ok().inspect(|_| _ = notes.remove(&tid))
     }
 
     /// Reads the lease, and ends the job once that is over.

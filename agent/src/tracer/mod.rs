@@ -72,6 +72,8 @@ pub struct Assignment {
     pub task: Task,
     pub cookie: u64,
     pub lease_map: u32,
+    /// Where the kernel program, if there is one, leaves a note of each call that it traps.
+    pub notes_map: Option<u32>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 
 use super::stats::Caller;
 use crate::{
-    arch::registers,
+    arch::interruption::Interruption,
     sys::{
         DeadManSwitch,
         proc::{self, status},
@@ -50,8 +50,18 @@ struct TracedThread {
     caller: Option<Caller>,
     /// The tracer has asked it to stop, and it has not yet.
     interrupted: bool,
+    interruption: Interruption,
     /// The thread has stopped, and stays so until its process is released.
     parked: bool,
+}
+
+impl TracedThread {
+    fn interrupt(&mut self, tid: u32) {
+        if !self.interrupted {
+            self.interruption.begin(tid);
+        }
+        self.interrupted = ptrace::interrupt(tid).is_ok();
+    }
 }
 
 struct TracedProcess {
@@ -91,8 +101,11 @@ impl Threads {
         if let Entry::Vacant(slot) = self.processes.entry(pid) {
             slot.insert(TracedProcess { dead_man: DeadManSwitch::new(pid)?, paused: false });
         }
-        let interrupted = interrupt && ptrace::interrupt(tid).is_ok();
-        self.traced.insert(tid, TracedThread { pid, interrupted, ..TracedThread::default() });
+        let mut thread = TracedThread { pid, ..TracedThread::default() };
+        if interrupt {
+            thread.interrupt(tid);
+        }
+        self.traced.insert(tid, thread);
         Ok(())
     }
 
@@ -102,7 +115,7 @@ impl Threads {
             self.traced
                 .iter_mut()
                 .filter(|(_, it)| !it.parked)
-                .for_each(|(tid, it)| it.interrupted = ptrace::interrupt(*tid).is_ok());
+                .for_each(|(tid, it)| it.interrupt(*tid));
         }
         self.stepping = stepping;
     }
@@ -111,7 +124,7 @@ impl Threads {
     pub fn resume(&mut self, tid: u32, signal: libc::c_int) {
         if let Some(thread) = self.traced.get_mut(&tid).filter(|it| self.stopping.contains(&it.pid))
         {
-            thread.interrupted = ptrace::interrupt(tid).is_ok();
+            thread.interrupt(tid);
         }
         ptrace::resume(tid, signal, self.stepping);
     }
@@ -135,7 +148,7 @@ impl Threads {
     pub fn stop_all(&mut self, pid: u32) {
         self.stopping.insert(pid);
         for (tid, thread) in self.traced.iter_mut().filter(|(_, it)| it.pid == pid && !it.parked) {
-            thread.interrupted = ptrace::interrupt(*tid).is_ok();
+            thread.interrupt(*tid);
         }
     }
 
@@ -195,14 +208,19 @@ impl Threads {
                     self.stopping.remove(&pid);
                 }
             }
-            Change::Signalled(signal) => self.resume(tid, signal),
+            Change::Signalled(signal) => {
+                if let Some(thread) = self.traced.get_mut(&tid) {
+                    thread.interruption.yield_to(tid, signal);
+                }
+                self.resume(tid, signal);
+            }
             Change::Paused => {
                 self.set_paused(tid, true);
                 ptrace::stay_paused(tid);
             }
             Change::Woken => {
-                if was_interrupted {
-                    registers::hide_interruption(tid);
+                if let Some(thread) = self.traced.get_mut(&tid).filter(|_| was_interrupted) {
+                    thread.interruption.hide(tid);
                 }
                 if !is_new {
                     self.set_paused(tid, false);

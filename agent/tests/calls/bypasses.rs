@@ -6,7 +6,7 @@ use landfall_protocol::{CallEffect, CallSelection, Event, Evidence, Fault};
 use libc::{EIO, RWF_DSYNC, RWF_SYNC};
 
 use crate::{
-    agents,
+    IS_ARM64, agents,
     support::{
         Agent, assert_proven,
         victim::{Victim, calls, calls_on, fail},
@@ -201,7 +201,11 @@ fn work_whose_file_cannot_be_told_escapes() {
         ] {
             let fault = agent.arm(victim.target(), fail(calls_on(syscall, "*.wal")));
             assert_eq!(victim.call(1, call, "log"), [(0, 1)].into(), "{call}");
-            assert_escapes(&agent.heal(fault), &victim, &[(1, way)]);
+            let evidence = agent.heal(fault);
+            // The `execve` that starts arm64's 32-bit program returns as one of its calls.
+            let sees_exec = IS_ARM64 && call == "32-bit" && evidence.mechanism == "tracepoint trap";
+            let expected = if sees_exec { (2, "32-bit calls") } else { (1, way) };
+            assert_escapes(&evidence, &victim, &[expected]);
         }
     }
 }

@@ -12,7 +12,7 @@ use landfall_testkit::{eventually, process::state};
 use libc::{ECONNREFUSED, EIO, ENOSPC, EXDEV};
 
 use crate::{
-    agents, fail_fdatasync, scaled,
+    IS_ARM64, agents, fail_fdatasync, scaled,
     support::{
         Agent, assert_proven, in_guest,
         victim::{Seen, Victim, calls, calls_on, fail},
@@ -82,6 +82,26 @@ fn each_class_fails_with_its_errno_and_leaves_no_trace() {
             assert_proven(&evidence);
             assert_eq!((evidence.landed, evidence.spared), (4, 1), "{call}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_call_that_this_cpu_lacks_means_the_one_in_its_place() {
+    let (agent, mut victim) = (Agent::start(), Victim::start());
+    for (name, call, other) in
+        [("symlink", "symlink", "symlinkat"), ("sys_rename", "rename", "renameat")]
+    {
+        let fault = agent.arm(victim.target(), fail(calls_on(name, "log.*")));
+        assert_eq!(victim.call(3, call, "log"), [(-EIO, 3)].into(), "{call}");
+        let evidence = agent.heal(fault);
+        assert_proven(&evidence);
+        let caveat = format!("This CPU has no {call}, so each use of {other} was selected.");
+        assert_eq!((evidence.landed, evidence.caveats.contains(&caveat)), (3, IS_ARM64));
+    }
+    if IS_ARM64 {
+        let refusal = agent.refusal(victim.target(), fail(calls("arch_prctl")));
+        assert_eq!(refusal, "aarch64 has no syscall arch_prctl");
     }
 }
 
@@ -283,10 +303,19 @@ fn faults_on_one_target_each_keep_their_own_count_and_end() {
 #[ignore = "needs root"]
 fn a_thread_that_waits_in_epoll_does_not_notice_a_fault_begin_or_end() {
     let (agent, mut victim) = (Agent::start(), Victim::start());
-    victim.begin_calls("here", 2, 4, "epoll", "log");
+    nix::unistd::mkfifo(victim.path("pipe").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    victim.begin_calls("here", 2, 1, "epoll", "pipe");
     let faults: [Fault; 2] = [CallEffect::Lie.on(calls("sync")), fail_fdatasync()];
     for fault in faults.iter().cycle().take(4) {
+        eventually("the wait", || state(victim.pid()) == Some('S'));
         agent.heal(agent.arm(victim.target(), fault.clone()));
     }
-    assert_eq!(victim.results(), [(0, 8)].into());
+    File::options()
+        .read(true)
+        .write(true)
+        .open(victim.path("pipe"))
+        .unwrap()
+        .write_all(b"!")
+        .unwrap();
+    assert_eq!(victim.results(), [(1, 2)].into());
 }

@@ -18,6 +18,8 @@ use support::{
 /// More calls than any test waits for.
 const BUSY: u64 = 200_000_000;
 
+const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+
 /// A number of trials or calls. Emulation makes each many times slower.
 fn scaled(on_the_host: u64) -> u64 {
     if in_guest() { on_the_host / 5 } else { on_the_host }

@@ -2,7 +2,10 @@
 
 use landfall_protocol::Fault;
 
-use crate::support::{Agent, victim::Victim};
+use crate::{
+    IS_ARM64,
+    support::{Agent, victim::Victim},
+};
 
 #[test]
 #[ignore = "needs root"]
@@ -45,7 +48,7 @@ fn calls_that_change_a_file_are_counted_by_syscall_with_numbered_files_together(
     let calls =
         seen.file_calls.iter().map(|it| (&*it.syscall, it.path.clone(), it.files, it.calls));
     let (log, moved) = (victim.path("1.log"), victim.path("20.log.moved"));
-    let expected =
-        [("write", log.clone(), 2, 17), ("fdatasync", log, 1, 5), ("rename", moved, 1, 1)];
+    let rename = if IS_ARM64 { "renameat" } else { "rename" };
+    let expected = [("write", log.clone(), 2, 17), ("fdatasync", log, 1, 5), (rename, moved, 1, 1)];
     assert_eq!((Vec::from_iter(calls), seen.unclassed), (expected.into(), 0));
 }

@@ -8,11 +8,11 @@ use landfall_testkit::{
     process::{children, context_switches, signal, state},
     wait_for,
 };
-use libc::{EBADF, EIO};
+use libc::{EBADF, EIO, ENOSYS};
 use nix::sys::signal::Signal;
 
 use crate::{
-    fail_fdatasync, scaled,
+    IS_ARM64, fail_fdatasync, scaled,
     support::{
         AGENT, Agent, assert_proven, in_guest,
         victim::{Victim, calls, calls_on, fail},
@@ -43,6 +43,8 @@ fn run_trial(trial: u64, hits_tracer: bool, sent: Signal) {
     eventually(&format!("a free victim after {sent} in trial {trial}"), || victim.is_free());
     let mut results = victim.results();
     results.retain(|result, _| ![plain, -libc::EIO].contains(result));
+    // There it takes three requests to skip a call, and the one call that is half skipped fails.
+    results.retain(|result, count| !(IS_ARM64 && hits_tracer && (*result, *count) == (-ENOSYS, 1)));
     assert_eq!(results, BTreeMap::new(), "trial {trial}");
     if call == "write" {
         assert_eq!(victim.size("log") % 8, 0);

@@ -84,7 +84,8 @@ impl ClockReader {
         let line = maps.lines().find(|line| line.ends_with("[vdso]")).unwrap();
         let mut bounds = line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).unwrap());
         let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
-        let mut vdso = vec![0; (end - start) as usize - 768];
+        let stub = if cfg!(target_arch = "aarch64") { 1_488 } else { 768 };
+        let mut vdso = vec![0; (end - start) as usize - stub];
         File::open(format!("/proc/{}/mem", self.pid()))
             .unwrap()
             .read_exact_at(&mut vdso, start)

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
+    os::unix::fs::FileExt,
     path::Path,
     process::{ChildStderr, Command},
     sync::{
@@ -183,8 +184,22 @@ fn uploadable(host: &Host, machine: &str) -> Result<(File, &'static str)> {
                 |file: &File| file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
             let file = File::open(path).ok().filter(is_program);
             let file = file.ok_or_else(|| absent(&format!("{} is no program", path.display())))?;
+            if let Some(other) = built_for(&file).filter(|other| *other != machine) {
+                bail!(absent(&format!("{} is built for {other}, not {machine}", path.display())));
+            }
             Ok((file, if path.ends_with("landfall") { "agent" } else { "" }))
         }
+    }
+}
+
+/// A program's CPU, as `uname -m` names it, if that is one of the agent's.
+fn built_for(program: &File) -> Option<&'static str> {
+    let mut header = [0; 20];
+    program.read_exact_at(&mut header, 0).ok()?;
+    match header {
+        [0x7f, b'E', b'L', b'F', .., 62, 0] => Some("x86_64"),
+        [0x7f, b'E', b'L', b'F', .., 183, 0] => Some("aarch64"),
+        _ => None,
     }
 }
 
@@ -234,6 +249,21 @@ fn explain(error: anyhow::Error, host: &Host, said: &str) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_program_is_uploaded_to_a_host_with_another_cpu() {
+        let own = std::env::consts::ARCH;
+        let other = if own == "aarch64" { "x86_64" } else { "aarch64" };
+        for (upload, why) in [
+            (Upload::ThisProgram, format!("this program does not run on {other}")),
+            (Upload::File("/bin/sh".into()), format!("/bin/sh is built for {own}, not {other}")),
+        ] {
+            let host = Host { upload, ..Host::default() };
+            assert!(uploadable(&host, own).is_ok());
+            let error = uploadable(&host, other).unwrap_err().to_string();
+            assert!(error.contains(&why), "{error}");
+        }
+    }
 
     #[test]
     fn the_script_needs_no_quoting_that_login_shells_differ_on() {

@@ -107,6 +107,7 @@ struct ShortRead {
 ///   Without `path`, they also hit sockets, pipes and the node's log.
 /// - `open`, `rename`, `unlink`, `mkdir`, `truncate`, `stat`, `accept`, `send` and `recv` are each
 ///   form of that call. `sys_write` names the one call that has a class's name.
+/// - On arm64, a call that the CPU lacks selects the one in its place, such as `linkat` for `link`.
 ///
 /// In `path`, `*` crosses slashes, and a relative pattern matches the end of a path. A rename
 /// matches by either name. With the class `write`, `sync`, `rename` or `unlink`, a `path` that

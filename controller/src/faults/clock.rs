@@ -23,7 +23,7 @@ pub const KINDS: &[Kind] = &[Kind::of::<(WrongClock,)>(
     "Give processes a wrong time, and count the reads that got it",
 )];
 
-/// It needs `offset` or `rate`, and x86-64. A target takes one clock fault at a time. `landed`
+/// It needs `offset` or `rate`. A target takes one clock fault at a time. `landed`
 /// counts the reads that were shifted, so a target that never reads its clock leaves the fault
 /// unproven. Reads by a direct syscall, and deadlines that are given to io_uring, count as escaped.
 ///

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod inject;
+mod job;
 mod plans;
 mod safety;
 #[path = "../support/mod.rs"]

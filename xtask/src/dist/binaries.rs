@@ -9,14 +9,17 @@ use anyhow::{Context, Result, ensure};
 use object::{build::elf::Builder, elf::PT_INTERP};
 use xshell::{Shell, cmd};
 
+use crate::{cpu::Cpu, cross};
+
 pub const PROGRAMS: [&str; 2] = ["landfall", "landfall-agent"];
 
 /// Returns the folder that holds them.
-pub fn build_static(shell: &Shell) -> Result<PathBuf> {
+pub fn build_static(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
     // With a target named, the flags spare build scripts and macros, which cannot be static.
-    let target = cmd!(shell, "rustc --print host-tuple").read()?;
+    let target = cpu.target();
     cmd!(shell, "cargo fetch --locked --target {target}").run()?;
-    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    let mut flags =
+        if cpu == Cpu::HOST { vec![cross::STATIC.to_owned()] } else { cross::install(shell)? };
     // Panic messages hold the paths of sources, which would differ from builder to builder.
     let sources = source_folders(shell)?;
     flags.extend(sources.iter().map(|folder| format!("--remap-path-prefix={}=", folder.display())));

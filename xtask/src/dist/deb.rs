@@ -41,14 +41,14 @@ pub fn pack(shell: &Shell, release: &Release) -> Result<String> {
         cmd!(shell, "md5sum").args(files.iter().filter(|it| it.starts_with("usr"))).read()?;
     let sizes = files.iter().map(|file| Ok(root.join(file).metadata()?.len().div_ceil(1024)));
     let kilobytes = sizes.sum::<Result<u64>>()?;
-    let architecture = cmd!(shell, "dpkg --print-architecture").read()?;
+    let architecture = release.cpu.debian_name();
     tree::copy(&sources, &root.join("DEBIAN"))?;
     let control = shell
         .read_file("DEBIAN/control")?
         .replace("@VERSION@", &version)
         .replace("@MAINTAINER@", &maintainer)
         .replace("@GLIBC@", &notices::glibc_version(shell)?)
-        .replace("@ARCHITECTURE@", &architecture)
+        .replace("@ARCHITECTURE@", architecture)
         .replace("@KILOBYTES@", &kilobytes.to_string());
     shell.write_file("DEBIAN/control", control)?;
     shell.write_file("DEBIAN/md5sums", sums + "\n")?;

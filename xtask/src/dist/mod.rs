@@ -11,10 +11,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::notices;
+use crate::{cpu::Cpu, cross, notices};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -23,13 +23,17 @@ pub struct Arguments {
     /// Build nothing, and pack the binaries in this folder quickly, static or not. For tests
     #[arg(long, value_name = "FOLDER")]
     prebuilt: Option<PathBuf>,
-    /// Where the packages go [default: target/dist]
+    /// The CPU to build for
+    #[arg(long, value_enum, default_value_t = Cpu::HOST)]
+    cpu: Cpu,
+    /// Where the packages go [default: target/dist, or target/dist-arm64 for another CPU]
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
 }
 
 /// What both formats are made from.
 struct Release {
+    cpu: Cpu,
     /// The files that go below /usr or /usr/local, but for the unit.
     common: PathBuf,
     scratch: PathBuf,
@@ -48,20 +52,27 @@ impl Release {
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     cmd!(shell, "scripts/need cc:build-essential strip:binutils dpkg-deb:dpkg").quiet().run()?;
-    let time = time_of_source(shell)?;
+    let (time, cpu) = (time_of_source(shell)?, arguments.cpu);
+    let mut usual_out = "target/dist".to_owned();
+    if cpu != Cpu::HOST {
+        ensure!(cpu == Cpu::Arm64, "packages for {} are built on such a host", cpu.debian_name());
+        cross::install_tools(shell)?;
+        usual_out += "-arm64";
+    }
     let built = match &arguments.prebuilt {
         Some(folder) => path::absolute(folder)?,
-        None => notices::write(shell).and_then(|()| binaries::build_static(shell))?,
+        None => notices::write(shell, cpu).and_then(|()| binaries::build_static(shell, cpu))?,
     };
     let out = arguments.out.as_ref().map(path::absolute).transpose()?;
     let scratch = shell.create_temp_dir()?;
     let common = scratch.path().join("common");
     let is_quick = arguments.prebuilt.is_some();
-    tree::gather(shell, &built, &common, is_quick)?;
+    tree::gather(shell, (&built, cpu), &common, is_quick)?;
     let release = Release {
+        cpu,
         common,
         scratch: scratch.path().into(),
-        out: shell.create_dir(out.unwrap_or("target/dist".into()))?,
+        out: shell.create_dir(out.unwrap_or(usual_out.into()))?,
         time,
         is_quick,
     };

@@ -1,7 +1,5 @@
 //! The tarball: one folder, which runs where it is unpacked and which its installer puts in /usr/local.
 
-use std::env::consts::ARCH;
-
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -9,14 +7,15 @@ use super::{Release, VERSION, tree};
 
 /// Returns the file's name.
 pub fn pack(shell: &Shell, release: &Release) -> Result<String> {
-    let name = format!("landfall-{VERSION}-{ARCH}-linux");
+    let machine = release.cpu.machine();
+    let name = format!("landfall-{VERSION}-{machine}-linux");
     let root = release.scratch.join(&name);
     tree::copy(&release.common, &root)?;
     tree::add_service(shell, &root, &root, "/usr/local")?;
     shell.copy_file("scripts/install-agent", &root)?;
 
     let _inside = shell.push_dir(&root);
-    shell.write_file("RELEASE", format!("{VERSION} {ARCH}\n"))?;
+    shell.write_file("RELEASE", format!("{VERSION} {machine}\n"))?;
     let sums = cmd!(shell, "sha256sum").args(tree::files(&root)?).read()?;
     shell.write_file("SHA256SUMS", sums + "\n")?;
     tree::normalise(&root, release.time)?;

@@ -11,23 +11,29 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::binaries::PROGRAMS;
-use crate::notices;
+use crate::{cpu::Cpu, notices};
 
 /// What running an example leaves beside it.
 const LITTER: [&str; 2] = ["__pycache__", "test-sessions"];
 
 /// Puts below `prefix` all that is the same wherever it is installed.
-pub fn gather(shell: &Shell, built: &Path, prefix: &Path, is_quick: bool) -> Result<()> {
+pub fn gather(
+    shell: &Shell,
+    (built, cpu): (&Path, Cpu),
+    prefix: &Path,
+    is_quick: bool,
+) -> Result<()> {
     // A release keeps its symbols, for backtraces and because `landfall doctor` looks one up.
     let what = if is_quick { "--strip-all" } else { "--strip-debug" };
+    let (strip, emulator) = (cpu.tool("strip"), cpu.emulator());
     let bin = shell.create_dir(prefix.join("bin"))?;
     for program in PROGRAMS {
         let (from, to) = (built.join(program), bin.join(program));
         ensure!(from.is_file(), "there is no {}: build the workspace first", from.display());
-        cmd!(shell, "strip {what} -o {to} {from}").quiet().run()?;
+        cmd!(shell, "{strip} {what} -o {to} {from}").quiet().run()?;
     }
     let share = prefix.join("share");
-    cmd!(shell, "{bin}/landfall manuals {share}").quiet().run()?;
+    cmd!(shell, "env {emulator...} {bin}/landfall manuals {share}").quiet().run()?;
     let pages = shell.read_dir(share.join("man/man1"))?;
     cmd!(shell, "gzip -9 --no-name {pages...}").quiet().run()?;
 
@@ -37,7 +43,7 @@ pub fn gather(shell: &Shell, built: &Path, prefix: &Path, is_quick: bool) -> Res
     for name in ["CHANGELOG.md", "LICENSE", "README.md", "docs"] {
         copy(&checkout.join(name), &share.join("doc/landfall").join(name))?;
     }
-    notices::write_if_missing(shell)?;
+    notices::write_if_missing(shell, cpu)?;
     copy(&checkout.join(notices::FOLDER), &share.join("doc/landfall"))
 }
 

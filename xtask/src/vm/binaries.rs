@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 const PACKAGE: &str = "landfall-agent";
 
@@ -16,7 +16,8 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    pub fn build(shell: &Shell) -> Result<Self> {
+    /// `build` is a `cargo build` that has yet to be told what to build.
+    pub fn build(shell: &Shell, build: Cmd) -> Result<Self> {
         let metadata = cmd!(shell, "cargo metadata --format-version 1 --no-deps").read()?;
         let metadata: Value = serde_json::from_str(&metadata)?;
         let package = items(&metadata["packages"]).find(|package| package["name"] == PACKAGE);
@@ -28,11 +29,8 @@ impl Binaries {
             Some(format!("--{kind}={}", target["name"].as_str()?))
         });
         // The whole workspace's features are those of `cargo xtask test`, whose build is reused.
-        let messages = cmd!(
-            shell,
-            "cargo build --locked --workspace --message-format json-render-diagnostics {targets...}"
-        )
-        .read()?;
+        let options = ["--locked", "--workspace", "--message-format=json-render-diagnostics"];
+        let messages = build.args(options).args(targets).read()?;
 
         let mut binaries = Self::default();
         for message in messages.lines() {

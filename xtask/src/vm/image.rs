@@ -1,7 +1,6 @@
-//! A guest's whole filesystem: the tests, the host's own tools, and a kernel's modules.
+//! A guest's whole filesystem: the tests, some tools, and a kernel's modules.
 
 use std::{
-    env,
     fmt::Display,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -10,24 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use xshell::{Shell, TempDir, cmd};
 
-use super::{binaries::Binaries, kernel::Kernel};
+use super::{
+    binaries::Binaries,
+    kernel::Kernel,
+    tools::{TOOLS, Tools},
+};
 
-/// Commands and their packages. Busybox supplies the rest; its versions of these can do too little.
-pub const TOOLS: [(&str, &str); 13] = [
-    ("busybox", "busybox"),
-    ("sh", "dash"),
-    ("modprobe", "kmod"),
-    ("mkfs.ext4", "e2fsprogs"),
-    ("mkfs.xfs", "xfsprogs"),
-    ("ip", "iproute2"),
-    ("ss", "iproute2"),
-    ("tc", "iproute2"),
-    ("nft", "nftables"),
-    ("chrt", "util-linux"),
-    ("nsenter", "util-linux"),
-    ("setsid", "util-linux"),
-    ("unshare", "util-linux"),
-];
 const FOLDERS: [&str; 9] =
     ["dev", "proc", "run", "sys", "tmp", "var/tmp", "usr/bin", "usr/lib", "usr/lib64"];
 const LINKS: [(&str, &str); 6] = [
@@ -41,27 +28,46 @@ const LINKS: [(&str, &str); 6] = [
 
 pub struct Image {
     scratch: TempDir,
+    tools: Tools,
 }
 
 impl Image {
-    pub fn assemble(shell: &Shell, binaries: &Binaries, arguments: &[String]) -> Result<Self> {
-        let image = Self { scratch: shell.create_temp_dir()? };
+    pub fn assemble(
+        shell: &Shell,
+        tools: &Tools,
+        binaries: &Binaries,
+        arguments: &[String],
+    ) -> Result<Self> {
+        let image = Self { scratch: shell.create_temp_dir()?, tools: tools.clone() };
         for folder in FOLDERS {
             shell.create_dir(image.inside(folder))?;
         }
         for (link, original) in LINKS {
             symlink(original, image.inside(link))?;
         }
-        image.add_tools(shell)?;
+        for (tool, _) in TOOLS {
+            image.add_program(
+                shell,
+                &tools.find(shell, tool)?,
+                &Path::new("/usr/bin").join(tool),
+            )?;
+        }
+        let strip = tools.cpu().tool("strip");
         for binary in binaries.tests.iter().chain(&binaries.programs) {
             let copy = image.add_program(shell, binary, binary)?;
-            cmd!(shell, "strip --strip-debug {copy}").quiet().run()?;
+            cmd!(shell, "{strip} --strip-debug {copy}").quiet().run()?;
         }
         shell.copy_file("scripts/guest-init", image.inside("init"))?;
         let tests = binaries.tests.iter().map(|test| test.display());
         shell.write_file(image.inside("tests"), lines(tests))?;
         shell.write_file(image.inside("arguments"), lines(arguments))?;
         Ok(image)
+    }
+
+    /// Has the guest run this script as its one test.
+    pub fn run_only(&self, shell: &Shell, script: &str) -> Result<()> {
+        shell.copy_file(script, self.inside("script"))?;
+        Ok(shell.write_file(self.inside("tests"), lines(["/script"]))?)
     }
 
     /// Writes an initramfs. It has every module, so that a test gets whichever it makes the kernel
@@ -80,29 +86,10 @@ impl Image {
         Ok(archive)
     }
 
-    fn add_tools(&self, shell: &Shell) -> Result<()> {
-        let (search_path, folder) = (shell.var("PATH")?, Path::new("/usr/bin"));
-        for (tool, _) in TOOLS {
-            let mut candidates = env::split_paths(&search_path).map(|folder| folder.join(tool));
-            let found = candidates.find(|path| path.is_file());
-            let found = found.with_context(|| format!("{tool} is not on PATH"))?;
-            self.add_program(shell, &found, &folder.join(tool))?;
-        }
-        for applet in cmd!(shell, "busybox --list").read()?.lines() {
-            let link = self.inside(folder.join(applet));
-            if !link.exists() {
-                symlink("busybox", link)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Copies a program with its libraries, and returns where the copy is on the host.
     fn add_program(&self, shell: &Shell, program: &Path, destination: &Path) -> Result<PathBuf> {
-        // ldd fails on a static program, which needs nothing.
-        let listing = cmd!(shell, "ldd {program}").ignore_status().ignore_stderr().read()?;
-        for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
-            self.add_file(shell, Path::new(library), Path::new(library))?;
+        for (library, place) in self.tools.libraries(shell, program)? {
+            self.add_file(shell, &library, &place)?;
         }
         self.add_file(shell, program, destination)
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::folders;
+use crate::{cpu::Cpu, folders};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Series {
@@ -19,6 +19,7 @@ pub enum Series {
 
 pub struct Kernel {
     pub version: &'static str,
+    pub cpu: Cpu,
     /// As `uname -r` gives it.
     release: String,
     /// The package's files.
@@ -27,11 +28,18 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn fetch(shell: &Shell, series: Series) -> Result<Self> {
+        Self::fetch_for(shell, series, Cpu::Amd64)
+    }
+
+    pub fn fetch_for(shell: &Shell, series: Series, cpu: Cpu) -> Result<Self> {
         let (version, package) = match series {
-            Series::Linux6_1 => ("6.1", "linux-image-cloud-amd64"),
-            Series::Linux6_12 => ("6.12", "linux-image-6.12-cloud-amd64"),
+            Series::Linux6_1 => ("6.1", "linux-image-cloud"),
+            Series::Linux6_12 => ("6.12", "linux-image-6.12-cloud"),
         };
-        let folder = folders::cache()?.join(format!("linux-{version}"));
+        let package = format!("{package}-{}", cpu.debian_name());
+        let foreign = (cpu != Cpu::HOST).then_some(cpu.debian_name());
+        let suffix = foreign.map(|name| format!("-{name}")).unwrap_or_default();
+        let folder = folders::cache()?.join(format!("linux-{version}{suffix}"));
         let help = || {
             format!(
                 "no Linux {version} for the guest. Get the package that Debian 12's {package} \
@@ -40,7 +48,9 @@ impl Kernel {
             )
         };
         if !folder.exists() {
-            let unpack = cmd!(shell, "scripts/unpack --dependency-of {package} {folder}");
+            let options = foreign.into_iter().flat_map(|name| ["--architecture", name]);
+            let unpack =
+                cmd!(shell, "scripts/unpack {options...} --dependency-of {package} {folder}");
             unpack.run().with_context(help)?;
         }
         // In another release of Debian the same package stands for another series.
@@ -49,7 +59,7 @@ impl Kernel {
                 let release = path.file_name()?.to_str()?.strip_prefix("vmlinuz-")?;
                 release.starts_with(&format!("{version}.")).then(|| release.to_owned())
             });
-        let kernel = Self { version, release: release.with_context(help)?, folder };
+        let kernel = Self { version, cpu, release: release.with_context(help)?, folder };
         kernel.index_modules(shell)?;
         Ok(kernel)
     }

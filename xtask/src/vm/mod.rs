@@ -1,11 +1,12 @@
 //! Runs the agent's kernel tests in QEMU guests, on kernels other than the host's.
 
-mod binaries;
-mod guest;
-mod image;
+pub mod binaries;
+pub mod guest;
+pub mod image;
 pub mod kernel;
+pub mod tools;
 
-use std::{collections::BTreeSet, env::consts::ARCH, thread, time::Instant};
+use std::{collections::BTreeSet, thread, time::Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -16,8 +17,9 @@ use self::{
     guest::Guest,
     image::Image,
     kernel::{Kernel, Series},
+    tools::{TOOLS, Tools},
 };
-use crate::folders;
+use crate::{cpu::Cpu, folders};
 
 /// Parts of tests' names: those that only a guest can run, and some for each mechanism that differs by kernel.
 const BRIEF: &[&str] = &[
@@ -57,27 +59,45 @@ pub struct Arguments {
     /// A kernel to boot; may be repeated
     #[arg(long = "kernel", value_name = "SERIES", default_values = ["6.1", "6.12"])]
     kernels: Vec<Series>,
+    #[command(flatten)]
+    tests: Tests,
+}
+
+#[derive(Args)]
+pub struct Tests {
     /// Seconds after which a guest counts as hung
     #[arg(long, default_value_t = 1_500, value_parser = clap::value_parser!(u32).range(1..))]
-    limit: u32,
+    pub limit: u32,
     /// Run only the tests that need a guest, and some for each mechanism
     #[arg(long, conflicts_with = "arguments")]
     brief: bool,
     /// Passed on to the test binaries, such as a name to filter by. Their options go after `--`
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
 }
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
-    ensure!(ARCH == "x86_64", "the guests run this host's programs, so it has to be x86-64");
+    ensure!(Cpu::HOST == Cpu::Amd64, "the guests run this host's programs, so it has to be x86-64");
     let kernels = install(shell, &arguments.kernels)?;
-    let binaries = Binaries::build(shell)?;
+    let binaries = Binaries::build(shell, cmd!(shell, "cargo build"))?;
+    run_tests(shell, (&kernels, &Tools::Host), &binaries, &arguments.tests, &[])
+}
+
+/// In a guest for each kernel, all at once.
+pub fn run_tests(
+    shell: &Shell,
+    (kernels, tools): (&[Kernel], &Tools),
+    binaries: &Binaries,
+    tests: &Tests,
+    qemu_options: &[&str],
+) -> Result<()> {
     let passed_on =
-        if arguments.brief { brief(shell, &binaries)? } else { arguments.arguments.clone() };
-    let image = Image::assemble(shell, &binaries, &passed_on)?;
+        if tests.brief { brief(shell, binaries, tools.cpu())? } else { tests.arguments.clone() };
+    let image = Image::assemble(shell, tools, binaries, &passed_on)?;
 
     let mut guests = Vec::new();
-    for kernel in &kernels {
-        guests.push(Guest::new(shell, kernel, &image.pack(shell, kernel)?, arguments.limit));
+    for kernel in kernels {
+        let guest = Guest::new(shell, kernel, &image.pack(shell, kernel)?, tests.limit);
+        guests.push(guest.with(qemu_options));
     }
 
     // Each guest keeps one of the host's CPUs busy.
@@ -98,7 +118,7 @@ pub fn download(shell: &Shell) -> Result<()> {
 
 fn install(shell: &Shell, series: &[Series]) -> Result<Vec<Kernel>> {
     folders::extend_path(shell)?;
-    let tools = image::TOOLS.map(|(tool, package)| format!("{tool}:{package}"));
+    let tools = TOOLS.map(|(tool, package)| format!("{tool}:{package}"));
     cmd!(
         shell,
         "scripts/need qemu-system-x86_64:qemu-system-x86 cpio:cpio strip:binutils {tools...}"
@@ -108,8 +128,10 @@ fn install(shell: &Shell, series: &[Series]) -> Result<Vec<Kernel>> {
 }
 
 /// A test that was renamed would otherwise drop out unseen.
-fn brief(shell: &Shell, binaries: &Binaries) -> Result<Vec<String>> {
-    let lists = binaries.tests.iter().map(|test| cmd!(shell, "{test} --list").read());
+fn brief(shell: &Shell, binaries: &Binaries, cpu: Cpu) -> Result<Vec<String>> {
+    let emulator = &cpu.emulator();
+    let lists =
+        binaries.tests.iter().map(|test| cmd!(shell, "env {emulator...} {test} --list").read());
     let listed = lists.collect::<Result<String, _>>()?;
     for name in BRIEF {
         ensure!(listed.contains(name), "no test is named {name:?}; correct BRIEF");

@@ -12,17 +12,10 @@ pub const GETTIMEOFDAY: usize = TIME + 48;
 pub const CLOCK_GETTIME: usize = GETTIMEOFDAY + 96;
 pub const SIZE: usize = 656;
 
-#[cfg(not(target_arch = "x86_64"))]
-pub fn code() -> Option<[u8; SIZE]> {
-    None
+pub fn code() -> [u8; SIZE] {
+    assembly::LANDFALL_CLOCK_STUB
 }
 
-#[cfg(target_arch = "x86_64")]
-pub fn code() -> Option<[u8; SIZE]> {
-    Some(assembly::LANDFALL_CLOCK_STUB)
-}
-
-#[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code, reason = "assembly, which the agent only copies")]
 mod assembly {
     use super::*;

@@ -2,7 +2,8 @@
 
 pub mod clock_stub;
 pub mod go;
+pub mod interruption;
 pub mod kernel_names;
 pub mod registers;
 pub mod user_code;
-pub mod vdso_patch;
+pub mod vdso_jumps;

@@ -2,32 +2,23 @@
 
 #![expect(unsafe_code, reason = "raw ptrace requests")]
 
-use landfall_protocol::syscall::Sysno;
 use libc::c_uint;
 use nix::errno::Errno;
 
-use crate::sys::ptrace::fetch;
+use crate::{
+    arch::{
+        registers::{Call, Trap},
+        syscalls,
+    },
+    sys::ptrace::fetch,
+};
 
+/// How the kernel's audit code names this CPU.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// The length of the `syscall` instruction.
 const SYSCALL_LENGTH: u64 = 2;
 
-#[derive(Clone, Copy)]
-pub struct Call {
-    pub syscall: Sysno,
-    pub arguments: [u64; 6],
-}
-
-/// Where a kernel program's stop has found a thread.
-pub enum Trap {
-    /// The call's result has not reached the program yet.
-    Returning(Call),
-    /// Another signal came first.
-    InHandler,
-    Function,
-}
-
-/// Each register has the index of its word in x86-64's `user_regs_struct`. No other architecture
-/// gets this far: the kernel programs are refused where `pt_regs` lacks these registers.
+/// Each register has the index of its word in x86-64's `user_regs_struct`.
 #[derive(Clone, Copy)]
 pub enum Register {
     /// `syscall` leaves the flags here.
@@ -44,17 +35,6 @@ pub enum Register {
     Syscall = 15,
     Instruction = 16,
     Stack = 19,
-}
-
-impl Register {
-    pub const ARGUMENTS: [Self; 6] = [
-        Self::FirstArgument,
-        Self::SecondArgument,
-        Self::ThirdArgument,
-        Self::FourthArgument,
-        Self::FifthArgument,
-        Self::SixthArgument,
-    ];
 }
 
 #[derive(Clone)]
@@ -82,14 +62,18 @@ impl Registers {
         self.0[register as usize] = value;
     }
 
-    /// Has a thread that has just made a syscall go back and make syscall `number`.
-    pub fn repeat_call(&mut self, number: u64) {
+    /// Has a thread that has just made this call go back and make it again.
+    pub fn repeat_call(&mut self, _: &Call) {
+        self.go_back_to_make(self.get(Register::Syscall));
+    }
+
+    pub(super) fn go_back_to_make(&mut self, number: u64) {
         self.put(Register::Result, number);
         self.put(Register::Instruction, self.get(Register::Instruction) - SYSCALL_LENGTH);
     }
 
     /// The number of the call that the kernel would have the thread make again.
-    pub fn call_to_restart(&self) -> Option<u64> {
+    pub(super) fn call_to_restart(&self) -> Option<u64> {
         let number =
             Some(self.get(Register::Syscall)).filter(|number| number.cast_signed() >= 0)?;
         match -self.get(Register::Result).cast_signed().max(-1_000) {
@@ -99,38 +83,21 @@ impl Registers {
         }
     }
 
-    fn call(&self) -> Option<Call> {
-        let syscall = Sysno::new(self.get(Register::Syscall) as usize)?;
+    pub(super) fn call(&self) -> Option<Call> {
+        let syscall = syscalls::with_number(self.get(Register::Syscall))?;
         Some(Call { syscall, arguments: Register::ARGUMENTS.map(|register| self.get(register)) })
     }
 }
 
 /// Fails if the thread has died.
-pub fn trap(tid: u32) -> Result<Trap, Errno> {
+pub fn trap(tid: u32, _first_argument: impl FnOnce() -> Option<u64>) -> Result<Trap, Errno> {
     let registers = Registers::of(tid)?;
     let is_returning = registers.get(Register::Return) == registers.get(Register::Instruction);
     Ok(match registers.call() {
         Some(call) if is_returning => Trap::Returning(call),
-        Some(_) => Trap::InHandler,
+        Some(_) => Trap::Lost,
         None => Trap::Function,
     })
-}
-
-/// The 64-bit call that a stepped thread is about to make, if it is.
-pub fn entering_call(tid: u32) -> Option<Call> {
-    const GET_SYSCALL_INFO: c_uint = 0x420e;
-    const ENTRY_ON_X86_64: u64 = 0xc000_003e << 32 | 1;
-    // The kind of stop and the architecture, two pointers, the call's number and its arguments.
-    let mut info = [0_u64; 10];
-    // SAFETY: the request writes at most the given size.
-    let filled = unsafe { libc::ptrace(GET_SYSCALL_INFO, tid, size_of_val(&info), &raw mut info) };
-    let [kind, _, _, number, arguments @ ..] = info;
-    let is_entry = filled > 0 && kind & 0xffff_ffff_0000_00ff == ENTRY_ON_X86_64;
-    Some(Call { syscall: Sysno::new(number as usize).filter(|_| is_entry)?, arguments })
-}
-
-pub fn result(tid: u32) -> Result<i64, Errno> {
-    Ok(Registers::of(tid)?.get(Register::Result).cast_signed())
 }
 
 pub fn set(tid: u32, register: Register, value: u64) -> Result<(), Errno> {
@@ -139,13 +106,8 @@ pub fn set(tid: u32, register: Register, value: u64) -> Result<(), Errno> {
     Errno::result(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, tid, offset, value) }).map(drop)
 }
 
-/// A few calls, such as `epoll_wait`, answer any stop with EINTR. This has them made again, as
-/// the others are, unless a signal's handler is due anyway.
-pub fn hide_interruption(tid: u32) {
-    const RESTART_UNLESS_HANDLED: i64 = -514;
-    let Ok(registers) = Registers::of(tid) else { return };
-    let can_repeat = registers.call().is_some_and(|call| call.syscall != Sysno::close);
-    if can_repeat && registers.get(Register::Result).cast_signed() == -i64::from(libc::EINTR) {
-        _ = set(tid, Register::Result, RESTART_UNLESS_HANDLED.cast_unsigned());
-    }
+/// Has a call that is about to run return `result` instead.
+pub fn skip_call(tid: u32, result: u64) -> Result<(), Errno> {
+    // In this order, a tracer that dies in between leaves the call as it was.
+    set(tid, Register::Result, result).and_then(|()| set(tid, Register::Syscall, u64::MAX))
 }

@@ -1,5 +1,7 @@
 //! Making a stopped thread run one syscall of the tracer's, and what lies on a thread's stack.
 
+use nix::errno::Errno;
+
 use super::registers::{Register, Registers};
 
 /// The most bytes of [`syscall_code`].
@@ -24,12 +26,22 @@ const USED: [(Register, [u8; 2]); 9] = [
     (Register::SavedFlags, [0x49, 0xbb]),
 ];
 
+/// Whether a syscall would leave all else of the thread as it is. Here it always does.
+pub fn can_make_syscall(_tid: u32) -> bool {
+    true
+}
+
+/// Whether the registers do not say how the kernel would restart the thread's call. Here they do.
+pub fn hides_its_restart(_tid: u32) -> bool {
+    false
+}
+
 /// Code that makes a syscall and then goes back to the state `before`, without touching the stack
 /// or the flags.
-pub fn syscall_code(before: &Registers) -> Vec<u8> {
+pub fn syscall_code(_tid: u32, before: &Registers) -> Result<Vec<u8>, Errno> {
     let mut after = before.clone();
     if let Some(number) = before.call_to_restart() {
-        after.repeat_call(number);
+        after.go_back_to_make(number);
     }
     let loads = USED.iter().map(|(register, opcode)| (&opcode[..], *register));
     let mut code = SYSCALL.to_vec();
@@ -37,7 +49,7 @@ pub fn syscall_code(before: &Registers) -> Vec<u8> {
         code.extend(opcode.iter().chain(&after.get(register).to_le_bytes()));
     }
     assert!(code.len() <= SYSCALL_CODE_SIZE);
-    code
+    Ok(code)
 }
 
 /// The registers with which a thread runs the [`syscall_code`] at the address `code`.

@@ -17,11 +17,7 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     Bypass,
-    syscall::{
-        self, READ, Selection,
-        Sysno::{self, *},
-        WRITE,
-    },
+    syscall::{self, READ, Selection, Syscall, WRITE, names::*},
 };
 
 use super::automaton;
@@ -35,7 +31,7 @@ use crate::{
 const SYSTEM_FILES: &str = "/{dev/,run/,usr/,tmp/hsperfdata_,var/cache/nscd/,var/lib/sss/mc/}*";
 
 /// Each kind of request: its name, its numbers, and the calls whose work it does.
-const REQUESTS: &[(&str, &[u32], &[Sysno])] = &[
+const REQUESTS: &[(&str, &[u32], &[Syscall])] = &[
     ("AIO read", &[AIO, AIO + 7], READ),
     ("AIO write", &[AIO + 1, AIO + 8], WRITE),
     ("AIO sync", &[AIO + 2, AIO + 3], &[fsync, fdatasync]),
@@ -92,7 +88,7 @@ pub struct Bypasses {
     attached: Vec<(FdLink, OwnedFd)>,
 }
 
-fn kinds(selection: &Selection, calls: &[Sysno], files: Files) -> BTreeMap<u32, BypassKind> {
+fn kinds(selection: &Selection, calls: &[Syscall], files: Files) -> BTreeMap<u32, BypassKind> {
     let (on_files, on_mappings) = match files {
         Files::Any => (Interest::ANY, Interest::NOT_MATCHING),
         Files::Paths => (Interest::PATHS, Interest::PATHS),
@@ -142,7 +138,7 @@ impl Bypasses {
     pub fn watch(
         loaded: &mut Loaded,
         target: &Processes,
-        (selection, calls): (&Selection, &[Sysno]),
+        (selection, calls): (&Selection, &[Syscall]),
         files: Files,
     ) -> Result<Self> {
         let (layout, kinds) = (offsets::get()?.layout, kinds(selection, calls, files));
@@ -178,7 +174,7 @@ impl Bypasses {
     }
 
     /// The syscalls that begin one of the ways.
-    pub fn calls(&self) -> impl Iterator<Item = Sysno> {
+    pub fn calls(&self) -> impl Iterator<Item = Syscall> {
         self.kinds
             .keys()
             .flat_map(|kind| match *kind {

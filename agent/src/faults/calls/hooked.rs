@@ -10,7 +10,7 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     CallEffect, CallFault, Evidence, ParsedCalls,
-    syscall::{COPY, READ, Sysno, WRITE},
+    syscall::{COPY, READ, Syscall, WRITE, names},
 };
 
 use super::programs::Programs;
@@ -28,11 +28,11 @@ pub struct Hooked(Programs);
 
 /// The program and the hook that see a call once, before it has done anything. The hook on opening
 /// would not do: by then a new file has been made.
-fn hook_for(syscall: &Sysno) -> Option<(&'static str, &'static str)> {
-    if [READ, WRITE, COPY, &[Sysno::fallocate]].concat().contains(syscall) {
+fn hook_for(syscall: &Syscall) -> Option<(&'static str, &'static str)> {
+    if [READ, WRITE, COPY, &[names::fallocate]].concat().contains(syscall) {
         return Some(("landfall_file", "file_permission"));
     }
-    (*syscall == Sysno::connect).then_some(("landfall_connect", "socket_connect"))
+    (*syscall == names::connect).then_some(("landfall_connect", "socket_connect"))
 }
 
 /// False if the fault needs the tracer.
@@ -46,7 +46,7 @@ pub fn attach(
         return false;
     };
     // Reading a file shows whether the kernel runs such hooks: it takes them even if it does not.
-    hooks.extend(hook_for(&Sysno::read));
+    hooks.extend(hook_for(&names::read));
     hooks.sort_unstable();
     hooks.dedup();
     matches!(fault.effect, CallEffect::Fail { .. })

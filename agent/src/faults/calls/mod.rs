@@ -20,7 +20,7 @@ use landfall_protocol::{CallEffect, CallFault, Evidence, Fault, FunctionCall, Ta
 
 use self::{hooked::Hooked, programs::Programs, traced::Traced};
 use super::{Family, FaultContext, Injector, Mechanism, OnRestart, OnVolume, process_locks};
-use crate::{nodes::Nodes, safety::LockSet};
+use crate::{arch::syscalls, nodes::Nodes, safety::LockSet};
 
 pub const FAMILY: Family = Family {
     mechanism: |fault| match fault {
@@ -60,7 +60,7 @@ impl Mechanism for CallFault {
     }
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
-        let (target, parsed) = (context.processes()?, self.parse()?);
+        let (target, parsed) = (context.processes()?, self.parse_for(syscalls::in_place_of)?);
         if let Some(volume) = context.nodes.journalled(context.target)
             && let Some(fault) = files::for_volume((self, &parsed), volume, &target)?
         {

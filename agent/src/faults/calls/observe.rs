@@ -10,12 +10,13 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     Bypass, Evidence, FileCalls, FileClass, FileUse, Nanos, Observation, SyscallUse,
-    syscall::{COPY, NAMING, SYNC, Selection, Sysno, WRITE, descriptor, path_arguments},
+    syscall::{COPY, NAMING, SYNC, Selection, Syscall, WRITE, descriptor, path_arguments},
 };
 use nix::errno::Errno;
 
 use super::bypass::{Bypasses, Files};
 use crate::{
+    arch::syscalls,
     bpf::{Loaded, offsets, program},
     faults::{FaultContext, Injector, Mechanism, OnRestart, counted},
     safety::Lease,
@@ -55,15 +56,15 @@ impl Observer {
         loaded.aim_at(target)?;
         let (arguments, calls) =
             (offsets::get()?.layout.arguments, [WRITE, COPY, SYNC, NAMING].concat());
-        for call in &calls {
-            let (kind, position) = match (descriptor(*call), path_arguments(*call)) {
-                (Some(position), _) if SYNC.contains(call) => (FileSource::SYNC, position),
+        for (call, number) in syscalls::numbered(&calls) {
+            let (kind, position) = match (descriptor(call), path_arguments(call)) {
+                (Some(position), _) if SYNC.contains(&call) => (FileSource::SYNC, position),
                 (Some(position), _) => (FileSource::WRITE, position),
                 (None, [(_, name), ..]) => (FileSource::NAME, *name),
                 (None, []) => (FileSource::MAPPED, 0),
             };
             let source = FileSource { kind, register: arguments[position] };
-            loaded.set("SOURCES", *call as u32, &source)?;
+            loaded.set("SOURCES", number, &source)?;
         }
         let selection = Selection { named: calls.clone() };
         let bypasses = Bypasses::watch(&mut loaded, target, (&selection, &calls), Files::Paths)?;
@@ -89,7 +90,8 @@ impl Observer {
             let Some(longest) = longest.filter(|_| calls > 0) else { continue };
             let own_errors = errors.iter().filter(|(key, _)| key >> 16 == number);
             uses.push(SyscallUse {
-                name: Sysno::new(number as usize).map_or(number.to_string(), |it| it.to_string()),
+                name: syscalls::with_number(number.into())
+                    .map_or(number.to_string(), |it| it.to_string()),
                 calls,
                 errors: BTreeMap::from_iter(
                     own_errors.map(|(key, count)| (error_name(*key as u16), *count)),
@@ -107,7 +109,7 @@ impl Observer {
 
 /// The calls of one syscall on one path.
 struct Record {
-    syscall: Sysno,
+    syscall: Syscall,
     path: String,
     calls: u64,
     /// Bytes for a write, and otherwise time.
@@ -118,7 +120,7 @@ struct Record {
 
 fn records(loaded: &mut Loaded) -> Result<Vec<Record>> {
     let record = |(key, path, counts): (u64, String, [u64; 4])| {
-        let syscall = Sysno::new(FileRecord::syscall_of(key) as usize)?;
+        let syscall = syscalls::with_number(FileRecord::syscall_of(key).into())?;
         let (calls, amount) = (counts[FileRecord::CALLS], counts[FileRecord::CALLS + 1]);
         let synced = (counts[FileRecord::SYNCED], counts[FileRecord::SYNCED + 1]);
         Some(Record { syscall, path, calls, amount, synced })
@@ -130,7 +132,7 @@ fn records(loaded: &mut Loaded) -> Result<Vec<Record>> {
 
 fn by_file(records: &[Record]) -> Vec<FileUse> {
     let file_use = |records: &[Record]| {
-        let sum = |class: &[Sysno]| {
+        let sum = |class: &[Syscall]| {
             let own = records.iter().filter(|record| class.contains(&record.syscall));
             own.fold((0, 0), |(calls, amount), it| (calls + it.calls, amount + it.amount))
         };

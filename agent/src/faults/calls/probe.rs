@@ -17,12 +17,12 @@ pub const PROBES: &[CapabilityProbe] = &[
     (Capability::Observe, observe, OBSERVE_HELP),
 ];
 
-const FAIL_HELP: &str = "use an x86-64 kernel with BTF and syscall tracepoints, where root may \
+const FAIL_HELP: &str = "use a kernel with BTF and syscall tracepoints, where root may \
     load eBPF programs and use ptrace";
 const FUNCTION_HELP: &str =
     "use a kernel that can fail syscalls and has uprobes, where root may open perf events";
 const OBSERVE_HELP: &str =
-    "use an x86-64 kernel with BTF and syscall tracepoints, where root may load eBPF programs";
+    "use a kernel with BTF and syscall tracepoints, where root may load eBPF programs";
 const OBSERVE_FOR: Duration = Duration::from_millis(100);
 
 fn fail_syscall(lab: &mut ProbeLab) -> Result<String> {

@@ -20,12 +20,15 @@ use landfall_agent_common::{
 };
 use landfall_protocol::{
     CallFault, Evidence, ParsedCalls,
-    syscall::{self, Selection, Sysno},
+    syscall::{self, Selection, Syscall, names},
 };
 
 use super::bypass::{Bypasses, Files};
 use crate::{
-    arch::kernel_names::{COMPAT_SYSCALL_FUNCTION, syscall_function},
+    arch::{
+        kernel_names::{COMPAT_SYSCALL_FUNCTION, syscall_function},
+        syscalls,
+    },
     bpf::{Loaded, btf, offsets, program},
     faults::counted,
     safety::Lease,
@@ -51,17 +54,17 @@ pub struct Programs {
     pub rule: Rule,
     pub bypasses: Bypasses,
     /// The calls that the user has named, and then all that are selected.
-    named: Vec<Sysno>,
-    selected: Vec<Sysno>,
+    named: Vec<Syscall>,
+    selected: Vec<Syscall>,
     /// The programs whose skipped runs would be a gap.
     pub attached: Vec<OwnedFd>,
 }
 
-fn set<'a>(syscalls: impl IntoIterator<Item = &'a Sysno>) -> SyscallSet {
-    syscalls.into_iter().map(|syscall| *syscall as u32).collect()
+fn set<'a>(calls: impl IntoIterator<Item = &'a Syscall>) -> SyscallSet {
+    syscalls::numbered(calls).map(|(_, number)| number).collect()
 }
 
-fn operands(selection: &Selection, call: Sysno) -> Result<Operands> {
+fn operands(selection: &Selection, call: Syscall) -> Result<Operands> {
     let (operands, registers) = (selection.operands(call), offsets::get()?.layout.arguments);
     let [file, source] =
         [operands.file, operands.source].map(|position| position.map_or(0, |at| registers[at]));
@@ -89,8 +92,8 @@ impl Programs {
         if matches!(files, Files::Matching(_)) && bypasses.filters_in_kernel {
             rule.filtered = set(selected.iter().filter(|it| syscall::descriptor(**it).is_some()));
         }
-        for call in &selected {
-            loaded.set("OPERANDS", *call as u32, &operands(selection, *call)?)?;
+        for (call, number) in syscalls::numbered(&selected) {
+            loaded.set("OPERANDS", number, &operands(selection, call)?)?;
         }
         let named = selection.named.iter().copied().filter(|it| selected.contains(it)).collect();
         let (lease, links, attached) = (Lease::in_map(loaded.lease_map()?, 0)?, vec![], vec![]);
@@ -101,9 +104,10 @@ impl Programs {
     }
 
     /// The tracer names itself with an fsync.
-    fn noted(&self) -> Vec<Sysno> {
-        let mut noted = Vec::from_iter(syscall::relatives(&self.selected).chain([Sysno::fsync]));
+    fn noted(&self) -> Vec<Syscall> {
+        let mut noted = Vec::from_iter(syscall::relatives(&self.selected).chain([names::fsync]));
         noted.extend(self.selected.iter().copied().chain(self.bypasses.calls()));
+        noted.retain(|call| syscalls::number(*call).is_some());
         noted.sort_unstable();
         noted.dedup();
         noted
@@ -132,9 +136,10 @@ impl Programs {
     pub fn attach_to_exits(&mut self, cheapest: bool) -> Result<&'static str> {
         let noted = self.noted();
         let on_each = |programs: &mut Self, types: &Btf| {
-            let functions = noted.iter().map(syscall_function);
-            for function in functions.chain([COMPAT_SYSCALL_FUNCTION.into()]) {
-                let program: &mut FExit = programs.loaded.program("landfall_fexit")?;
+            let functions = noted.iter().map(|call| ("landfall_fexit", syscall_function(call)));
+            let compat = ("landfall_compat", COMPAT_SYSCALL_FUNCTION.into());
+            for (name, function) in functions.chain([compat]) {
+                let program: &mut FExit = programs.loaded.program(name)?;
                 program.load(&function, types)?;
                 let link = program.attach()?;
                 programs.links.push(program.take_link(link)?.into());
@@ -173,9 +178,9 @@ impl Programs {
     pub fn describe_calls(&mut self, mut files: BTreeMap<String, u64>) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         let (named, relatives) = (&self.named, Vec::from_iter(syscall::relatives(&self.named)));
-        for syscall in named.iter().chain(&relatives) {
-            let calls = self.loaded.get("SEEN", *syscall as u32)?;
-            if calls > 0 || named.contains(syscall) {
+        for (syscall, number) in syscalls::numbered(named.iter().chain(&relatives)) {
+            let calls = self.loaded.get("SEEN", number)?;
+            if calls > 0 || named.contains(&syscall) {
                 lines.push(counted(calls, &format!("{syscall} call")));
             }
         }

@@ -15,6 +15,7 @@ use super::{
     programs::Programs,
 };
 use crate::{
+    arch::syscalls,
     faults::{FaultContext, Injector},
     safety::Lease,
     target::Processes,
@@ -47,8 +48,9 @@ fn begin(
     task: Task,
     context: FaultContext,
 ) -> Result<JobHandle> {
-    let assignment =
-        Assignment { task, cookie: programs.rule.cookie, lease_map: programs.lease.map_id };
+    let (cookie, lease_map) = (programs.rule.cookie, programs.lease.map_id);
+    let notes_map = Some(programs.loaded.map_id("NOTES")?);
+    let assignment = Assignment { task, cookie, lease_map, notes_map };
     context.state.tracers.begin(target, &assignment, &programs.lease, context.on_fire)
 }
 
@@ -73,6 +75,9 @@ impl Traced {
             caveats.push(format!("Each failed call really ran{meaning}."));
         }
         caveats.extend((!before.is_empty()).then(|| STEPPING_CAVEAT.into()));
+        caveats.extend(syscalls::replaced(&syscall::named(&fault.calls.syscalls)?).map(
+            |(named, hit)| format!("This CPU has no {named}, so each use of {hit} was selected."),
+        ));
         let node = context.lab_node();
         let job = begin(&programs, target, Task::Calls(fault.clone()), context)?;
         let is_slow = matches!(fault.effect, CallEffect::Slow { .. });

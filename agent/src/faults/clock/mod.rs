@@ -27,7 +27,7 @@ pub const FAMILY: Family = Family {
 
 const MECHANISM: &str = "vDSO redirect";
 const SPAN_CAVEAT: &str = "A sleep or a timeout that is given as a span lasts its true length.";
-const PROBE_HELP: &str = "use an x86-64 kernel with a vDSO, where root may use ptrace and write to \
+const PROBE_HELP: &str = "use a kernel with a vDSO, where root may use ptrace and write to \
     a process's code through /proc/PID/mem";
 
 impl Mechanism for ClockFault {
@@ -44,8 +44,8 @@ impl Mechanism for ClockFault {
         // The fault's length is known only when it is armed.
         fault.check(Duration::from_nanos(fault.strobe.unwrap_or(0).saturating_add(1)))?;
         let lease = Lease::standalone()?;
-        let assignment =
-            Assignment { task: Task::Clock(fault), cookie: u64::MAX, lease_map: lease.map_id };
+        let (task, lease_map) = (Task::Clock(fault), lease.map_id);
+        let assignment = Assignment { task, cookie: u64::MAX, lease_map, notes_map: None };
         let job = context.state.tracers.begin(target, &assignment, &lease, Box::new(drop))?;
         let _traced_starts = context.lab_node().map(|node| node.start_only_when_traced());
         Ok(Box::new(WrongClock { fault, lease, job, _traced_starts }))

@@ -110,7 +110,7 @@ impl Skew {
             }
             Change::Died => self.waits.forget(tid),
             Change::Woken | Change::Paused if !self.shared.is_ending => {
-                waits::restart_interrupted(tid);
+                self.waits.restart_interrupted(tid);
                 let wakes = change == Change::Woken && threads.is_paused(pid);
                 if let Some(member) = self.members.get_mut(&pid).filter(|_| wakes) {
                     member.stop_on_resume(threads);

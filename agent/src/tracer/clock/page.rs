@@ -26,7 +26,8 @@ pub struct Page(SharedMemory);
 impl Page {
     /// The shared mapping that a process has at `address`.
     pub fn open(pid: u32, address: u64) -> Result<Self> {
-        let path = format!("/proc/{pid}/map_files/{address:x}-{:x}", address + SIZE as u64);
+        let end = address + procfs::page_size().max(SIZE as u64);
+        let path = format!("/proc/{pid}/map_files/{address:x}-{end:x}");
         let file = File::options().read(true).write(true).open(&path);
         let file = file.with_context(|| format!("cannot open {path}"))?;
         Ok(Self(SharedMemory::map(&file, SIZE)?))

@@ -1,7 +1,7 @@
 //! Has a stopped thread of the target make one syscall, and leaves it as it was.
 //!
 //! The tracer puts the registers back. The code after the syscall does so too, without touching the
-//! stack or the flags, so a thread whose tracer dies meanwhile finds its own way back.
+//! stack, so a thread whose tracer dies meanwhile finds its own way back.
 
 use std::{
     fs::File,
@@ -33,14 +33,21 @@ pub fn run(
     syscall: i64,
     arguments: [u64; 6],
 ) -> Result<Option<Result<u64, Errno>>> {
-    let is_free =
-        |tid: &u32| !runs_only_in_the_kernel(*tid) && !is_in_a_restartable_sequence(memory, *tid);
+    let is_free = |tid: &u32| {
+        !runs_only_in_the_kernel(*tid)
+            && !is_in_a_restartable_sequence(memory, *tid)
+            && user_code::can_make_syscall(*tid)
+    };
     let Some(tid) = stopped.borrow(is_free) else { return Ok(None) };
+    let began = Instant::now();
+    if user_code::hides_its_restart(tid) && !goes_round_its_call(tid, began)? {
+        return Ok(None);
+    }
     let before = Registers::of(tid)?;
-    memory.write_all_at(&user_code::syscall_code(&before), place)?;
+    memory.write_all_at(&user_code::syscall_code(tid, &before)?, place)?;
     user_code::syscall_registers(&before, place, syscall, arguments).store(tid)?;
 
-    let (mut result, began) = (None, Instant::now());
+    let mut result = None;
     if stops_at_a_call(tid, began)? && stops_at_a_call(tid, began)? {
         let value = registers::result(tid)?;
         result =
@@ -51,6 +58,19 @@ pub fn run(
     }
     before.store(tid)?;
     Ok(result)
+}
+
+/// Has the thread go back into the call that it was interrupted in, and stop as it did before.
+/// False if something else came in between.
+fn goes_round_its_call(tid: u32, began: Instant) -> Result<bool> {
+    // Any stop uses up an interrupt, so the call's start and its end each take one.
+    for _ in 0..2 {
+        if !stops_at_a_call(tid, began)? {
+            return Ok(false);
+        }
+        ptrace::interrupt(tid)?;
+    }
+    Ok(!stops_at_a_call(tid, began)?)
 }
 
 /// Lets the thread go on to its next stop, which is left for the tracer's loop to collect.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use landfall_protocol::syscall::Sysno;
+use landfall_protocol::syscall::{Syscall, names};
 use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME};
 
 use crate::arch::registers::{Register, Registers};
@@ -47,7 +47,7 @@ pub enum Kind {
 }
 
 /// For a thread that is about to make this call. `None` for nearly all.
-pub fn of(tid: u32, syscall: Sysno) -> Option<TimeCall> {
+pub fn of(tid: u32, syscall: Syscall) -> Option<TimeCall> {
     // Most calls are told apart without asking for the registers.
     let number =
         |index: usize| Some(Registers::of(tid).ok()?.get(Register::ARGUMENTS[index]) as i32);
@@ -59,23 +59,23 @@ pub fn of(tid: u32, syscall: Sysno) -> Option<TimeCall> {
     };
     let is_absolute = || number(1).is_some_and(|flags| flags & libc::TIMER_ABSTIME != 0);
     match syscall {
-        Sysno::clock_nanosleep if is_absolute() => deadline(number(0), 2, Kind::Sleep),
-        Sysno::futex => deadline(Some(futex_clock(number(1)?)?), 3, Kind::Wait),
-        Sysno::futex_waitv => deadline(number(4), 3, Kind::Wait),
-        Sysno::futex_wait => deadline(number(5), 4, Kind::Wait),
-        Sysno::mq_timedsend | Sysno::mq_timedreceive => {
+        names::clock_nanosleep if is_absolute() => deadline(number(0), 2, Kind::Sleep),
+        names::futex => deadline(Some(futex_clock(number(1)?)?), 3, Kind::Wait),
+        names::futex_waitv => deadline(number(4), 3, Kind::Wait),
+        names::futex_wait => deadline(number(5), 4, Kind::Wait),
+        names::mq_timedsend | names::mq_timedreceive => {
             deadline(Some(CLOCK_REALTIME), 4, Kind::Wait)
         }
-        Sysno::timerfd_settime if is_absolute() => {
+        names::timerfd_settime if is_absolute() => {
             let clock = description(tid, number(0)?).and_then(|it| field(&it, "clockid:"));
             deadline(clock, 2, Kind::Timer)
         }
-        Sysno::timer_settime if is_absolute() => {
+        names::timer_settime if is_absolute() => {
             deadline(timer_clock(tid, number(0)?), 2, Kind::Timer)
         }
-        Sysno::clock_gettime | Sysno::clock_adjtime => number(0).map(TimeCall::Read),
-        Sysno::gettimeofday | Sysno::time | Sysno::adjtimex => Some(TimeCall::Read(CLOCK_REALTIME)),
-        Sysno::io_uring_enter => {
+        names::clock_gettime | names::clock_adjtime => number(0).map(TimeCall::Read),
+        names::gettimeofday | names::time | names::adjtimex => Some(TimeCall::Read(CLOCK_REALTIME)),
+        names::io_uring_enter => {
             let clocks = ring_deadlines(tid, number(0)?, number(1)?, number(3)?);
             Some(clocks.map_or(TimeCall::Unknown, TimeCall::RingDeadlines))
         }

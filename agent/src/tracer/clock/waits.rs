@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use landfall_protocol::{Nanos, monotonic_now, syscall::Sysno};
+use landfall_protocol::{Nanos, monotonic_now};
 use nix::{
     errno::Errno,
     time::{ClockId, clock_gettime},
@@ -19,22 +19,20 @@ use super::{
 };
 use crate::{
     arch::{
-        registers::{self, Register, Registers},
+        interruption::{self, Repetition},
+        registers::{self, Call, RESTART_BLOCK, RESTART_UNLESS_HANDLED, Register, Registers},
         user_code,
     },
     sys::ptrace,
 };
 
 const SECOND: i128 = 1_000_000_000;
-/// The kernel's results for an interrupted call: it goes on with the deadline that it has read, or
-/// is made again. Either is EINTR if a signal's handler runs.
-const RESTART_BLOCK: i64 = -516;
-const RESTART_UNLESS_HANDLED: i64 = -514;
 
 #[derive(Default)]
 pub struct Waits {
     /// By thread.
     under_way: HashMap<u32, Wait>,
+    repetitions: HashMap<u32, Repetition>,
     /// Reads and deadlines that met the true clock during the fault.
     escaped: u64,
     has_missed_some: bool,
@@ -52,6 +50,7 @@ pub struct Clocks<'a> {
 
 struct Wait {
     deadline: Deadline,
+    call: Call,
     /// What the registers held that were changed.
     own: Vec<(Register, u64)>,
     /// The wait ends before the true clock shows the program's deadline.
@@ -68,9 +67,11 @@ impl Waits {
             _ = wait.end(tid, clocks);
             return;
         }
+        self.repetitions.remove(&tid).into_iter().for_each(|it| it.on_step(tid));
+        let Some(call) = registers::entering_call(tid) else { return };
         let is_wrong = |clock| matches!((clocks.trajectory)(clock), Some(Trajectory::Wrong { .. }));
-        match registers::entering_call(tid).and_then(|call| time_calls::of(tid, call.syscall)) {
-            Some(TimeCall::Deadline(deadline)) => match Wait::begin(tid, deadline, clocks) {
+        match time_calls::of(tid, call.syscall) {
+            Some(TimeCall::Deadline(deadline)) => match Wait::begin(tid, call, deadline, clocks) {
                 Ok(wait) => self.under_way.extend(wait.map(|wait| (tid, wait))),
                 Err(Errno::ESRCH) => {}
                 Err(_) => self.escaped += u64::from(is_wrong(deadline.clock)),
@@ -85,6 +86,15 @@ impl Waits {
             }
             Some(TimeCall::Unknown) => self.has_missed_some = true,
             Some(TimeCall::Read(_)) | None => {}
+        }
+    }
+
+    /// For a thread that was interrupted in a wait whose start the tracer did not see.
+    pub fn restart_interrupted(&mut self, tid: u32) {
+        let is_a_wait =
+            |call: &Call| matches!(time_calls::of(tid, call.syscall), Some(TimeCall::Deadline(_)));
+        if let Some(call) = interruption::resumable_call(tid).filter(is_a_wait) {
+            self.repetitions.insert(tid, Repetition::of(tid, &call));
         }
     }
 
@@ -105,24 +115,18 @@ impl Waits {
 
     pub fn forget(&mut self, tid: u32) {
         self.under_way.remove(&tid);
-    }
-}
-
-/// For a thread that was interrupted in a wait whose start the tracer did not see.
-pub fn restart_interrupted(tid: u32) {
-    let Ok(registers) = Registers::of(tid) else { return };
-    let is_a_wait = || {
-        let call = Sysno::new(registers.get(Register::Syscall) as usize);
-        matches!(call.and_then(|call| time_calls::of(tid, call)), Some(TimeCall::Deadline(_)))
-    };
-    if registers.get(Register::Result).cast_signed() == RESTART_BLOCK && is_a_wait() {
-        _ = registers::set(tid, Register::Result, RESTART_UNLESS_HANDLED.cast_unsigned());
+        self.repetitions.remove(&tid);
     }
 }
 
 impl Wait {
     /// `None` for a call that has no deadline after all, or one that the kernel will refuse.
-    fn begin(tid: u32, deadline: Deadline, clocks: &Clocks) -> Result<Option<Self>, Errno> {
+    fn begin(
+        tid: u32,
+        call: Call,
+        deadline: Deadline,
+        clocks: &Clocks,
+    ) -> Result<Option<Self>, Errno> {
         let (Deadline { clock, pointer, kind }, mut registers) = (deadline, Registers::of(tid)?);
         let length = if kind == Kind::Timer { 4 } else { 2 };
         let Some(mut words) = ptrace::read_words(tid, registers.get(pointer), length) else {
@@ -135,7 +139,8 @@ impl Wait {
         if !is_valid || (kind == Kind::Timer && due == 0) {
             return Ok(None);
         }
-        let mut wait = Self { deadline, own: Vec::new(), is_shortened: false, is_a_stage: false };
+        let mut wait =
+            Self { deadline, call, own: Vec::new(), is_shortened: false, is_a_stage: false };
         let Some(trajectory) = (clocks.trajectory)(clock) else { return Ok(Some(wait)) };
 
         let now = clock_gettime(ClockId::from_raw(clock))?;
@@ -179,11 +184,11 @@ impl Wait {
         };
         // A clock that was ahead has jumped back at the heal, which is not to leave a thread stuck.
         let keeps_its_end = self.is_shortened && (clocks.trajectory)(self.deadline.clock).is_none();
-        let syscall = registers.get(Register::Syscall);
+        let was_skipped = registers.get(Register::Syscall).cast_signed() < 0;
         if result == RESTART_BLOCK && !keeps_its_end {
             registers.put(Register::Result, RESTART_UNLESS_HANDLED.cast_unsigned());
-        } else if has_timed_out && self.is_a_stage && syscall.cast_signed() >= 0 {
-            registers.repeat_call(syscall);
+        } else if has_timed_out && self.is_a_stage && !was_skipped {
+            registers.repeat_call(&self.call);
         }
         registers.store(tid)
     }

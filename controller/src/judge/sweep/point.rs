@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use landfall_protocol::{
     FileClass,
-    syscall::{COPY, SYNC, Sysno, WRITE},
+    syscall::{COPY, SYNC, Syscall, WRITE},
 };
 use serde::{Deserialize, Serialize};
 
@@ -225,7 +225,7 @@ impl Call {
     }
 
     pub fn family(&self) -> Family {
-        match (self.syscall.as_str(), self.syscall.parse::<Sysno>()) {
+        match (self.syscall.as_str(), self.syscall.parse::<Syscall>()) {
             ("sync", _) => Family::Sync,
             ("read" | "open", _) => Family::Read,
             (_, Ok(call)) if SYNC.contains(&call) => Family::Sync,

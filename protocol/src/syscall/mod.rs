@@ -1,23 +1,25 @@
-//! What Landfall knows of x86-64's syscalls: their classes, and where each names its file.
+//! What holds of syscalls on every CPU: their classes, and where each names its file.
+#![expect(non_upper_case_globals, reason = "they are the kernel's names")]
 
-pub use syscalls::x86_64::Sysno;
-use syscalls::x86_64::Sysno::*;
+pub mod names;
 
+pub use self::names::Syscall;
+use self::names::*;
 use crate::Refusal;
 
 /// The calls that make data durable.
-pub const SYNC: &[Sysno] = &[fsync, fdatasync, sync_file_range, syncfs, msync];
+pub const SYNC: &[Syscall] = &[fsync, fdatasync, sync_file_range, syncfs, msync];
 /// The calls that write to a descriptor.
-pub const WRITE: &[Sysno] = &[write, pwrite64, writev, pwritev, pwritev2];
+pub const WRITE: &[Syscall] = &[write, pwrite64, writev, pwritev, pwritev2];
 /// The calls that read from one.
-pub const READ: &[Sysno] = &[read, pread64, readv, preadv, preadv2];
+pub const READ: &[Syscall] = &[read, pread64, readv, preadv, preadv2];
 /// The calls that read from one descriptor and write to another.
-pub const COPY: &[Sysno] = &[sendfile, copy_file_range, splice];
+pub const COPY: &[Syscall] = &[sendfile, copy_file_range, splice];
 /// The calls that give a file a name, or take one away.
-pub const NAMING: &[Sysno] = &[rename, renameat, renameat2, link, linkat, unlink, unlinkat];
+pub const NAMING: &[Syscall] = &[rename, renameat, renameat2, link, linkat, unlink, unlinkat];
 
 /// A class goes before a syscall of the same name, which `sys_` selects alone.
-pub const CLASSES: [(&str, &[Sysno]); 12] = [
+pub const CLASSES: [(&str, &[Syscall]); 12] = [
     ("sync", SYNC),
     ("write", WRITE),
     ("read", READ),
@@ -33,7 +35,7 @@ pub const CLASSES: [(&str, &[Sysno]); 12] = [
 ];
 
 /// The calls that `names` stand for, each once.
-pub fn named(names: &[String]) -> Result<Vec<Sysno>, Refusal> {
+pub fn named(names: &[String]) -> Result<Vec<Syscall>, Refusal> {
     let classes = CLASSES.map(|(name, _)| name).join(", ");
     let refuse = |cause| {
         Refusal::bad_request(cause, format!("name one such as fsync, or a class: {classes}"))
@@ -56,7 +58,7 @@ pub fn named(names: &[String]) -> Result<Vec<Sysno>, Refusal> {
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// With each class's members in its place.
-    pub named: Vec<Sysno>,
+    pub named: Vec<Syscall>,
 }
 
 /// Which of a call's descriptors a selection is about, by their positions among the arguments.
@@ -72,12 +74,12 @@ pub struct Operands {
 
 impl Selection {
     /// Whether the whole of a class is named.
-    pub fn has_all(&self, class: &[Sysno]) -> bool {
+    pub fn has_all(&self, class: &[Syscall]) -> bool {
         class.iter().all(|call| self.named.contains(call))
     }
 
     /// A copy is a read and a write, and a write can be a sync.
-    pub fn calls(&self) -> Vec<Sysno> {
+    pub fn calls(&self) -> Vec<Syscall> {
         let others = [WRITE, COPY].concat().into_iter();
         let others = others.filter(|call| self.operands(*call) != Operands::default());
         let mut calls = Vec::from_iter(others.chain(self.named.iter().copied()));
@@ -87,7 +89,7 @@ impl Selection {
     }
 
     /// None at all for a call that is not selected.
-    pub fn operands(&self, call: Sysno) -> Operands {
+    pub fn operands(&self, call: Syscall) -> Operands {
         let is_copy = COPY.contains(&call);
         let is_whole = self.named.contains(&call) || (is_copy && self.has_all(WRITE));
         let only_synced = !is_whole && (is_copy || WRITE.contains(&call)) && self.has_all(SYNC);
@@ -99,36 +101,36 @@ impl Selection {
     }
 
     /// Whether a call is selected as a sync and as nothing else.
-    pub fn is_sync(&self, call: Sysno) -> bool {
+    pub fn is_sync(&self, call: Syscall) -> bool {
         let operands = self.operands(call);
         SYNC.contains(&call) || (operands.only_synced && operands.source.is_none())
     }
 }
 
 /// The calls that a program might make instead of one of `syscalls`.
-pub fn relatives(syscalls: &[Sysno]) -> impl Iterator<Item = Sysno> {
+pub fn relatives(syscalls: &[Syscall]) -> impl Iterator<Item = Syscall> {
     let classes = CLASSES.iter().map(|(_, members)| *members);
     let related = classes.filter(|members| members.iter().any(|one| syscalls.contains(one)));
     related.flatten().copied().filter(|one| !syscalls.contains(one))
 }
 
 /// Whether a call has a result for a fault to work on.
-pub fn returns(syscall: Sysno) -> bool {
+pub fn returns(syscall: Syscall) -> bool {
     !matches!(syscall, exit | exit_group | rt_sigreturn | restart_syscall)
 }
 
 /// Whether a call that has run returns once, and to the program that made it.
-pub fn returns_plainly(syscall: Sysno) -> bool {
+pub fn returns_plainly(syscall: Syscall) -> bool {
     returns(syscall) && !matches!(syscall, fork | vfork | clone | clone3 | execve | execveat)
 }
 
 /// The position of the descriptor that a copy reads from.
-pub fn source_descriptor(syscall: Sysno) -> Option<usize> {
+pub fn source_descriptor(syscall: Syscall) -> Option<usize> {
     COPY.contains(&syscall).then_some(usize::from(syscall == sendfile))
 }
 
 /// The position of the descriptor that a call works on, or that it copies to.
-pub fn descriptor(syscall: Sysno) -> Option<usize> {
+pub fn descriptor(syscall: Syscall) -> Option<usize> {
     if matches!(syscall, copy_file_range | splice) {
         return Some(2);
     }
@@ -156,7 +158,7 @@ pub fn descriptor(syscall: Sysno) -> Option<usize> {
 }
 
 /// The positions of a call's path arguments, each after that of the folder it is relative to.
-pub fn path_arguments(syscall: Sysno) -> &'static [(Option<usize>, usize)] {
+pub fn path_arguments(syscall: Syscall) -> &'static [(Option<usize>, usize)] {
     match syscall {
         open | creat | unlink | mkdir | rmdir | truncate | stat | lstat | statfs | access
         | chmod | chown | readlink | chdir | execve => &[(None, 0)],
@@ -171,7 +173,7 @@ pub fn path_arguments(syscall: Sysno) -> &'static [(Option<usize>, usize)] {
 }
 
 /// The position of an argument for which -1 makes a call fail before it has done anything.
-pub fn argument_to_invalidate(syscall: Sysno) -> Option<usize> {
+pub fn argument_to_invalidate(syscall: Syscall) -> Option<usize> {
     let others = [
         msync, connect, bind, listen, accept, accept4, sendto, sendmsg, sendmmsg, recvfrom,
         recvmsg, recvmmsg,
