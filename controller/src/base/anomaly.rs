@@ -12,6 +12,7 @@ use strum::EnumMessage;
     Debug,
     PartialEq,
     Eq,
+    Hash,
     strum::EnumString,
     strum::Display,
     strum::EnumIter,

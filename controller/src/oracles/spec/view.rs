@@ -132,8 +132,8 @@ impl<'a> RunView<'a> {
     }
 
     /// The last that a node had printed by then, other than a blank line.
-    pub fn last_line(self, node: &NodeId, time: Nanos) -> Option<Sighting> {
-        let lines = self.log_lines().filter(|(own, line)| **own == **node && line.at <= time);
+    pub fn last_line(self, node: &str, time: Nanos) -> Option<Sighting> {
+        let lines = self.log_lines().filter(|(own, line)| *own == node && line.at <= time);
         let last = lines.filter(|(_, line)| !line.text.trim().is_empty()).last();
         last.map(|(node, line)| Sighting::of_line(node, line))
     }
