@@ -27,25 +27,22 @@ pub fn install_tools(shell: &Shell) -> Result<()> {
 /// Installs all that is missing, and returns rustc's flags.
 pub fn install(shell: &Shell) -> Result<Vec<String>> {
     install_tools(shell)?;
-    let mut flags = vec![
-        STATIC.into(),
-        format!("-Clinker={}", CPU.tool("gcc")),
-        format!("-Clink-arg=-B{}", c_library(shell)?.display()),
-    ];
+    let mut flags = vec![STATIC.into(), format!("-Clinker={}", CPU.tool("gcc"))];
     flags.extend(own_sysroot(shell)?.map(|folder| format!("--sysroot={}", folder.display())));
     Ok(flags)
 }
 
-/// The cross compiler's own copy gets no security updates, and is not the one that the notices name.
-fn c_library(shell: &Shell) -> Result<PathBuf> {
+/// The flag for a release's C library. The cross compiler's own copy gets no security updates, and
+/// is not the one that the notices name.
+pub fn c_library_flag(shell: &Shell) -> Result<String> {
     let version = notices::glibc_version(shell)?;
     let folder = folders::cache()?.join(format!("libc-{version}-arm64"));
     if !folder.exists() {
         cmd!(shell, "scripts/unpack --architecture arm64 libc6-dev={version} {folder}")
             .run()
-            .context("there is no arm64 C library of this host's version: upgrade libc6-dev")?;
+            .context("there is no arm64 C library of this host's version: use Debian, and upgrade libc6-dev")?;
     }
-    Ok(folder.join("usr/lib/aarch64-linux-gnu"))
+    Ok(format!("-Clink-arg=-B{}/usr/lib/aarch64-linux-gnu", folder.display()))
 }
 
 /// `None` if rustup has the standard library. Otherwise it is built from source, once.

@@ -79,7 +79,10 @@ pub fn landfall_trap(context: RawTracePointContext) -> i32 {
 /// Loaded once for each noted syscall, so that no other pays.
 #[fexit]
 pub fn landfall_fexit(context: FExitContext) -> i32 {
-    on_exit(&context, context.arg(0), context.arg(1));
+    // On arm64, calls of 32-bit programs pass here too. The next program counts those.
+    if Task::current().is_some_and(|task| !task.is_in_32_bit_call()) {
+        on_exit(&context, context.arg(0), context.arg(1));
+    }
     0
 }
 

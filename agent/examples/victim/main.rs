@@ -11,7 +11,7 @@ mod ways;
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufRead, IoSlice, IoSliceMut, Write},
+    io::{self, BufRead, IoSlice, IoSliceMut, Read, Write},
     net::UdpSocket,
     os::{
         fd::OwnedFd,
@@ -73,6 +73,10 @@ fn make(call: &str, mut file: &File, path: &str, nth: u64) -> io::Result<usize> 
         "symlink" => symlink(path, format!("{path}.{nth}")).map(|()| 0),
         // Connecting a datagram socket sends nothing.
         "connect" => UdpSocket::bind("127.0.0.1:0")?.connect("127.0.0.1:9").map(|()| 0),
+        "scatter" => file.read_vectored(&mut [IoSliceMut::new(&mut [0; 8])]),
+        "timed-epoll" => {
+            Ok(Epoll::new(EpollCreateFlags::empty())?.wait(&mut [EpollEvent::empty()], 500_u16)?)
+        }
         "epoll" => {
             let epoll = Epoll::new(EpollCreateFlags::empty())?;
             epoll.add(file, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;

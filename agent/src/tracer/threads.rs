@@ -171,9 +171,9 @@ impl Threads {
 
     /// Says whether a thread was borrowed.
     pub fn take_back(&mut self, stopped: StoppedThreads) -> bool {
-        let Some(thread) = stopped.borrowed.and_then(|tid| self.traced.get_mut(&tid)) else {
-            return false;
-        };
+        let Some(tid) = stopped.borrowed else { return false };
+        let Some(thread) = self.traced.get_mut(&tid) else { return false };
+        thread.interruption.after_remote_call(tid);
         (thread.parked, thread.interrupted) = (false, true);
         true
     }

@@ -303,19 +303,24 @@ fn faults_on_one_target_each_keep_their_own_count_and_end() {
 #[ignore = "needs root"]
 fn a_thread_that_waits_in_epoll_does_not_notice_a_fault_begin_or_end() {
     let (agent, mut victim) = (Agent::start(), Victim::start());
-    nix::unistd::mkfifo(victim.path("pipe").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let mut pipe = victim.make_pipe("pipe");
     victim.begin_calls("here", 2, 1, "epoll", "pipe");
     let faults: [Fault; 2] = [CallEffect::Lie.on(calls("sync")), fail_fdatasync()];
+    // For one event, and without a timeout.
+    let is_the_wait = |call: &Vec<String>| call[3] == "0x1" && call[4].ends_with("ffffffff");
     for fault in faults.iter().cycle().take(4) {
-        eventually("the wait", || state(victim.pid()) == Some('S'));
+        eventually("both waits", || victim.waiting_calls().filter(is_the_wait).count() == 2);
         agent.heal(agent.arm(victim.target(), fault.clone()));
     }
-    File::options()
-        .read(true)
-        .write(true)
-        .open(victim.path("pipe"))
-        .unwrap()
-        .write_all(b"!")
-        .unwrap();
+    pipe.write_all(b"!").unwrap();
     assert_eq!(victim.results(), [(1, 2)].into());
+
+    // Only x86-64 can also hide a stop that comes just as the thread enters the call.
+    if !IS_ARM64 {
+        victim.begin_calls("here", 2, 4, "timed-epoll", "log");
+        for fault in faults.iter().cycle().take(4) {
+            agent.heal(agent.arm(victim.target(), fault.clone()));
+        }
+        assert_eq!(victim.results(), [(0, 8)].into());
+    }
 }

@@ -1,6 +1,6 @@
 //! Whatever happens to the agent or the tracer, the target goes on unharmed.
 
-use std::{collections::BTreeMap, fs, process::Command, thread, time::Duration};
+use std::{collections::BTreeMap, fs, io::Write, process::Command, thread, time::Duration};
 
 use landfall_protocol::{CallEffect, Fault, Target};
 use landfall_testkit::{
@@ -56,7 +56,7 @@ fn run_trial(trial: u64, hits_tracer: bool, sent: Signal) {
 #[ignore = "needs root"]
 fn no_victim_is_left_stopped_or_sees_a_wrong_result_when_agent_or_tracer_is_killed_or_frozen() {
     // Most of a trial is the wait for a lease or a timer.
-    let (threads, trials) = if in_guest() { (1, 2) } else { (10, 50) };
+    let (threads, trials) = if in_guest() { (1, 4) } else { (10, 50) };
     for hits_tracer in [true, false] {
         for sent in [Signal::SIGKILL, Signal::SIGSTOP] {
             thread::scope(|scope| {
@@ -67,6 +67,27 @@ fn no_victim_is_left_stopped_or_sees_a_wrong_result_when_agent_or_tracer_is_kill
             });
         }
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_shortened_vector_call_that_is_restarted_after_the_tracers_death_reads_into_its_buffer() {
+    let (agent, mut victim) = (Agent::start(), Victim::start());
+    let pipe = victim.make_pipe("pipe");
+    let short = CallEffect::ShortRead { bytes: Some(2) }.on(calls_on("read", "pipe"));
+    agent.arm(victim.target(), short);
+    victim.begin_calls("here", 1, 1, "scatter", "pipe");
+    eventually("the shortened read", || victim.waiting_calls().any(|call| call[3] == "0x2"));
+    let tracer = agent.helper("tracer");
+    signal(tracer, Signal::SIGKILL);
+    eventually("a free victim", || state(tracer).is_none() && victim.is_free());
+    eventually("a stop", || {
+        signal(victim.pid(), Signal::SIGSTOP);
+        victim.threads().all(|tid| state(tid) == Some('T'))
+    });
+    signal(victim.pid(), Signal::SIGCONT);
+    (&pipe).write_all(b"12345678").unwrap();
+    assert_eq!(victim.results(), [(2, 1)].into());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, process::Command};
 
 use landfall_protocol::{CallEffect, CallSelection, Fault, Target};
-use landfall_testkit::process::{LineProcess, context_switches};
+use landfall_testkit::process::{LineProcess, context_switches, state};
 use tempfile::TempDir;
 
 pub struct Victim {
@@ -89,6 +89,25 @@ impl Victim {
     /// Whether the tracer has resumed a trapped thread yet: nothing else makes a busy victim sleep.
     pub fn has_slept(&self, times: u64) -> bool {
         context_switches(self.pid()).unwrap() > times
+    }
+
+    /// Returns an end that can be written to.
+    pub fn make_pipe(&self, file: &str) -> fs::File {
+        nix::unistd::mkfifo(self.path(file).as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        fs::File::options().read(true).write(true).open(self.path(file)).unwrap()
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = u32> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        tasks.map(|task| task.unwrap().file_name().to_str().unwrap().parse().unwrap())
+    }
+
+    /// The number and the arguments of each call in which a thread sleeps.
+    pub fn waiting_calls(&self) -> impl Iterator<Item = Vec<String>> {
+        let asleep = self.threads().filter(|tid| state(*tid) == Some('S'));
+        let calls = asleep.flat_map(|tid| fs::read_to_string(format!("/proc/{tid}/syscall")));
+        let calls = calls.map(|call| Vec::from_iter(call.split(' ').map(String::from)));
+        calls.filter(|words| words.len() > 6)
     }
 
     pub fn kill(&mut self) {

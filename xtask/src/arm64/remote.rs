@@ -13,7 +13,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::vm::{binaries::Binaries, guest::Guest, image::Image, kernel::Kernel, tools::Tools};
+use crate::{
+    notices,
+    vm::{binaries::Binaries, guest::Guest, image::Image, kernel::Kernel, tools::Tools},
+};
 
 /// The guest ends with the login on the first.
 const PORTS: [&str; 4] = ["own", "victim", "refused", "inject"];
@@ -27,6 +30,7 @@ struct Trial {
     /// This host's controller, and the folder of the guest's programs.
     controller: PathBuf,
     built: PathBuf,
+    agent: PathBuf,
     ssh: PathBuf,
 }
 
@@ -45,12 +49,13 @@ pub fn run(
         "cargo build --locked --workspace --target-dir target --bin landfall --example victim"
     )
     .run()?;
-    let programs = ["landfall", "landfall-agent", "examples/victim"].map(|name| built.join(name));
+    let (scratch, checkout) = (shell.create_temp_dir()?, shell.current_dir());
+    let agent = packaged_agent(shell, built, scratch.path())?;
+    let programs = [built.join("landfall"), built.join("examples/victim"), agent.clone()];
     let binaries = Binaries { programs: programs.into(), tests: Vec::new() };
     let image = Image::assemble(shell, tools, &binaries, &[])?;
     image.run_only(shell, "scripts/guest-logins")?;
 
-    let (scratch, checkout) = (shell.create_temp_dir()?, shell.current_dir());
     let ports = PORTS.iter().flat_map(|name| {
         let path = scratch.path().join(name);
         let socket = format!("socket,id={name},path={},server=on,wait=off", path.display());
@@ -63,6 +68,7 @@ pub fn run(
         folder: scratch.path().into(),
         controller: checkout.join("target/debug/landfall"),
         built: built.into(),
+        agent,
         ssh: checkout.join("scripts/guest-ssh"),
     };
     thread::scope(|scope| {
@@ -70,6 +76,18 @@ pub fn run(
         let outcome = trial.run();
         guest.join().expect("no panic").and(outcome)
     })
+}
+
+/// Packs a .deb, and returns the agent that comes out of it.
+fn packaged_agent(shell: &Shell, built: &Path, folder: &Path) -> Result<PathBuf> {
+    notices::write_if_missing(shell, super::CPU)?;
+    let xtask = std::env::current_exe()?;
+    cmd!(shell, "{xtask} dist --cpu arm64 --prebuilt {built} --out {folder}").run()?;
+    let deb = folder.join(format!("landfall_{}_arm64.deb", env!("CARGO_PKG_VERSION")));
+    let architecture = cmd!(shell, "dpkg-deb --field {deb} Architecture").read()?;
+    ensure!(architecture == "arm64", "the package is for {architecture}");
+    cmd!(shell, "dpkg-deb --extract {deb} {folder}/package").run()?;
+    Ok(folder.join("package/usr/bin/landfall-agent"))
 }
 
 impl Trial {
@@ -87,7 +105,7 @@ impl Trial {
         ensure!(!refused.status.success() && is_clear, "with no agent there, it said: {said}");
         eprintln!("The controller did not upload itself: {}", said.trim());
 
-        own.ask(&format!("ln -s {built}/landfall-agent /usr/bin && echo installed"))?;
+        own.ask(&format!("ln -s {} /usr/bin && echo installed", self.agent.display()))?;
         let mut inject = self.inject("inject", &pid).stdout(Stdio::piped()).spawn()?;
         let mut failed = 0;
         while inject.try_wait()?.is_none() {

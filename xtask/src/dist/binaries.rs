@@ -18,8 +18,11 @@ pub fn build_static(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
     // With a target named, the flags spare build scripts and macros, which cannot be static.
     let target = cpu.target();
     cmd!(shell, "cargo fetch --locked --target {target}").run()?;
-    let mut flags =
-        if cpu == Cpu::HOST { vec![cross::STATIC.to_owned()] } else { cross::install(shell)? };
+    let mut flags = if cpu == Cpu::HOST {
+        vec![cross::STATIC.to_owned()]
+    } else {
+        [cross::install(shell)?, vec![cross::c_library_flag(shell)?]].concat()
+    };
     // Panic messages hold the paths of sources, which would differ from builder to builder.
     let sources = source_folders(shell)?;
     flags.extend(sources.iter().map(|folder| format!("--remap-path-prefix={}=", folder.display())));

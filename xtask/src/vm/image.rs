@@ -15,8 +15,8 @@ use super::{
     tools::{TOOLS, Tools},
 };
 
-const FOLDERS: [&str; 9] =
-    ["dev", "proc", "run", "sys", "tmp", "var/tmp", "usr/bin", "usr/lib", "usr/lib64"];
+const FOLDERS: [&str; 10] =
+    ["dev", "proc", "run", "sys", "tmp", "var/log", "var/tmp", "usr/bin", "usr/lib", "usr/lib64"];
 const LINKS: [(&str, &str); 6] = [
     ("bin", "usr/bin"),
     ("sbin", "usr/bin"),

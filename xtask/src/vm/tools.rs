@@ -12,7 +12,7 @@ use xshell::{Shell, cmd};
 use crate::{cpu::Cpu, folders};
 
 /// Commands and their packages. Busybox supplies the rest; its versions of these can do too little.
-pub const TOOLS: [(&str, &str); 13] = [
+pub const TOOLS: [(&str, &str); 14] = [
     ("busybox", "busybox"),
     ("sh", "dash"),
     ("modprobe", "kmod"),
@@ -25,6 +25,7 @@ pub const TOOLS: [(&str, &str); 13] = [
     ("chrt", "util-linux"),
     ("nsenter", "util-linux"),
     ("setsid", "util-linux"),
+    ("taskset", "util-linux"),
     ("unshare", "util-linux"),
 ];
 

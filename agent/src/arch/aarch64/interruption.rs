@@ -20,16 +20,23 @@ use crate::{
 };
 
 const INTERRUPTED: u64 = (-libc::EINTR as i64).cast_unsigned();
-/// The calls that answer any stop with EINTR, but for those on a socket with a timeout. A thread
-/// could have gone on to another socket since the look at its call, and would read the wrong one.
-const REPEATED: [Syscall; 7] = [
+/// The calls that answer any stop with EINTR, but for those on a socket or a semaphore. A thread
+/// could have gone on to another one since the look at its call, and would change the wrong one.
+const REPEATED: [Syscall; 5] = [
     names::epoll_pwait,
     names::epoll_pwait2,
     names::rt_sigtimedwait,
     names::io_getevents,
     names::io_uring_enter,
-    names::semop,
-    names::semtimedop,
+];
+/// The waits that the kernel restarts after a stop, and never after a signal's handler.
+const ENDED_BY_HANDLERS: [Syscall; 6] = [
+    names::ppoll,
+    names::pselect6,
+    names::nanosleep,
+    names::clock_nanosleep,
+    names::rt_sigsuspend,
+    names::restart_syscall,
 ];
 
 /// What is kept of one thread's interruptions.
@@ -58,6 +65,16 @@ impl Interruption {
         {
             registers.repeat_call(&call);
             self.sent_back = registers.store(tid).ok().map(|()| registers.into());
+        }
+    }
+
+    /// After a call of the tracer's own, the kernel no longer knows that the thread was waiting.
+    pub fn after_remote_call(&mut self, tid: u32) {
+        let waits = |it: &Registers| {
+            it.next_call(tid).is_some_and(|call| ENDED_BY_HANDLERS.contains(&call.syscall))
+        };
+        if let Some(registers) = Registers::of(tid).ok().filter(waits) {
+            self.sent_back = Some(registers.into());
         }
     }
 

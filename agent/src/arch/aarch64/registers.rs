@@ -94,7 +94,11 @@ impl Registers {
     pub fn put(&mut self, register: Register, value: u64) {
         match register.index() {
             Some(index) => self.words[index] = value,
-            None => self.syscall = value as i32,
+            None => {
+                self.syscall = value as i32;
+                // A call that is restarted takes its number from there again.
+                self.put(Register::Request, value);
+            }
         }
     }
 

@@ -23,6 +23,9 @@ impl Interruption {
         }
     }
 
+    /// After the thread has made a call for the tracer.
+    pub fn after_remote_call(&mut self, _tid: u32) {}
+
     /// Before the thread gets a signal.
     pub fn yield_to(&mut self, _tid: u32, _signal: i32) {}
 }

@@ -47,7 +47,9 @@ fn an_error_reaches_the_caller_whichever_call_it_made() {
         assert_eq!(lab.call(&mut victim, 3, call, "log"), [(-EIO, 3)].into(), "{call}");
         assert_eq!(lab.call(&mut victim, 1, "dsync", "other"), [(8, 1)].into());
         assert!(victim.is_free());
-        assert_landed(&lab.agent.heal(fault), 3 * each);
+        let evidence = lab.agent.heal(fault);
+        assert_eq!(evidence.landed, 3 * each, "{call}: {evidence:?}");
+        assert_landed(&evidence, 3 * each);
     }
 }
 
