@@ -33,6 +33,8 @@ pub struct StreamLink {
     writer: Arc<Writer>,
     liveness: Arc<Mutex<Liveness>>,
     tunnels: Tunnels,
+    /// Another thread writes them, so that whoever counts the unanswered ones never blocks.
+    pings: Sender<()>,
     /// The error once the agent is lost: a late answer must not be taken for the next request's.
     answers: Mutex<Result<Receiver<Answer>, ConnectionError>>,
 }
@@ -50,9 +52,9 @@ impl StreamLink {
         let tunnels = Tunnels::new(move |frame| {
             _ = while_open.upgrade().map(|writer| send(&writer, &ToAgent::Tunnel(frame)));
         });
-        let answers = Mutex::new(Ok(answers));
+        let (answers, (pings, due)) = (Mutex::new(Ok(answers)), mpsc::channel());
         let connection =
-            Self { writer, liveness: liveness.clone(), tunnels: tunnels.clone(), answers };
+            Self { writer, liveness: liveness.clone(), tunnels: tunnels.clone(), pings, answers };
         thread::spawn(move || {
             read_frames(reader, &sender, &liveness, &tunnels, on_event);
             liveness.lock().has_stopped = true;
@@ -60,7 +62,7 @@ impl StreamLink {
         });
         connection.call(Request::Hello { version: VERSION })?;
         let writer = Arc::downgrade(&connection.writer);
-        thread::spawn(move || send_heartbeats(&writer));
+        thread::spawn(move || send_heartbeats(&writer, &due));
         Ok(connection)
     }
 
@@ -111,7 +113,7 @@ impl AgentLink for StreamLink {
     fn ping(&self) {
         self.liveness.lock().unanswered += 1;
         // If this fails, so does the reading.
-        _ = send(&self.writer, &ToAgent::Ping(monotonic_now()));
+        _ = self.pings.send(());
     }
 
     fn liveness(&self) -> Liveness {
@@ -143,9 +145,14 @@ fn send(writer: &Writer, message: &ToAgent) -> Answer<()> {
         .map_err(|error| ConnectionError::Lost(error.to_string()))
 }
 
-fn send_heartbeats(writer: &Weak<Writer>) {
-    while writer.upgrade().is_some_and(|writer| send(&writer, &ToAgent::Heartbeat).is_ok()) {
-        thread::sleep(HEARTBEAT);
+fn send_heartbeats(writer: &Weak<Writer>, pings: &Receiver<()>) {
+    let is_sent = |message| writer.upgrade().is_some_and(|writer| send(&writer, &message).is_ok());
+    while is_sent(ToAgent::Heartbeat) {
+        match pings.recv_timeout(HEARTBEAT) {
+            Ok(()) => _ = is_sent(ToAgent::Ping(monotonic_now())),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
     }
 }
 

@@ -7,9 +7,10 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc::{self, Receiver, SyncSender},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
+    time::Duration,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,6 +22,9 @@ const MAX_TUNNELS: usize = 1_024;
 const PIECE_BYTES: usize = 16 << 10;
 /// A connection whose reader lags by more is broken off, since heartbeats must not wait for it.
 const QUEUED_PIECES: usize = 1_024;
+/// How long a server may go on after its client has ended. Clients that give up on a paused server
+/// would otherwise use up the tunnels.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// One step of a tunnelled connection. The controller numbers them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +67,7 @@ impl Tunnels {
     pub fn open(&self, node: &str, port: u16, client: TcpStream) {
         let (id, shared, node) =
             (self.0.next_id.fetch_add(1, Relaxed), self.0.clone(), node.into());
-        self.start(id, move || {
+        self.start(id, LINGER, move || {
             (shared.send)(TunnelFrame::Open(id, node, port));
             Some(client)
         });
@@ -76,7 +80,9 @@ impl Tunnels {
         connect: impl FnOnce(&str, u16) -> Option<TcpStream> + Send + 'static,
     ) {
         match frame {
-            TunnelFrame::Open(id, node, port) => self.start(id, move || connect(&node, port)),
+            TunnelFrame::Open(id, node, port) => {
+                self.start(id, Duration::MAX, move || connect(&node, port));
+            }
             TunnelFrame::Data(id, text) => {
                 let mut open = self.0.open.lock();
                 let queue = open.get(&id).and_then(|tunnel| tunnel.queue.as_ref());
@@ -95,14 +101,21 @@ impl Tunnels {
         self.0.open.lock().clear();
     }
 
-    fn start(&self, id: u64, connect: impl FnOnce() -> Option<TcpStream> + Send + 'static) {
+    /// `linger` is how long the other end may go on once this one has ended.
+    fn start(
+        &self,
+        id: u64,
+        linger: Duration,
+        connect: impl FnOnce() -> Option<TcpStream> + Send + 'static,
+    ) {
         let ((queue, pieces), shared) = (mpsc::sync_channel(QUEUED_PIECES), self.0.clone());
         let mut open = self.0.open.lock();
         let has_room = open.len() < MAX_TUNNELS;
         open.insert(id, Tunnel { queue: Some(queue), socket: None });
         let carry = move || {
             let socket = has_room.then(connect).flatten();
-            let ended_well = socket.and_then(|socket| shared.carry(id, socket, pieces)).is_some();
+            let ended_well =
+                socket.and_then(|socket| shared.carry(id, socket, pieces, linger)).is_some();
             shared.open.lock().remove(&id);
             if !ended_well {
                 (shared.send)(TunnelFrame::Abort(id));
@@ -116,19 +129,29 @@ impl Tunnels {
 
 impl Shared {
     /// Returns when both directions have ended. `None` if either broke.
-    fn carry(&self, id: u64, socket: TcpStream, pieces: Receiver<Vec<u8>>) -> Option<()> {
+    fn carry(
+        &self,
+        id: u64,
+        socket: TcpStream,
+        pieces: Receiver<Vec<u8>>,
+        linger: Duration,
+    ) -> Option<()> {
         socket.set_nodelay(true).ok()?;
         let socket = Arc::new(socket);
         self.open.lock().get_mut(&id)?.socket = Some(socket.clone());
+        let (delivers, delivery) = mpsc::channel::<()>();
         let deliver = || {
             let written = pieces.into_iter().try_for_each(|piece| (&*socket).write_all(&piece));
             let how = if written.is_ok() { Shutdown::Write } else { Shutdown::Both };
             _ = socket.shutdown(how);
+            drop(delivers);
             written.ok()
         };
         thread::scope(|scope| {
             let delivering = thread::Builder::new().spawn_scoped(scope, deliver).ok()?;
-            if self.forward(id, &socket).is_none() {
+            if self.forward(id, &socket).is_none()
+                || delivery.recv_timeout(linger) == Err(RecvTimeoutError::Timeout)
+            {
                 self.open.lock().remove(&id);
             }
             delivering.join().ok()?
@@ -191,6 +214,15 @@ mod tests {
         let mut answer = Vec::new();
         client.read_to_end(&mut answer).unwrap();
         assert!(answer == request);
+    }
+
+    #[test]
+    fn a_server_that_never_answers_does_not_keep_the_tunnel_of_a_client_that_has_ended() {
+        let (server, port) = server();
+        let ((mut client, near), _served) = (client_of(port), server.accept().unwrap());
+        client.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+        assert!(near.0.open.lock().is_empty());
     }
 
     #[test]

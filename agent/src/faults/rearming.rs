@@ -173,7 +173,9 @@ impl Rearming {
     }
 
     fn note_uncovered(&mut self, incarnation: &Incarnation, until: Nanos) {
-        let has_missed_some = incarnation.number > self.covered + 1;
+        // In a new pod, other containers can have used the network before this one started.
+        let has_missed_some = incarnation.number > self.covered + 1
+            || (self.is_on_network() && incarnation.pod.is_some());
         let since = if has_missed_some { self.seen_at } else { incarnation.began_at }
             .max(self.lease.record().start);
         if since < until {

@@ -140,6 +140,7 @@ impl ExternalNode {
             let started = undo_helper::start(downtime, &lease)?;
             lease.arm(monotonic_now(), Nanos::MAX)?;
             leases.add(&lease);
+            *self.incarnations.hold_lease.lock() = Some(lease.clone());
             *helper = Some((lease, started));
         }
         Ok(())

@@ -21,6 +21,7 @@ use super::{
     service::{Downtime, ManagedService, Status},
 };
 use crate::{
+    safety::Lease,
     sys::{Netns, PidFd, Wakeup, proc},
     target::Processes,
 };
@@ -52,6 +53,8 @@ pub struct Incarnations {
     pub events: EventSink,
     /// Whether the next exit is to last.
     pub is_to_stay_down: AtomicBool,
+    /// While it is live, a helper stands by to end a hold.
+    pub hold_lease: Mutex<Option<Arc<Lease>>>,
     /// Whether its pod may go. In a run, only a fault's own deletion may take it.
     pub may_lose_pod: AtomicBool,
     /// The first incarnation's addresses, if it had a network of its own.
@@ -131,6 +134,7 @@ impl Incarnations {
             service,
             events,
             is_to_stay_down: false.into(),
+            hold_lease: None.into(),
             may_lose_pod: true.into(),
             addresses,
             latest: Arc::new(first).into(),
@@ -202,7 +206,8 @@ impl Incarnations {
         if reported.has_ended || incarnation.is_running() {
             return;
         }
-        let exit = if self.is_to_stay_down.swap(false, Relaxed) {
+        let is_held = self.is_to_stay_down.swap(false, Relaxed);
+        let exit = if is_held {
             match &incarnation.pod {
                 // If this fails, the next start is on record, and the fault is not proven.
                 Some(pod) => _ = pod.cgroup.set_frozen(true),
@@ -214,17 +219,27 @@ impl Incarnations {
         };
         (self.events)(Event::Exited { node: self.node.clone(), at, exit });
         reported.has_ended = true;
+        // A process can take its time to stop, and the helper may have acted and gone by then.
+        if is_held && self.hold_lease.lock().as_ref().is_some_and(|lease| !lease.is_live()) {
+            _ = self.let_go();
+        }
+    }
+
+    fn let_go(&self) -> Result<()> {
+        match &self.latest().pod {
+            Some(pod) => pod.cgroup.set_frozen(false),
+            None => self.service.start(),
+        }
     }
 
     /// Returns once the service runs or has tried to, and that has been reported. A pod is only
     /// let go, since the kubelet can wait for minutes before a restart.
     pub fn start(&self) -> Result<Arc<Incarnation>> {
         self.report_end();
-        if let Some(pod) = &self.latest().pod {
-            return pod.cgroup.set_frozen(false).map(|()| self.latest());
+        self.let_go()?;
+        if self.latest().pod.is_none() {
+            self.look_for_next().with_context(|| format!("cannot follow {}", self.service))?;
         }
-        self.service.start()?;
-        self.look_for_next().with_context(|| format!("cannot follow {}", self.service))?;
         Ok(self.latest())
     }
 
@@ -257,6 +272,10 @@ impl Incarnations {
         (reported.started_at, reported.next_restarts) = (status.started_at, status.restarts + 1);
         let Some(mut incarnation) = incarnation else { return Ok(()) };
         incarnation.number = reported.incarnations + 1;
+        // The kubelet may have been quicker than a hold, which nobody would then ask to end.
+        if let Some(pod) = incarnation.pod.as_ref().filter(|_| self.hold_lease.lock().is_some()) {
+            pod.cgroup.set_frozen(false)?;
+        }
         self.compare_addresses(&incarnation)?;
         let node = self.node.clone();
         (self.events)(Event::Started { node, at: monotonic_now(), pid: incarnation.main.pid });

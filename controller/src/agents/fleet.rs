@@ -4,6 +4,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
     sync::{
         Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
         mpsc::{self, RecvTimeoutError},
     },
     thread::{self, JoinHandle},
@@ -25,12 +26,14 @@ use super::{
 };
 use crate::{
     base::NodeId,
-    cluster::{Agents, Host},
+    cluster::{Agents, Host, Route},
     runtime::{Clock, interrupt, side_by_side},
 };
 
 /// Counted in pings and not in time, since it may be the controller that stood still.
 const MOST_UNANSWERED: u32 = (2 * LEASE.as_millis() / HEARTBEAT.as_millis()) as u32;
+/// One ping may merely be on its way.
+const STALL_PINGS: u32 = 2;
 /// How often a sleep looks for trouble.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -41,6 +44,8 @@ pub enum AgentEvent {
         host: String,
         by: Nanos,
     },
+    /// The connection that carries the clients of pods has stood still for this long.
+    Stall(Nanos),
 }
 
 pub struct Fleet {
@@ -63,6 +68,8 @@ pub struct HostAgent {
     /// Those that are on this host.
     pub nodes: Vec<NodeId>,
     clock: Arc<Mutex<ClockMap>>,
+    /// Its pings without an answer, at the latest look.
+    unanswered: AtomicU32,
 }
 
 impl Fleet {
@@ -114,7 +121,8 @@ impl Fleet {
                 tell(AgentEvent::Event(event));
             };
             let agent = environment.connect(host, verbose, Box::new(on_event))?;
-            let connected = HostAgent { host: host.clone(), agent, nodes, clock };
+            let connected =
+                HostAgent { host: host.clone(), agent, nodes, clock, unanswered: 0.into() };
             *connected.clock.lock() = connected.ask(|agent| agent.measure_clock())?.since(origin);
             Ok(connected)
         };
@@ -127,6 +135,7 @@ impl Fleet {
             let watch = move || {
                 while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                     let remote = hosts.iter().filter(|it| it.host.is_remote());
+                    remote.clone().filter_map(HostAgent::check_for_stall).for_each(&*tell);
                     remote.filter_map(|host| host.check_liveness(origin)).for_each(&*tell);
                 }
             };
@@ -292,6 +301,15 @@ impl HostAgent {
 
     pub fn clock(&self) -> ClockMap {
         *self.clock.lock()
+    }
+
+    /// It is told once it is over.
+    fn check_for_stall(&self) -> Option<AgentEvent> {
+        let now = self.agent.liveness().unanswered;
+        let before = self.unanswered.swap(now, Relaxed);
+        let carries_clients = matches!(self.host.route, Route::Kubernetes { .. });
+        (carries_clients && before >= STALL_PINGS && now < before)
+            .then(|| AgentEvent::Stall(nanos(HEARTBEAT * before)))
     }
 
     fn check_liveness(&self, origin: Nanos) -> Option<AgentEvent> {

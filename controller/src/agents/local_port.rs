@@ -6,6 +6,7 @@ use std::{
     os::fd::AsRawFd,
     sync::Arc,
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -15,6 +16,9 @@ use nix::{
 };
 
 use crate::base::UserError;
+
+/// While the process has no descriptor to spare.
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Dropping it closes the port.
 pub struct LocalPort(Arc<TcpListener>, Option<JoinHandle<()>>);
@@ -42,7 +46,7 @@ impl LocalPort {
             match accepting.accept() {
                 Ok((client, _)) => carry(client),
                 Err(error) if error.raw_os_error() == Some(Errno::EINVAL as i32) => return,
-                Err(_) => thread::yield_now(),
+                Err(_) => thread::sleep(RETRY_INTERVAL),
             }
         };
         Ok(Self(listener, Some(thread::spawn(accept))))

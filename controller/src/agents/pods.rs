@@ -44,10 +44,12 @@ impl<'a> AgentPods<'a> {
 
     pub fn beside(&self, pod: &Pod) -> Result<Host> {
         let listed = kubectl::get(self.0, pod)?;
-        if listed.has_ended() || listed.spec.node_name.is_empty() {
+        // The agent would take the one container that runs, which may be a sidecar.
+        let is_in_doubt = pod.container.is_none() && !listed.is_running();
+        if is_in_doubt || listed.has_ended() || listed.spec.node_name.is_empty() {
             bail!(UserError::new(
                 format!("pod {pod} is not running"),
-                "see `kubectl describe pod`"
+                "see `kubectl describe pod`, or name one of its containers that runs"
             ));
         }
         self.on_node(&listed.spec.node_name)

@@ -91,7 +91,7 @@ pub enum Fact {
     FaultHealed { fault: usize, parts: Vec<Part> },
     /// It could not be carried out.
     FaultFailed { fault: usize, cause: String },
-    /// The controller itself did not run for this long, up to now.
+    /// The controller, or its way to pods, stood still for this long, up to now.
     Stalled { lasted: Nanos },
     /// Since the last such fact, the nodes of one host have waited this long for a processor.
     Starved { lasted: Nanos },

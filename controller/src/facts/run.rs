@@ -49,11 +49,11 @@ impl Facts {
         self.nodes().iter().map(|node| NodeId::from(&node.name))
     }
 
-    /// When a node's program was started.
     pub fn has_pods(&self) -> bool {
         self.events.iter().any(|event| matches!(event.fact, Fact::PodFound { .. }))
     }
 
+    /// When a node's program was started.
     pub fn starts_of(&self, wanted: &NodeId) -> impl Iterator<Item = Nanos> {
         self.events.iter().filter_map(move |event| {
             matches!(&event.fact, Fact::NodeStarted { node, .. } if node == wanted)

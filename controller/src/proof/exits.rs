@@ -6,7 +6,7 @@ use super::JudgedFault;
 use crate::{
     base::NodeId,
     facts::{Facts, Part},
-    faults::{Exits, Fault},
+    faults::{Availability, Exits, Fault},
 };
 
 /// An exit is timed by another thread than its fault, which can be a little late.
@@ -14,6 +14,7 @@ const LATE_BY: Nanos = 1_000_000_000;
 /// A node may take this long to act on an error after the fault has ended.
 const REACTION_TIME: Nanos = 5_000_000_000;
 pub const KILLED: Exit = Exit::Signal(9);
+const TERMINATED: Exit = Exit::Signal(15);
 
 /// Each as its node and its time.
 pub fn caused(planned: &Fault, parts: &[Part], facts: &Facts) -> Vec<(NodeId, Nanos)> {
@@ -26,6 +27,10 @@ pub fn caused(planned: &Fault, parts: &[Part], facts: &Facts) -> Vec<(NodeId, Na
         let fits = match &planned.action.stop {
             Some(stop) => was_hit && follows(stop, part, exit),
             None if planned.kind.exits == Exits::Ends => was_hit,
+            // The kubelet ends a container that does not answer its liveness probe.
+            None if planned.kind.availability == Availability::Paused && facts.has_pods() => {
+                was_hit && [KILLED, TERMINATED].contains(&exit)
+            }
             None => is_by_kill && exit.fits_a_kill(),
         };
         fits && (armed_at..=ended_at + LATE_BY).contains(&at)
@@ -59,6 +64,17 @@ fn follows(stop: &Stop, part: &Part, exit: Exit) -> bool {
 }
 
 impl JudgedFault {
+    /// The kubelet's wait before it restarts what this fault has ended is not the system's time.
+    pub(super) fn last_until_restarts(&mut self, facts: &Facts) {
+        let own = facts.exits().filter(|(at, node, exit)| {
+            self.killed(node, *at, *exit) || self.gave_an_error(node, *at, true, facts)
+        });
+        let restarts = own.filter_map(|(at, node, _)| facts.starts_of(node).find(|it| *it > at));
+        if let Some((latest, window)) = restarts.max().zip(self.window.as_mut()) {
+            *window = *window.start()..=latest.max(*window.end());
+        }
+    }
+
     /// Whether it had just handed the node an error, which the node may report or stop for.
     /// `any_process` takes in those that were started since.
     pub fn gave_an_error(
@@ -143,6 +159,34 @@ mod tests {
         assert_eq!(own_exits(&restart(false), KILLED, 0), [2]);
         assert_eq!(own_exits(&restart(false), Exit::Code(1), 0), [0; 0]);
         assert_eq!(own_exits("kind = 'pause'", KILLED, 0), [0; 0]);
+    }
+
+    fn on_pods(keys: &str, exit: Exit, oom_kills: u64) -> JudgedFault {
+        let (planned, parts, mut facts) = run(keys, exit, oom_kills);
+        let (node, kind, targets) = (NodeId::from("n1"), planned.kind, vec!["n1".into()]);
+        let armed = Fact::FaultArmed { fault: 1, kind, targets, must_hit: vec![], links: vec![] };
+        let more = [
+            (0, Fact::PodFound { node: node.clone(), pod: "db/db-0".into() }),
+            (1, armed),
+            (5, Fact::FaultHealed { fault: 1, parts: parts.into() }),
+            (40, Fact::NodeStarted { node, pid: 2 }),
+        ];
+        facts.events.extend(more.map(|(at, fact)| Stamped { at: at * SECOND, fact }));
+        facts.events.sort_by_key(|event| event.at);
+        super::super::judge_faults(&[planned], &facts).remove(0)
+    }
+
+    #[test]
+    fn a_fault_lasts_until_the_kubelet_has_restarted_what_it_ended() {
+        let limit = "kind = 'limit'; memory = '1MiB'; for = '4s'";
+        let end = |oom_kills| on_pods(limit, KILLED, oom_kills).window.unwrap().end() / SECOND;
+        assert_eq!([end(2), end(0)], [40, 5]);
+    }
+
+    #[test]
+    fn a_pause_of_a_pod_explains_the_kubelets_signals_and_no_crash() {
+        let explained = |exit| on_pods("kind = 'pause'; for = '4s'", exit, 0).own_exits.len();
+        assert_eq!([KILLED, TERMINATED, Exit::Signal(11)].map(explained), [1, 1, 0]);
     }
 
     #[test]

@@ -102,6 +102,9 @@ impl JudgedFault {
 pub fn judge_faults(planned: &[Fault], facts: &Facts) -> Vec<JudgedFault> {
     let mut faults: Vec<_> =
         planned.iter().zip(1..).map(|(fault, number)| from_counts(fault, number, facts)).collect();
+    if facts.has_pods() {
+        faults.iter_mut().for_each(|fault| fault.last_until_restarts(facts));
+    }
     for (index, fault) in planned.iter().enumerate() {
         let seen =
             fault.witnesses.iter().map(|one| witnesses::judge_witness(one, index, &faults, facts));
@@ -244,11 +247,6 @@ fn from_counts(planned: &Fault, number: usize, facts: &Facts) -> JudgedFault {
         judged.doubts.extend(Vec::from_iter(too_soon));
     }
     let end = match planned.kind.window {
-        // The time that the kubelet takes to start a container is not the system's.
-        Window::UntilHealed if planned.kind.holds_down() && facts.has_pods() => {
-            let next_start = |node| facts.starts_of(node).find(|at| *at > evidence.armed_at);
-            judged.targets.iter().filter_map(next_start).fold(healed_at, Nanos::max)
-        }
         Window::UntilHealed => healed_at,
         Window::WhileArmed if !planned.lasts.is_zero() => evidence.ended_at,
         _ => evidence.ended_at + RESTART_WINDOW,

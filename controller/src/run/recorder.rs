@@ -177,6 +177,7 @@ impl Recorder {
     pub fn record_event(&self, event: AgentEvent) {
         match event {
             AgentEvent::Drift { host, by } => self.record(Fact::ClockDrifted { host, by }),
+            AgentEvent::Stall(lasted) => self.record(Fact::Stalled { lasted }),
             AgentEvent::Event(Event::Started { node, at, pid }) => {
                 self.record_at(at, Fact::NodeStarted { node: node.into(), pid });
             }

@@ -227,6 +227,7 @@ impl SingleRun<'_> {
         };
         recorder.record(fact);
         collector.finish(nemesis, &clients, state.as_ref())?;
+        nemesis.await_kubelet()?;
         let falls_short = || Ok::<_, anyhow::Error>(may_be_kept && (callbacks.falls_short)()?);
         let mut has_failed = falls_short()?;
         // Other states would take the place of the one that the user wants to see.
@@ -308,13 +309,14 @@ impl SingleRun<'_> {
             });
         };
         let run_faults = || {
-            let result = nemesis.run(scenario, clients, started).map(|()| {
+            let result = nemesis.run(scenario, clients, started).and_then(|()| {
                 if nemesis.has_given_up() {
-                    return Deadline::after(recorder, Duration::ZERO);
+                    return Ok(Deadline::after(recorder, Duration::ZERO));
                 }
                 clients.count_successes_from(fleet.after(AFTER_LAST_HEAL));
                 let end = started + nanos(self.duration);
                 fleet.sleep(fleet.time_to(end));
+                nemesis.await_kubelet()?;
                 let deadline = Deadline::after(recorder, scenario.recover_within);
                 let will_run = || scenario.restart_after.is_some() || cluster.stopped().is_empty();
                 let can_recover = || will_run() && !recorder.driver_broke();
@@ -325,7 +327,7 @@ impl SingleRun<'_> {
                     && !deadline.has_passed()
                     && fleet.sleep(WATCH_INTERVAL / 5)
                 {}
-                deadline.at_least(scenario.recover_within.min(TIME_TO_AGREE))
+                Ok(deadline.at_least(scenario.recover_within.min(TIME_TO_AGREE)))
             });
             recorder.record(Fact::WorkloadEnded);
             result

@@ -163,6 +163,25 @@ fn a_killed_unit_is_started_again_when_its_controller_dies_or_freezes() {
 
 #[test]
 #[ignore = "needs root, sshd, systemd and etcd"]
+fn a_unit_that_stops_only_after_its_lease_has_lapsed_is_started_again() {
+    let site = etcd_site(1, "no", |host| {
+        let unit = host.path("/etc/systemd/system/etcd.service");
+        let slow = "ExecStart=/bin/sh -c 'trap \"touch /tmp/asked; sleep 5\" TERM; \"$$0\" \"$$@\" & wait' ";
+        fs::write(&unit, fs::read_to_string(&unit).unwrap().replace("ExecStart=", slow)).unwrap();
+    });
+    let (host, stop) = (site.host(1), KILL_FOR_LONG.replace("kill", "stop"));
+    let (first, run) =
+        (main_pid(host, "etcd"), Run::of(&site, "units.toml", ONE, Some(("11m", &stop))));
+    let running = run.start(&site);
+    eventually("the signal", || host.path("/tmp/asked").exists());
+    running.signal(Signal::SIGSTOP);
+    eventually("a new process", || !["0", &first].contains(&&*main_pid(host, "etcd")));
+    drop(running);
+    eventually("the agent has let go", || !host.path("/run/landfall").exists());
+}
+
+#[test]
+#[ignore = "needs root, sshd, systemd and etcd"]
 fn a_plan_cannot_lead_the_agent_to_other_files_or_units() {
     let site = etcd_site(1, "no", |_| ());
     let host = site.host(1);

@@ -175,7 +175,8 @@ impl Victim {
     /// Each from the next of these ports.
     pub fn send(&self, to: &str, from_ports: impl IntoIterator<Item = u16>) {
         let ports = String::from_iter(from_ports.into_iter().map(|port| format!(" {port}")));
-        self.sh(&format!("for port in{ports}; do echo x | nc -u -w 1 -p $port {to}; done; true"));
+        let send = format!("socat -u - UDP-SENDTO:{},bind=:$port", to.replace(' ', ":"));
+        self.sh(&format!("set -e; for port in{ports}; do echo x | {send}; done"));
     }
 }
 

@@ -121,7 +121,11 @@ fn a_partition_follows_a_peer_to_its_new_address_and_is_not_proven() {
     let evidence = run.json();
     let at_sender =
         evidence["parts"].as_array().unwrap().iter().find(|it| it["node"] == from.as_str());
-    assert_eq!((number(&at_sender.unwrap()["landed"]), b.datagrams()), (3, 0), "{evidence}");
+    assert_eq!(
+        (number(&at_sender.unwrap()["evidence"]["landed"]), b.datagrams()),
+        (3, 0),
+        "{evidence}"
+    );
     assert!(
         run.code == Some(3) && evidence["doubts"].to_string().contains("was replaced"),
         "{run:?}"

@@ -61,6 +61,15 @@ fn a_denied_request_and_a_token_that_is_no_longer_valid_are_clear_errors() {
     assert!(!run.stderr.contains(&token));
 }
 
+#[test]
+#[ignore = "needs the cluster of cargo xtask kubernetes"]
+fn the_agent_goes_on_after_a_restart_of_the_container_runtime() {
+    let pod = Victim::idle("patient");
+    on_node("kill -9 $(cat /run/containerd.pid)");
+    let pause = format!("inject pause --pod {} --for 1s", pod.name());
+    slowly("a fault to be proven", || landfall(&pause).finish().code == Some(0));
+}
+
 /// A pod that others cannot reach, that stands still, and that is short of CPU.
 struct Faulted {
     pod: Victim,

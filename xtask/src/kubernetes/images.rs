@@ -12,7 +12,7 @@ const IMAGES: [&[&str]; 5] = [
     &[],
     &["--name", "pause:test", "--command", "sleep 2147483647", "busybox"],
     &["--name", "etcd:test", "etcd", "etcdctl", "busybox"],
-    &["--name", "victim:test", "victim", "clock_reader", "busybox"],
+    &["--name", "victim:test", "victim", "clock_reader", "socat", "busybox"],
     &["--name", "sweep:test", "landfall", "redis-server", "redis-check-aof", "busybox"],
 ];
 

@@ -12,7 +12,8 @@ use crate::{
 
 /// Commands and their packages.
 const ON_HOST: &str = "qemu-system-x86_64:qemu-system-x86 busybox:busybox ip:iproute2 jq:jq
-    mkfs.ext4:e2fsprogs modprobe:kmod nft:nftables openssl:openssl strip:binutils unshare:util-linux";
+    mkfs.ext4:e2fsprogs modprobe:kmod nft:nftables openssl:openssl socat:socat strip:binutils
+    unshare:util-linux";
 
 /// Puts the programs on the shell's PATH, and links the node's kernel into `folder`.
 pub fn install(shell: &Shell, folder: &Path) -> Result<()> {

@@ -44,6 +44,8 @@ pub struct Container {
     pub metadata: ContainerMetadata,
     #[prost(int32, tag = 6)]
     pub state: i32,
+    #[prost(btree_map = "string, string", tag = 9)]
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Message)]

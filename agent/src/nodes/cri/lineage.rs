@@ -1,5 +1,5 @@
 //! Which pod has taken the place of one that is gone. A StatefulSet's has the same name. A
-//! Deployment's has the same labels, and is newer.
+//! Deployment's has the same labels, and was made no earlier than the deletion began.
 
 use std::{
     collections::BTreeMap,
@@ -13,6 +13,8 @@ use crate::nodes::logs::time_of_day;
 
 /// The kubelet adds labels with this prefix, and they differ from pod to pod.
 const KUBELET_LABELS: &str = "io.kubernetes.";
+/// For the time between the end of a grace period and the end of the sandbox.
+const SLACK: Duration = Duration::from_secs(30);
 /// A run asks only while its pod is down.
 const FORGOTTEN_AFTER: Duration = Duration::from_hours(7 * 24);
 
@@ -25,14 +27,22 @@ struct Lineage {
     previous: Option<String>,
     /// When following began, in the runtime's terms. Older pods are siblings.
     since: i64,
+    /// How long its deletion can take.
+    grace: Duration,
+    /// When `latest` was first missed.
+    gone_at: Option<SystemTime>,
     used_at: Instant,
 }
 
-pub fn begin(name: &str, sandbox: Sandbox) {
-    let since = time_of_day(SystemTime::now()).as_nanos().try_into().unwrap_or(i64::MAX);
+fn runtime_time(time: SystemTime) -> i64 {
+    time_of_day(time).as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+pub fn begin(name: &str, latest: Sandbox, grace: Duration) {
+    let (since, used_at) = (runtime_time(SystemTime::now()), Instant::now());
     let mut followed = FOLLOWED.lock();
     followed.retain(|_, lineage| lineage.used_at.elapsed() < FORGOTTEN_AFTER);
-    let lineage = Lineage { latest: sandbox, previous: None, since, used_at: Instant::now() };
+    let lineage = Lineage { latest, previous: None, since, grace, gone_at: None, used_at };
     followed.insert(name.into(), lineage);
 }
 
@@ -44,13 +54,16 @@ pub fn latest(name: &str) -> Option<Sandbox> {
 /// The one among `ready` that the name stands for now.
 pub fn advance(name: &str, ready: &[Sandbox]) -> Option<Sandbox> {
     let mut followed = FOLLOWED.lock();
-    let Lineage { latest, since, .. } = followed.get(name)?;
+    let lineage = followed.get_mut(name)?;
+    let deleted_at = *lineage.gone_at.get_or_insert_with(SystemTime::now) - lineage.grace - SLACK;
+    let since = lineage.since.max(runtime_time(deleted_at));
+    let latest = &followed[name].latest;
     let is_taken = |sandbox: &Sandbox| {
         let is_anothers = |it: &Lineage| it.previous.as_ref() != Some(&latest.id);
         followed.values().any(|it| it.latest.id == sandbox.id && is_anothers(it))
     };
     let is_successor = |it: &&Sandbox| {
-        it.created_at >= *since
+        it.created_at >= since
             && own_labels(latest).next().is_some()
             && own_labels(it).eq(own_labels(latest))
             && !is_taken(it)
@@ -62,7 +75,7 @@ pub fn advance(name: &str, ready: &[Sandbox]) -> Option<Sandbox> {
     if lineage.latest.id != now.id {
         lineage.previous = Some(std::mem::replace(&mut lineage.latest, now.clone()).id);
     }
-    lineage.used_at = Instant::now();
+    (lineage.gone_at, lineage.used_at) = (None, Instant::now());
     Some(now)
 }
 
@@ -89,16 +102,28 @@ mod tests {
 
     #[test]
     fn a_pod_is_followed_to_its_namesake_whatever_its_labels() {
-        begin("s", sandbox("s", "v1", false));
+        begin("s", sandbox("s", "v1", false), Duration::ZERO);
         assert_eq!(advance("s", &[]), None);
         assert_eq!(advance("s", &[sandbox("s'", "v2", true)]).unwrap().id, "s'");
     }
 
     #[test]
+    fn a_pod_that_was_added_long_before_the_deletion_is_no_replacement() {
+        begin("x", sandbox("x", "api", false), Duration::from_mins(5));
+        FOLLOWED.lock().get_mut("x").unwrap().since = 0;
+        let made = |id, minutes_ago| {
+            let created_at = runtime_time(SystemTime::now() - Duration::from_mins(minutes_ago));
+            Sandbox { created_at, ..sandbox(id, "api", false) }
+        };
+        assert_eq!(advance("x", &[made("y", 6)]), None);
+        assert_eq!(advance("x", &[made("y", 6), made("z", 5)]).unwrap().id, "z");
+    }
+
+    #[test]
     fn each_new_pod_of_a_deployment_replaces_one_that_is_gone_and_no_sibling_does() {
         let [a, b, sibling] = ["a", "b", "sibling"].map(|id| sandbox(id, "web", false));
-        begin("a", a);
-        begin("b", b);
+        begin("a", a, Duration::ZERO);
+        begin("b", b, Duration::ZERO);
         let mut ready = vec![sibling, sandbox("stranger", "other", true)];
         assert_eq!(advance("a", &ready), None);
         ready.push(sandbox("c", "web", true));

@@ -6,7 +6,7 @@ mod lineage;
 mod logs;
 mod scope;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use landfall_protocol::{Exit, Pod, Refusal, Service};
@@ -18,6 +18,9 @@ use super::{
     service::{Names, ServiceManager, Status},
 };
 use crate::sys::{Cgroup, Netns, Worker};
+
+/// The kubelet notes it on each container, in seconds.
+const GRACE_PERIOD: &str = "io.kubernetes.pod.terminationGracePeriod";
 
 pub struct Cri;
 
@@ -48,9 +51,12 @@ impl ServiceManager for Cri {
         };
         let sandbox = api::ready_sandboxes(socket)?.into_iter().find(is_named);
         let sandbox = sandbox.ok_or_else(|| self.missing(&format!("{pod} on this host")))?;
-        let container = Some(choose_container(pod, api::containers(socket, &sandbox)?)?);
+        let containers = api::containers(socket, &sandbox)?;
+        let grace =
+            containers.iter().find_map(|it| it.annotations.get(GRACE_PERIOD)?.parse::<u32>().ok());
+        let container = Some(choose_container(pod, containers)?);
         let name = Pod { container, ..pod.clone() }.to_string();
-        lineage::begin(&name, sandbox);
+        lineage::begin(&name, sandbox, Duration::from_secs(grace.unwrap_or(0).into()));
         Ok(Some(name))
     }
 

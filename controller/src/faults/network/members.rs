@@ -166,7 +166,9 @@ impl Network {
                 if is_aimed_at {
                     (own.addresses, own.except) = (peers.addresses.clone(), peers.except.clone());
                 }
-                let packets = PacketSelection { direction, ..fault.packets.clone() };
+                // An address has no end of ours, so what gets past this one has to be counted.
+                let at_both_ends = own.addresses.is_empty();
+                let packets = PacketSelection { direction, at_both_ends, ..fault.packets.clone() };
                 effects.extend(effect_on(
                     member,
                     fault.effect,
@@ -374,6 +376,16 @@ mod tests {
         assert_eq!(matching(&effects, first, Direction::Out, second), 1);
         assert_eq!(matching(&effects, second, Direction::In, first), 1);
         assert_eq!(effects.len(), 2);
+
+        let are_backed_up = |peers: &Peers| {
+            let effects = network.at_both_ends(&ids(vec![1]), peers, &fault).into_iter();
+            Vec::from_iter(effects.map(
+                |effect| matches!(effect.fault, Fault::Packets(drop) if drop.packets.at_both_ends),
+            ))
+        };
+        assert_eq!(are_backed_up(&peers), [true, true]);
+        let stranger = Peers { addresses: vec!["10.9.9.9".parse().unwrap()], ..Peers::default() };
+        assert_eq!(are_backed_up(&stranger), [false]);
     }
 
     #[test]

@@ -144,10 +144,10 @@ effects! {
 /// - A fault on a process or a cgroup hits only its own TCP, Multipath TCP and UDP sockets, and
 ///   needs BTF. A host has room for 64 such faults, of which a partition takes two for each member.
 ///   A socket that was passed in, a new address and a recreated cgroup leave it unproven.
-/// - NAT in the target's namespace, or on a pod's node, is followed through connection tracking, so a port matches in
-///   either form. A new connection that matches only in its translated form counts once as escaped.
-///   Translation that bypasses connection tracking, as Cilium's does, is seen only as the interface
-///   sees it.
+/// - NAT in the target's namespace, or on a pod's node, is followed through connection tracking, so
+///   a port matches in either form. A new connection that matches only in its translated form
+///   counts once as escaped. Translation that bypasses connection tracking, as Cilium's does, is
+///   seen only as the interface sees it.
 /// - An interface that appears during the fault is hooked at once. A packet that matches on a
 ///   tunnel and on the interface below it is hit on both. Traffic between sibling ipvlans is hit
 ///   only by a `drop` of probability 1.

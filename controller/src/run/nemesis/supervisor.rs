@@ -56,6 +56,14 @@ impl Nemesis<'_> {
         result.and_then(|done| supervised.map(|()| done))
     }
 
+    /// Waits for the kubelet to restart each pod that is down. Only then does it show whether a pod
+    /// has been evicted.
+    pub fn await_kubelet(&self) -> Result<()> {
+        let (guard, mut down) = (self.requests.lock(), self.cluster.members());
+        down.retain(|node| self.cluster.plan.features.has_pods && self.is_left_down(node));
+        self.restart(&down, guard)
+    }
+
     /// Whether a node with clients is down for good, and no other that it may need is still starting.
     pub fn has_abandoned_a_node(&self) -> bool {
         let over = self.stages.lock().healed.len();

@@ -34,7 +34,7 @@ spec:
             {{- range .Values.namespaces }}
             - --pods-in={{ . }}
             {{- end }}
-            - --cri=/run/cri.sock
+            - {{ printf "--cri=/run/cri/%s" (base .Values.runtimeSocket) | quote }}
             - --audit-log=/var/log/landfall/agent.jsonl
           resources: {{ toJson .Values.resources }}
           # The pod is ready once the agent listens. Unlike a readiness probe, this one then stops, and
@@ -72,7 +72,7 @@ spec:
             appArmorProfile:
               type: Unconfined
           volumeMounts:
-            - {name: runtime, mountPath: /run/cri.sock}
+            - {name: runtime, mountPath: /run/cri, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: tun, mountPath: /dev/net/tun}
             - {name: journal, mountPath: /run/landfall}
@@ -80,9 +80,9 @@ spec:
             - {name: logs, mountPath: /var/log/pods, readOnly: true}
             - {name: pods, mountPath: {{ quote $pods }}, mountPropagation: HostToContainer}
       volumes:
-        # To find a pod's containers.
+        # To find a pod's containers. It is the socket's folder, since each start makes a new socket.
         - name: runtime
-          hostPath: {path: {{ quote .Values.runtimeSocket }}, type: Socket}
+          hostPath: {path: {{ dir .Values.runtimeSocket | quote }}, type: Directory}
         # To aim at a container, and to freeze, limit and kill it.
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
