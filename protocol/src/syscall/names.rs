@@ -48,8 +48,8 @@ constants! {
     mmap mprotect mq_timedreceive mq_timedsend msync nanosleep newfstatat open openat openat2 pause
     pipe pipe2 pkey_mprotect poll ppoll pread64 preadv preadv2 pselect6 pwrite64 pwritev pwritev2
     read readlink readlinkat readv recvfrom recvmmsg recvmsg rename renameat renameat2
-    restart_syscall rmdir rt_sigreturn rt_sigtimedwait select semop semtimedop sendfile sendmmsg
-    sendmsg sendto setitimer shutdown signalfd signalfd4 socket splice stat statfs statx symlink
-    symlinkat sync sync_file_range syncfs time timer_settime timerfd_settime truncate unlink
-    unlinkat utime utimensat utimes vfork write writev
+    restart_syscall rmdir rt_sigreturn rt_sigsuspend rt_sigtimedwait select semop semtimedop
+    sendfile sendmmsg sendmsg sendto setitimer shutdown signalfd signalfd4 socket splice stat statfs
+    statx symlink symlinkat sync sync_file_range syncfs time timer_settime timerfd_settime truncate
+    unlink unlinkat utime utimensat utimes vfork write writev
 }
