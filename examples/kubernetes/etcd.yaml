@@ -65,6 +65,9 @@ spec:
             - name: POD
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+          # Without a request, a member gets only the CPU that a restart of another leaves over.
+          resources:
+            requests: {cpu: 50m}
           ports:
             - {name: client, containerPort: 2379}
             - {name: peer, containerPort: 2380}

@@ -68,6 +68,8 @@ pub enum Fault {
     Restart,
     /// The same, but start this in its place from now on, and read it back.
     Relaunch(Launch),
+    /// Start a node that has ended. If its manager has been quicker, leave it running.
+    Start,
     /// Ask the target to end.
     Stop(Stop),
     /// Keep every process of the target from running.
@@ -89,7 +91,7 @@ impl Fault {
     /// Whether [`Request::Over`](crate::Request::Over) tells when it can be healed.
     pub fn ends_by_itself(&self) -> bool {
         matches!(self, Self::Restart | Self::Relaunch(_) | Self::Stop(_) | Self::Command(_))
-            || matches!(self, Self::Deletion { .. })
+            || matches!(self, Self::Start | Self::Deletion { .. })
     }
 }
 

@@ -31,6 +31,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const ASK_INTERVALS: [Duration; 2] = [Duration::from_millis(250), Duration::from_millis(10)];
 /// A pod's next container has another cgroup, so nothing tells that it is coming.
 const POD_ASK_INTERVAL: Duration = Duration::from_millis(100);
+/// A pod can be down for minutes, and a busy runtime takes the CPU from the node's other pods. So
+/// each answer is followed by a rest that is this many times as long as it took.
+const POD_REST: u32 = 4;
+const LONGEST_POD_REST: Duration = Duration::from_secs(2);
 
 /// One run of a service: from the start of a main process to its end.
 pub struct Incarnation {
@@ -68,6 +72,8 @@ pub struct Incarnations {
 struct Reported {
     /// Whether the latest incarnation's exit has been reported.
     has_ended: bool,
+    /// The time of the latest exit.
+    ended_at: Nanos,
     /// Of the latest start, which may have been of an incarnation too short to be caught.
     started_at: String,
     /// The manager's count at the next start, unless one in between is missed.
@@ -127,8 +133,14 @@ impl Incarnations {
         events(Event::Started { node: node.clone(), at: monotonic_now(), pid: first.main.pid });
         let (started_at, next_restarts) = (status.started_at.clone(), status.restarts + 1);
         let sandbox = status.pod.as_ref().map(|pod| pod.sandbox.clone());
-        let reported =
-            Reported { has_ended: false, started_at, next_restarts, incarnations: 1, sandbox };
+        let reported = Reported {
+            has_ended: false,
+            ended_at: 0,
+            started_at,
+            next_restarts,
+            incarnations: 1,
+            sandbox,
+        };
         Ok(Self {
             node,
             service,
@@ -179,13 +191,16 @@ impl Incarnations {
             self.report_end();
             let has_process =
                 matches!(&incarnation.processes, Processes::Cgroup(it) if it.is_populated());
-            let interval = ASK_INTERVALS[usize::from(has_process)];
-            if asked_at.elapsed() >= incarnation.pod.as_ref().map_or(interval, |_| POD_ASK_INTERVAL)
-            {
+            let (now, mut rest) = (Instant::now(), POLL_INTERVAL);
+            if incarnation.pod.is_some() {
+                if !self.refresh().is_running() {
+                    rest = POD_ASK_INTERVAL.max(now.elapsed() * POD_REST).min(LONGEST_POD_REST);
+                }
+            } else if now - asked_at >= ASK_INTERVALS[usize::from(has_process)] {
                 self.refresh();
                 asked_at = Instant::now();
             }
-            if !wakeup.wait(None, Some(POLL_INTERVAL)) {
+            if !wakeup.wait(None, Some(rest)) {
                 return;
             }
         }
@@ -218,7 +233,7 @@ impl Incarnations {
             self.service.exit_of(incarnation.main.pid, &reported.started_at)
         };
         (self.events)(Event::Exited { node: self.node.clone(), at, exit });
-        reported.has_ended = true;
+        (reported.has_ended, reported.ended_at) = (true, at);
         // A process can take its time to stop, and the helper may have acted and gone by then.
         if is_held && self.hold_lease.lock().as_ref().is_some_and(|lease| !lease.is_live()) {
             _ = self.let_go();
@@ -266,7 +281,9 @@ impl Incarnations {
         let unseen = (status.restarts > reported.next_restarts).then_some(Exit::Unknown);
         for exit in unseen.into_iter().chain(too_short) {
             (self.events)(Event::Started { node: self.node.clone(), at: monotonic_now(), pid: 0 });
-            (self.events)(Event::Exited { node: self.node.clone(), at: monotonic_now(), exit });
+            let at = monotonic_now();
+            (self.events)(Event::Exited { node: self.node.clone(), at, exit });
+            reported.ended_at = at;
             reported.incarnations += 1;
         }
         (reported.started_at, reported.next_restarts) = (status.started_at, status.restarts + 1);
@@ -277,8 +294,10 @@ impl Incarnations {
             pod.cgroup.set_frozen(false)?;
         }
         self.compare_addresses(&incarnation)?;
-        let node = self.node.clone();
-        (self.events)(Event::Started { node, at: monotonic_now(), pid: incarnation.main.pid });
+        // A start that a starved agent notices late may have been during a hold, which it disproves.
+        let since = status.pod.and_then(|pod| pod.running_since);
+        let at = since.map_or_else(monotonic_now, |since| since.max(reported.ended_at + 1));
+        (self.events)(Event::Started { node: self.node.clone(), at, pid: incarnation.main.pid });
         (reported.has_ended, reported.incarnations) = (false, incarnation.number);
         *self.latest.lock() = Arc::new(incarnation);
         Ok(())

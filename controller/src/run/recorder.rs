@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     fs::{self, File},
     io,
+    net::IpAddr,
     os::unix::fs::FileExt,
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
@@ -193,7 +194,9 @@ impl Recorder {
             // What waited for the one, or is cut short by the other, puts it on record.
             AgentEvent::Event(Event::Triggered { .. } | Event::Lost { .. }) => {}
             AgentEvent::Event(Event::Moved(moves)) => {
-                for Move { node, now, .. } in moves {
+                let is_link_local = |it| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+                for Move { node, now, .. } in moves.into_iter().filter(|it| !is_link_local(it.now))
+                {
                     self.record(Fact::NodeMoved { node: node.into(), address: now });
                 }
             }

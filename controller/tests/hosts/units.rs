@@ -1,7 +1,8 @@
 //! A cluster that runs already, under a real systemd.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
+use landfall_protocol::{Adoption, Connection, Fault, Nanos, Service, Target};
 use landfall_testkit::eventually;
 use nix::sys::signal::Signal;
 
@@ -178,6 +179,31 @@ fn a_unit_that_stops_only_after_its_lease_has_lapsed_is_started_again() {
     eventually("a new process", || !["0", &first].contains(&&*main_pid(host, "etcd")));
     drop(running);
     eventually("the agent has let go", || !host.path("/run/landfall").exists());
+}
+
+#[test]
+#[ignore = "needs root, sshd, systemd and etcd"]
+fn a_start_spares_a_unit_that_is_back_already_and_a_restart_does_not() {
+    let site = etcd_site(1, "no", |_| ());
+    let host = site.host(1);
+    let mut bridge = host.command("landfall-agent");
+    let bridge = bridge.arg("bridge").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut bridge = bridge.spawn().unwrap();
+    let (reader, writer) = (bridge.stdout.take().unwrap(), bridge.stdin.take().unwrap());
+    let agent = Connection::open(reader, writer, drop).unwrap();
+    let service = Service::Unit("etcd".into());
+    agent.adopt(Adoption { node: "n1".into(), service, data: None, log: None }).unwrap();
+
+    let first = main_pid(host, "etcd");
+    for (fault, is_spared) in [(Fault::Start, true), (Fault::Restart, false)] {
+        let fault = [agent.prepare(Target::Node("n1".into()), fault).unwrap()];
+        agent.arm(&fault, Nanos::MAX).unwrap();
+        eventually("its end", || agent.are_over(&fault).unwrap());
+        assert_eq!(agent.heal(&fault).unwrap()[0].landed, 1);
+        assert_eq!(main_pid(host, "etcd") == first, is_spared);
+    }
+    drop(agent);
+    bridge.wait().unwrap();
 }
 
 #[test]

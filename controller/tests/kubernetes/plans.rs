@@ -11,14 +11,19 @@ use crate::{
 
 const EXAMPLE: &str = include_str!("../../../examples/kubernetes/plan.toml");
 
-/// The example's cluster, with one scenario.
+/// The example's cluster, with one scenario. At this rate, too few of a `cas` would succeed.
 fn plan(duration: &str, rest: &str) -> String {
     format!(
         "{}[[scenario]]
         id = 'S1'
         name = 'under_test'
         falsifies = ['C1']
-        workload = {{ driver = 'etcd', model = 'register', clients = 6, rate = 5, timeout = '3s' }}
+        workload.driver = 'etcd'
+        workload.model = 'register'
+        workload.mix = {{ read = 1, write = 1 }}
+        workload.clients = 6
+        workload.rate = 4
+        workload.timeout = '3s'
         checkers = ['linearizable']
         budget.smoke.duration = '{duration}'
         recover_within = '2m'
@@ -83,9 +88,9 @@ fn a_killed_pod_stays_down_a_deleted_one_is_followed_and_their_logs_go_on() {
         fault = [
             { kind = 'kill', target = 'n1', at = '5s', for = '15s' },
             { kind = 'delete-pod', target = 'n2', at = '50s' },
-            { kind = 'isolate', target = 'n2', at = '110s', for = '5s' },
+            { kind = 'isolate', target = 'n2', at = '110s', for = '25s' },
         ]";
-    let run = start(&folder, &plan("130s", faults)).finish();
+    let run = start(&folder, &plan("150s", faults)).finish();
     assert_eq!(run.code, Some(0), "{run:?}");
     assert!(restarts() == before.0 + 1 && uid() != before.1);
     for node in ["n1", "n2"] {

@@ -20,7 +20,7 @@ kubeletRoot: /var/lib/kubelet
 
 # An agent that is starved lets its faults lapse, so ask for CPU and set no limit on it.
 resources:
-  requests: {cpu: 100m, memory: 128Mi}
+  requests: {cpu: 200m, memory: 128Mi}
 
 # Pods on a node without an agent cannot be faulted.
 nodeSelector:

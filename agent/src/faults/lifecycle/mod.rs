@@ -7,14 +7,16 @@ mod stop;
 use anyhow::{Result, ensure};
 use landfall_protocol::{Capability, Exit, Fault};
 
+use self::restart::Restart;
 use super::{Family, FaultContext, Injector, Killer, Mechanism, OnRestart, OneShot, ProbeLab};
 use crate::nodes::Incarnations;
 
 pub const FAMILY: Family = Family {
     mechanism: |fault| match fault {
         Fault::Kill => Some(Box::new(Kill)),
-        Fault::Restart => Some(Box::new(restart::Restart(None))),
-        Fault::Relaunch(launch) => Some(Box::new(restart::Restart(Some(launch)))),
+        Fault::Restart => Some(Box::new(Restart { launch: None, kills: true })),
+        Fault::Relaunch(it) => Some(Box::new(Restart { launch: Some(it), kills: true })),
+        Fault::Start => Some(Box::new(Restart { launch: None, kills: false })),
         Fault::Deletion { within } => Some(Box::new(deletion::Deletion { within })),
         Fault::Stop(options) => Some(Box::new(options)),
         _ => None,

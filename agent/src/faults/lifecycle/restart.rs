@@ -17,8 +17,12 @@ use crate::{
 /// The kubelet waits longer before each restart of a container, up to five minutes.
 const LONGEST_BACK_OFF: Duration = Duration::from_mins(6);
 
-/// With what to start from now on, if that is to change.
-pub struct Restart(pub Option<Launch>);
+pub struct Restart {
+    /// What to start from now on, if that is to change.
+    pub launch: Option<Launch>,
+    /// Whether a service that runs is ended first. What is left of a lab node always is.
+    pub kills: bool,
+}
 
 impl Mechanism for Restart {
     fn on_restart(&self) -> OnRestart {
@@ -26,7 +30,7 @@ impl Mechanism for Restart {
     }
 
     fn prepare(&self, context: FaultContext) -> Result<Box<dyn Injector>> {
-        let launch = self.0.clone();
+        let (launch, kills) = (self.launch.clone(), self.kills);
         let Some(service) = context.nodes.service(context.target) else {
             let node = context.nodes.lab_node(context.target)?.1.clone();
             launch.iter().try_for_each(launch::require_program)?;
@@ -43,13 +47,14 @@ impl Mechanism for Restart {
             ));
         }
         context.processes()?;
-        Ok(Box::new(ServiceRestart { incarnations, armed_at: 0, starts: 0, evidence: None }))
+        Ok(Box::new(ServiceRestart { incarnations, kills, armed_at: 0, starts: 0, evidence: None }))
     }
 }
 
 /// A kill, and then a start by the manager.
 struct ServiceRestart {
     incarnations: Arc<Incarnations>,
+    kills: bool,
     armed_at: Nanos,
     /// How many there had been by then.
     starts: u64,
@@ -79,11 +84,12 @@ impl Injector for ServiceRestart {
     /// Starting is slow, so all that restart together are killed first.
     fn pre_arm(&mut self, _lasts: Duration) -> Result<()> {
         (self.armed_at, self.starts) = (monotonic_now(), self.incarnations.starts());
-        kill_service(&self.incarnations)
+        if self.kills { kill_service(&self.incarnations) } else { Ok(()) }
     }
 
     fn apply(&mut self) -> Result<()> {
-        self.evidence = self.incarnations.start()?.pod.is_none().then(|| self.read_back());
+        let latest = self.incarnations.start()?;
+        self.evidence = (latest.pod.is_none() || latest.is_running()).then(|| self.read_back());
         Ok(())
     }
 

@@ -69,6 +69,8 @@ pub struct Details {
 pub struct ContainerStatus {
     #[prost(int32, tag = 3)]
     pub state: i32,
+    #[prost(int64, tag = 5)]
+    pub started_at: i64,
     #[prost(int32, tag = 7)]
     pub exit_code: i32,
     #[prost(message, repeated, tag = 14)]

@@ -34,7 +34,7 @@ struct Lineage {
     used_at: Instant,
 }
 
-fn runtime_time(time: SystemTime) -> i64 {
+pub fn runtime_time(time: SystemTime) -> i64 {
     time_of_day(time).as_nanos().try_into().unwrap_or(i64::MAX)
 }
 

@@ -6,10 +6,13 @@ mod lineage;
 mod logs;
 mod scope;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, bail};
-use landfall_protocol::{Exit, Pod, Refusal, Service};
+use landfall_protocol::{Exit, Nanos, Pod, Refusal, Service, monotonic_now};
 use serde::Deserialize;
 
 pub use self::scope::PodScope;
@@ -30,6 +33,8 @@ pub struct PodStatus {
     pub pod: Pod,
     /// The id of what its containers share. A replacement has another.
     pub sandbox: String,
+    /// When the runtime let the container's program run. Its process can be far older.
+    pub running_since: Option<Nanos>,
     uid: String,
 }
 
@@ -75,13 +80,16 @@ impl ServiceManager for Cri {
         let started = api::containers(socket, &sandbox)?.into_iter().filter(has_started);
         let latest = started.max_by_key(|container| container.metadata.attempt);
         let api::SandboxMetadata { name, uid, .. } = sandbox.metadata;
-        status.pod = Some(PodStatus { pod: Pod { name, ..pod }, sandbox: sandbox.id, uid });
+        let (pod, sandbox) = (Pod { name, ..pod }, sandbox.id);
+        let in_pod = status.pod.insert(PodStatus { pod, sandbox, running_since: None, uid });
         let Some(container) = latest else { return Ok(Some(status)) };
         let Some(details) = api::details(socket, &container)? else { return Ok(Some(status)) };
 
         if details.status.state == api::RUNNING {
             let info = details.verbose.get("info").context("the runtime gives no process id")?;
             let RuntimeInfo { pid } = serde_json::from_str(info)?;
+            let age = lineage::runtime_time(SystemTime::now()) - details.status.started_at;
+            in_pod.running_since = Some(monotonic_now().saturating_sub(age.max(0).cast_unsigned()));
             (status.pid, status.last_exit) = (Some(pid).filter(|pid| *pid != 0), None);
         } else {
             status.last_exit = Some(Exit::of_container(details.status.exit_code));

@@ -105,7 +105,8 @@ fn restart(
 ) -> Result<Vec<Step>> {
     let stops = stop
         .map(|stop| nodes.iter().map(|node| Effect::on(node, Fault::Stop(stop.clone()))).collect());
-    let start = |node| Ok(Effect::on(node, launch(node)?.map_or(Fault::Restart, Fault::Relaunch)));
+    let plain = if stop.is_some() { Fault::Start } else { Fault::Restart };
+    let start = |node| Ok(Effect::on(node, launch(node)?.map_or(plain.clone(), Fault::Relaunch)));
     let starts = nodes.iter().map(start).collect::<Result<_>>()?;
     Ok(stops.into_iter().chain([starts]).map(Step::Run).collect())
 }

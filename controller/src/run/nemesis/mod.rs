@@ -292,7 +292,7 @@ impl<'a> Nemesis<'a> {
         let guard = self.requests.lock();
         let free = self.release_nodes(number);
         down.retain(|node| free.contains(node) && !interrupt::requested());
-        // Only a restart waits for the kubelet.
+        // A plain start would not wait for the kubelet.
         if fault.kind.exits != Exits::Kills || self.cluster.plan.features.has_pods {
             return self.restart(&down, guard);
         }

@@ -90,10 +90,10 @@ impl Nemesis<'_> {
         self.restart(all, self.requests.lock())
     }
 
-    /// Unlike a plain start, this also ends the processes that a node left behind.
+    /// For nodes that have ended. Unlike a plain start, this also ends what they left behind.
     pub(super) fn restart(&self, nodes: &[NodeId], guard: RequestGuard) -> Result<()> {
         if !nodes.is_empty() {
-            self.run_effects(on_each(nodes, &Fault::Restart), guard)?;
+            self.run_effects(on_each(nodes, &Fault::Start), guard)?;
         }
         Ok(())
     }

@@ -210,7 +210,7 @@ impl World {
             _ if self.flaw == Flaw::Missing => {}
             Fault::Kill => self.exit(node, Exit::Signal(9), now),
             Fault::Stop(_) => self.exit(node, Exit::Code(0), now),
-            Fault::Restart => {
+            Fault::Restart | Fault::Start => {
                 self.exit(node, Exit::Signal(9), now);
                 self.start(node, true, now + 1);
             }
