@@ -276,18 +276,22 @@ impl<'a> Nemesis<'a> {
             parts = first;
             self.take_steps(steps, until, &mut parts)
         });
+        // A node stays down while its start is being readied, and that time is not the system's.
+        let is_over = taken.is_ok();
+        let readied = taken.and_then(|()| {
+            self.observation.begin(Phase::Restart)?;
+            before_start(&targets)
+        });
         self.recorder.mark_fault(label, false);
         let was_ended = |node: &NodeId| {
             fault.kind.holds_down()
                 || parts.iter().any(|part| part.node == *node && part.ran_out_of_memory())
         };
         let mut down = Vec::from_iter(targets.iter().filter(|node| was_ended(node)).cloned());
-        if taken.is_ok() || !parts.is_empty() {
+        if is_over || !parts.is_empty() {
             self.recorder.record(Fact::FaultHealed { fault: number, parts });
         }
-        taken?;
-        self.observation.begin(Phase::Restart)?;
-        before_start(&targets)?;
+        readied?;
 
         let guard = self.requests.lock();
         let free = self.release_nodes(number);

@@ -34,6 +34,8 @@ pub enum Flaw {
     Missing,
     /// The agent prepares no pause of n1.
     Refusing,
+    /// The agent takes 500 ms to prepare a pause.
+    SlowToPrepare,
     /// The agent is gone 450 ms into the session.
     Lost,
     /// A node exits at its start.
@@ -136,6 +138,11 @@ impl AgentLink for Fake {
     fn call(&self, request: Request) -> Result<Reply, ConnectionError> {
         if self.liveness().has_stopped {
             return Err(ConnectionError::Lost("it closed the connection".into()));
+        }
+        if self.flaw == Flaw::SlowToPrepare
+            && matches!(request, Request::Prepare { fault: Fault::Pause, .. })
+        {
+            self.clock.sleep(Duration::from_millis(500));
         }
         Ok(self.world.lock().answer(request)?)
     }

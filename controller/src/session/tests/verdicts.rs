@@ -94,6 +94,17 @@ fn a_node_that_does_not_come_back_fails_its_recovery() {
 }
 
 #[test]
+fn the_time_in_which_landfall_readies_a_start_is_not_held_against_the_node() {
+    let more = &format!(
+        "fault = [{KILL}, {{ kind = 'pause', target = 'same', at = 'recovery', for = '50ms' }}]
+        oracle = [{{ kind = 'recovery', within = '200ms' }}]"
+    );
+    let case = Case { flaw: Flaw::SlowToPrepare, more, ..ALONE };
+    let timeline = case.expect("PASS-smoke", "").timeline();
+    assert!(timeline.iter().any(|it| it.starts_with("1.0 fault 1 ended")), "{timeline:#?}");
+}
+
+#[test]
 fn a_bound_that_a_node_misses_for_want_of_a_processor_is_undecided() {
     let more = &format!("fault = [{KILL}]\noracle = [{{ kind = 'recovery', within = '200ms' }}]");
     Case { flaw: Flaw::SlowToRestart, more, ..ALONE }.expect(FAIL, "slow-recovery");
