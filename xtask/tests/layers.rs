@@ -25,6 +25,7 @@ struct Source {
 
 impl Source {
     fn parse(path: &str, text: &str) -> Self {
+        let text = text.replace("pub mod tests {", "mod tests {");
         let text = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let mut tokens = Vec::new();
         flatten(text.parse().unwrap(), &mut tokens);

@@ -449,5 +449,5 @@ fn a_restart_is_a_series_of_steps() {
     );
     let rolling =
         steps("kind = 'rolling-restart'; target = ['n3', 'leader']; graceful = true; # for =");
-    assert_eq!(rolling, "n3 Stop; n3 Rest; n3 serves; n2 Stop; n2 Rest; n2 serves");
+    assert_eq!(rolling, "n3 Stop; n3 Star; n3 serves; n2 Stop; n2 Star; n2 serves");
 }

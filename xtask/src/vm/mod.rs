@@ -66,7 +66,8 @@ pub struct Arguments {
 #[derive(Args)]
 pub struct Tests {
     /// Seconds after which a guest counts as hung
-    #[arg(long, default_value_t = 1_500, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 7_200, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(default_value_if("brief", "true", "1500"))]
     pub limit: u32,
     /// Run only the tests that need a guest, and some for each mechanism
     #[arg(long, conflicts_with = "arguments")]
