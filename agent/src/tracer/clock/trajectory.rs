@@ -53,6 +53,12 @@ impl Trajectory {
     }
 }
 
+/// `time_until` for a trajectory that was read at some time in the last `lag`. A slow clock has
+/// fallen further behind since then.
+pub fn never_early(time_until: impl Fn(i128) -> i128, ahead: i128, lag: i128) -> i128 {
+    time_until(ahead).max(time_until(ahead + lag) - lag)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -82,6 +88,19 @@ mod tests {
         };
         // At the heal it shows 200 ms, and it is true again at 300 ms.
         assert_eq!([100, 250, 1_000].map(after), [50, 200, 1_000]);
+    }
+
+    #[test]
+    fn a_wait_is_not_early_however_long_ago_its_trajectory_was_read() {
+        let at_rate = |drift| Trajectory::Wrong { offset: 0, drift, phase: 0, age: 0 };
+        let catching_up = Trajectory::CatchingUp { lead: 50 * MILLISECOND as u64 };
+        let (ahead, lag) = (60 * MILLISECOND, 5 * MILLISECOND);
+        for trajectory in [at_rate(-3 << 30), at_rate(3 << 32), catching_up] {
+            let span = never_early(|it| trajectory.time_until(it), ahead.into(), lag.into()) as i64;
+            for ago in [0, lag / 2, lag] {
+                assert!(shown(trajectory, ago + span) >= ago + ahead, "{trajectory:?}, {ago}");
+            }
+        }
     }
 
     #[test]

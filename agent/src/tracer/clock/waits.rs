@@ -15,7 +15,7 @@ use nix::{
 use super::{
     page,
     time_calls::{self, Deadline, Kind, TimeCall},
-    trajectory::Trajectory,
+    trajectory::{Trajectory, never_early},
 };
 use crate::{
     arch::{
@@ -119,6 +119,11 @@ impl Waits {
     }
 }
 
+fn true_time(clock: i32) -> Result<i128, Errno> {
+    let time = clock_gettime(ClockId::from_raw(clock))?;
+    Ok(i128::from(time.tv_sec()) * SECOND + i128::from(time.tv_nsec()))
+}
+
 impl Wait {
     /// `None` for a call that has no deadline after all, or one that the kernel will refuse.
     fn begin(
@@ -141,19 +146,19 @@ impl Wait {
         }
         let mut wait =
             Self { deadline, call, own: Vec::new(), is_shortened: false, is_a_stage: false };
+        let before = true_time(clock);
         let Some(trajectory) = (clocks.trajectory)(clock) else { return Ok(Some(wait)) };
 
-        let now = clock_gettime(ClockId::from_raw(clock))?;
-        let now = i128::from(now.tv_sec()) * SECOND + i128::from(now.tv_nsec());
+        let now = true_time(clock)?;
         // Should the tracer die, no wait may outlast the lease because of it. A timer cannot be
         // set in stages.
         let end = if kind == Kind::Timer { clocks.planned_end } else { clocks.lease_deadline };
         let left = i128::from(end.saturating_sub(monotonic_now()));
-        let whole = if kind == Kind::Timer && page::is_monotonic(clock) {
-            trajectory.time_until_across_heal(due - now, left)
-        } else {
-            trajectory.time_until(due - now)
+        let time_until = |ahead| match kind == Kind::Timer && page::is_monotonic(clock) {
+            true => trajectory.time_until_across_heal(ahead, left),
+            false => trajectory.time_until(ahead),
         };
+        let whole = never_early(time_until, due - now, (now - before?).max(0));
         let span = whole.min((due - now).max(left));
         (wait.is_shortened, wait.is_a_stage) = (span < due - now, span < whole);
 
